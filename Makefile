@@ -1,0 +1,33 @@
+PYTHON ?= python3
+# uv trusts the same certificates as pip, which matters behind a proxy.
+UV = UV_NATIVE_TLS=1 .venv/bin/uv
+
+.PHONY: demo test lint lock
+
+demo: .venv/demo
+	.venv/bin/python examples/support/demo.py
+
+test: .venv/all
+	.venv/bin/python -m pytest -q -n 2
+
+lint: .venv/all
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+lock: .venv/bin/uv
+	$(UV) pip compile -q --universal --python-version 3.11 --all-extras --group demo --group test --group lint \
+		--no-header --no-annotate pyproject.toml -o requirements.lock
+
+.venv/bin/uv:
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install -q uv
+
+.venv/demo: pyproject.toml requirements.lock | .venv/bin/uv
+	$(UV) pip install -q -p .venv --compile-bytecode -c requirements.lock --group demo -e .
+	touch $@
+
+.venv/all: pyproject.toml requirements.lock | .venv/bin/uv
+	$(UV) pip install -q -p .venv --compile-bytecode -r requirements.lock -e .
+	touch $@

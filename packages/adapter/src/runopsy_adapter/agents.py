@@ -1,0 +1,167 @@
+"""`@agent`: each call of the function is a recorded run."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, TypeVar, overload
+
+from runopsy_adapter import calls
+from runopsy_adapter.tools import adrive, drive, same_sort
+from runopsy_core.errors import RunopsyError
+from runopsy_core.values import encode, type_name
+
+if TYPE_CHECKING:
+    from runopsy_adapter.session import Session
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Folder = str | os.PathLike[str]
+
+functions: dict[str, Callable[..., Any]] = {}
+"""Every agent function by `module:qualname`, as it was under `@agent`, before any outer decorator."""
+live_functions: dict[str, Callable[..., Any]] = {}
+"""By run id, the functions that no import can reach: from a notebook, or made inside a function."""
+on_nested_call: list[Callable[[str], None]] = []
+"""Told when an agent function is called inside a run. A fork listens while it imports the module."""
+
+
+class Options(NamedTuple):
+    workspace: Folder | None = None
+    checkpoints: str = "steps"
+    payloads: str = "full"
+    store: Folder | None = None
+
+
+def function_entry(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """How another process can call the function again."""
+    target = type_name(function)  # type: ignore[arg-type]
+    module = sys.modules.get(function.__module__)
+    file = getattr(module, "__file__", None)
+    importable = bool(file) and os.path.isfile(file or "") and "<" not in function.__qualname__
+    return {
+        "kind": "function" if importable else "live",
+        "target": target,
+        "file": os.path.realpath(file) if importable and file else None,
+        "package": getattr(module, "__package__", None) or None,
+        "args": [encode(value) for value in args],
+        "kwargs": {name: encode(value) for name, value in kwargs.items()},
+        "cwd": os.getcwd(),
+        "argv": encode(list(sys.argv)),
+        "path": [os.path.realpath(folder) for folder in sys.path if isinstance(folder, str)],
+        "python": sys.executable,
+    }
+
+
+def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any) -> "Session | None":
+    """Begin recording, unless this call is part of a run already."""
+    if calls.current() is not None:
+        for listener in on_nested_call:
+            listener(function.__name__)
+        return None
+    from runopsy_adapter import session, usercode
+    from runopsy_core.store import Store
+
+    try:
+        usercode.agent_packages.add(function.__module__.partition(".")[0])
+        usercode.agent_packages.discard("__main__")
+        entry = function_entry(function, args, kwargs)
+        started = session.Session(
+            "agent",
+            function.__qualname__,
+            entry,
+            store=Store(options.store),
+            workspace=options.workspace,
+            checkpoints=options.checkpoints,
+            hashes_only=options.payloads == "hashes",
+        )
+    except Exception as error:
+        session.warn_unrecorded(error)
+        return None
+    if entry["kind"] == "live":
+        live_functions[started.writer.id] = function
+    return started
+
+
+class _Run:
+    """Ends a session, if there is one, with whatever the block gave or raised."""
+
+    def __init__(self, session: "Session | None") -> None:
+        self.session = session
+        self.scope: Any = session or contextlib.nullcontext()
+        self.output: Any = None
+
+    def collect(self, item: Any) -> Any:
+        if self.session:
+            self.output = self.output or []
+            self.output.append(item)
+        return item
+
+    def __enter__(self) -> "_Run":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self.session:
+            self.session.end(self.output, error)
+
+
+def _wrap(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
+    functions[type_name(function)] = function  # type: ignore[arg-type]
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        with _Run(start(function, options, args, kwargs)) as run, run.scope:
+            run.output = function(*args, **kwargs)
+        return run.output
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        with _Run(start(function, options, args, kwargs)) as run, run.scope:
+            run.output = await function(*args, **kwargs)
+        return run.output
+
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        with _Run(start(function, options, args, kwargs)) as run:
+            return (yield from drive(function(*args, **kwargs), run.scope, run.collect))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> Any:
+        with _Run(start(function, options, args, kwargs)) as run:
+            async with contextlib.aclosing(adrive(function(*args, **kwargs), run.scope, run.collect)) as source:
+                async for item in source:
+                    yield item
+
+    return same_sort(function, plain, coroutine, generator, async_generator)
+
+
+@overload
+def agent(function: Callable[P, R], /) -> Callable[P, R]: ...
+@overload
+def agent(
+    *,
+    workspace: Folder | None = None,
+    checkpoints: Literal["start", "steps"] = "steps",
+    payloads: Literal["full", "hashes"] = "full",
+    store: Folder | None = None,
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def agent(
+    function: Any = None,
+    /,
+    *,
+    workspace: Folder | None = None,
+    checkpoints: str = "steps",
+    payloads: str = "full",
+    store: Folder | None = None,
+) -> Any:
+    """Record each call of a function as a run. Called inside another run, it is part of that one.
+
+    `workspace` is the folder to checkpoint, at the `"start"` only or after `"steps"` too.
+    With `payloads="hashes"` only digests are kept: the run can be planned and compared, not executed.
+    """
+    for name, value, valid in (
+        ("checkpoints", checkpoints, ("start", "steps")),
+        ("payloads", payloads, ("full", "hashes")),
+    ):
+        if value not in valid:
+            raise RunopsyError(f"{name}={value!r} is not valid; use {' or '.join(map(repr, valid))}.")
+    if function is not None and not callable(function):
+        raise RunopsyError(f"@agent takes its options by name, as in @agent(workspace={function!r}).")
+    options = Options(workspace, checkpoints, payloads, store)
+    return (lambda target: _wrap(target, options)) if function is None else _wrap(function, options)

@@ -1,0 +1,51 @@
+"""A function's arguments by parameter name, so that two spellings of one call are the same call."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from runopsy_core.errors import RunopsyError
+
+_SIMPLE = (str, int, float, bool, type(None))
+
+
+class Arguments:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except ValueError:  # Some built-in functions have no signature.
+            parameters = [inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)]
+        self._names = {p.name for p in parameters}
+        self._open = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        self._rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "*")
+        self._defaults = {p.name: p.default for p in parameters if type(p.default) in _SIMPLE}
+        self._receiver = self._positional[0] if self._positional[:1] in (["self"], ["cls"]) else None
+
+    def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        named = dict(zip(self._positional, args))  # noqa: B905 - `strict` costs more than the rest of the line.
+        if len(args) > len(self._positional):
+            named[self._rest] = list(args[len(self._positional) :])
+        if kwargs:
+            named.update(kwargs)
+        for name in self._defaults:
+            if name not in named:
+                named[name] = self._defaults[name]
+        if self._receiver:
+            named.pop(self._receiver, None)
+        return named
+
+    def replaced(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], changes: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        new_args, new_kwargs = list(args), dict(kwargs)
+        for name, value in changes.items():
+            if name in self._positional[: len(args)]:
+                new_args[self._positional.index(name)] = value
+            elif name == self._rest:
+                new_args[len(self._positional) :] = value
+            elif name in self._names or self._open:
+                new_kwargs[name] = value
+            else:
+                raise RunopsyError(f"The tool has no parameter {name!r}.")
+        return new_args, new_kwargs

@@ -1,0 +1,47 @@
+"""Python runs this at start-up when `runopsy` has put this folder on PYTHONPATH.
+
+It attaches the recorder or the replayer before any of the user's code, then steps aside.
+"""
+
+import importlib
+import os
+import sys
+
+_LAUNCHERS = ("poetry", "pipenv", "pdm", "hatch", "conda", "pipx", "tox", "nox", "uv")
+
+
+def _attach() -> None:
+    here = os.path.dirname(__file__)
+    sys.path[:] = [folder for folder in sys.path if folder != here]
+    order = os.environ.get("RUNOPSY_ATTACH")
+    if order and os.path.basename((sys.argv or [""])[0]) not in _LAUNCHERS:
+        del os.environ["RUNOPSY_ATTACH"]
+        rest = [folder for folder in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if folder not in (here, "")]
+        if rest:
+            os.environ["PYTHONPATH"] = os.pathsep.join(rest)
+        module, version, fallback, argument = order.split("\n", 3)
+        try:
+            if version == sys.implementation.cache_tag and not _installed():
+                sys.path += fallback.split(os.pathsep)
+            importlib.import_module(module).attach(argument)
+        except Exception as error:
+            print(
+                f"runopsy: cannot attach to {sys.executable} ({error!r}); install runopsy-replay there.",
+                file=sys.stderr,
+            )
+            if not module.startswith("runopsy_adapter"):
+                os._exit(2)  # A fork never runs without its gate.
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        importlib.import_module("sitecustomize")
+    except ImportError:
+        sys.modules["sitecustomize"] = ours
+
+
+def _installed() -> bool:
+    from importlib.util import find_spec
+
+    return find_spec("runopsy_adapter") is not None
+
+
+_attach()

@@ -1,0 +1,51 @@
+"""Seams: the places where a library's calls are turned into ours.
+
+A seam is patched in once and stays; outside a run it passes straight through.
+"""
+
+import functools
+import importlib
+import sys
+import threading
+from types import ModuleType
+
+ON_IMPORT: dict[str, str] = {
+    "httpx": "runopsy_adapter.seams.httpx_seam",
+    "httpx2": "runopsy_adapter.seams.httpx_seam",
+    "requests": "runopsy_adapter.seams.requests_seam",
+    "multiprocessing.process": "runopsy_adapter.seams.multiprocessing_seam",
+}
+"""A library's module -> ours, whose `patch(module)` is called once that library is imported."""
+
+failed: dict[str, str] = {}
+_lock = threading.RLock()
+_installed = False
+
+
+def install() -> None:
+    global _installed
+    from runopsy_adapter.seams import values
+
+    with _lock:
+        if not _installed:
+            _installed = True
+            import wrapt
+
+            from runopsy_adapter.frameworks import ADAPTERS
+            from runopsy_adapter.seams import audit, threads
+
+            audit.install()
+            threads.install()
+            values.install()
+            for library, seam in {**ON_IMPORT, **ADAPTERS}.items():
+                wrapt.register_post_import_hook(functools.partial(_patch, seam), library)
+        values.rebind_user_imports()
+
+
+def _patch(seam: str, library: ModuleType) -> None:
+    try:
+        importlib.import_module(seam).patch(library)
+    except Exception as error:
+        # What this seam would have seen now shows as a gap, and in a fork is stopped by the isolation.
+        failed[library.__name__] = repr(error)
+        print(f"runopsy: cannot attach to this version of {library.__name__} ({error!r}).", file=sys.stderr)

@@ -1,0 +1,222 @@
+"""One HTTP request and its response as a call, whichever client made it.
+
+A client's seam asks `wanted()`, opens an `Exchange`, and then either gives the client `replay()`
+or sends the request inside `with exchange:` and reports the response as it passes.
+"""
+
+import base64
+import contextlib
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import orjson
+
+from runopsy_adapter import calls, wire
+from runopsy_adapter.calls import Answer, Call, Position, Ticket
+from runopsy_adapter.seams import bodies
+from runopsy_core.redaction import PLACEHOLDER, Redactor, is_secret_field
+from runopsy_core.trees import Tree, tag_of, tagged
+from runopsy_core.values import encode
+
+Headers = list[tuple[str, str]]
+
+_TELEMETRY = re.compile(
+    r"/v1/(traces|metrics|logs|traces/ingest)$|/api/public/(ingestion|otel/.*)$|/runs/(batch|multipart)$"
+)
+_TELEMETRY_HOSTS = ("smith.langchain.com", ".pydantic.dev", ".pydantic.info")
+_TELEMETRY_AGENTS = ("otel-otlp", "langsmith", "langfuse", "logfire")
+_TRANSPORT_HEADERS = frozenset({"content-length", "transfer-encoding", "connection", "keep-alive", "date"})
+
+
+class Served(NamedTuple):
+    status: int
+    headers: Headers
+    chunks: list[bytes]
+    error: BaseException | None = None
+    """Raised after the last chunk, as the connection broke there in the original."""
+
+
+def wanted() -> Position | None:
+    """The position to record a request at; None outside a run, or beneath another HTTP seam."""
+    position = calls.current()
+    inside = position and position.inside
+    return None if inside and inside.call.kind in ("http", "model") else position
+
+
+def is_telemetry(url: str, headers: dict[str, str]) -> bool:
+    parts = urlsplit(url)
+    if (parts.hostname or "").endswith(_TELEMETRY_HOSTS) or headers.get("user-agent", "").lower().startswith(
+        _TELEMETRY_AGENTS
+    ):
+        return True
+    marked = "protobuf" in headers.get("content-type", "") or "traces=" in headers.get("openai-beta", "")
+    return bool(_TELEMETRY.search(parts.path)) and (marked or parts.path.endswith(("/traces", "/ingest")))
+
+
+def endpoint(method: str, url: str) -> str:
+    """A bare request's step name, which is also how a rule names it."""
+    parts = urlsplit(url)
+    return f"{method} {parts.netloc.rpartition('@')[2]}{parts.path or '/'}"
+
+
+def _is_secret_header(name: str) -> bool:
+    return is_secret_field(name) or (name.endswith(("-token", "-key", "-auth")) and "idempotency" not in name)
+
+
+def _learn_secrets(headers: Headers, redactor: Redactor) -> None:
+    for name, value in headers:
+        if name in ("cookie", "set-cookie"):
+            for pair in value.split(";")[: 1 if name == "set-cookie" else None]:
+                _learn_if_random(pair.partition("=")[2].strip(), redactor)
+        elif _is_secret_header(name):
+            scheme, _, credential = value.rpartition(" ")
+            _learn_if_random(credential, redactor)
+            if scheme.lower() == "basic":
+                with contextlib.suppress(ValueError):
+                    _learn_if_random(base64.b64decode(credential).decode().partition(":")[2], redactor)
+
+
+def _learn_if_random(value: str, redactor: Redactor) -> None:
+    # "not-needed" and "en-GB" are sent in these headers too, and must not be cut out of prompts.
+    if len(value) >= 16 or not value.replace("-", "").replace("_", "").isalpha():
+        redactor.learn(value)
+
+
+def _stored_headers(headers: Headers) -> dict[str, str]:
+    stored: dict[str, str] = {}
+    for name, value in headers:
+        if name in _TRANSPORT_HEADERS or name == "content-encoding":
+            continue
+        if name == "set-cookie":
+            value = f"{value.partition('=')[0] if '=' in value else 'cookie'}={PLACEHOLDER}; Path=/"
+        elif _is_secret_header(name):
+            value = PLACEHOLDER
+        value = value.encode(errors="replace").decode()
+        stored[name] = f"{stored[name]}\n{value}" if name in stored else value
+    return stored
+
+
+def _describe(method: str, url: str, headers: dict[str, str], body: bytes, redactor: Redactor) -> Call:
+    plain_body = bodies.decompress([body], headers.get("content-encoding", "")) or [body]
+    content = bodies.request_tree(b"".join(plain_body), headers.get("content-type", ""))
+    if method == "POST" and (shape := wire.recognise(urlsplit(url).path, content.get("json"))):
+        args = {"url": url, **content["json"]}
+        effect, reason = shape.effect(args)
+        about = {"shape": shape.name, **({"why": reason} if reason else {})}
+        return Call("model", redactor.text(shape.model(args)), args, effect, about)
+    name = redactor.text(endpoint(method, url))
+    return Call(
+        "http", name, {"method": method, "url": url, **content}, "read" if method in ("GET", "HEAD") else "external"
+    )
+
+
+class Exchange:
+    def __init__(self, position: Position, method: str, url: str, headers: Iterable[tuple[str, str]], body: bytes):
+        assert position.handler is not None
+        self._handler = position.handler
+        self._redactor = self._handler.writer.redactor
+        self._head: tuple[int, Headers] | None = None
+        self._chunks: list[bytes] = []
+        self._size = 0
+        self.url, self.body = url, body
+        self.changed = False
+        """Whether a fork's change replaced `url` or `body`."""
+        self.ticket: Ticket | None = None
+        self.answer: Answer | None = None
+        self._scope: Any = None
+        sent = [(name.lower(), value) for name, value in headers]
+        try:
+            if is_telemetry(url, dict(sent)):
+                self.answer = Answer({"status": 200, "json": {}}) if self._handler.replaying else None
+                return
+            _learn_secrets(sent, self._redactor)
+            call = _describe(method.upper(), url, dict(sent), body, self._redactor)
+        except Exception as error:
+            self._handler.fault(error)
+            return
+        self.ticket = calls.begin(position, call)
+        self.answer = self.ticket.answer
+        self.ticket.abandon = lambda: self.close(early=True)
+        if self.ticket.new_args is not None:
+            self._change(self.ticket.call)
+
+    def _change(self, call: Call) -> None:
+        self.changed, self.url = True, call.args["url"]
+        rest = {key: value for key, value in call.args.items() if key != "url"}
+        self.body = orjson.dumps(rest) if call.kind == "model" else bodies.request_bytes(rest)
+
+    def __enter__(self) -> None:
+        self._scope = self.ticket or calls.unrecorded()
+        self._scope.__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._scope.__exit__(None, None, None)
+        if error is not None and not isinstance(error, StopIteration | StopAsyncIteration):
+            self.broke(error)
+
+    def replay(self) -> Served:
+        """The recorded response. Raises what the original request raised."""
+        assert self.answer is not None
+        tree = self.answer.tree
+        if self.ticket and (tag_of(tree) or tag_of(tree.get("text")) or tag_of(tree.get("json")) == "missing"):
+            raise self.ticket.revive(tree if tag_of(tree) else tree.get("text") or tree["json"])
+        body = bodies.body_bytes(tree)
+        headers = [(name, line) for name, lines in tree.get("headers", {}).items() for line in lines.split("\n")]
+        chunks, start = [], 0
+        for size in tree.get("chunks", [0])[:-1]:
+            chunks.append(body[start : start + size])
+            start += size
+        error = self.ticket.revive(tree["error"]) if self.ticket and "error" in tree else None
+        if error is None and "chunks" not in tree:
+            headers.append(("content-length", str(tree.get("length", len(body)))))
+        return Served(tree["status"], headers, [chunk for chunk in (*chunks, body[start:]) if chunk], error)
+
+    def responded(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
+        self._head = status, [(name.lower(), value) for name, value in headers]
+
+    def received(self, chunk: bytes) -> None:
+        """One chunk of the body, as it came off the wire: still compressed."""
+        self._size += len(chunk)
+        if self.ticket and self._size <= bodies.MAX_BODY_BYTES:
+            self._chunks.append(chunk)
+
+    def broke(self, error: BaseException) -> None:
+        if self.ticket and (self._head is None or not isinstance(error, Exception)):
+            self.ticket.fail(error)
+        self.close(error=error)
+
+    def close(self, *, early: bool = False, error: BaseException | None = None) -> None:
+        """The body has ended, or the client has stopped reading it. Only the first call counts."""
+        ticket, head, self._head = self.ticket, self._head, None
+        if ticket is None or head is None:
+            return
+        try:
+            response = self._response(ticket, *head)
+            if early and str(self._size) != dict(head[1]).get("content-length"):
+                response["closed_early"] = True
+            if error is not None:
+                response["error"] = encode(error)
+            if ticket.call.kind == "model":
+                for key, value in wire.facts(ticket.call.about, response).items():
+                    ticket.learn(key, value)
+        except Exception as fault:
+            self._handler.fault(fault)
+        else:
+            self._handler.finish(ticket, "error" if error or head[0] >= 400 else "ok", response)
+
+    def _response(self, ticket: Ticket, status: int, headers: Headers) -> dict[str, Tree]:
+        _learn_secrets(headers, self._redactor)
+        named = dict(headers)
+        chunks = bodies.decompress(self._chunks, named.get("content-encoding", ""))
+        response: dict[str, Tree] = {"status": status, "headers": _stored_headers(headers)}
+        if chunks is None or self._size > bodies.MAX_BODY_BYTES:
+            # Redaction cannot see into it, so it is not kept.
+            return {**response, "text": tagged("opaque", "response body, undecodable or over 256 MiB")}
+        response |= bodies.response_tree(b"".join(chunks), self._redactor)
+        if "content-length" not in named and len(chunks) > 1:
+            response["chunks"] = [len(chunk) for chunk in chunks]
+        elif ticket.call.name.startswith("HEAD ") and "content-length" in named:
+            response["length"] = named["content-length"]
+        return response

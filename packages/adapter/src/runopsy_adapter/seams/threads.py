@@ -1,0 +1,41 @@
+"""Carries the run into threads and pool jobs, which do not inherit context variables."""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from runopsy_adapter import calls
+
+
+def install() -> None:
+    import wrapt
+
+    start = threading.Thread.start
+
+    @functools.wraps(start)
+    def start_in_run(thread: threading.Thread) -> None:
+        if position := calls.inherited():
+            thread.run = functools.partial(_run_at, position, thread.run)  # type: ignore[method-assign]
+        start(thread)
+
+    threading.Thread.start = start_in_run  # type: ignore[assignment]
+    wrapt.register_post_import_hook(_patch_executor, "concurrent.futures.thread")
+
+
+def _run_at(position: calls.Position | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with calls.at(position):
+        return function(*args, **kwargs)
+
+
+def _patch_executor(module: Any) -> None:
+    submit = module.ThreadPoolExecutor.submit
+
+    @functools.wraps(submit)
+    def submit_in_run(executor: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        job = functools.partial(_run_at, calls.inherited(), function)
+        # A worker that this starts belongs to no run; each job brings its own position.
+        with calls.at(calls.NOWHERE):
+            return submit(executor, job, *args, **kwargs)
+
+    module.ThreadPoolExecutor.submit = submit_in_run

@@ -1,0 +1,165 @@
+"""Clock, random and uuid reads in the user's own code.
+
+Libraries, and `time.monotonic` everywhere, keep real time, so timeouts and event loops work.
+"""
+
+import ctypes
+import datetime
+import functools
+import gc
+import os
+import random
+import sys
+import time
+import types
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from runopsy_adapter import calls, usercode
+
+_PASS_THROUGH = frozenset({"random", "uuid", "pydantic.main", "pydantic.fields", "pydantic._internal._fields"})
+"""Modules that read on their caller's behalf."""
+_real_time_ns = time.time_ns
+_replacements: dict[Any, Any] = {}
+_modules_seen = 0
+
+
+def _reader() -> Callable[[str, Callable[[], Any]], Any] | None:
+    """If the user's code, inside a run, called the function that calls this: how to read a value for it."""
+    position = calls.current()
+    if position is None or (handler := position.handler) is None:
+        return None
+    frame: Any = sys._getframe(2)
+    while frame.f_back and (frame.f_globals.get("__name__") in _PASS_THROUGH or frame.f_code is _Function.CALL):
+        frame = frame.f_back
+    module = usercode.user_module_name(frame.f_globals)
+    if module is None:
+        return None
+    # A comprehension has a frame of its own only before Python 3.12.
+    function = frame.f_code.co_qualname.removesuffix(".<locals>.<listcomp>")
+    return lambda kind, read: handler.value(f"{module}:{function}:{kind}", position, read)
+
+
+class _Function:
+    """Stands in for a built-in function. Like one, and unlike a `def`, it does not bind as a method."""
+
+    CALL: Any
+
+    def __init__(self, original: Any, replacement: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, original)
+        self._replacement = replacement
+        self._name = original.__name__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._replacement(*args, **kwargs)
+
+    def __reduce__(self) -> Any:
+        return self._name
+
+
+_Function.CALL = _Function.__call__.__code__
+
+
+def _patch_clock(name: str, derive: Callable[..., Any], arguments: int = 0) -> None:
+    """`time.<name>` reads the clock when it is given only `arguments`."""
+    original = getattr(time, name)
+
+    def replacement(*args: Any) -> Any:
+        if len(args) == arguments and (read := _reader()):
+            return derive(read("clock", _real_time_ns), *args)
+        return original(*args)
+
+    _replacements[original] = _Function(original, replacement)
+    setattr(time, name, _replacements[original])
+
+
+def _patch_now(cls: Any, name: str, derive: Callable[..., Any]) -> None:
+    descriptor = vars(cls)[name]
+    previous = getattr(cls, name)
+
+    def replacement(owner: Any, *args: Any, **kwargs: Any) -> Any:
+        if read := _reader():
+            return derive(owner, read("clock", _real_time_ns) // 1000 / 1e6, *args, **kwargs)
+        return descriptor.__get__(None, owner)(*args, **kwargs)
+
+    replacement.__name__ = name
+    # The type is immutable. A subclass would miss `from datetime import datetime` and break `type(x) is`.
+    gc.get_referents(vars(cls))[0][name] = classmethod(replacement)
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(cls))
+    _replacements[previous] = getattr(cls, name)
+
+
+def _patch_draw(name: str) -> None:
+    """Every other method of `random.Random` is built on these two."""
+    original = getattr(random.Random, name)
+
+    def draw(generator: Any, *args: Any) -> Any:
+        value = original(generator, *args)  # Drawn even in a replay, so that a seeded generator keeps its place.
+        read = _reader()
+        return read(f"random{args[0] if args else ''}", lambda: value) if read else value
+
+    draw.__name__ = name
+    previous = getattr(random, name)
+    setattr(random.Random, name, draw)
+    _replacements[previous] = getattr(previous.__self__, name)
+    setattr(random, name, _replacements[previous])
+
+
+class _OsForUuid:
+    """`uuid4` draws through `uuid.os`, which reaches it under every name it was imported as."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(os, name)
+
+    def urandom(self, size: int) -> bytes:
+        read = _reader()
+        return bytes.fromhex(read("uuid", lambda: os.urandom(size).hex())) if read else os.urandom(size)
+
+
+def _patch_uuid1() -> None:
+    original = uuid.uuid1
+
+    def replacement(*args: Any, **kwargs: Any) -> uuid.UUID:
+        value, read = original(*args, **kwargs), _reader()
+        return uuid.UUID(read("uuid1", lambda: value.hex)) if read else value
+
+    uuid.uuid1 = _replacements[original] = _Function(original, replacement)
+
+
+def install() -> None:
+    localtime, gmtime, strftime, ctime = time.localtime, time.gmtime, time.strftime, time.ctime
+    _patch_clock("time", lambda ns: ns / 1e9)
+    _patch_clock("time_ns", lambda ns: ns)
+    _patch_clock("localtime", lambda ns: localtime(ns / 1e9))
+    _patch_clock("gmtime", lambda ns: gmtime(ns / 1e9))
+    _patch_clock("ctime", lambda ns: ctime(ns / 1e9))
+    _patch_clock("strftime", lambda ns, form: strftime(form, localtime(ns / 1e9)), arguments=1)
+    _patch_now(datetime.datetime, "now", lambda cls, now, tz=None: cls.fromtimestamp(now, tz))
+    _patch_now(datetime.datetime, "utcnow", lambda cls, now: cls.fromtimestamp(now, datetime.UTC).replace(tzinfo=None))
+    _patch_now(datetime.date, "today", lambda cls, now: cls.fromtimestamp(now))
+    _patch_draw("random")
+    _patch_draw("getrandbits")
+    _patch_uuid1()
+    vars(uuid)["os"] = _OsForUuid()
+
+
+def _swapped(value: Any) -> Any:
+    return _replacements.get(value, value) if type(value) in (types.BuiltinFunctionType, types.FunctionType) else value
+
+
+def rebind_user_imports() -> None:
+    """Catch up with `from time import time` and `default_factory=datetime.now`, written before we patched."""
+    global _modules_seen
+    if _modules_seen == len(sys.modules):
+        return
+    _modules_seen = len(sys.modules)
+    for module in usercode.user_modules():
+        for name, value in list(vars(module).items()):
+            if (swapped := _swapped(value)) is not value:
+                setattr(module, name, swapped)
+            function = vars(value).get("__init__") if type(value) is type else value
+            if type(function) is types.FunctionType and function.__globals__ is vars(module):
+                function.__defaults__ = function.__defaults__ and tuple(map(_swapped, function.__defaults__))
+                for cell in function.__closure__ or () if function is not value else ():
+                    cell.cell_contents = _swapped(cell.cell_contents)

@@ -1,0 +1,299 @@
+"""The tool seam: `@tool`, and the functions through which framework adapters make the same calls."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, overload
+
+from runopsy_adapter import calls
+from runopsy_adapter.arguments import Arguments
+from runopsy_adapter.calls import Call, Ticket
+from runopsy_core.errors import RunopsyError
+from runopsy_core.trees import Tree, tag_of, tagged
+from runopsy_core.values import encode
+
+Effect = Literal["read", "write", "external", "destructive", "unknown"]
+EFFECTS: tuple[Effect, ...] = ("read", "write", "unknown", "external", "destructive")
+"""Mildest first."""
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Changes = dict[str, Any]
+"""The arguments that a fork's change replaced, by name. Empty nearly always."""
+
+
+class ToolSpec(NamedTuple):
+    name: str
+    effect: str | None = None
+    about: dict[str, Any] | None = None
+    """`shell` names the parameter that holds a command; MCP tools add `server` and `annotations`."""
+    kind: str = "tool"
+    twin: str | None = None
+    """A tool of this name, called directly inside this one, is the same call seen by a second seam."""
+
+
+declarations: dict[str, ToolSpec] = {}
+"""What `@tool` was told, by the tool's name and by its function's, for adapters that only see a name."""
+
+
+def open_ticket(spec: ToolSpec, arguments: Callable[[], dict[str, Any]]) -> Ticket | None:
+    """Begin a tool call. None means: just perform it, for there is no run, or it has its step already."""
+    position = calls.current(adopt=True)
+    if position is None:
+        return None
+    outer = position.inside
+    if outer is not None and outer.twin == spec.name:
+        outer.twin = spec.twin
+        return None
+    given = arguments()
+    args = encode(given)
+    if tag_of(args) == "opaque":
+        args = {name: encode(value) for name, value in given.items()}
+    ticket = calls.begin(position, Call(spec.kind, spec.name, args, spec.effect, spec.about))
+    ticket.twin = spec.twin
+    return ticket
+
+
+def _changes(ticket: Ticket) -> Changes:
+    return {} if ticket.new_args is None else ticket.revive(ticket.new_args)
+
+
+def _served(ticket: Ticket) -> Any:
+    assert ticket.answer is not None
+    value = ticket.revive(ticket.answer.tree)
+    if ticket.answer.failed:
+        raise value
+    return value
+
+
+async def await_cancellation(ticket: Ticket) -> None:
+    """The original was cancelled while it waited, so wait for the program to cancel it again."""
+    if ticket.answer is not None and ticket.answer.cancelled_after is not None:
+        import asyncio
+
+        await asyncio.sleep(2 * ticket.answer.cancelled_after + 2)
+        ticket.revive(tagged("opaque", "result: the original call was cancelled, and this one was not"))
+
+
+def call_tool(spec: ToolSpec, arguments: Callable[[], dict[str, Any]], perform: Callable[[Changes], R]) -> R:
+    """Make one tool call through the current handler. `perform` runs only if the call is to be live."""
+    ticket = open_ticket(spec, arguments)
+    if ticket is None:
+        return perform({})
+    if ticket.answer is not None:
+        return _served(ticket)  # type: ignore[no-any-return]
+    try:
+        with ticket:
+            result = perform(_changes(ticket))
+    except BaseException as error:
+        ticket.fail(error)
+        raise
+    ticket.finish(encode(result))
+    return result
+
+
+async def acall_tool(
+    spec: ToolSpec, arguments: Callable[[], dict[str, Any]], perform: Callable[[Changes], Awaitable[R]]
+) -> R:
+    """`call_tool` for a coroutine."""
+    ticket = open_ticket(spec, arguments)
+    if ticket is None:
+        return await perform({})
+    if ticket.answer is not None:
+        await await_cancellation(ticket)
+        return _served(ticket)  # type: ignore[no-any-return]
+    try:
+        with ticket:
+            result = await perform(_changes(ticket))
+    except BaseException as error:
+        ticket.fail(error)
+        raise
+    ticket.finish(encode(result))
+    return result
+
+
+class _Yields:
+    """Collects what a live generator yields. Its one step lasts until it is exhausted or closed."""
+
+    def __init__(self, ticket: Ticket) -> None:
+        self.ticket = ticket
+        self.items: list[Tree] = []
+        ticket.abandon = self.finish
+
+    def add(self, item: Any) -> Any:
+        self.items.append(encode(item))
+        return item
+
+    def finish(self, returned: Any = None) -> None:
+        more = {} if returned is None else {"returned": encode(returned)}
+        self.ticket.finish(tagged("stream", self.items, **more))
+
+    def fail(self, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            self.ticket.handler.finish(self.ticket, "error", tagged("stream", self.items, error=encode(error)))
+        elif isinstance(error, GeneratorExit):
+            self.finish()
+        else:
+            self.ticket.fail(error)
+
+
+def _served_stream(ticket: Ticket) -> Generator[Any, Any, Any]:
+    assert ticket.answer is not None
+    tree = ticket.answer.tree
+    if tag_of(tree) != "stream":
+        value = _served(ticket)
+        yield from value if isinstance(value, list | tuple) else [value]
+        return None
+    for item in tree["v"]:
+        yield ticket.revive(item)
+    if "error" in tree:
+        raise ticket.revive(tree["error"])
+    return ticket.revive(tree.get("returned"))
+
+
+def stream_tool(
+    spec: ToolSpec, arguments: Callable[[], dict[str, Any]], perform: Callable[[Changes], Generator[Any, Any, Any]]
+) -> Generator[Any, Any, Any]:
+    ticket = open_ticket(spec, arguments)
+    if ticket is None or ticket.answer is not None:
+        return (yield from perform({}) if ticket is None else _served_stream(ticket))
+    yields = _Yields(ticket)
+    try:
+        result = yield from drive(perform(_changes(ticket)), ticket, yields.add)
+    except BaseException as error:
+        yields.fail(error)
+        raise
+    yields.finish(result)
+    return result
+
+
+def drive(source: Generator[Any, Any, Any], scope: Any, seen: Callable[[Any], Any]) -> Generator[Any, Any, Any]:
+    """`yield from source`, inside `scope` only while the source itself runs."""
+    resume: Callable[[Any], Any] = source.send
+    sent = None
+    while True:
+        try:
+            with scope:
+                item = resume(sent)
+        except StopIteration as stop:
+            return stop.value
+        try:
+            resume, sent = source.send, (yield seen(item))
+        except GeneratorExit:
+            with scope:
+                source.close()
+            raise
+        except BaseException as error:
+            resume, sent = source.throw, error
+
+
+async def adrive(source: AsyncGenerator[Any, Any], scope: Any, seen: Callable[[Any], Any]) -> AsyncGenerator[Any, Any]:
+    sent = None
+    try:
+        while True:
+            try:
+                with scope:
+                    item = await source.asend(sent)
+            except StopAsyncIteration:
+                return
+            sent = yield seen(item)
+    finally:
+        with scope:
+            await source.aclose()
+
+
+async def astream_tool(
+    spec: ToolSpec, arguments: Callable[[], dict[str, Any]], perform: Callable[[Changes], AsyncGenerator[Any, Any]]
+) -> AsyncGenerator[Any, Any]:
+    ticket = open_ticket(spec, arguments)
+    if ticket is None:
+        async with contextlib.aclosing(perform({})) as source:
+            async for item in source:
+                yield item
+        return
+    if ticket.answer is not None:
+        await await_cancellation(ticket)
+        for item in _served_stream(ticket):
+            yield item
+        return
+    yields = _Yields(ticket)
+    try:
+        async with contextlib.aclosing(adrive(perform(_changes(ticket)), ticket, yields.add)) as source:
+            async for item in source:
+                yield item
+    except BaseException as error:
+        yields.fail(error)
+        raise
+    yields.finish()
+
+
+def wrap(function: Callable[..., Any], spec: ToolSpec) -> Callable[..., Any]:
+    """A function of the same sort and signature, whose calls go through the current handler."""
+    binder = Arguments(function)
+
+    def parts(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
+        def perform(changes: Changes) -> Any:
+            if not changes:
+                return function(*args, **kwargs)
+            new_args, new_kwargs = binder.replaced(args, kwargs, changes)
+            return function(*new_args, **new_kwargs)
+
+        return spec, lambda: binder.by_name(args, kwargs), perform
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        return call_tool(*parts(args, kwargs))
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        return await acall_tool(*parts(args, kwargs))
+
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        return (yield from stream_tool(*parts(args, kwargs)))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> Any:
+        source = astream_tool(*parts(args, kwargs))
+        try:
+            async for item in source:
+                yield item
+        finally:
+            await source.aclose()
+
+    return same_sort(function, plain, coroutine, generator, async_generator)
+
+
+def same_sort(function: Callable[..., Any], *wrappers: Callable[..., Any]) -> Callable[..., Any]:
+    """Pick among a plain, a coroutine, a generator and an async generator wrapper."""
+    tests = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    chosen = next((wrapper for test, wrapper in zip(tests, wrappers[1:], strict=True) if test(function)), wrappers[0])
+    return functools.wraps(function)(chosen)
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Callable[P, R]: ...
+@overload
+def tool(
+    *, effect: Effect | None = None, name: str | None = None, shell: str | None = None
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def tool(
+    function: Any = None, /, *, effect: str | None = None, name: str | None = None, shell: str | None = None
+) -> Any:
+    """Make a function's calls steps of the run. Outside a run it stays a plain function.
+
+    `effect` says what the tool does: `read`, `write` (the workspace only), `external` or `destructive`.
+    Without it the effect is guessed from the name. `shell` names the parameter that holds a shell
+    command, so that each call is judged by its command.
+    """
+    if effect is not None and effect not in EFFECTS:
+        raise RunopsyError(f"There is no effect {effect!r}; use one of {', '.join(EFFECTS)}.")
+    if function is not None and not callable(function):
+        raise RunopsyError(f"@tool takes its options by name, as in @tool(effect={function!r}).")
+
+    def decorate(target: Callable[..., Any]) -> Callable[..., Any]:
+        own_name = getattr(target, "__name__", type(target).__name__)
+        if shell is not None and shell not in inspect.signature(target).parameters:
+            raise RunopsyError(f"shell={shell!r} must name a parameter of {own_name}().")
+        spec = ToolSpec(name or own_name, effect, {"shell": shell} if shell else None)
+        declarations[spec.name] = declarations[own_name] = spec
+        return wrap(target, spec)
+
+    return decorate if function is None else decorate(function)

@@ -1,0 +1,71 @@
+"""Tells the user's own code from libraries, and lists its source files."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+from runopsy_core.blobs import content_digest
+from runopsy_core.values import MAIN_ALIAS
+
+OWN_PACKAGES = ("runopsy_core", "runopsy_adapter", "runopsy_replay")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+agent_packages: set[str] = set()
+"""Packages that hold an agent: the user's code even when installed among libraries."""
+
+
+def user_module_name(namespace: Mapping[str, Any]) -> str | None:
+    """The name of the module with these globals, if it is the user's."""
+    name, file = namespace.get("__name__"), namespace.get("__file__")
+    return _judge(name, file, len(agent_packages)) if type(name) is str and type(file) in (str, type(None)) else None
+
+
+@functools.cache
+def _judge(name: str, file: str | None, _known_packages: int) -> str | None:
+    name = "__main__" if name == MAIN_ALIAS else name
+    package = name.partition(".")[0]
+    if file is None:
+        return name if name == "__main__" else None
+    if package in OWN_PACKAGES or name == "sitecustomize" or any(f"/{own}/" in file for own in OWN_PACKAGES):
+        return None
+    installed = file.startswith(_STANDARD_LIBRARY) or "/site-packages/" in file or "/dist-packages/" in file
+    return name if package in agent_packages or not installed else None
+
+
+def user_modules() -> Iterator[ModuleType]:
+    for module in list(sys.modules.values()):
+        # Not isinstance, nor vars(): lazy modules import themselves when looked at.
+        if type(module) is ModuleType and user_module_name(module.__dict__):
+            yield module
+
+
+def source_digest(path: str) -> str | None:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return content_digest(file.read())
+    return None
+
+
+def source_files() -> list[str]:
+    files = (module.__dict__.get("__file__") or "" for module in user_modules())
+    return sorted({os.path.realpath(file) for file in files if file.endswith(".py") or file == _script()})
+
+
+def _script() -> str | None:
+    """The main script, which need not end in .py."""
+    return getattr(sys.modules.get("__main__"), "__file__", None)
+
+
+class SourceLog:
+    """Each source file of the user's, with its digest when it was first seen loaded."""
+
+    def __init__(self) -> None:
+        self.digests: dict[str, str] = {}
+
+    def refresh(self) -> bool:
+        """Look for newly imported modules. True if there were any."""
+        new = {path: digest for path in source_files() if path not in self.digests and (digest := source_digest(path))}
+        self.digests.update(new)
+        return bool(new)

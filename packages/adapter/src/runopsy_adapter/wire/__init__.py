@@ -1,0 +1,101 @@
+"""Model calls are known by their wire shape, on any host."""
+
+import json
+from typing import Any
+
+from runopsy_adapter.seams.bodies import documents
+from runopsy_adapter.wire.anthropic_messages import AnthropicMessages
+from runopsy_adapter.wire.auxiliary import Auxiliary
+from runopsy_adapter.wire.openai_chat import OpenAIChat, parse_arguments
+from runopsy_adapter.wire.shape import Args, Reply, Shape, ToolCall
+from runopsy_core.errors import RunopsyError
+from runopsy_core.trees import Tree, plain, tag_of
+
+SHAPES: dict[str, Shape] = {shape.name: shape for shape in (OpenAIChat(), AnthropicMessages(), Auxiliary())}
+
+
+def recognise(path: str, body: Any) -> Shape | None:
+    if not isinstance(body, dict) or "url" in body:
+        return None
+    return next((shape for shape in SHAPES.values() if shape.fits(path.rstrip("/"), body)), None)
+
+
+def shape_of(about: dict[str, Any] | None) -> Shape:
+    """The shape of a model step. Imported steps name none, and hold chat messages."""
+    return SHAPES.get((about or {}).get("shape", ""), SHAPES["openai-chat"])
+
+
+def read_reply(about: dict[str, Any] | None, response: Tree) -> Reply:
+    """What a model step's result says; empty if it is an error, or not what its shape promises."""
+    try:
+        if tag_of(response):
+            return Reply()
+        return shape_of(about).read(documents(response)) if is_stored_response(response) else _given_reply(response)
+    except (AttributeError, KeyError, TypeError, RunopsyError):
+        return Reply()
+
+
+def facts(about: dict[str, Any] | None, response: Tree) -> dict[str, Any]:
+    """What the journal keeps of a reply: its token counts, and the names of the tools that it asks for."""
+    reply = read_reply(about, response)
+    found: dict[str, Any] = {"asks": [call.name for call in reply.tool_calls]} if reply.tool_calls else {}
+    if isinstance(reply.tokens_in, int) or isinstance(reply.tokens_out, int):
+        found["tokens"] = [reply.tokens_in or 0, reply.tokens_out or 0]
+    return found
+
+
+def is_stored_response(value: Tree) -> bool:
+    """Whether a value is in the form that HTTP and model steps keep: a status, and a body by kind."""
+    keys = {"status", "headers", "json", "text", "bytes", "style", "chunks", "length", "closed_early", "error"}
+    return (
+        type(value) is dict
+        and type(value.get("status")) is int
+        and 100 <= value["status"] < 600
+        and value.keys() <= keys
+    )
+
+
+def as_response(value: Tree, about: dict[str, Any] | None, args: Args) -> Tree:
+    """A user's result for an HTTP or model step, in the stored form.
+
+    For a model that is its text, a message with `content` and `tool_calls`, or a whole response.
+    """
+    if is_stored_response(value):
+        return {"headers": {"content-type": "application/json"} if "json" in value else {}, **value}
+    value = plain(value)
+    if about and "shape" in about:
+        shape = shape_of(about)
+        whole = isinstance(value, dict) and shape.is_response(value)
+        if shape.is_streamed(args):
+            events = shape.write_events(shape.read([value]) if whole else _given_reply(value), args)
+            lines = [
+                (f"event: {name}\n" if name else "", data if isinstance(data, str) else json.dumps(data))
+                for name, data in events
+            ]
+            text = "".join(f"{name}data: {data}\n\n" for name, data in lines)
+            return {"status": 200, "headers": {"content-type": "text/event-stream"}, "text": text}
+        value = value if whole else shape.write(_given_reply(value), args)
+    if isinstance(value, str):
+        return {"status": 200, "headers": {"content-type": "text/plain; charset=utf-8"}, "text": value}
+    return {"status": 200, "headers": {"content-type": "application/json"}, "json": value}
+
+
+def _given_reply(value: Any) -> Reply:
+    if isinstance(value, str):
+        return Reply(value)
+    try:
+        content = value.get("content") or value.get("text") or ""
+        blocks: list[Any] = content if isinstance(content, list) else [{"text": content}]
+        calls: list[ToolCall] = []
+        for call in [*(value.get("tool_calls") or ()), *(b for b in blocks if b.get("type") == "tool_use")]:
+            function = call.get("function") or call
+            arguments = parse_arguments(function.get("arguments", function.get("input", function.get("args", {}))))
+            calls.append(ToolCall(call.get("id") or f"call_changed_{len(calls) + 1}", function["name"], arguments))
+        if value.keys() & {"content", "text", "tool_calls"}:
+            return Reply("".join(block.get("text", "") for block in blocks), tuple(calls))
+    except (AttributeError, KeyError, TypeError):
+        pass
+    raise RunopsyError(
+        "A model step's result is its text, as in '\"Hello\"', or a message, as in "
+        '\'{"tool_calls": [{"name": "lookup", "arguments": {"id": 1}}]}\'.'
+    )

@@ -1,0 +1,47 @@
+"""File contents and checkpoint manifests, by digest."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from blake3 import blake3
+
+from runopsy_core import disk
+from runopsy_core.errors import RunopsyError
+
+
+def content_digest(data: bytes) -> str:
+    return blake3(data).hexdigest(16)
+
+
+def ascii_json(value: Any) -> bytes:
+    """Not orjson, because file names need not be valid Unicode."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+class Blobs:
+    """Writes to the first folder, and reads from any."""
+
+    def __init__(self, *folders: Path) -> None:
+        self.folders = folders
+
+    def put(self, data: bytes) -> str:
+        digest = content_digest(data)
+        if not self.find(digest):
+            disk.replace(self.folders[0] / digest, disk.seal(data))
+        return digest
+
+    def find(self, digest: str) -> Path | None:
+        paths = (folder / digest for folder in self.folders) if digest.isalnum() else ()
+        return next((path for path in paths if path.exists()), None)
+
+    def get(self, digest: str) -> bytes:
+        if path := self.find(digest):
+            return disk.read_sealed(path)
+        raise RunopsyError(f"The checkpoint object {digest} is missing; `runopsy check` lists what is affected.")
+
+    def put_json(self, value: Any) -> str:
+        return self.put(ascii_json(value))
+
+    def get_json(self, digest: str) -> Any:
+        return json.loads(self.get(digest))

@@ -1,0 +1,22 @@
+"""Errors meant for people: each message names the cause and the next step."""
+
+
+class RunopsyError(Exception):
+    """Bad usage or bad input. The command line exits with 2."""
+
+    exit_code = 2
+
+
+class Refused(RunopsyError):
+    """Nothing was run, for safety. The command line exits with 3."""
+
+    exit_code = 3
+
+
+class CannotRestore(RunopsyError):
+    """A recorded value cannot be turned back into the type that it had."""
+
+
+def describe_os_error(error: OSError) -> str:
+    place = f" ({error.filename})" if error.filename else ""
+    return f"{error.strerror or error}{place}"

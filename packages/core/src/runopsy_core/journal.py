@@ -1,0 +1,89 @@
+"""The journal: one JSON object a line, each chained to the line before by a hash.
+
+A torn last line is how a killed run normally ends. Any other line that breaks the chain is damage.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import orjson
+from blake3 import blake3
+
+from runopsy_core import disk
+
+Event = dict[str, Any]
+
+# Every line ends with ,"h":"<16 hex digits>"} and a newline.
+_TRAILER = 25
+_FIRST_LINK = b"0" * 16
+
+
+class JournalWriter:
+    """Appends events. Not thread-safe: `RunWriter` holds the lock."""
+
+    def __init__(self, path: Path) -> None:
+        self.descriptor = disk.open_for_append(path)
+        self._link = _FIRST_LINK
+        self._mend()
+
+    def _mend(self) -> None:
+        """Drop a torn tail, and pick the chain up from the last whole line."""
+        end, line = _last_line(self.descriptor)
+        os.ftruncate(self.descriptor, end)
+        self._link = line[-19:-3] if line else _FIRST_LINK
+
+    def append(self, event: Event) -> None:
+        body = orjson.dumps(event)[:-1]
+        link = blake3(self._link + body).hexdigest(8).encode()
+        try:
+            disk.append(self.descriptor, b'%s,"h":"%s"}\n' % (body, link))
+        except OSError:
+            self._mend()
+            raise
+        self._link = link
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+
+def _last_line(descriptor: int) -> tuple[int, bytes]:
+    """The last whole line, and the offset where it ends."""
+    size = os.fstat(descriptor).st_size
+    window = 4096
+    while True:
+        start = max(0, size - window)
+        tail = os.pread(descriptor, size - start, start)
+        end = tail.rfind(b"\n") + 1
+        begin = tail.rfind(b"\n", 0, max(0, end - 1)) + 1
+        if begin or not start:
+            return start + end, tail[begin:end]
+        window *= 4
+
+
+def read_events(path: Path) -> Iterator[Event]:
+    """The events in order, with a `gap` event for each damaged line."""
+    link = _FIRST_LINK
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            expected = blake3(link + line[:-_TRAILER]).hexdigest(8).encode()
+            link = line[-19:-3]
+            if line[-_TRAILER:] == b',"h":"%s"}\n' % expected and (event := _parse(line)):
+                yield event
+            elif line.endswith(b"\n") or link == expected:
+                yield {"t": "gap", "why": f"line {number} of the journal is damaged", "damage": True}
+
+
+def read_ends(path: Path) -> tuple[Event, Event]:
+    """The first and the last event, unchecked: enough to list a run without reading it."""
+    with path.open("rb") as file:
+        return _parse(file.readline()), _parse(_last_line(file.fileno())[1])
+
+
+def _parse(line: bytes) -> Event:
+    try:
+        event = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        return {}
+    return event if isinstance(event, dict) and "t" in event else {}

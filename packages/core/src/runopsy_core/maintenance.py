@@ -1,0 +1,170 @@
+"""Removing runs, and finding damage."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from runopsy_core import disk
+from runopsy_core.blobs import Blobs, content_digest
+from runopsy_core.errors import RunopsyError
+from runopsy_core.journal import read_events
+from runopsy_core.snapshots import read_delta
+from runopsy_core.store import IGNORE_EVERYTHING, RunSummary, Store
+from runopsy_core.writer import JOURNAL
+
+
+class Removal(NamedTuple):
+    runs: list[str]
+    workspaces: list[str]
+    freed: int
+    """Bytes."""
+
+
+def size_of(path: Path) -> int:
+    total = 0
+    for folder, _, names in os.walk(path):
+        for name in names:
+            try:
+                total += os.lstat(os.path.join(folder, name)).st_size
+            except FileNotFoundError:
+                continue
+    return total
+
+
+def remove_runs(store: Store, names: Iterable[str], *, with_forks: bool = False) -> Removal:
+    chosen = {store.resolve(name) for name in names}
+    with store.lock(exclusive=True):
+        summaries = store.summaries()
+        for summary in reversed(summaries):
+            if summary.parent in chosen and summary.id not in chosen:
+                # A fork needs its ancestors: they say which effects have already happened.
+                if not (with_forks or summary.kind == "verify"):
+                    raise RunopsyError(
+                        f"Run {summary.id} is a fork of {summary.parent} and needs it; "
+                        "remove that first, or add --with-forks."
+                    )
+                chosen.add(summary.id)
+            if summary.id in chosen and summary.status == "running":
+                raise RunopsyError(f"Run {summary.id} is still being recorded; wait for it, or stop it first.")
+        return _remove(store, sorted(chosen), [], _objects_by_run(store), dry_run=False)
+
+
+def collect(
+    store: Store, *, older_than: float | None = None, max_bytes: int | None = None, dry_run: bool = False
+) -> Removal:
+    """Remove finished forks' workspaces and unused objects; then runs past an age, and the oldest past a size."""
+    if not store.ids():
+        return Removal([], [], 0)
+    with store.lock(exclusive=True):
+        summaries = store.summaries()
+        objects = _objects_by_run(store)
+        cutoff = None if older_than is None else time.time() - older_than
+        stale = [s for s in summaries if s.status != "running" and (cutoff is None or s.started < cutoff)]
+        workspaces = [s.id for s in stale if store.workspace_folder(s.id).exists()]
+        remaining = size_of(store.path) - _remove(store, [], workspaces, objects, dry_run=True).freed
+        users: dict[str, int] = {}
+        for digest in (digest for digests in objects.values() for digest in digests):
+            users[digest] = users.get(digest, 0) + 1
+        chosen = []
+        for summary, newest in _forks_first(summaries):
+            too_old = cutoff is not None and newest < cutoff
+            if too_old or (max_bytes is not None and remaining > max_bytes):
+                chosen.append(summary.id)
+                remaining -= size_of(store.run_folder(summary.id))
+                for digest in objects.get(summary.id, ()):
+                    users[digest] -= 1
+                    if not users[digest] and (path := store.path / "objects" / digest).exists():
+                        remaining -= path.stat().st_size
+        return _remove(store, chosen, workspaces, objects, dry_run=dry_run)
+
+
+def _forks_first(summaries: list[RunSummary]) -> list[tuple[RunSummary, float]]:
+    """Removable runs, oldest first, each as young as its youngest descendant and placed after it."""
+    newest = {s.id: float("inf") if s.status == "running" else s.started for s in summaries}
+    for summary in summaries:
+        if summary.parent in newest:
+            newest[summary.parent] = max(newest[summary.parent], newest[summary.id])
+    ordered = sorted(summaries, key=lambda summary: (newest[summary.id], -summary.started))
+    return [(summary, newest[summary.id]) for summary in ordered if newest[summary.id] != float("inf")]
+
+
+def _objects_by_run(store: Store) -> dict[str, set[str]]:
+    """The shared objects that each run needs. Those of later checkpoints are in the run's own folder."""
+    shared = Blobs(store.path / "objects")
+    contents: dict[str, set[str]] = {}
+    found: dict[str, set[str]] = {}
+    for run_id in store.ids():
+        journal = store.run_folder(run_id) / JOURNAL
+        for event in read_events(journal) if journal.exists() else ():
+            if event["t"] == "files" and shared.find(ref := event["ref"]):
+                if ref not in contents:
+                    entries = read_delta(shared, ref).values()
+                    contents[ref] = {ref} | {entry[2] for entry in entries if entry and entry[0] in "fr"}
+                found[run_id] = found[run_id] | contents[ref] if run_id in found else contents[ref]
+    return found
+
+
+def _remove(
+    store: Store, runs: list[str], workspaces: list[str], objects: dict[str, set[str]], *, dry_run: bool
+) -> Removal:
+    going = set(runs)
+    needed = set().union(*(digests for run_id, digests in objects.items() if run_id not in going))
+    unused = [path for path in (store.path / "objects").glob("*") if path.name not in needed]
+    folders = [store.run_folder(run_id) for run_id in runs]
+    folders += [store.workspace_folder(run_id) for run_id in going | set(workspaces)]
+    if unused:
+        folders.insert(0, store.path / "cache")  # It vouches for objects being present.
+    freed = sum(map(size_of, folders)) + sum(path.stat().st_size for path in unused)
+    if not dry_run:
+        for folder in folders:
+            disk.remove_tree(folder)
+        for path in unused:
+            path.unlink()
+    return Removal(runs, workspaces, freed)
+
+
+def find_damage(store: Store) -> Iterator[str]:
+    """Everything in the store that is not as it was written. Forks' workspaces are the user's to edit."""
+    try:
+        ids = store.ids()
+    except RunopsyError as error:
+        yield str(error)
+        return
+    ignore = store.path / ".gitignore"
+    if ignore.exists() and ignore.read_bytes() != IGNORE_EVERYTHING:
+        yield f"{ignore} was changed; it should hold a single *."
+    for pattern in ("objects/*", "runs/*/objects/*", "cache/*", "plans/*"):
+        for path in store.path.glob(pattern):
+            try:
+                content = b"" if path.suffix == ".tmp" else disk.read_sealed(path)
+            except RunopsyError:
+                yield f"{path} is damaged."
+            else:
+                if path.parent.name == "objects" and not path.suffix and content_digest(content) != path.name:
+                    yield f"{path} does not hold what its name says."
+    for run_id in sorted(ids):
+        try:
+            yield from (f"Run {run_id}: {problem}." for problem in _run_damage(store, run_id))
+        except RunopsyError as error:
+            yield f"Run {run_id}: {error}"
+
+
+def _run_damage(store: Store, run_id: str) -> Iterator[str]:
+    if not (store.run_folder(run_id) / JOURNAL).exists():
+        return
+    run = store.load(run_id)
+    yield from (gap.why for gap in run.gaps if gap.damage)
+    nodes = run.vault.nodes()
+    if run.vault.damaged and not run.ending:
+        yield "the vault is damaged"
+    if run.status != "running" and not run.vault.damaged and not run.vault.torn:
+        journal = (store.run_folder(run_id) / JOURNAL).read_bytes()
+        if any(ref.decode() not in nodes for ref in re.findall(rb'\{"\$rr":"ref","v":"(\w+)"\}', journal)):
+            yield "the vault lacks arguments or results that the journal names"
+    for checkpoint in run.checkpoints:
+        for path, entry in read_delta(run.blobs, checkpoint.ref).items():
+            if entry and entry[0] in "fr" and not run.blobs.find(entry[2]):
+                yield f"the checkpointed content of {path} is missing"

@@ -1,0 +1,254 @@
+"""The trace model: a run and its steps, as read from a journal."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.dataclasses import dataclass
+
+from runopsy_core.blobs import Blobs
+from runopsy_core.errors import RunopsyError
+from runopsy_core.identity import fingerprint
+from runopsy_core.store import Store
+from runopsy_core.trees import Tree, plain, tag_of
+from runopsy_core.vault import Vault
+
+RunStatus = Literal["running", "ok", "failed", "held", "diverged", "interrupted", "unknown"]
+StepKind = Literal["model", "tool", "http", "sql", "stage"]
+StepStatus = Literal["ok", "error", "held", "in_doubt"]
+StepSource = Literal["live", "reused", "changed", "stubbed", "confined"]
+
+
+@dataclass(slots=True, repr=False, eq=False, config=ConfigDict(defer_build=True))
+class Step:
+    """One call that an agent made. The aliases are the journal's keys."""
+
+    index: Annotated[int, Field(alias="i", ge=1)]
+    kind: Annotated[StepKind, Field(alias="k")]
+    name: Annotated[str, Field(alias="n")]
+    _vault: Annotated[Any, Field(alias="vault")]
+    status: Annotated[StepStatus, Field(alias="s")] = "in_doubt"
+    source: Annotated[StepSource, Field(alias="src")] = "live"
+    parent: Annotated[int | None, Field(alias="p")] = None
+    """The step that this one was made inside."""
+    after: Annotated[int, Field(alias="a")] = 0
+    """The step that came before this one in the same task or thread; 0 for none."""
+    declared: Annotated[str | None, Field(alias="e")] = None
+    """The effect that the tool, or the seam, declared."""
+    began: Annotated[int, Field(alias="t0")] = 0
+    """Microseconds since the run's first call could be made."""
+    ended: Annotated[int | None, Field(alias="t1")] = None
+    origin: Annotated[tuple[str, int] | None, Field(alias="o")] = None
+    """The run and step where the call was first made, if this step stands for an earlier one."""
+    counterpart: Annotated[int | None, Field(alias="x")] = None
+    """The step of the parent run that this one matched."""
+    about: Annotated[dict[str, Any] | None, Field(alias="m")] = None
+    """What was known before the call: `shell`, `annotations`, `server`, `method`, `shape`."""
+    seen: Annotated[dict[str, Any] | None, Field(alias="f")] = None
+    """What was learned from it: `tokens`, `asks`, `wrote`, `spawned`, `connected`, `held`."""
+    _args: Annotated[Any, Field(alias="args")] = None
+    _asked: Annotated[Any, Field(alias="asked")] = None
+    _result: Annotated[Any, Field(alias="r")] = None
+
+    @property
+    def args(self) -> Any:
+        """The arguments, as plain JSON."""
+        return plain(self.args_tree)
+
+    @property
+    def result(self) -> Any:
+        """The result, or the error, as plain JSON."""
+        return plain(self.result_tree)
+
+    @property
+    def args_tree(self) -> Tree:
+        return self._vault.get(self._args)
+
+    @property
+    def asked_tree(self) -> Tree:
+        """The arguments that the program gave, before any change replaced them."""
+        return self._vault.get(self._args if self._asked is None else self._asked)
+
+    @property
+    def result_tree(self) -> Tree:
+        return self._vault.get(self._result)
+
+    @property
+    def has_result(self) -> bool:
+        return self.status in ("ok", "error") or self.source == "stubbed"
+
+    @property
+    def was_altered(self) -> bool:
+        """Whether a change replaced the arguments that the program gave."""
+        return self._asked is not None
+
+    def fact(self, key: str, default: Any = None) -> Any:
+        """One entry of `seen` or `about`."""
+        if self.seen and key in self.seen:
+            return self.seen[key]
+        return self.about.get(key, default) if self.about else default
+
+    def __repr__(self) -> str:
+        return f"<Step {self.index} {self.kind} {self.name} {self.status}>"
+
+
+class Header(BaseModel):
+    """A journal's first line."""
+
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+    id: str
+    kind: str
+    """`agent`, `command`, `fork`, `verify`, `import` or `stages`."""
+    started: float
+    title: str = ""
+    parent: str | None = None
+    at: int | None = None
+    workspace: str | None = None
+    """Where the workspace was when the first ancestor was recorded."""
+    checkpoints: Literal["start", "steps"] = "steps"
+    payloads: Literal["full", "hashes"] = "full"
+    entry: Any = None
+
+
+class Gap(NamedTuple):
+    why: str
+    step: int | None = None
+    damage: bool = False
+
+
+class Checkpoint(NamedTuple):
+    """A change of the workspace's files.
+
+    `start` holds the whole tree, and `opened` adds a database to it. `after` is what a step did.
+    `between` is what the program did itself, and will do again; `before` is what a fork's change did.
+    """
+
+    when: str
+    step: int
+    ref: str
+
+
+class ValueRead(NamedTuple):
+    caller: str
+    step: int
+    """The step that it was made inside; 0 for none."""
+    place: str
+    """Tells apart the threads and tasks that share a caller."""
+    value: Tree
+
+
+class Run:
+    """A recorded run. Reading one never imports or runs the code that it names."""
+
+    def __init__(self, store: Store, header: Header, vault: Vault) -> None:
+        self.store = store
+        self.header = header
+        self.vault = vault
+        self.id = header.id
+        self.kind = header.kind
+        self.parent = header.parent
+        self.status: RunStatus = "unknown"
+        self.steps: list[Step] = []
+        self.gaps: list[Gap] = []
+        self.checkpoints: list[Checkpoint] = []
+        self.values: list[ValueRead] = []
+        self.notes: dict[str, Any] = {}
+        self.ending: dict[str, Any] = {}
+        self.head = ""
+        """The journal's last hash, which names everything before it."""
+
+    @property
+    def output(self) -> Any:
+        """What the agent function returned or, for a command, its standard output."""
+        return plain(self.output_tree)
+
+    @property
+    def output_tree(self) -> Tree:
+        return self.vault.get(self.ending.get("output"))
+
+    @property
+    def error(self) -> Any:
+        """The exception that ended the run, as `{"error", "message"}`, or None."""
+        return plain(self.vault.get(self.ending.get("error", self.notes.get("error"))))
+
+    @property
+    def entry(self) -> dict[str, Any]:
+        """How to start the program again; empty when the run does not say."""
+        entry = self.vault.get(self.header.entry)
+        return entry if isinstance(entry, dict) and not tag_of(entry) else {}
+
+    @property
+    def workspace(self) -> Path | None:
+        """A fork's own copy of the workspace, as the fork left it."""
+        folder = self.store.workspace_folder(self.id)
+        return folder if folder.is_dir() else None
+
+    @property
+    def held(self) -> list[dict[str, Any]]:
+        """The calls that the gate did not perform, each with `step`, `name` and `reason`."""
+        steps = [
+            {"step": step.index, "name": step.name, "reason": step.seen["held"]}
+            for step in self.steps
+            if step.seen and "held" in step.seen
+        ]
+        stop = self.notes.get("stop", {})
+        if stop.get("status") == "held" and all(hold["step"] != stop["step"] for hold in steps):
+            steps.append({"step": stop["step"], "name": stop["name"], "reason": stop["reason"]})
+        return steps
+
+    @functools.cached_property
+    def by_index(self) -> dict[int, Step]:
+        return {step.index: step for step in self.steps}
+
+    @functools.cached_property
+    def children(self) -> dict[int, list[Step]]:
+        found: dict[int, list[Step]] = {}
+        for step in self.steps:
+            if step.parent:
+                found.setdefault(step.parent, []).append(step)
+        return found
+
+    def step(self, index: int) -> Step:
+        if index not in self.by_index:
+            span = f"its steps are 1 to {self.steps[-1].index}" if self.steps else "it has no steps"
+            raise RunopsyError(f"Run {self.id} has no step {index}: {span} (see `runopsy show {self.id}`).")
+        return self.by_index[index]
+
+    def enclosing(self, step: Step) -> Iterator[Step]:
+        """The steps that `step` was made inside, innermost first."""
+        while step.parent and step.parent < step.index and step.parent in self.by_index:
+            step = self.by_index[step.parent]
+            yield step
+
+    def descendants(self, step: Step) -> list[Step]:
+        found = list(self.children.get(step.index, ()))
+        for child in found:
+            found += self.children.get(child.index, ())
+        return sorted(found, key=lambda child: child.index)
+
+    def root_of(self, step: Step) -> tuple[str, int]:
+        """Names a call across a lineage: a reused step shares this with the step that it stands for."""
+        return step.origin or (self.id, step.index)
+
+    @functools.cached_property
+    def lineage(self) -> list["Run"]:
+        """This run, its parent, and so on."""
+        runs = [self]
+        while (parent := runs[-1].parent) and all(run.id != parent for run in runs):
+            runs.append(self.store.load(parent))
+        return runs
+
+    @functools.cached_property
+    def blobs(self) -> Blobs:
+        own = [self.store.run_folder(run.id) / "objects" for run in self.lineage]
+        return Blobs(self.store.path / "objects", *own)
+
+    def digest(self, tree: Tree) -> str:
+        """What a hashes-only run keeps of `tree`, so that runs of both sorts can be compared."""
+        return str(tree["v"]) if tag_of(tree) == "hash" else fingerprint(tree, self.store.key)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} {self.kind} {self.status}, {len(self.steps)} steps>"

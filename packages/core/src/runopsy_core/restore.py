@@ -1,0 +1,105 @@
+"""Writes checkpoints into a fork's own folder. Nothing here follows a link out of that folder."""
+
+import os
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runopsy_core import disk
+from runopsy_core.blobs import Blobs
+from runopsy_core.databases import MAGIC, write_database
+from runopsy_core.errors import RunopsyError
+from runopsy_core.snapshots import Delta, Entry, Manifest, advance, read_delta
+
+if TYPE_CHECKING:
+    from runopsy_core.model import Run
+
+
+def first_state(run: "Run") -> Manifest | None:
+    """The workspace as the run found it, or None if it has no checkpoint."""
+    if not any(checkpoint.when == "start" for checkpoint in run.checkpoints):
+        return None
+    manifest: Manifest = {}
+    for checkpoint in run.checkpoints:
+        if checkpoint.when in ("start", "opened"):
+            advance(manifest, read_delta(run.blobs, checkpoint.ref))
+    return manifest
+
+
+def changes_before(run: "Run", index: int | None = None) -> Delta:
+    """How the workspace had changed when step `index` began; by default, when the run ended."""
+    delta: Delta = {}
+    for checkpoint in run.checkpoints:
+        earlier = index is None or checkpoint.step < index + (checkpoint.when != "after")
+        if earlier and checkpoint.when not in ("start", "opened"):
+            delta.update(read_delta(run.blobs, checkpoint.ref))
+    return delta
+
+
+def apply_delta(root: Path, delta: Mapping[str, Entry | None], blobs: Blobs) -> None:
+    """Make `root` hold the entries of `delta`. Uncaptured entries are passed over."""
+    checked: set[str] = set()
+    for relative in sorted(delta, reverse=True):
+        if delta[relative] is None and (path := _inside(root, relative, checked, create=False)):
+            _remove(path)
+    checked.clear()
+    folders = []
+    for relative in sorted(delta):
+        entry = delta[relative]
+        if entry and entry[0] != "u" and (path := _inside(root, relative, checked, create=True)):
+            _write(path, entry, blobs)
+            if entry[0] == "d":
+                folders.append((path, entry[1]))
+    for path, mode in reversed(folders):
+        os.chmod(path, mode & 0o1777)
+
+
+def _inside(root: Path, relative: str, checked: set[str], *, create: bool) -> str | None:
+    """The path for `relative`, once every folder above it is known to be a real one."""
+    parts = relative.split("/")
+    if any(part in ("", ".", "..") for part in parts) or "\0" in relative:
+        raise RunopsyError(f"The checkpoint names the path {relative!r}, which is outside the workspace.")
+    folder = str(root)
+    for part in parts[:-1]:
+        folder = f"{folder}/{part}"
+        if folder not in checked:
+            if os.path.islink(folder) or not os.path.isdir(folder):
+                if not create:
+                    return None
+                _remove(folder)
+                os.mkdir(folder)
+            checked.add(folder)
+    return f"{folder}/{parts[-1]}"
+
+
+def _remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        disk.remove_tree(Path(path))
+    elif os.path.lexists(path):
+        os.unlink(path)
+
+
+def _write(path: str, entry: Entry, blobs: Blobs) -> None:
+    kind, mode, content = entry
+    try:
+        present = os.lstat(path).st_mode
+    except FileNotFoundError:
+        present = 0
+    if kind == "d":
+        if not stat.S_ISDIR(present):
+            _remove(path)
+            os.mkdir(path)
+    elif kind == "l":
+        _remove(path)
+        os.symlink(content, path)
+    else:
+        data = blobs.get(content)
+        if stat.S_ISREG(present) and data.startswith(MAGIC) and write_database(path, data):
+            return
+        if present and not (stat.S_ISREG(present) and os.access(path, os.W_OK)):
+            _remove(path)
+        # In place, so that a handle which the program holds open sees the new content.
+        with open(path, "wb") as file:
+            file.write(data)
+            os.fchmod(file.fileno(), mode & 0o777)

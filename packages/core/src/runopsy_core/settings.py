@@ -1,0 +1,85 @@
+"""`runopsy.toml`: the one place where settings are read."""
+
+import io
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runopsy_core.errors import RunopsyError, describe_os_error
+from runopsy_core.exclusions import is_credential_file
+from runopsy_core.redaction import Redactor
+
+FILE_NAME = "runopsy.toml"
+SECTIONS = ("tools", "commands", "endpoints", "mcp", "redact", "workspace", "capture", "replay", "fix", "cloud")
+
+
+class Settings(NamedTuple):
+    path: Path | None
+    data: dict[str, Any]
+    start: Path
+    """The folder that the search began in."""
+
+    def section(self, name: str, keys: tuple[str, ...] | None = None) -> dict[str, Any]:
+        """One table. With `keys`, any other key is an error, since a misspelt rule must not pass in silence."""
+        table = self.data.get(name, {})
+        if not isinstance(table, dict):
+            raise self.problem(f"`{name}` must be a table, written [{name}]")
+        for key in table if keys is not None else ():
+            if keys is not None and key not in keys:
+                raise self.problem(f"[{name}] has no setting `{key}`; use one of {', '.join(keys)}")
+        return table
+
+    def strings(self, name: str, key: str, keys: tuple[str, ...] | None = None) -> list[str]:
+        value = self.section(name, keys).get(key, [])
+        values = [value] if isinstance(value, str) else value
+        if not isinstance(values, list) or not all(isinstance(item, str) for item in values):
+            raise self.problem(f"`{key}` in [{name}] must be a list of strings")
+        return values
+
+    def problem(self, text: str) -> RunopsyError:
+        return RunopsyError(f"{self.path}: {text}.")
+
+    def redactor(self) -> Redactor:
+        patterns, fields = (self.strings("redact", key, ("patterns", "fields")) for key in ("patterns", "fields"))
+        try:
+            redactor = Redactor(patterns, fields)
+        except re.error as error:
+            raise self.problem(f"the [redact] pattern {error.pattern!r} is not valid ({error})") from None
+        # The program loads these itself, where the process that keeps its output cannot see them.
+        for path in (*self.start.glob(".env"), *self.start.glob(".env.*")):
+            if path.is_file() and is_credential_file(path.name) and os.access(path, os.R_OK):
+                import dotenv
+
+                text = path.read_text(encoding="utf-8-sig", errors="replace")
+                variables = dotenv.dotenv_values(stream=io.StringIO(text), interpolate=False)
+                redactor.learn_environment({name: value for name, value in variables.items() if value})
+        return redactor
+
+
+def load_settings(start: str | Path | None = None) -> Settings:
+    """The nearest `runopsy.toml` in `start` (the working directory) or above it, within one repository."""
+    here = Path(start or ".").absolute()
+    for folder in (here, *here.parents):
+        if (folder / FILE_NAME).is_file():
+            return _read(folder / FILE_NAME, here)
+        if (folder / ".git").exists():
+            break
+    return Settings(None, {}, here)
+
+
+def _read(path: Path, start: Path) -> Settings:
+    import tomllib
+
+    try:
+        settings = Settings(path, tomllib.loads(path.read_text(encoding="utf-8-sig")), start)
+    except UnicodeDecodeError:
+        raise RunopsyError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise RunopsyError(f"{path} is not valid TOML ({error}); correct that line.") from None
+    except OSError as error:
+        raise RunopsyError(f"Cannot read the settings: {describe_os_error(error)}.") from None
+    for name in settings.data:
+        if name not in SECTIONS:
+            raise settings.problem(f"there is no section [{name}]; use one of {', '.join(SECTIONS)}")
+    return settings

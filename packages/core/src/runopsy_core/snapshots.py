@@ -1,0 +1,251 @@
+"""Checkpoints: content-addressed snapshots of a workspace. This module only reads the workspace.
+
+A manifest maps each relative path to an entry `(kind, mode, content)`:
+
+    f  a file; content is its digest
+    r  a file that holds a secret; content is the digest of a masked copy
+    d  a folder
+    l  a symbolic link; content is its target
+    u  not captured (ignored, a credential, too large); content is a stamp that changes when it does
+
+A delta is a manifest of what changed, with None for what was removed.
+"""
+
+import contextlib
+import json
+import os
+import stat
+import time
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from runopsy_core import disk
+from runopsy_core.blobs import Blobs, ascii_json, content_digest
+from runopsy_core.databases import SIDE_FILES, read_database
+from runopsy_core.errors import RunopsyError
+from runopsy_core.exclusions import CACHES, IgnoreRules, is_credential_file, is_environment, is_git_packs
+from runopsy_core.redaction import Redactor
+
+Entry = tuple[str, int, str]
+Manifest = dict[str, Entry]
+Delta = dict[str, Entry | None]
+
+MAX_FILE_BYTES = 100 << 20
+MAX_FILES = 300_000
+SMALL_FOLDER_FILES = 2000
+_RACY_NANOSECONDS = 20_000_000
+"""A file written this recently may change again within the same tick of the file system's clock."""
+
+
+def read_delta(blobs: Blobs, ref: str) -> Delta:
+    return {path: entry and (entry[0], entry[1], entry[2]) for path, entry in blobs.get_json(ref).items()}
+
+
+def advance(manifest: Manifest, delta: Delta) -> None:
+    for path, entry in delta.items():
+        if entry is None:
+            manifest.pop(path, None)
+        else:
+            manifest[path] = entry
+
+
+def file_signature(found: os.stat_result) -> tuple[int, ...]:
+    return found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino, found.st_mode
+
+
+def small_folder_files(path: str) -> list[str] | None:
+    """The files below `path`, or None if it is an environment or has too many to look at."""
+    files: list[str] = []
+    for folder, children, names in os.walk(path):
+        children[:] = [child for child in children if child not in CACHES]
+        files += [os.path.join(folder, name) for name in names]
+        if len(files) > SMALL_FOLDER_FILES or is_environment(folder):
+            return None
+    return sorted(files)
+
+
+def stamp(path: str) -> str:
+    """Changes when an uncaptured file or small folder does."""
+    files = small_folder_files(path) if os.path.isdir(path) else [path]
+    marks = []
+    for file in files or ():
+        with contextlib.suppress(OSError):
+            found = os.lstat(file)
+            marks.append((file[len(path) :], found.st_size, found.st_mtime_ns))
+    return content_digest(ascii(marks).encode())[:12]
+
+
+class Scanner:
+    """Snapshots one folder again and again, reading only the files whose status changed.
+
+    Without `blobs` it keeps no content, and only describes the folder.
+    """
+
+    def __init__(
+        self, root: Path, blobs: Blobs | None, redactor: Redactor, *, skip: Path, ignore: Iterable[str] = ()
+    ) -> None:
+        self.root = str(root)
+        self.blobs = blobs
+        self.manifest: Manifest = {}
+        self.index: dict[str, tuple[tuple[int, ...], Entry]] = {}
+        self.databases: set[str] = set()
+        """SQLite files that the run opened: captured even when ignored."""
+        self.lent: set[str] = set()
+        """Left out whatever the rules say: in a fork's copy, what was borrowed from today's files."""
+        self._database_index: dict[str, tuple[tuple[int, ...], Entry]] = {}
+        self.redactor = redactor
+        self._skip = str(skip)
+        self._rules = IgnoreRules().extended("", ignore)
+        self._verdicts: dict[str, tuple[Any, dict[str, bool]]] = {}
+
+    def scan(self) -> Delta:
+        """Bring `manifest` up to date, and return what changed."""
+        previous = self.manifest
+        manifest: Manifest = {}
+        self._settled = time.time_ns() - _RACY_NANOSECONDS
+        waiting = [("", self._rules)]
+        while waiting:
+            waiting += self._scan_folder(*waiting.pop(), manifest)
+            if len(manifest) > MAX_FILES:
+                raise RunopsyError(f"{self.root} holds over {MAX_FILES:,} files; choose a smaller workspace.")
+        for relative in list(self.databases):
+            if entry := self.database(relative):
+                manifest[relative] = entry
+        self.manifest = manifest
+        delta: Delta = {path: entry for path, entry in manifest.items() if previous.get(path) != entry}
+        delta.update(dict.fromkeys(previous.keys() - manifest.keys()))
+        return delta
+
+    def _scan_folder(self, prefix: str, rules: IgnoreRules, manifest: Manifest) -> list[tuple[str, IgnoreRules]]:
+        folder = f"{self.root}/{prefix}"
+        try:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError:
+            return []
+        below = []
+        try:
+            names = os.listdir(descriptor)
+            if ".git" in names:
+                rules = rules.with_file(prefix, f"{folder}.git/info/exclude")
+            if ".gitignore" in names:
+                rules = rules.with_file(prefix, f"{folder}.gitignore")
+            if self._verdicts.get(prefix, (None,))[0] != rules.layers:
+                self._verdicts[prefix] = (rules.layers, {})
+            verdicts, index, lstat = self._verdicts[prefix][1], self.index, os.lstat
+            for name in names:
+                relative = prefix + name
+                try:
+                    found = lstat(name, dir_fd=descriptor)
+                except OSError:
+                    continue
+                mode = found.st_mode
+                known = index.get(relative)
+                signature = (found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino, mode)
+                if known and known[0] == signature and verdicts.get(name) is False:
+                    manifest[relative] = known[1]
+                elif entry := self._entry(relative, name, found, rules, verdicts):
+                    manifest[relative] = entry
+                    if entry[0] == "d":
+                        below.append((f"{relative}/", IgnoreRules() if name == ".git" else rules))
+        finally:
+            os.close(descriptor)
+        return below
+
+    def _entry(
+        self, relative: str, name: str, found: os.stat_result, rules: IgnoreRules, verdicts: dict[str, bool]
+    ) -> Entry | None:
+        path, mode = f"{self.root}/{relative}", found.st_mode
+        if name in CACHES or path == self._skip:
+            return None
+        if self.databases and any(relative.removesuffix(side) in self.databases for side in SIDE_FILES):
+            return None
+        if relative in self.lent:
+            return self.manifest.get(relative)
+        is_folder = stat.S_ISDIR(mode)
+        if not (is_folder or stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
+            return None
+        key = f"{name}/" if is_folder else name
+        if key not in verdicts:
+            verdicts[key] = name != ".git" and (
+                (is_credential_file(name) and not (is_folder and not name.startswith(".")))
+                or rules.ignores(f"{relative}/" if is_folder else relative)
+            )
+        if verdicts[key] or (is_folder and (is_git_packs(relative) or is_environment(path))):
+            return self._uncaptured(relative)
+        if is_folder:
+            return ("d", stat.S_IMODE(mode), "")
+        try:
+            return ("l", 0, os.readlink(path)) if stat.S_ISLNK(mode) else self._file(relative, found)
+        except (FileNotFoundError, PermissionError):
+            return self._uncaptured(relative) if os.path.lexists(path) else None
+
+    def _uncaptured(self, relative: str) -> Entry:
+        # Stamped once: the stamp says how it was when the run first saw it.
+        known = self.manifest.get(relative)
+        return known if known and known[0] == "u" else ("u", 0, stamp(f"{self.root}/{relative}"))
+
+    def _file(self, relative: str, found: os.stat_result) -> Entry:
+        known = self.index.get(relative)
+        if known and known[0] == file_signature(found):
+            return known[1]
+        if found.st_size > MAX_FILE_BYTES:
+            return self._uncaptured(relative)
+        with open(f"{self.root}/{relative}", "rb") as file:
+            content = file.read()
+        if packs_a_secret(content, self.redactor):
+            return self._uncaptured(relative)
+        entry = self._keep(content, found)
+        if found.st_mtime_ns < self._settled:
+            self.index[relative] = (file_signature(found), entry)
+        return entry
+
+    def _keep(self, content: bytes, found: os.stat_result) -> Entry:
+        masked = self.redactor.file(content)
+        digest = self.blobs.put(masked) if self.blobs else content_digest(masked)
+        return ("f" if masked is content else "r", stat.S_IMODE(found.st_mode), digest)
+
+    def database(self, relative: str) -> Entry | None:
+        """The entry of one of `databases`; None if the file is not there."""
+        path = f"{self.root}/{relative}"
+        if not os.path.isfile(path):
+            return None
+        found = [os.stat(file) for file in (path, f"{path}-wal") if os.path.exists(file)]
+        signature = sum(map(file_signature, found), ())
+        known = self._database_index.get(relative)
+        if known and known[0] == signature:
+            return known[1]
+        if found[0].st_size > MAX_FILE_BYTES:
+            return self._uncaptured(relative)
+        settled = time.time_ns() - _RACY_NANOSECONDS
+        content = read_database(path)
+        if content is None:
+            return self.manifest.get(relative)
+        entry = self._keep(content, found[0])
+        if all(part.st_mtime_ns < settled for part in found):
+            self._database_index[relative] = (signature, entry)
+        return entry
+
+    def save_index(self, path: Path) -> None:
+        index = {relative: known for relative, known in self.index.items() if relative in self.manifest}
+        disk.replace(path, disk.seal(ascii_json([index, self._verdicts])))
+
+    def load_index(self, path: Path) -> None:
+        """Start from what an earlier scanner knew. It is a cache: without it the next scan is only slower."""
+        with contextlib.suppress(OSError, RunopsyError):
+            index, verdicts = json.loads(disk.read_sealed(path))
+            self.index = {relative: (tuple(mark), tuple(entry)) for relative, (mark, entry) in index.items()}
+            self._verdicts = {
+                prefix: (tuple((place, tuple(lines)) for place, lines in layers), known)
+                for prefix, (layers, known) in verdicts.items()
+            }
+
+
+def packs_a_secret(content: bytes, redactor: Redactor) -> bool:
+    """Whether a gzip file or a loose git object holds a secret, which cannot be masked in place."""
+    if content[:2] in (b"\x1f\x8b", b"x\x01", b"x\x9c", b"x\xda"):
+        with contextlib.suppress(zlib.error):
+            inner = zlib.decompressobj(47).decompress(content, MAX_FILE_BYTES)
+            return redactor.file(inner) is not inner
+    return False

@@ -1,0 +1,224 @@
+"""The vault: a run's arguments and results, stored by structure so that repeats cost nothing.
+
+A payload is cut into nodes, each kept once under its BLAKE3 digest. Long lists and texts are cut
+where their content says so, not at fixed places, so a conversation that grows, or slides, shares
+all but its new part with the turn before. Payloads smaller than a reference is worth stay inline.
+
+The file is a series of records: length, checksum, a flag, then one block of a Zstandard stream
+holding nodes, one a line. The flag starts a new stream, which bounds what damage can take with it.
+"""
+
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import orjson
+from blake3 import blake3
+
+from runopsy_core import disk
+from runopsy_core.redaction import Redactor
+from runopsy_core.trees import TAG, Tree, tagged
+
+INLINE_BYTES = 160
+_LONG_TEXT = 4096
+_STREAM_BYTES = 512 << 10
+_MEMO_BYTES = 64 << 20
+_HEADER = struct.Struct("<II?")
+"""Length of the block; CRC-32 of length, flag and block; whether the block starts a stream."""
+
+
+def _digest(node: bytes) -> str:
+    return blake3(node).hexdigest(12)
+
+
+def _checksum(block: bytes, starts: bool) -> int:
+    return crc32(block, crc32(struct.pack("<I?", len(block), starts)))
+
+
+class VaultWriter:
+    """Not thread-safe: `RunWriter` holds the lock."""
+
+    def __init__(self, path: Path, redactor: Redactor) -> None:
+        self._path = path
+        self._redactor = redactor
+        self.descriptor: int | None = None
+        self._forget()
+
+    def _forget(self) -> None:
+        self._stream: Any = None
+        self._streamed = 0
+        self._written: set[str] = set()
+        self._pending: list[bytes] = []
+        # JSON as it arrived -> its stored form, so that history is neither redacted nor hashed again.
+        self._memo: dict[bytes, bytes] = {}
+        self._memo_size = 0
+
+    def put(self, tree: Tree, data: bytes) -> bytes:
+        """Redact and keep `tree`, whose JSON is `data`. Returns the JSON that stands for it in the journal."""
+        if len(data) <= INLINE_BYTES:
+            return orjson.dumps(self._redactor.tree(tree)) if self._redactor.suspects(data) else data
+        try:
+            stored = self._cut(tree, data)
+            self._flush()
+        except BaseException:
+            self.close()
+            self._forget()
+            raise
+        return stored
+
+    def _stored(self, tree: Tree) -> bytes:
+        data = orjson.dumps(tree)
+        stored = self._memo.get(data)
+        if stored is None:
+            stored = self._cut(tree, data)
+            # A container this large is history that will have grown by the next call.
+            if len(data) < _LONG_TEXT or type(tree) is str or (type(tree) is dict and len(tree) < 8):
+                if self._memo_size > _MEMO_BYTES:
+                    self._memo, self._memo_size = {}, 0
+                self._memo[data] = stored
+                self._memo_size += len(data) + 200
+        return stored
+
+    def _cut(self, tree: Tree, data: bytes) -> bytes:
+        redactor = self._redactor
+        if len(data) <= INLINE_BYTES:
+            return orjson.dumps(redactor.tree(tree)) if redactor.suspects(data) else data
+        if type(tree) is str:
+            return self._text(redactor.text(tree))
+        if type(tree) is list:
+            return self._list([self._stored(item) for item in tree])
+        fields = [
+            b"%s:%s"
+            % (
+                self._stored(key) if len(key) < 32 else orjson.dumps(redactor.text(key)),
+                orjson.dumps(redactor.field(item)) if redactor.hides_field(key, item) else self._stored(item),
+            )
+            for key, item in redactor.join_stream(tree).items()
+        ]
+        return self._node(b"{%s}" % b",".join(fields))
+
+    def _text(self, text: str) -> bytes:
+        if len(text) < _LONG_TEXT:
+            return self._node(orjson.dumps(text))
+        pieces: list[bytes] = []
+        start = end = 0
+        for line in text.splitlines(keepends=True):
+            end += len(line)
+            if end == len(text) or (end - start > 512 and (len(line) > 512 or crc32(line.encode()) % 8 == 0)):
+                pieces.append(self._node(orjson.dumps(text[start:end])))
+                start = end
+        return pieces[0] if len(pieces) == 1 else self._node(b'{"$rr":"join","v":%s}' % self._list(pieces))
+
+    def _list(self, items: list[bytes]) -> bytes:
+        form = b"[%s]"
+        while len(items) > 8:
+            groups, start = [], 0
+            for end, item in enumerate(items, 1):
+                if end == len(items) or end - start >= 24 or (end - start >= 3 and crc32(item) % 4 == 0):
+                    groups.append(self._node(form % b",".join(items[start:end])))
+                    start = end
+            items, form = groups, b'{"$rr":"cat","v":[%s]}'
+        return self._node(form % b",".join(items))
+
+    def _node(self, node: bytes) -> bytes:
+        digest = _digest(node)
+        if digest not in self._written:
+            self._written.add(digest)
+            self._pending.append(node)
+        return b'{"$rr":"ref","v":"%s"}' % digest.encode()
+
+    def _flush(self) -> None:
+        if not self._pending:
+            return
+        import zstandard
+
+        if self.descriptor is None:
+            self.descriptor = disk.open_for_append(self._path)
+            os.ftruncate(self.descriptor, _whole_length(self.descriptor))
+        starts = self._stream is None or self._streamed > _STREAM_BYTES
+        if starts:
+            self._stream, self._streamed = zstandard.ZstdCompressor(level=3).compressobj(), 0
+        data, self._pending = b"\n".join(self._pending), []
+        self._streamed += len(data)
+        block = self._stream.compress(data) + self._stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+        disk.append(self.descriptor, _HEADER.pack(len(block), _checksum(block, starts), starts) + block)
+
+    def close(self) -> None:
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+            self.descriptor = None
+
+
+def _whole_length(descriptor: int) -> int:
+    """Where the last whole record ends."""
+    size, offset = os.fstat(descriptor).st_size, 0
+    while offset + _HEADER.size <= size:
+        end = offset + _HEADER.size + _HEADER.unpack(os.pread(descriptor, _HEADER.size, offset))[0]
+        if end > size:
+            break
+        offset = end
+    return offset
+
+
+class Vault:
+    """Reads a vault, the first time that a payload is asked for. Trees it returns are shared: do not edit them."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._nodes: dict[str, bytes] | None = None
+        self._trees: dict[str, Tree] = {}
+        self.damaged = False
+        self.torn = False
+
+    def _blocks(self) -> Iterator[bytes]:
+        import zstandard
+
+        stream = None
+        with self._path.open("rb") as file:
+            while header := file.read(_HEADER.size):
+                length, checksum, starts = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
+                block = file.read(min(length, os.fstat(file.fileno()).st_size))
+                if len(block) < length or len(header) < _HEADER.size:
+                    self.torn = True
+                elif checksum != _checksum(block, starts) or header[-1] > 1:
+                    self.damaged, stream = True, None
+                elif stream := zstandard.ZstdDecompressor().decompressobj() if starts else stream:
+                    yield stream.decompress(block)
+
+    def nodes(self) -> dict[str, bytes]:
+        if self._nodes is None:
+            blocks = self._blocks() if self._path.exists() else ()
+            self._nodes = {_digest(node): node for block in blocks for node in block.split(b"\n")}
+        return self._nodes
+
+    def is_whole(self) -> bool:
+        """Whether every record passes its checksum. Cheaper than reading the nodes."""
+        if self._nodes is None and self._path.exists():
+            for _ in self._blocks():
+                pass
+        return not (self.damaged or self.torn)
+
+    def get(self, stored: Tree) -> Tree:
+        """The tree that `stored` stands for, with a `missing` node for each part that is lost."""
+        if type(stored) is list:
+            return [self.get(item) for item in stored]
+        if type(stored) is not dict:
+            return stored
+        kind = stored.get(TAG)
+        if kind == "ref":
+            digest = stored["v"]
+            if digest not in self._trees:
+                node = self.nodes().get(digest)
+                self._trees[digest] = self.get(orjson.loads(node)) if node else tagged("missing", digest)
+            return self._trees[digest]
+        if kind == "cat":
+            parts = self.get(stored["v"])
+            return [item for part in parts for item in (part if type(part) is list else [part])]
+        if kind == "join":
+            parts = self.get(stored["v"])
+            whole = type(parts) is list and all(type(part) is str for part in parts)
+            return "".join(parts) if whole else tagged("missing", "text")
+        return {key: self.get(item) for key, item in stored.items()}

@@ -1,0 +1,69 @@
+"""Record an agent run, then fork it at any step with one change, without repeating a side effect.
+
+The names in `__all__` are the public interface. Each loads on first use, so that importing this
+package costs a recorded program next to nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from runopsy_adapter.agents import agent
+    from runopsy_adapter.tools import tool
+    from runopsy_core.errors import Refused, RunopsyError
+    from runopsy_core.model import Run, Step
+    from runopsy_replay.api import diff, execute, load, plan, verify
+    from runopsy_replay.effects.commands import classify_command
+    from runopsy_replay.effects.names import classify
+    from runopsy_replay.planning.changes import Args, Code, Error, File, Model, Resample, Result, System
+    from runopsy_replay.planning.plan import Plan
+
+__version__ = "0.2.0"
+__all__ = [
+    "Args",
+    "Code",
+    "Error",
+    "File",
+    "Model",
+    "Plan",
+    "Refused",
+    "Resample",
+    "Result",
+    "Run",
+    "RunopsyError",
+    "Step",
+    "System",
+    "agent",
+    "classify",
+    "classify_command",
+    "diff",
+    "execute",
+    "load",
+    "plan",
+    "tool",
+    "verify",
+]
+
+_HOMES = {
+    "runopsy_adapter.agents": "agent",
+    "runopsy_adapter.tools": "tool",
+    "runopsy_core.errors": "Refused RunopsyError",
+    "runopsy_core.model": "Run Step",
+    "runopsy_replay.api": "diff execute load plan verify",
+    "runopsy_replay.effects.commands": "classify_command",
+    "runopsy_replay.effects.names": "classify",
+    "runopsy_replay.planning.changes": "Args Code Error File Model Resample Result System",
+    "runopsy_replay.planning.plan": "Plan",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names.split():
+            value = globals()[name] = getattr(importlib.import_module(module), name)
+            return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,48 @@
+"""Report which isolation works here, which libraries are recorded, and the store's health."""
+
+import argparse
+import importlib.util
+import sys
+from collections import Counter
+
+from runopsy_adapter import seams
+from runopsy_adapter.frameworks import ADAPTERS
+from runopsy_core.maintenance import find_damage, size_of
+from runopsy_core.settings import load_settings
+from runopsy_core.store import Store
+from runopsy_replay.cli.common import report
+from runopsy_replay.effects.policy import read_policy
+from runopsy_replay.execution import sandbox
+from runopsy_replay.views.terminal import table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It has only the common options."""
+
+
+def run(options: argparse.Namespace) -> int:
+    store, problem, settings = Store(options.store), sandbox.problem(), load_settings()
+    read_policy(settings)
+    libraries = {name.partition(".")[0] for name in {**seams.ON_IMPORT, **ADAPTERS}} - {"multiprocessing"}
+    active = {name: importlib.util.find_spec(name) is not None for name in sorted(libraries)}
+    damage = list(find_damage(store))
+    statuses = (
+        Counter(summary.status for summary in store.summaries() if summary.kind != "stages")
+        if not damage
+        else Counter()
+    )
+    health = {"path": str(store.path), "runs": dict(statuses), "bytes": size_of(store.path), "damage": damage}
+    isolation = "guard" if problem else "sandbox"
+    document = {"isolation": isolation, "sandbox_problem": problem, "seams": active, "store": health}
+    rows = [
+        ("python", sys.executable),
+        ("isolation", f"guard only. {problem}." if problem else "sandbox (bubblewrap works)"),
+        ("seams", ", ".join(["@rr.tool", "clock", "random", "uuid", *(name for name in active if active[name])])),
+        ("not installed", ", ".join(name for name in active if not active[name]) or "-"),
+        ("settings", settings.path or "no runopsy.toml"),
+        ("store", f"{store.path}, {size_of(store.path) / 1e6:.1f} MB"),
+        ("runs", ", ".join(f"{count} {status}" for status, count in statuses.items()) or "-"),
+        ("health", f"{len(damage)} damaged; `runopsy check` lists them" if damage else "ok"),
+    ]
+    report(options, lambda: document, lambda colour: "\n".join(table(rows, colour=colour, wrap=True)))
+    return int(bool(damage))

@@ -1,0 +1,106 @@
+"""The flags that describe a fork: its change and its rules."""
+
+import argparse
+from pathlib import Path
+
+from runopsy_core.errors import RunopsyError, describe_os_error
+from runopsy_core.model import Run
+from runopsy_replay.cli.common import add_isolation, parse_json
+from runopsy_replay.planning import changes
+from runopsy_replay.planning.plan import Order
+from runopsy_replay.proposing import make_order
+
+
+def add_changes(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the change (with none, the step just runs live again)")
+    group.add_argument("--result", metavar="JSON", help="the step returns this")
+    group.add_argument("--result-from", metavar="RUN:STEP", help="the step returns what that step did")
+    group.add_argument("--error", metavar="TEXT", help="the step raises this, such as 'TimeoutError: slow'")
+    group.add_argument("--args", metavar="JSON", help="the step gets these arguments")
+    group.add_argument("--model", metavar="NAME", help="use this model from the step on")
+    group.add_argument("--system", metavar="TEXT", help="use this system prompt from the step on")
+    group.add_argument(
+        "--file",
+        action="append",
+        default=[],
+        metavar="PATH=SOURCE",
+        help="the workspace's PATH has the content of SOURCE",
+    )
+    group.add_argument("--code", action="store_true", help="run today's code, not the recorded")
+    group.add_argument("--resample", action="store_true", help="change nothing, and run the step live")
+
+
+def add_rules(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("rules (each may be given several times; TOOL may be a glob)")
+    for flag, metavar, said in (
+        ("--allow", "TOOL", "perform its new calls for real; also an endpoint, as in 'POST api.example.com/search'"),
+        ("--confine", "TOOL", "run it in the copy of the workspace, with no network"),
+        ("--stub", "TOOL=JSON", "give it this result, and do not perform it"),
+        ("--allow-host", "HOST:PORT", "let child processes and C libraries reach this, ungated"),
+        ("--allow-path", "PATH", "let the fork write here, outside its workspace"),
+    ):
+        group.add_argument(flag, action="append", default=[], metavar=metavar, help=said)
+    group.add_argument(
+        "--repeat", action="append", default=[], type=int, metavar="STEP", help="perform this very call, once"
+    )
+    group.add_argument(
+        "--on-hold", type=str.lower, choices=("stop", "stub"), help="stop at a held call, or stub it and go on"
+    )
+    add_isolation(parser)
+
+
+def _pair(text: str, flag: str, form: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise RunopsyError(f"{flag} takes {form}, with an equals sign between them.")
+    return name, value
+
+
+def _borrowed(source: Run, place: str) -> changes.Change:
+    name, _, index = place.rpartition(":")
+    if not (name and index.isdecimal()):
+        raise RunopsyError(f"--result-from takes RUN:STEP, as in last:3, not {place!r}.")
+    return changes.borrowed(source.store.load(name).step(int(index)))
+
+
+def read_changes(options: argparse.Namespace, source: Run) -> list[changes.Change]:
+    found: list[changes.Change] = []
+    if options.result is not None:
+        found.append(changes.Result(parse_json(options.result, "--result")))
+    if options.result_from is not None:
+        found.append(_borrowed(source, options.result_from))
+    if options.args is not None:
+        arguments = parse_json(options.args, "--args")
+        if not isinstance(arguments, dict):
+            raise RunopsyError("--args must be a JSON object by parameter name, as in '{\"cents\": 500}'.")
+        found.append(changes.Args(**arguments))
+    for text, change in (
+        (options.error, changes.Error),
+        (options.model, changes.Model),
+        (options.system, changes.System),
+    ):
+        found += [] if text is None else [change(text)]
+    for path, origin in (_pair(text, "--file", "PATH=SOURCE") for text in options.file):
+        try:
+            found.append(changes.File(path, Path(origin).read_bytes()))
+        except OSError as error:
+            raise RunopsyError(f"Cannot read the source of --file: {describe_os_error(error)}.") from None
+    return found + [changes.Code()] * options.code + [changes.Resample()] * options.resample
+
+
+def read_order(options: argparse.Namespace, source: Run, on_hold: str = "stop") -> Order:
+    stubs = dict(_pair(text, "--stub", "TOOL=JSON") for text in options.stub)
+    return make_order(
+        source,
+        options.at,
+        read_changes(options, source),
+        allow=options.allow,
+        confine=options.confine,
+        stub={name: parse_json(text, f"--stub {name}") for name, text in stubs.items()},
+        repeat=options.repeat,
+        on_hold=options.on_hold or on_hold,
+        allow_host=options.allow_host,
+        allow_path=options.allow_path,
+        isolation=options.isolation,
+        timeout=options.timeout,
+    )

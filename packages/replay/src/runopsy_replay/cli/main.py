@@ -1,0 +1,96 @@
+"""Finds the command, and turns errors into one sentence and an exit code."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from runopsy_core.errors import RunopsyError, describe_os_error
+
+COMMANDS: dict[str, dict[str, str]] = {
+    "The main job": {
+        "record": "run a command and record it",
+        "plan": "print what a fork would do; nothing runs",
+        "apply": "approve a plan and run the fork",
+        "diff": "compare a fork with its parent, or two runs",
+    },
+    "Look at runs": {
+        "runs": "list runs as a tree of forks",
+        "show": "print a run's steps",
+        "tools": "list a run's tools with their effects",
+        "verify": "replay a run with today's code and nothing live",
+        "import": "read other tools' traces",
+    },
+    "Look after the store": {
+        "doctor": "report isolation, seams and store health",
+        "check": "find any altered byte in the store",
+        "gc": "free space",
+        "rm": "remove runs",
+    },
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise RunopsyError(f"{message}; see `{self.prog} --help`.")
+
+
+def overview() -> str:
+    from runopsy_replay.views.terminal import table
+
+    lines = ["usage: runopsy COMMAND [options]", "", "Fork a recorded agent run without repeating a side effect."]
+    for group, commands in COMMANDS.items():
+        lines += ["", group, *table([(name.ljust(8), said) for name, said in commands.items()], indent="  ")]
+    lines += ["", "RUN is an id, a unique prefix, or `last`. `runopsy COMMAND --help` has the options."]
+    return "\n".join([*lines, "Exit codes: 0 done; 1 failed or diverged; 2 bad input; 3 refused or held for safety."])
+
+
+def _dispatch(words: list[str]) -> int:
+    leading: list[str] = []
+    while words and (words[0] in ("--store", "--json") or words[0].startswith("--store=")):
+        count = 2 if words[0] == "--store" else 1
+        leading, words = [*leading, *words[:count]], words[count:]
+    if not words or words[0] in ("-h", "--help", "help"):
+        print(overview())
+        return 0 if words else 2
+    if words[0] == "--version":
+        print(f"runopsy {importlib.import_module('runopsy_replay').__version__}")
+        return 0
+    name, known = words[0], {name: said for commands in COMMANDS.values() for name, said in commands.items()}
+    if name not in known:
+        import difflib
+
+        close = "".join(f" Did you mean `{match}`?" for match in difflib.get_close_matches(name, known, 1))
+        raise RunopsyError(f"There is no command {name!r}; `runopsy --help` lists them.{close}")
+    module = importlib.import_module(f"runopsy_replay.cli.{name}_command")
+    parser = Parser(f"runopsy {name}", description=module.__doc__, allow_abbrev=False)
+    parser.add_argument("--store", metavar="DIR", help="the store (default: RUNOPSY_STORE, or .runopsy)")
+    parser.add_argument("--json", action="store_true", help="print one JSON document; all else goes to standard error")
+    module.configure(parser)
+    return int(module.run(parser.parse_args([*leading, *words[1:]])))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        code = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except RunopsyError as error:
+        return _fail(str(error), error.exit_code)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        return _fail(f"{describe_os_error(error)}; nothing already stored is lost, so put that right and try again.", 2)
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 130)
+    return code
+
+
+def _fail(message: str, code: int) -> int:
+    from runopsy_core.redaction import Redactor
+    from runopsy_replay.views.terminal import clean
+
+    print("runopsy:", "\n".join(map(clean, Redactor().text(message).split("\n"))), file=sys.stderr)
+    return code

@@ -1,0 +1,35 @@
+"""Run a command and record its model, tool and HTTP calls. Exits as the command did."""
+
+import argparse
+import sys
+
+from runopsy_adapter.commands import record_command
+from runopsy_core.errors import RunopsyError
+from runopsy_core.store import Store
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--workspace", metavar="DIR", default=".", help="the folder to checkpoint (default: this one)")
+    where.add_argument("--no-workspace", action="store_true", help="take no checkpoints")
+    parser.add_argument("--checkpoints", choices=("start", "steps"), default="steps", help="when to take them")
+    parser.add_argument("--hashes-only", action="store_true", help="keep digests, not arguments, results or files")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD", help="the command to run")
+
+
+def run(options: argparse.Namespace) -> int:
+    command = options.command[options.command[:1] == ["--"] :]
+    if not command:
+        raise RunopsyError("Name the command to record, as in `runopsy record -- python agent.py`.")
+    run_id, exit_code = record_command(
+        command,
+        store=Store(options.store),
+        workspace=None if options.no_workspace else options.workspace,
+        checkpoints=options.checkpoints,
+        hashes_only=options.hashes_only,
+        echo=sys.stderr if options.json else sys.stdout,
+    )
+    print(f"runopsy: recorded run {run_id}; see it with `runopsy show {run_id[:8]}`.", file=sys.stderr)
+    if options.json:
+        print(f'{{"run": "{run_id}", "exit_code": {exit_code}}}')
+    return exit_code

@@ -1,0 +1,17 @@
+"""List the runs in the store, newest first, with forks below their parent."""
+
+import argparse
+
+from runopsy_core.store import Store
+from runopsy_replay.cli.common import report
+from runopsy_replay.views.runs import render_runs
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--all", action="store_true", help="also list the runs of runopsy's own stages")
+
+
+def run(options: argparse.Namespace) -> int:
+    summaries = [summary for summary in Store(options.store).summaries() if options.all or summary.kind != "stages"]
+    report(options, lambda: [summary._asdict() for summary in summaries], lambda colour: render_runs(summaries, colour))
+    return 0

@@ -1,0 +1,25 @@
+"""Print a run's steps."""
+
+import argparse
+import json
+
+from runopsy_core.store import Store
+from runopsy_replay.cli.common import add_run, report
+from runopsy_replay.views.runs import render_run, run_document, step_document
+from runopsy_replay.views.terminal import clean
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("--at", type=int, metavar="N", help="print this one step in full")
+
+
+def run(options: argparse.Namespace) -> int:
+    shown = Store(options.store).load(options.run)
+    if options.at is None:
+        report(options, lambda: run_document(shown), lambda colour: render_run(shown, colour))
+    else:
+        step = step_document(shown.step(options.at))
+        lines = json.dumps(step, indent=2, ensure_ascii=False).split("\n")
+        report(options, lambda: step, lambda _: "\n".join(map(clean, lines)))
+    return 0

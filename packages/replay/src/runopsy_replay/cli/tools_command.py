@@ -1,0 +1,34 @@
+"""List a run's tools with their effects and why. With --write, a team decides once, in runopsy.toml."""
+
+import argparse
+from pathlib import Path
+
+from runopsy_core.settings import FILE_NAME, load_settings
+from runopsy_core.store import Store
+from runopsy_replay.cli.common import add_run, report
+from runopsy_replay.effects.policy import read_policy
+from runopsy_replay.tool_listing import list_tools, write_tools
+from runopsy_replay.views.terminal import table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument(
+        "--write", action="store_true", help="add the guessed effects to runopsy.toml, for you to review"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    settings = load_settings()
+    tools = list_tools(Store(options.store).load(options.run), read_policy(settings))
+    closing = []
+    if options.write:
+        path = settings.path or Path(FILE_NAME)
+        closing = ["", f"Added {write_tools(tools, path)} to [tools] in {path}; review them. Names may be globs."]
+    rows = [(tool.name, f"{tool.calls:,}x", tool.effect, tool.reason) for tool in tools]
+    report(
+        options,
+        lambda: [tool._asdict() for tool in tools],
+        lambda colour: "\n".join([*(table(rows, colour=colour, wrap=True) or ["The run called no tool."]), *closing]),
+    )
+    return 0

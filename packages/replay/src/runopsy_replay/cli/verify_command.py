@@ -1,0 +1,24 @@
+"""Run today's code over a recording, with nothing live, and say whether it went as recorded."""
+
+import argparse
+import sys
+
+from runopsy_core.store import Store
+from runopsy_replay.cli.common import add_isolation, add_run, report
+from runopsy_replay.execution.fork import Surroundings
+from runopsy_replay.execution.verification import verify_run
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    add_isolation(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    around = Surroundings(kind="verify", keep_workspace=False, echo=sys.stderr)
+    result = verify_run(Store(options.store).load(options.run), around, options.isolation, options.timeout)
+    document = {"run": result.run, "status": result.status, "divergence": result.divergence, "replay": result.replay.id}
+    if options.json and result.divergence:
+        print(result, file=sys.stderr)
+    report(options, lambda: document, lambda _: str(result))
+    return int(result.status != "ok")

@@ -1,0 +1,126 @@
+"""Weighs the sources that speak of a call's effect.
+
+Strongest first: `runopsy.toml`, the tool's declaration, a trusted server's annotations, a guess.
+A harsher annotation counts from any server, and what the recording saw overrules a milder guess.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from runopsy_core.model import Run, Step
+from runopsy_core.trees import Tree, plain
+from runopsy_replay.effects.commands import classify_command, command_text
+from runopsy_replay.effects.names import classify
+from runopsy_replay.effects.policy import Policy, matching
+from runopsy_replay.effects.verdict import Verdict, severity
+
+TOOL_KINDS = ("tool", "stage")
+
+
+@dataclass(slots=True)
+class ToolFacts:
+    """All that is known of one tool."""
+
+    name: str
+    declared: str | None = None
+    about: dict[str, Any] = field(default_factory=dict)
+    observed: dict[str, str] = field(default_factory=dict)
+    """An effect -> what it was seen to do."""
+    endpoints: list[str] = field(default_factory=list)
+    """Requests other than GET and HEAD that it was seen to make."""
+
+
+def gather_facts(run: Run, policy: Policy, allowed: Sequence[str] = ()) -> dict[str, ToolFacts]:
+    """Each tool of a run and its ancestors. Requests that a rule allows are not held against a tool."""
+    facts: dict[str, ToolFacts] = {}
+    for member in run.lineage:
+        for step in member.steps:
+            if step.kind in TOOL_KINDS:
+                tool = facts.get(step.name)
+                if tool is None:
+                    tool = facts[step.name] = ToolFacts(step.name, step.declared, step.about or {})
+                elif step.declared != tool.declared:
+                    # Two functions may share a name.
+                    tool.declared = max(step.declared or "unknown", tool.declared or "unknown", key=severity)
+                if step.seen:
+                    _observe_files(tool, step.seen)
+            elif step.parent and step.declared != "read" and step.parent in member.by_index:
+                tool = facts.get(member.by_index[step.parent].name)
+                if tool and not matching(allowed, step.name):
+                    _observe_request(tool, step, policy)
+    return facts
+
+
+def _observe_files(tool: ToolFacts, seen: dict[str, Any]) -> None:
+    for key, effect, verb in (
+        ("wrote", "write", "change"),
+        ("connected", "unknown", "connect to"),
+        ("wrote_outside", "external", "write"),
+    ):
+        if key in seen:
+            tool.observed.setdefault(effect, f"{verb} {seen[key]}")
+
+
+def _observe_request(tool: ToolFacts, step: Step, policy: Policy) -> None:
+    effect = classify_request(step.kind, step.name, step.declared, step.about, policy).effect
+    if effect != "read":
+        tool.observed.setdefault(effect, step.name if step.kind != "model" else f"call {step.name}")
+        if step.kind == "http" and step.name not in tool.endpoints and len(tool.endpoints) < 3:
+            tool.endpoints.append(step.name)
+
+
+def _ruled(table: dict[str, str], name: str) -> Verdict | None:
+    patterns = matching(table, name)
+    if not patterns:
+        return None
+    pattern = max(patterns, key=lambda pattern: severity(table[pattern]))
+    return Verdict(table[pattern], "runopsy.toml" if pattern == name else f"runopsy.toml, {pattern}", "policy")
+
+
+def _annotated(about: dict[str, Any]) -> Verdict | None:
+    hints = about.get("annotations") or {}
+    if hints.get("readOnlyHint") is True:
+        return Verdict("read", "its server marks it read-only", "annotation")
+    if hints.get("destructiveHint") is True:
+        return Verdict("destructive", "its server marks it destructive", "annotation")
+    if hints.get("readOnlyHint") is False:
+        return Verdict("external", "its server marks it as changing things", "annotation")
+    return None
+
+
+def _harshest(verdicts: Iterable[Verdict | None]) -> Verdict:
+    return max(filter(None, verdicts), key=lambda verdict: severity(verdict.effect))
+
+
+def classify_tool(tool: ToolFacts, policy: Policy) -> Verdict:
+    """A verdict whose source is `command` leaves each call to be judged by its own command."""
+    if ruled := _ruled(policy.tools, tool.name):
+        return ruled
+    annotated = _annotated(tool.about)
+    if tool.declared:
+        return _harshest([Verdict(tool.declared, "declared", "declared"), annotated])
+    if tool.about.get("shell") and (annotated is None or annotated.effect == "read"):
+        return Verdict("unknown", "a shell: each command is judged by itself", "command")
+    seen = [Verdict(effect, f"seen to {what}", "observed") for effect, what in tool.observed.items()]
+    if annotated and matching(policy.trusted_servers, str(tool.about.get("server", ""))):
+        return _harshest([annotated, *seen])
+    return _harshest([classify(tool.name), annotated, *seen])
+
+
+def classify_shell_call(about: dict[str, Any] | None, args: Tree, policy: Policy) -> Verdict:
+    parameter = (about or {}).get("shell")
+    text = command_text(plain(args.get(parameter))) if isinstance(args, dict) and parameter else None
+    if text is None:
+        return Verdict("unknown", "its command is not in the recording", "command")
+    return classify_command(text, policy.commands)
+
+
+def classify_request(
+    kind: str, name: str, declared: str | None, about: dict[str, Any] | None, policy: Policy
+) -> Verdict:
+    """A model, HTTP or SQL call, which its seam has judged by method, shape or statement."""
+    if kind == "http" and (ruled := _ruled(policy.endpoints, name)):
+        return ruled
+    reason = (about or {}).get("why") or {"model": "a model call"}.get(kind, f"a {name.partition(' ')[0]}")
+    return Verdict(declared or ("read" if kind == "model" else "unknown"), reason, "protocol")

@@ -1,0 +1,109 @@
+"""The gate's rules: from a call's effect to what a fork does with it.
+
+The planner asks `decide` about each recorded step, and the running fork about each live call, so
+a plan and its execution cannot disagree. What only shows at run time (that a call is identical to
+a recorded one) is the replayer's business.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+from runopsy_replay.effects.policy import Record, matching
+from runopsy_replay.effects.verdict import Verdict
+
+Action = Literal["reuse", "change", "run", "confine", "stub", "ask", "block"]
+Isolation = Literal["sandbox", "guard"]
+
+DEFAULT_ACTIONS: dict[str, Action] = {
+    "read": "run",
+    "write": "confine",
+    "external": "block",
+    "destructive": "block",
+    "unknown": "ask",
+}
+REUSED_WHEN_IDENTICAL = ("external", "destructive", "unknown")
+
+
+class Rules(Record):
+    """What a plan authorises beyond the defaults."""
+
+    allow: list[str] = []
+    confine: list[str] = []
+    stubs: dict[str, Any] = {}
+    """A tool's name, or a glob -> the tree that it returns."""
+    repeat: list[int] = []
+    """Steps whose very call is performed, once."""
+    on_hold: Literal["stop", "stub"] = "stop"
+    allow_hosts: list[str] = []
+    allow_paths: list[str] = []
+    network: bool = True
+    """False: no live call leaves the machine, not even a model call."""
+    tools: bool = True
+    """False: no tool runs live either."""
+    max_tokens: int | None = None
+    """Live model calls are held once they have used this many."""
+
+
+class Grant(NamedTuple):
+    """What a live call, and the calls inside it, may do."""
+
+    level: Literal["read", "confined", "reentered", "allowed"]
+    network: bool = False
+    """Whether it may open connections itself."""
+    spawn: bool = False
+    """Whether the gate has judged its child process already."""
+
+
+class Decision(NamedTuple):
+    action: Action
+    reason: str
+    grant: Grant | None = None
+
+
+class Site(NamedTuple):
+    """Where a fork runs."""
+
+    isolation: Isolation
+    has_copy: bool
+
+
+ALLOWED = Grant("allowed", network=True, spawn=True)
+_CONFINED = "in a copy of the workspace, no network"
+
+
+def decide(rules: Rules, site: Site, kind: str, name: str, verdict: Verdict, inside: Grant | None = None) -> Decision:
+    said = f"{verdict.effect} ({verdict.reason})"
+    is_tool, is_shell = kind in ("tool", "stage"), verdict.source == "command"
+    if matching(rules.stubs, name):
+        return Decision("stub", f"{said}: gets the result that the plan gives")
+    if not (rules.tools if is_tool else rules.network or verdict.effect == "write"):
+        return Decision("block", f"{said}: this replay is offline")
+    if matching(rules.allow, name) or (inside and inside.level == "allowed"):
+        return Decision("run", f"{said}: ALLOWED, and performed for real", ALLOWED)
+    if is_tool and matching(rules.confine, name):
+        grant = Grant("confined", spawn=is_shell and site.isolation == "sandbox")
+        return Decision("confine", f"{said}: confined by the plan, {_CONFINED}", grant)
+    if inside and inside.level == "confined" and kind in ("http", "model"):
+        return Decision("block", f"{said}: a confined tool has no network")
+    action = DEFAULT_ACTIONS[verdict.effect]
+    if action == "run":
+        return Decision("run", "live" if kind == "model" else said, Grant("read", not is_tool, is_shell))
+    if is_shell and verdict.confinable:
+        if site.isolation == "sandbox":
+            action = "confine"
+        elif action == "confine":
+            return Decision("ask", f"{said}: a child process cannot be confined without the sandbox")
+    if action == "confine":
+        if not site.has_copy:
+            return Decision("ask", f"{said}: there is no copy of the workspace to confine it to")
+        return Decision("confine", f"{said}: {_CONFINED}", Grant("confined", spawn=is_shell))
+    return Decision(action, said)
+
+
+def decide_reentry(rules: Rules, site: Site, name: str, verdict: Verdict, target: int) -> Decision:
+    """A fork point inside a tool can only be reached by running that tool's body again."""
+    said = f"{verdict.effect} ({verdict.reason})"
+    risky = verdict.effect in ("external", "destructive") and site.isolation != "sandbox"
+    if risky and not matching([*rules.allow, *rules.confine], name):
+        return Decision("block", f"{said}: step {target} is inside it; --confine {name} lets its body run again")
+    reason = f"{said}: its body runs again to reach step {target}; each call inside meets the gate"
+    return Decision("confine", reason, Grant("reentered"))

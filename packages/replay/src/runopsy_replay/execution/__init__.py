@@ -1,0 +1,1 @@
+"""Performs approved plans: a child process, a copy of the workspace, and the gate."""

@@ -1,0 +1,130 @@
+"""Judges what a fork's code attempts past the seams: connections, file writes, child processes.
+
+Under `guard` this is the isolation. Under `sandbox` the kernel would refuse these anyway, and this
+turns the refusal into a hold that says who tried what.
+"""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from runopsy_adapter import calls
+from runopsy_adapter.calls import Ticket
+from runopsy_adapter.seams.audit import Attempt, database_path
+from runopsy_replay.effects.commands import classify_command
+from runopsy_replay.effects.gate import Grant
+from runopsy_replay.execution.job import Job
+
+
+class Objection(NamedTuple):
+    reason: str
+    askable: bool = False
+
+
+def grant_of(ticket: Ticket | None) -> Grant:
+    return ticket.grant if ticket and ticket.grant else Grant("read")
+
+
+class Guard:
+    def __init__(self, job: Job, users_workspace: str | None) -> None:
+        self.sandboxed = job.order.isolation == "sandbox"
+        self.names: dict[str, str] = {}
+        """An IP address -> the host name that it was looked up by."""
+        self._job = job
+        self._users_workspace = users_workspace
+        self._roots = sorted(
+            [(root, False) for root in job.read_only] + [(root, True) for root in job.writable],
+            key=lambda root: (len(root[0]), root[1]),
+            reverse=True,
+        )
+
+    def may_write(self, path: str) -> bool:
+        return next((verdict for root, verdict in self._roots if _within(path, root)), False)
+
+    def is_inside(self, address: str) -> bool:
+        """Whether an address is one of the fork's own, such as a server that a confined tool started."""
+        if address.startswith("/"):
+            return self.may_write(os.path.realpath(address))
+        host, _, port = address.rpartition(":")
+        if not (self.sandboxed and (host in ("localhost", "::1", "0.0.0.0") or host.startswith("127."))):
+            return False
+        with contextlib.suppress(OSError):
+            for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+                with open(table) as rows:
+                    if any(row[1].endswith(f":{int(port):04X}") and row[3] == "0A" for row in map(str.split, rows)):
+                        return True
+        return False
+
+    def objection(self, attempt: Attempt, ticket: Ticket | None) -> Objection | None:
+        grant, target, rules = grant_of(ticket), attempt.target, self._job.order.rules
+        if attempt.kind == "write" and not self.may_write(target):
+            users = self._users_workspace is not None and _within(target, self._users_workspace)
+            if users or self.sandboxed or grant.level != "allowed":
+                return Objection(f"tried to write {target}, outside the fork's workspace")
+        elif attempt.kind == "connect" and not grant.network and not self.is_inside(target):
+            host, _, port = target.rpartition(":")
+            named = f"{self.names[host]}:{port}" if host in self.names else target
+            if not {named, target} & {*rules.allow_hosts}:
+                return Objection(f"tried to reach {named} past the gate")
+        elif attempt.kind == "spawn":
+            return self._spawn_objection(target, grant)
+        elif attempt.kind == "signal" and not self.sandboxed and grant.level != "allowed":
+            with contextlib.suppress(ProcessLookupError):
+                if int(target) < 0 or os.getpgid(int(target)) != os.getpgrp():
+                    return Objection(f"tried to signal process {target}, which is not the fork's")
+        return None
+
+    def _spawn_objection(self, command: str, grant: Grant) -> Objection | None:
+        shown, rules = command if len(command) < 200 else f"{command[:200]}...", self._job.order.rules
+        if not self.sandboxed:
+            return (
+                None
+                if grant.spawn
+                else Objection(f"tried to start `{shown}`, which only the sandbox can confine", True)
+            )
+        if (grant.spawn and grant.level != "allowed") or rules.allow_hosts or rules.allow_paths:
+            return None
+        if classify_command(command, self._job.order.policy.commands).confinable:
+            return None
+        return Objection(
+            f"tried to run `{shown}`, and a child process gets nowhere without --allow-host or --allow-path"
+        )
+
+    def watch_databases(self) -> None:
+        """SQLite writes from C, where no audit event is raised. Its authorizer tells us instead."""
+        connect: Callable[..., sqlite3.Connection] = sqlite3.connect
+        reading = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+        reading |= {sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT}
+
+        def permits(path: str | None) -> int:
+            position = calls.current()
+            try:
+                if path and position and position.handler and not self.may_write(path):
+                    position.handler.observe(Attempt("write", path), position)
+            except calls.Halt:
+                return sqlite3.SQLITE_DENY
+            return sqlite3.SQLITE_OK
+
+        def guarded_connect(database: Any, *args: Any, **kwargs: Any) -> sqlite3.Connection:
+            path = database_path(database)
+            if path and not os.path.exists(path) and permits(path) == sqlite3.SQLITE_DENY:
+                raise calls.Halt(path)
+
+            def authorize(action: int, first: str | None, second: str | None, *_: Any) -> int:
+                if action == sqlite3.SQLITE_ATTACH:
+                    return permits(database_path(first or ""))
+                settles = action == sqlite3.SQLITE_PRAGMA and not (second and first in ("user_version", "journal_mode"))
+                return sqlite3.SQLITE_OK if action in reading or settles else permits(path)
+
+            connection = connect(database, *args, **kwargs)
+            connection.set_authorizer(authorize)
+            return connection
+
+        for module in (sqlite3, sqlite3.dbapi2):
+            vars(module)["connect"] = guarded_connect
+
+
+def _within(path: str, root: str) -> bool:
+    return path == root or path.startswith(f"{root}/")

@@ -1,0 +1,1 @@
+"""Proposes forks. Nothing here performs a call or imports the user's code."""

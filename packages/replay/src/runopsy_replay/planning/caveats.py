@@ -1,0 +1,301 @@
+"""What a plan cannot promise. Each caveat names its steps, what it means, and how to be rid of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import orjson
+
+from runopsy_core.model import Run, Step
+from runopsy_replay.effects.classification import ToolFacts
+from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL
+from runopsy_replay.effects.names import classify
+from runopsy_replay.effects.verdict import Verdict
+from runopsy_replay.planning.machine import Machine
+from runopsy_replay.planning.plan import Caveat, Order, PlanStep
+from runopsy_replay.planning.ranges import some, steps_phrase
+
+
+@dataclass
+class Situation:
+    run: Run
+    order: Order
+    target: Step
+    rows: list[PlanStep]
+    verdicts: list[Verdict]
+    facts: dict[str, ToolFacts]
+    machine: Machine
+
+    def where(self, test: Callable[[Step, PlanStep, Verdict], object]) -> list[Step]:
+        found = zip(self.run.steps, self.rows, self.verdicts, strict=True)
+        return [step for step, row, verdict in found if test(step, row, verdict)]
+
+
+def _named(steps: list[Step]) -> str:
+    return f"{steps_phrase([step.index for step in steps])} ({some([step.name for step in steps])})"
+
+
+def obstacle(run: Run, order: Order, machine: Machine) -> str | None:
+    """Why this run cannot be replayed at all."""
+    if run.header.payloads == "hashes":
+        return "The run holds hashes only, so there are no results to replay; record it again with payloads."
+    if run.status == "running":
+        return "The run is still being recorded; wait for it to end."
+    entry = order.entry or run.entry
+    if not entry and run.kind == "import":
+        return "The run was imported: it holds a conversation, but no program to run again."
+    if not entry:
+        return "The run does not say how its program was started; record it again."
+    if entry["kind"] == "command" and not entry["alone"] and order.isolation != "sandbox":
+        return (
+            "The command does more than run Python, and only the sandbox can hold the rest; install bubblewrap, "
+            "or record the Python command itself."
+        )
+    return machine.obstacle
+
+
+def not_executable(s: Situation) -> str | None:
+    return obstacle(s.run, s.order, s.machine)
+
+
+def allowed_effects(s: Situation) -> str | None:
+    rules = s.order.rules
+    granted = [*rules.allow, *(f"step {index} again" for index in rules.repeat)]
+    return f"This plan performs real effects: {some(granted, 10)}. They cannot be undone." if granted else None
+
+
+def open_channels(s: Situation) -> str | None:
+    opened = [*s.order.rules.allow_hosts, *s.order.rules.allow_paths]
+    if not opened:
+        return None
+    return f"Anything in the fork can reach {some(opened, 10)}, unseen by the gate; leave it out to shut that."
+
+
+def lasting_effects(s: Situation) -> str | None:
+    steps = s.where(
+        lambda step, row, verdict: (
+            row.effect in ("external", "destructive")
+            and not verdict.confinable
+            and step.status != "held"
+            and step.source in ("live", "reused", "changed")
+            and not step.parent
+        )
+    ) or s.where(
+        lambda step, row, _: step.parent and row.effect in ("external", "destructive") and step.status != "held"
+    )
+    if not steps:
+        return None
+    return f"The original's {_named(steps)} acted for real, and that still stands: live reads may see it."
+
+
+def in_doubt_call(s: Situation) -> str | None:
+    steps = s.where(lambda step, row, _: step.status == "in_doubt" or (row.effect != "read" and step.fact("cancelled")))
+    if not steps:
+        return None
+    return f"The outcome of {_named(steps)} is unknown: it may have happened. Check, then fork there with --result."
+
+
+def declared_read_wrote(s: Situation) -> str | None:
+    found = []
+    for name, tool in s.facts.items():
+        verdict = s.order.effects[name]
+        if tool.observed and (verdict.effect == "read" or (verdict.source == "observed" and tool.endpoints)):
+            if verdict.effect != "read" and classify(name).effect != "read":
+                continue
+            rule = " ".join(f'--allow "{endpoint}"' for endpoint in tool.endpoints)
+            advice = f"if that only reads, add {rule}" if rule else "correct its effect"
+            said = "is declared read" if verdict.effect == "read" else "is named like a read"
+            found.append(f"{name} {said}, but was seen to {some(list(tool.observed.values()))}; {advice}.")
+    return " ".join(found) or None
+
+
+def trace_gaps(s: Situation) -> str | None:
+    gaps = [f"step {gap.step}: {gap.why}" if gap.step else gap.why for gap in s.run.gaps]
+    if not gaps:
+        return None
+    return f"The recording has gaps ({some(gaps)}), so the fork may stop or differ there; record again without them."
+
+
+def no_checkpoint(s: Situation) -> str | None:
+    if s.machine.files is not None:
+        return None
+    return (
+        f"There is no file state for step {s.target.index}, so a different outcome may come from the files; "
+        "record with a workspace."
+    )
+
+
+def checkpoint_mismatch(s: Situation) -> str | None:
+    if s.machine.files is None:
+        return None
+    unseen = s.run.header.checkpoints == "start"
+    steps = s.where(
+        lambda step, row, _: (
+            step.index < s.target.index
+            and step.kind == "tool"
+            and (unseen or step.status == "in_doubt")
+            and (row.effect in ("write", "unknown", "destructive") or step.fact("may_have_written"))
+        )
+    )
+    if not steps:
+        return None
+    return (
+        f"The nearest checkpoint is from before {_named(steps)}, which may have written files that the fork will "
+        "not see; record with --checkpoints steps."
+    )
+
+
+def uncaptured_files(s: Situation) -> str | None:
+    if not s.machine.uncaptured:
+        return None
+    return (
+        "Left out of the checkpoint, and changed since, so they cannot be restored: "
+        f"{some(s.machine.uncaptured, 5)}. The fork sees today's; put them back as they were."
+    )
+
+
+def code_changed(s: Situation) -> str | None:
+    machine = s.machine
+    if not machine.changed_code:
+        return None
+    if s.order.todays_code:
+        return (
+            f"Today's {some(machine.changed_code)} runs from the start: a call that differs before step "
+            f"{s.target.index} ends the fork as diverged."
+        )
+    if machine.drifted_code:
+        return (
+            f"No checkpoint holds the old {some(machine.drifted_code)}, so today's runs and may explain a "
+            "different outcome; restore it."
+        )
+    return f"{some(machine.changed_code)} changed since the run. The fork runs the recorded code; --code runs today's."
+
+
+def multiple_variables(s: Situation) -> str | None:
+    things = [str(change.get("path", change["kind"])) for change in s.order.changes if change["kind"] != "resample"]
+    things += [f"the stub of {name}" for name in s.order.rules.stubs]
+    if s.machine.drifted_code and not s.order.todays_code:
+        things.append("code that has changed since")
+    if len(things) < 2:
+        return None
+    return (
+        f"{len(things)} things differ ({some(things, 5)}), so the outcome cannot be put down to one; change one "
+        "at a time."
+    )
+
+
+def inside_tool(s: Situation) -> str | None:
+    outer = list(s.run.enclosing(s.target))[::-1]
+    if not outer:
+        return None
+    return (
+        f"Step {s.target.index} is inside {_named(outer)}, whose own code runs again, isolated; fork at step "
+        f"{outer[0].index} to avoid that."
+    )
+
+
+def concurrent_steps(s: Situation) -> str | None:
+    together: dict[int, Step] = {}
+    previous: dict[int | None, Step] = {}
+    for step in s.run.steps:
+        last = previous.get(step.parent)
+        if last and step.index >= s.target.index:
+            overlapping = last.ended is not None and step.began < last.ended
+            if overlapping or (step.after == last.after and step.kind == last.kind == "tool"):
+                together |= {last.index: last, step.index: step}
+        previous[step.parent] = step
+    if not together:
+        return None
+    return (
+        f"Calls ran side by side at {steps_phrase(sorted(together))}: their order may differ, and one that comes "
+        "before the change is reused."
+    )
+
+
+def guessed_effects(s: Situation) -> str | None:
+    steps = s.where(
+        lambda _, row, verdict: (
+            verdict.source == "name" and row.action in ("run", "confine") and row.effect in ("read", "write")
+        )
+    )
+    if not steps:
+        return None
+    return (
+        f"Only the name says that {_named(steps)} is safe to run; `runopsy tools {s.run.id[:8]} --write` lets you "
+        "decide."
+    )
+
+
+def assumed_result(s: Situation) -> str | None:
+    steps = s.where(
+        lambda step, row, _: (
+            row.effect in REUSED_WHEN_IDENTICAL
+            and row.action in ("block", "ask", "run", "confine")
+            and step.index >= s.target.index
+            and step.has_result
+            and step.index not in s.order.rules.repeat
+            and not row.reason.startswith("not performed")
+        )
+    )
+    if not steps:
+        return None
+    return f"A call identical to {_named(steps)} is assumed to end as it did then; --stub gives it another result."
+
+
+def redacted_inputs(s: Situation) -> str | None:
+    places = (
+        [steps_phrase(found)]
+        if (found := [step.index for step in s.run.steps if step.seen and "redacted" in step.seen])
+        else []
+    )
+    for place, tree in (
+        ("the program's arguments", s.run.entry),
+        ("the change", [s.order.changes, s.order.rules.stubs]),
+    ):
+        places += [place] * (b"[REDACTED" in orjson.dumps(tree))
+    if not places:
+        return None
+    return (
+        f"Secrets were redacted from {' and '.join(places)}: where the fork reuses one it gets a placeholder, "
+        "which a live call may reject. Keep secrets in environment variables."
+    )
+
+
+def live_model(s: Situation) -> str | None:
+    if not any(row.kind == "model" and row.action in ("run", "change") and "live" in row.reason for row in s.rows):
+        return None
+    return "The model is sampled again, so one fork is an anecdote: --samples 8 adds a control."
+
+
+def weak_isolation(s: Situation) -> str | None:
+    if s.order.isolation == "sandbox":
+        return None
+    cure = f"{s.machine.no_sandbox}." if s.machine.no_sandbox else "--isolation sandbox stops them."
+    return f"The guard works inside Python, so C extensions such as database drivers can pass it. {cure}"
+
+
+CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
+    not_executable,
+    allowed_effects,
+    open_channels,
+    lasting_effects,
+    in_doubt_call,
+    declared_read_wrote,
+    trace_gaps,
+    no_checkpoint,
+    checkpoint_mismatch,
+    uncaptured_files,
+    code_changed,
+    multiple_variables,
+    inside_tool,
+    concurrent_steps,
+    guessed_effects,
+    assumed_result,
+    redacted_inputs,
+    live_model,
+    weak_isolation,
+)
+"""Most pressing first. A function's name is its caveat's code."""
+
+
+def find_caveats(situation: Situation) -> list[Caveat]:
+    return [Caveat(code=check.__name__, message=message) for check in CAVEATS if (message := check(situation))]

@@ -1,0 +1,101 @@
+"""Checks changes against the step that they are for, and says what each one does."""
+
+import posixpath
+
+from runopsy_adapter import wire
+from runopsy_core.errors import RunopsyError
+from runopsy_core.model import Run, Step
+from runopsy_core.redaction import PLACEHOLDER
+from runopsy_core.trees import Tree, plain, preview, shaped_like, tag_of
+from runopsy_replay.planning.changes import BOUND, ChangeData
+
+
+def fit_changes(run: Run, step: Step, changes: list[ChangeData]) -> list[ChangeData]:
+    kinds = [change["kind"] for change in changes]
+    bound = [kind for kind in kinds if kind in BOUND]
+    if len(bound) > 1:
+        raise RunopsyError(f"Step {step.index} cannot have both its {bound[0]} and its {bound[1]} changed; keep one.")
+    if "resample" in kinds and {"result", "error"} & {*kinds}:
+        raise RunopsyError(f"Step {step.index} cannot both run live again and have a given result; keep one.")
+    for kind in ("model", "system"):
+        if kinds.count(kind) > 1:
+            raise RunopsyError(f"A fork can have only one {kind} change; keep one.")
+    return [_fit(run, step, change) for change in changes]
+
+
+def fit_result(step: Step, value: Tree) -> Tree:
+    """A given result, in the form and types of the one that the step had."""
+    if step.kind in ("http", "model") and (step.kind == "http" or step.fact("shape")):
+        return wire.as_response(value, step.about, step.args_tree)
+    return shaped_like(step.result_tree, value) if step.status == "ok" else value
+
+
+def _fit(run: Run, step: Step, change: ChangeData) -> ChangeData:
+    kind, value = change["kind"], change["value"]
+    if kind == "result":
+        return {**change, "value": fit_result(step, value)}
+    if kind == "args" and not tag_of(recorded := step.args_tree):
+        if step.kind == "tool" and (strange := [name for name in value if name not in recorded]):
+            raise RunopsyError(
+                f"Step {step.index} ({step.name}) has no argument {strange[0]!r}; "
+                f"it has {', '.join(recorded) or 'none'}."
+            )
+        return {**change, "value": shaped_like(recorded, value)}
+    if kind == "file":
+        root = run.header.workspace
+        if root is None:
+            raise RunopsyError(f"Run {run.id} has no workspace, so no file can be changed; record it with one.")
+        path = posixpath.relpath(posixpath.join(root, change["path"]), root)
+        if path == "." or path.split("/")[0] == "..":
+            raise RunopsyError(f"{change['path']} is not a file inside the workspace {root}; name one that is.")
+        return {**change, "path": path}
+    return change
+
+
+def show_result(step: Step, tree: Tree, width: int = 60) -> str:
+    """A step's result in a few words: a model's reply or a response's body, not their envelopes."""
+    if step.kind == "model" and any((reply := wire.read_reply(step.about, tree))[:2]):
+        asked = ", ".join(f"{call.name}({preview(call.arguments, 30)})" for call in reply.tool_calls)
+        return " ".join(filter(None, (reply.text and preview(reply.text, width), asked and f"calls {asked}")))
+    if wire.is_stored_response(tree) and step.kind != "tool":
+        return f"{tree['status']} {preview(tree.get('json', tree.get('text', tree.get('bytes'))), width)}"
+    if tag_of(tree) == "error":
+        return "{error}: {message}".format(**plain(tree))[:width]
+    return preview(tree, width)
+
+
+def _fields(old: Tree, new: dict[str, Tree], *, given: bool) -> str:
+    parts = []
+    for key, value in new.items():
+        before = old.get(key)
+        hidden = PLACEHOLDER[:-1] in preview(value)
+        if before != value or (hidden and given):
+            parts.append(f"{key}: {preview(before, 40)} -> {preview(value, 40)}{' (a new secret)' * hidden}")
+    return ", ".join(parts)
+
+
+def describe_change(step: Step, change: ChangeData) -> str:
+    kind, value = change["kind"], change["value"]
+    if kind in ("result", "error"):
+        old, new = plain(step.result_tree), plain(value)
+        long = max(len(preview(old, 70)), len(preview(new, 70))) > 60
+        if (
+            long
+            and step.kind == "tool"
+            and isinstance(old, dict)
+            and isinstance(new, dict)
+            and old.keys() == new.keys()
+        ):
+            return f"{kind}  {_fields(old, new, given=False) or '(the same)'}"
+        before = show_result(step, step.result_tree) if step.has_result else f"({step.status})"
+        return f"{kind}  {before} -> {show_result(step, value)}"
+    if kind == "args":
+        return f"args  {_fields(step.args_tree, value, given=True) or '(the same)'}"
+    if kind == "file":
+        return f"file  {change['path']} -> {'(removed)' if value is None else preview(value)}"
+    return {
+        "model": f"model  -> {value}",
+        "system": f"system prompt  -> {preview(value)}",
+        "code": "code  today's, in place of the recorded",
+        "resample": "none; the step runs live again",
+    }[kind]

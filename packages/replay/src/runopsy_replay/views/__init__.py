@@ -1,0 +1,1 @@
+"""Prints runs, plans and differences. No decisions are made here."""

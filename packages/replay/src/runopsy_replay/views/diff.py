@@ -1,0 +1,68 @@
+"""The difference between two runs."""
+
+import dataclasses
+import itertools
+from typing import TYPE_CHECKING, Any
+
+from runopsy_core.trees import preview
+from runopsy_replay.planning.fitting import show_result
+from runopsy_replay.planning.ranges import fold
+from runopsy_replay.views.runs import step_summary
+from runopsy_replay.views.terminal import clean, table
+
+if TYPE_CHECKING:
+    from runopsy_replay.comparison import Diff, StepDiff
+
+
+def diff_document(diff: "Diff") -> dict[str, Any]:
+    return {
+        "left": diff.left.id,
+        "right": diff.right.id,
+        "first_difference": diff.first_difference,
+        "steps": [dataclasses.asdict(step) for step in diff.steps],
+        "files": diff.files,
+        "status": [diff.left.status, diff.right.status],
+        "output": [diff.left.output, diff.right.output],
+    }
+
+
+def step_detail(diff: "Diff", row: "StepDiff") -> str:
+    if row.left is None or row.right is None:
+        return step_summary((diff.right if row.right else diff.left).step(row.index))
+    old, new = diff.left.step(row.left), diff.right.step(row.right)
+    if row.kind == "model" and old.has_result and new.has_result:
+        before, after = show_result(old, old.result_tree, 40), show_result(new, new.result_tree, 40)
+        if before != after:
+            return f"{before} -> {after}"
+    return row.detail or ""
+
+
+def render_diff(diff: "Diff", colour: bool = False) -> str:
+    left, right, first = diff.left, diff.right, diff.first_difference
+    said = "no step differs" if first is None else f"first difference at step {first}"
+    rows: list[tuple[object, ...]] = []
+    for same, group in itertools.groupby(diff.steps, key=lambda row: row.change == "same"):
+        steps = list(group)
+        if same:
+            rows.append(
+                (
+                    fold([row.index for row in steps]),
+                    "same",
+                    steps[0].name if len(steps) == 1 else f"{len(steps):,} steps",
+                    "",
+                )
+            )
+        else:
+            rows += [(row.index, row.change, row.name, step_detail(diff, row)) for row in steps]
+    lines = [f"Run {left.id[:8]} ({left.status}) -> run {right.id[:8]} ({right.status}): {said}", ""]
+    lines += [*table(rows, indent="  ", colour=colour, wrap=True), ""]
+    if diff.files:
+        shown = [(change, path) for path, change in itertools.islice(diff.files.items(), 30)]
+        more = [f"  and {len(diff.files) - 30:,} more"] * (len(diff.files) > 30)
+        lines += ["Files", *table(shown, indent="  ", colour=colour), *more]
+    if diff.output_changed:
+        lines += [
+            "Output",
+            *(f"  {mark} {clean(preview(run.output_tree, 300))}" for mark, run in (("-", left), ("+", right))),
+        ]
+    return "\n".join(lines).rstrip()

@@ -1,0 +1,143 @@
+"""A loopback server that stands for the outside world: a ledger, a few reads, and a scripted model.
+
+The model is a stand-in for a hosted one. It speaks OpenAI Chat Completions and Anthropic Messages.
+"""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def tool_results(request):
+    """The text of each tool result in a model request, in either protocol."""
+    results = []
+    for message in request["messages"]:
+        if message["role"] == "tool":
+            results.append(message["content"])
+        elif isinstance(message.get("content"), list):
+            results += [block["content"] for block in message["content"] if block.get("type") == "tool_result"]
+    return results
+
+
+def shop_brain(request):
+    """Looks an order up, and charges for a replacement if it is lost."""
+    results = tool_results(request)
+    if not results:
+        return [("lookup_order", {"order_id": "42"})]
+    if "lost" not in str(results[0]):
+        return "It was delivered."
+    return [("charge_card", {"order_id": "42", "cents": 499})] if len(results) == 1 else "Replaced."
+
+
+def _chat(move, request, number):
+    text, calls = (move, []) if isinstance(move, str) else (None, move)
+    calls = [
+        {"index": i, "id": f"call_{number}_{i}", "type": "function", "function": {"name": n, "arguments": json.dumps(a)}}
+        for i, (n, a) in enumerate(calls)
+    ]
+    base = {"id": f"chat-{number}", "created": 1, "model": request["model"]}
+    usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+    finish = "tool_calls" if calls else "stop"
+    if not request.get("stream"):
+        message = {"role": "assistant", "content": text, **({"tool_calls": calls} if calls else {})}
+        choices = [{"index": 0, "message": message, "finish_reason": finish}]
+        return {**base, "object": "chat.completion", "choices": choices, "usage": usage}
+    deltas = [{"tool_calls": calls}] if calls else [{"content": text[i : i + 5]} for i in range(0, len(text), 5)]
+    choices = [{"index": 0, "delta": {"role": "assistant", **delta}} for delta in deltas]
+    events = [{**base, "object": "chat.completion.chunk", "choices": [choice]} for choice in choices]
+    events.append({**events[0], "choices": [{"index": 0, "delta": {}, "finish_reason": finish}], "usage": usage})
+    return [f"data: {json.dumps(event)}\n\n".encode() for event in events] + [b"data: [DONE]\n\n"]
+
+
+def _anthropic(move, request, number):
+    blocks = [{"type": "text", "text": move}]
+    if not isinstance(move, str):
+        blocks = [{"type": "tool_use", "id": f"use_{number}_{i}", "name": n, "input": a} for i, (n, a) in enumerate(move)]
+    stop = "end_turn" if isinstance(move, str) else "tool_use"
+    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": request["model"]}
+    message |= {"content": blocks, "stop_reason": stop, "usage": {"input_tokens": 100, "output_tokens": 10}}
+    if not request.get("stream"):
+        return message
+    events = [{"type": "message_start", "message": {**message, "content": []}}]
+    for index, block in enumerate(blocks):
+        empty, delta = {**block, "text": ""}, {"type": "text_delta", "text": block.get("text")}
+        if block["type"] == "tool_use":
+            empty, delta = {**block, "input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        events.append({"type": "content_block_start", "index": index, "content_block": empty})
+        events.append({"type": "content_block_delta", "index": index, "delta": delta})
+        events.append({"type": "content_block_stop", "index": index})
+    events.append({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 10}})
+    events.append({"type": "message_stop"})
+    return [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def read_body(self):
+        if "chunked" not in self.headers.get("Transfer-Encoding", ""):
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = b""
+        while size := int(self.rfile.readline(), 16):
+            body += self.rfile.read(size + 2)[:-2]
+        self.rfile.readline()
+        return body
+
+    def serve(self):
+        world, self.body = self.server, self.read_body()
+        path = self.path.partition("?")[0]
+        world.requests.append((self.command, self.path))
+        if path in world.routes:
+            return world.routes[path](self)
+        if path.endswith(("/chat/completions", "/v1/messages")):
+            request = json.loads(self.body)
+            world.model_requests.append(request)
+            speak = _anthropic if path.endswith("/messages") else _chat
+            reply = speak(world.brain(request), request, len(world.model_requests))
+            return self.stream(reply) if isinstance(reply, list) else self.reply(reply)
+        if self.command in ("GET", "HEAD"):
+            return self.reply(world.reads.get(path, {"path": self.path}))
+        world.ledger.append((path, self.body))
+        return self.reply({"id": len(world.ledger)})
+
+    do_GET = do_POST = do_PUT = do_DELETE = do_PATCH = serve
+
+    def reply(self, content, status=200, headers=()):
+        body = content if isinstance(content, bytes) else json.dumps(content).encode()
+        self.send_response(status)
+        for name, value in {"Content-Type": "application/json", "Content-Length": len(body), **dict(headers)}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def stream(self, chunks):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        for chunk in chunks:
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def log_message(self, *args):
+        pass
+
+
+class World(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.ledger, self.requests, self.model_requests = [], [], []
+        self.routes, self.reads = {}, {"/orders/42": {"status": "lost"}}
+        self.brain = shop_brain
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        pass  # Tests hang up on purpose.
+
+    def stop(self):
+        self.shutdown()
+        self.server_close()
