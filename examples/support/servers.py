@@ -27,10 +27,19 @@ def completion(request):
     message = {"role": "assistant", "content": move}
     if not isinstance(move, str):
         function = {"name": move[0], "arguments": json.dumps(move[1])}
-        message = {"role": "assistant", "tool_calls": [{"id": f"call_{turn}", "type": "function", "function": function}]}
+        message = {
+            "role": "assistant",
+            "tool_calls": [{"id": f"call_{turn}", "type": "function", "function": function}],
+        }
     choice = {"index": 0, "message": message, "finish_reason": "stop" if isinstance(move, str) else "tool_calls"}
     usage = {"prompt_tokens": len(json.dumps(request)) // 4, "completion_tokens": len(json.dumps(message)) // 4}
-    return {"id": f"chat-{turn}", "object": "chat.completion", "model": request["model"], "choices": [choice], "usage": usage}
+    return {
+        "id": f"chat-{turn}",
+        "object": "chat.completion",
+        "model": request["model"],
+        "choices": [choice],
+        "usage": usage,
+    }
 
 
 class Handler(BaseHTTPRequestHandler):

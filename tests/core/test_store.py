@@ -42,7 +42,9 @@ def test_check_finds_any_altered_byte(project):
     files = [path for path in project.store.path.rglob("*") if path.is_file() and "workspaces" not in path.parts]
     for path in files:
         data = path.read_bytes()
-        for place in {0, 4, 8, len(data) - 1, *(rng.randrange(len(data) or 1) for _ in range(25))} & {*range(len(data))}:
+        for place in {0, 4, 8, len(data) - 1, *(rng.randrange(len(data) or 1) for _ in range(25))} & {
+            *range(len(data))
+        }:
             path.write_bytes(data[:place] + bytes([data[place] ^ rng.choice([1, 2, 32, 128])]) + data[place + 1 :])
             assert list(find_damage(project.store)), (path, place)
         path.write_bytes(data)

@@ -85,7 +85,12 @@ def failed_validation():
 
 @pytest.mark.parametrize(
     "error",
-    [KeyError("a"), FileNotFoundError(2, "No such file", "x"), subprocess.CalledProcessError(3, ["ls"]), failed_validation()],
+    [
+        KeyError("a"),
+        FileNotFoundError(2, "No such file", "x"),
+        subprocess.CalledProcessError(3, ["ls"]),
+        failed_validation(),
+    ],
 )
 def test_exceptions_keep_their_type_and_message(error):
     restored = decode(encode(error))

@@ -241,7 +241,9 @@ def test_a_script_with_no_main_guard_gets_a_message(project):
 
 
 def test_a_recorded_command_with_input_and_an_exit_code(project, isolation):
-    project.agent(SHOP.replace('@rr.agent(workspace=".")', ""), call="print(input('? '), sys.stdin.read(), main()); sys.exit(4)")
+    project.agent(
+        SHOP.replace('@rr.agent(workspace=".")', ""), call="print(input('? '), sys.stdin.read(), main()); sys.exit(4)"
+    )
     done = project.cli("record", "--", "python", "agent.py", code=4, input="one\ntwo")
     assert done.stdout == project.json("show", "last")["output"] == "? one two {'id': 1}\n"
     assert project.json("verify", "last", "--isolation", isolation)["status"] == "ok"
@@ -255,7 +257,9 @@ def test_a_fork_of_the_planners_own_run_gives_another_plan(project, isolation):
     assert stages.id not in [entry["id"] for entry in project.json("runs")]
     assert stages.id in [entry["id"] for entry in project.json("runs", "--all")]
     step = next(step for step in stages.steps if step.name == "classify" and step.args["name"] == "write_note")
-    fork = project.fork("--at", step.index, "--result", '{"effect": "external"}', "--isolation", isolation, run=stages.id)
+    fork = project.fork(
+        "--at", step.index, "--result", '{"effect": "external"}', "--isolation", isolation, run=stages.id
+    )
     actions = [{row["name"]: row["action"] for row in run.output["rows"]}["write_note"] for run in (stages, fork)]
     assert actions == ["confine", "block"]
 

@@ -125,7 +125,7 @@ def test_values_replay_by_caller_while_timeouts_keep_real_time(project):
                 await asyncio.wait_for(slow(), 0.1)
             except TimeoutError:
                 send(uuid4(), now(), datetime.now(dt.UTC), dt.date.today(), Stamp(), time.strftime("%S"))
-                send(random.random(), random.sample(range(999), 3), random.Random().randint(0, 10**9))
+                send(random.random(), random.sample(range(999), 300), random.Random().randint(0, 10**9))
         """,
         call="asyncio.run(main())",
     )
@@ -153,7 +153,11 @@ def main():
         ("range(2)", "range(1)", "step 2"),
         ("    other()\n", "", "ended without making this call"),
         ("    other()\n", "    other()\n    return 5\n", "output: null -> 5"),
-        ("    print(", "    try:\n        post('/new')\n    except BaseException:\n        return\n    print(", "method"),
+        (
+            "    print(",
+            "    try:\n        post('/new')\n    except BaseException:\n        return\n    print(",
+            "method",
+        ),
     ],
 )
 def test_a_divergence_is_named_and_never_goes_live(project, old, new, said):

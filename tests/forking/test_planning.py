@@ -84,11 +84,17 @@ def test_policy_outranks_guesses_and_tools_writes_it(project):
         @rr.agent(workspace=".")
         def main(): get_report(), zork()
     """)
-    assert [(t["name"], t["effect"]) for t in project.json("tools", "last")] == [("get_report", "write"), ("zork", "unknown")]
+    assert [(t["name"], t["effect"]) for t in project.json("tools", "last")] == [
+        ("get_report", "write"),
+        ("zork", "unknown"),
+    ]
     (project.folder / "runopsy.toml").write_bytes(b'\xef\xbb\xbf# ours\r\n[tools]\r\n"zo*" = "Read"\r\n')
     project.cli("tools", "last", "--write")
     assert "# ours" in (project.folder / "runopsy.toml").read_text()
-    assert [(t["effect"], t["source"]) for t in project.json("tools", "last")] == [("write", "policy"), ("read", "policy")]
+    assert [(t["effect"], t["source"]) for t in project.json("tools", "last")] == [
+        ("write", "policy"),
+        ("read", "policy"),
+    ]
 
 
 @pytest.mark.parametrize(("name", "runs", "tools"), [("docent-tau-airline", 1, 12), ("taubench-airline-first8", 8, 58)])
@@ -107,7 +113,11 @@ def test_tau_bench_imports_and_plans(here, name, runs, tools):
 def test_an_anthropic_message_list_imports(project):
     use = {"type": "tool_use", "id": "a", "name": "get_time", "input": {"zone": "UTC"}}
     result = {"type": "tool_result", "tool_use_id": "a", "content": "no", "is_error": True}
-    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+    messages = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": [use]},
+        {"role": "user", "content": [result]},
+    ]
     project.cli("import", project.write("chat.json", json.dumps(messages)))
     step = project.json("show", "last")["steps"][1]
     assert (step["name"], step["args"], step["status"], step["result"]) == ("get_time", {"zone": "UTC"}, "error", "no")

@@ -21,7 +21,10 @@ def test_a_step_that_creates_overwrites_and_deletes(project):
     (project.folder / "empty").mkdir()
     (project.folder / "link").symlink_to("two")
     (project.folder / "two").chmod(0o750)
-    source = SHELL + '@rr.agent(workspace=".")\ndef main():\n    pause()\n    bash("echo 1 >one; echo 2 >two; rm three")\n    pause()'
+    source = (
+        SHELL
+        + '@rr.agent(workspace=".")\ndef main():\n    pause()\n    bash("echo 1 >one; echo 2 >two; rm three")\n    pause()'
+    )
     run = project.record(source)
     project.write("results.jsonl", "mine")
     project.edit("agent.py", "def pause", "# mine\ndef pause")
@@ -129,7 +132,11 @@ def test_an_ignored_database_is_as_it_was_at_the_fork_step(project, isolation):
     """)
     at = next(step.index for step in project.load().steps if step.name == "word")
     before = project.files()
-    assert project.fork("--at", at, "--result", '"fork"', "--isolation", isolation).output == ["first", "second", "fork"]
+    assert project.fork("--at", at, "--result", '"fork"', "--isolation", isolation).output == [
+        "first",
+        "second",
+        "fork",
+    ]
     assert project.files() == before
 
 
@@ -159,13 +166,21 @@ def main():
 """
     )
     project.git("init", "-q", "--bare", "../remote.git")
-    for words in (("init", "-q"), ("add", "."), ("commit", "-qm", "first"), ("remote", "add", "origin", "../remote.git"), ("gc", "-q")):
+    for words in (
+        ("init", "-q"),
+        ("add", "."),
+        ("commit", "-qm", "first"),
+        ("remote", "add", "origin", "../remote.git"),
+        ("gc", "-q"),
+    ):
         project.git(*words)
     project.cli("record", "--", "python", "agent.py")
     assert "1 failed" in str(project.world.model_requests[-1])
     pushed, before = project.git("-C", "../remote.git", "rev-parse", "main"), project.files()
 
-    fork = project.fork("--at", "2", "--args", """{"command": "echo 'def add(a, b): return a + b' > calc.py"}""", code=3)
+    fork = project.fork(
+        "--at", "2", "--args", """{"command": "echo 'def add(a, b): return a + b' > calc.py"}""", code=3
+    )
     assert "1 passed" in str(project.world.model_requests[-1])
     assert [hold["name"] for hold in fork.held] == ["bash"]
     assert "git push" in fork.held[0]["reason"]
@@ -177,7 +192,9 @@ def main():
 def test_verify_runs_todays_modules_over_the_recorded_data(project):
     project.write("data.txt", "then")
     project.write("spare.py", "WORD = 'old'")
-    project.record(SHELL + '@rr.agent(workspace=".")\ndef main():\n    pause()\n    return Path("data.txt").read_text()')
+    project.record(
+        SHELL + '@rr.agent(workspace=".")\ndef main():\n    pause()\n    return Path("data.txt").read_text()'
+    )
     project.write("data.txt", "now")
     project.write("spare.py", "WORD = ''")
     project.write("fresh.py", "from spare import WORD")

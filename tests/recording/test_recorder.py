@@ -109,8 +109,8 @@ def test_the_causal_graph_says_what_a_change_can_reach(here):
 def conversation_size(here, folder, turns, opening="", words=160):
     rng = random.Random(1)
 
-    def text():
-        return " ".join("".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=6)) for _ in range(words))
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    text = [" ".join("".join(rng.choices(letters, k=6)) for _ in range(words)) for _ in range(2 * turns)].pop
 
     here.world.brain = lambda request: here.world.model_requests.clear() or text()
     read_page = rr.tool(effect="read", name="read_page")(lambda n: text())

@@ -32,7 +32,12 @@ def shop_brain(request):
 def _chat(move, request, number):
     text, calls = (move, []) if isinstance(move, str) else (None, move)
     calls = [
-        {"index": i, "id": f"call_{number}_{i}", "type": "function", "function": {"name": n, "arguments": json.dumps(a)}}
+        {
+            "index": i,
+            "id": f"call_{number}_{i}",
+            "type": "function",
+            "function": {"name": n, "arguments": json.dumps(a)},
+        }
         for i, (n, a) in enumerate(calls)
     ]
     base = {"id": f"chat-{number}", "created": 1, "model": request["model"]}
@@ -52,7 +57,9 @@ def _chat(move, request, number):
 def _anthropic(move, request, number):
     blocks = [{"type": "text", "text": move}]
     if not isinstance(move, str):
-        blocks = [{"type": "tool_use", "id": f"use_{number}_{i}", "name": n, "input": a} for i, (n, a) in enumerate(move)]
+        blocks = [
+            {"type": "tool_use", "id": f"use_{number}_{i}", "name": n, "input": a} for i, (n, a) in enumerate(move)
+        ]
     stop = "end_turn" if isinstance(move, str) else "tool_use"
     message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": request["model"]}
     message |= {"content": blocks, "stop_reason": stop, "usage": {"input_tokens": 100, "output_tokens": 10}}
@@ -62,7 +69,10 @@ def _anthropic(move, request, number):
     for index, block in enumerate(blocks):
         empty, delta = {**block, "text": ""}, {"type": "text_delta", "text": block.get("text")}
         if block["type"] == "tool_use":
-            empty, delta = {**block, "input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+            empty, delta = (
+                {**block, "input": {}},
+                {"type": "input_json_delta", "partial_json": json.dumps(block["input"])},
+            )
         events.append({"type": "content_block_start", "index": index, "content_block": empty})
         events.append({"type": "content_block_delta", "index": index, "delta": delta})
         events.append({"type": "content_block_stop", "index": index})
@@ -127,8 +137,10 @@ class Handler(BaseHTTPRequestHandler):
 class World(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.ledger, self.requests, self.model_requests = [], [], []
         self.routes, self.reads = {}, {"/orders/42": {"status": "lost"}}

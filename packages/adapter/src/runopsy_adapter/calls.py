@@ -97,7 +97,7 @@ class Ticket:
 class Position:
     """Where in a run a task or thread stands."""
 
-    __slots__ = ("after", "branch", "handler", "inside", "spawned")
+    __slots__ = ("after", "branch", "draws", "handler", "inside", "spawned")
 
     def __init__(self, handler: "Recorder | None", inside: Ticket | None = None, after: int = 0, branch: str = ""):
         self.handler = handler
@@ -107,6 +107,7 @@ class Position:
         self.branch = branch
         """Which thread or job this is, among those started since that step."""
         self.spawned = 0
+        self.draws: dict[Any, Any] | None = None
 
     def spawn(self) -> "Position":
         self.spawned += 1

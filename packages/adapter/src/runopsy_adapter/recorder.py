@@ -32,6 +32,8 @@ class Recorder:
         self.workspace = workspace
         self.closed = False
         self.lock = threading.RLock()
+        self.shadows: dict[str, Any] = {}
+        """For bursts of random draws, by caller."""
         self._count = 0
         self._origin = perf_counter_ns()
         self.process = os.getpid()
@@ -119,6 +121,10 @@ class Recorder:
 
     def revive(self, ticket: Ticket, tree: Tree) -> Any:
         raise NotImplementedError("a recording has no answers")
+
+    def ask_parent(self, service: str, **fields: Any) -> dict[str, Any]:
+        """In a fork: have the parent process do what the isolation keeps this one from doing."""
+        raise NotImplementedError("a recording has no parent")
 
     def value(self, caller: str, position: Position, read: Callable[[], Any]) -> Any:
         """A clock, random or uuid read. Recorded, but not a step."""

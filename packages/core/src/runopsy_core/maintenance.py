@@ -12,7 +12,7 @@ from runopsy_core.blobs import Blobs, content_digest
 from runopsy_core.errors import RunopsyError
 from runopsy_core.journal import read_events
 from runopsy_core.snapshots import read_delta
-from runopsy_core.store import IGNORE_EVERYTHING, RunSummary, Store
+from runopsy_core.store import IGNORE_EVERYTHING, SCRATCH, RunSummary, Store
 from runopsy_core.writer import JOURNAL
 
 
@@ -78,6 +78,9 @@ def collect(
                     users[digest] -= 1
                     if not users[digest] and (path := store.path / "objects" / digest).exists():
                         remaining -= path.stat().st_size
+        for summary in summaries if not dry_run else ():
+            for folder in SCRATCH.glob(f"runopsy-{summary.id}-*") if summary.status == "interrupted" else ():
+                disk.remove_tree(folder)  # Left by a fork whose parent was killed.
         return _remove(store, chosen, workspaces, objects, dry_run=dry_run)
 
 

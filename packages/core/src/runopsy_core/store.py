@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 STORE_VARIABLE = "RUNOPSY_STORE"
 IGNORE_EVERYTHING = b"*\n"
+SCRATCH = Path("/tmp")
+"""Where forks run, whatever TMPDIR says: the sandbox hides it from other forks, and socket paths are short."""
 _NEVER_LAST = ("stages", "verify")
 
 
@@ -178,7 +180,7 @@ class Store:
 
     def resolve(self, name: str) -> str:
         """The id for an id, a unique prefix, or `last`."""
-        name = name.strip().lower()
+        given, name = name, name.strip().lower()
         if name == "last":
             for summary in self.summaries():
                 if summary.kind not in _NEVER_LAST:
@@ -189,7 +191,7 @@ class Store:
             return name if name in matches else matches[0]
         if matches:
             raise RunopsyError(f"{name!r} fits {len(matches)} runs; give more of the id (see `runopsy runs`).")
-        raise RunopsyError(f"There is no run {name!r} in {self.path}; `runopsy runs` lists them.")
+        raise RunopsyError(f"There is no run {given!r} in {self.path}; `runopsy runs` lists them.")
 
     def load(self, name: str) -> "Run":
         from runopsy_core.loader import load_run

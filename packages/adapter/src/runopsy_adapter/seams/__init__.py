@@ -32,12 +32,12 @@ def install() -> None:
             import wrapt
 
             from runopsy_adapter.frameworks import ADAPTERS
-            from runopsy_adapter.seams import audit, threads
+            from runopsy_adapter.seams import audit, sql, threads
 
             audit.install()
             threads.install()
             values.install()
-            for library, seam in {**ON_IMPORT, **ADAPTERS}.items():
+            for library, seam in {**ON_IMPORT, **sql.DRIVERS, **ADAPTERS}.items():
                 wrapt.register_post_import_hook(functools.partial(_patch, seam), library)
         values.rebind_user_imports()
 

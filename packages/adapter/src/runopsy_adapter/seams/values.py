@@ -17,6 +17,7 @@ from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter import calls, usercode
+from runopsy_adapter.seams.draws import Read, recorded_draw, words_in
 
 _PASS_THROUGH = frozenset({"random", "uuid", "pydantic.main", "pydantic.fields", "pydantic._internal._fields"})
 """Modules that read on their caller's behalf."""
@@ -25,10 +26,10 @@ _replacements: dict[Any, Any] = {}
 _modules_seen = 0
 
 
-def _reader() -> Callable[[str, Callable[[], Any]], Any] | None:
+def _reader() -> Read | None:
     """If the user's code, inside a run, called the function that calls this: how to read a value for it."""
     position = calls.current()
-    if position is None or (handler := position.handler) is None:
+    if position is None or position.handler is None:
         return None
     frame: Any = sys._getframe(2)
     while frame.f_back and (frame.f_globals.get("__name__") in _PASS_THROUGH or frame.f_code is _Function.CALL):
@@ -38,7 +39,7 @@ def _reader() -> Callable[[str, Callable[[], Any]], Any] | None:
         return None
     # A comprehension has a frame of its own only before Python 3.12.
     function = frame.f_code.co_qualname.removesuffix(".<locals>.<listcomp>")
-    return lambda kind, read: handler.value(f"{module}:{function}:{kind}", position, read)
+    return Read(position, f"{module}:{function}")
 
 
 class _Function:
@@ -96,8 +97,9 @@ def _patch_draw(name: str) -> None:
 
     def draw(generator: Any, *args: Any) -> Any:
         value = original(generator, *args)  # Drawn even in a replay, so that a seeded generator keeps its place.
+        generator._runopsy_words = getattr(generator, "_runopsy_words", 0) + words_in(args)
         read = _reader()
-        return read(f"random{args[0] if args else ''}", lambda: value) if read else value
+        return recorded_draw(read, generator, name, args, value) if read else value
 
     draw.__name__ = name
     previous = getattr(random, name)

@@ -7,6 +7,7 @@ from collections import Counter
 
 from runopsy_adapter import seams
 from runopsy_adapter.frameworks import ADAPTERS
+from runopsy_adapter.seams.sql import DRIVERS
 from runopsy_core.maintenance import find_damage, size_of
 from runopsy_core.settings import load_settings
 from runopsy_core.store import Store
@@ -23,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     store, problem, settings = Store(options.store), sandbox.problem(), load_settings()
     read_policy(settings)
-    libraries = {name.partition(".")[0] for name in {**seams.ON_IMPORT, **ADAPTERS}} - {"multiprocessing"}
+    libraries = {name.partition(".")[0] for name in {**seams.ON_IMPORT, **DRIVERS, **ADAPTERS}} - {"multiprocessing"}
     active = {name: importlib.util.find_spec(name) is not None for name in sorted(libraries)}
     damage = list(find_damage(store))
     statuses = (

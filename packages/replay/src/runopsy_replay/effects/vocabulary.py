@@ -12,7 +12,7 @@ READING = words("""
 """)
 """Verbs that read."""
 
-READING_OR_NOUN = words("list search query view check preview diff analyze analyse screenshot compute")
+READING_OR_NOUN = words("list search query view check preview diff compute")
 """They read too, but also name things that get changed: `list_archive`, `search_replace`."""
 
 REPORTS = words("""
@@ -56,7 +56,7 @@ CHANGING_OR_NOUN = words("""
     lock block follow star pin mute like vote react sign copy store record log track flag scale
     ship place claim bid trade swap exchange return forward fix format build print capture bill debit
     credit wire fund tip donate switch select use turn play release rate book call text dial ping
-    touch link backup stage stash bump hold cache init new end scan crawl label tag
+    touch link backup stage stash bump hold cache init new end scan crawl label tag screenshot
 """)
 """They change something when they lead (`refund_order`), and are nouns after a reader (`get_refund`)."""
 
@@ -67,7 +67,7 @@ NOUN_OR_CHANGING = words("""
 """Nouns unless nothing else in the name is a verb: `order_lookup` reads, `order_pizza` does not."""
 
 RUNNING = words("execute exec eval evaluate invoke perform do bash shell terminal repl handle delegate")
-RUNNING_OR_NOUN = words("run test ask")
+RUNNING_OR_NOUN = words("run test ask analyze analyse")
 """What these do depends on their arguments."""
 
 FREE_FORM = words("sql db database graphql postgres postgresql mysql sqlite cypher raw")
@@ -78,9 +78,10 @@ FILE_VERBS = words("write edit create save append replace mkdir touch patch move
 ELSEWHERE = words("drive cloud remote s3 bucket dropbox github gitlab slack ftp sftp or")
 """With one of these, a file is not in the workspace."""
 
-JOINERS = words("and or then n plus")
+JOINERS = words("and or then plus")
 PHRASES = {
     ("look", "up"): "lookup",
+    ("word", "press"): "wordpress",
     ("check", "in"): "checkin",
     ("check", "into"): "checkin",
     ("check", "out"): "checkout",

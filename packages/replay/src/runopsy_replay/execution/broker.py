@@ -4,6 +4,7 @@ Each request is one connection to a unix socket, with one line of JSON each way.
 """
 
 import contextlib
+import importlib
 import json
 import socket
 import socketserver
@@ -13,8 +14,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from runopsy_core.model import Run
+from runopsy_replay.planning.plan import Order
+
 Ask = Callable[[str], bool]
 Service = Callable[[dict[str, Any]], dict[str, Any]]
+
+SERVICES = {"sql": "runopsy_replay.execution.sql_service", "mcp": "runopsy_replay.execution.mcp_service"}
+"""What the parent does on a fork's behalf. Each module's `serve(source, order)` is a context manager that
+gives a `Service`; it is entered at the first request, and left when the fork has ended.
+"""
 
 
 class Broker(socketserver.ThreadingUnixStreamServer):
@@ -22,12 +31,21 @@ class Broker(socketserver.ThreadingUnixStreamServer):
     block_on_close = False
     request_queue_size = 128
 
-    def __init__(self, path: Path, *, network: bool, ask: Ask | None, services: dict[str, Service]) -> None:
+    def __init__(self, path: Path, source: Run, order: Order, *, ask: Ask | None, services: dict[str, Service]) -> None:
         super().__init__(str(path), _Request)
-        self.network, self.ask, self.services = network, ask, services
+        self.network, self.ask = order.rules.network or bool(order.rules.allow_hosts), ask
+        self._source, self._order, self._services = source, order, dict(services)
+        self._opened, self._opening = contextlib.ExitStack(), threading.Lock()
         self.prompting = threading.Lock()
         self.kill_at: float | None = None
         self.done = threading.Event()
+
+    def service(self, name: str) -> Service:
+        with self._opening:
+            if name not in self._services:
+                serving = importlib.import_module(SERVICES[name]).serve(self._source, self._order)
+                self._services[name] = self._opened.enter_context(serving)
+        return self._services[name]
 
     def overdue(self) -> bool:
         """Whether a fork that was told to stop has swallowed that for too long."""
@@ -50,6 +68,7 @@ class Broker(socketserver.ThreadingUnixStreamServer):
                 waker.connect(self.server_address)
                 thread.join(1)
             self.server_close()
+            self._opened.close()
 
 
 class _Request(socketserver.StreamRequestHandler):
@@ -101,5 +120,5 @@ class _Request(socketserver.StreamRequestHandler):
         elif operation == "watch":
             server.done.wait()
         else:
-            return server.services[operation](request)
+            return server.service(operation)(request)
         return {}

@@ -17,6 +17,7 @@ from runopsy_core.model import Run
 from runopsy_core.processes import Ended, run_process
 from runopsy_core.restore import first_state
 from runopsy_core.settings import Settings, load_settings
+from runopsy_core.store import SCRATCH
 from runopsy_core.trees import contains_tag
 from runopsy_core.writer import OTHER_PROCESS, RunWriter
 from runopsy_replay.execution.alteration import standing_changes
@@ -102,8 +103,7 @@ class PreparedFork:
     def run(self) -> Run:
         """Run the program to its end, and return the new run."""
         around, order = self.around, self.order
-        network = order.rules.network or bool(order.rules.allow_hosts)
-        broker = Broker(self._scratch / "broker", network=network, ask=around.ask, services=around.services)
+        broker = Broker(self._scratch / "broker", self.source, order, ask=around.ask, services=around.services)
         ended = None
         with calls.unrecorded():
             try:
@@ -179,8 +179,8 @@ def prepare_fork(source: Run, order: Order, around: Surroundings) -> Iterator[Pr
         raise Refused("A fork cannot start another fork; apply the plan outside it.")
     store, entry = source.store, order.entry or source.entry
     settings = load_settings(order.home or entry["cwd"])
-    # Under /tmp whatever TMPDIR says: the sandbox hides it from other forks, and socket paths are short.
-    scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix="runopsy-", dir="/tmp")))
+    run_id = around.run_id or os.urandom(6).hex()
+    scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix=f"runopsy-{run_id}-", dir=SCRATCH)))
     writer = None
     try:
         with calls.unrecorded():
@@ -189,7 +189,7 @@ def prepare_fork(source: Run, order: Order, around: Surroundings) -> Iterator[Pr
                 settings.redactor(),
                 title=source.header.title,
                 entry=entry,
-                run_id=around.run_id,
+                run_id=run_id,
                 parent=source.id,
                 at=order.at,
                 workspace=source.header.workspace,

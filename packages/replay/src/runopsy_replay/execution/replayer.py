@@ -179,8 +179,12 @@ class Replayer(Recorder):
             return self._answer(ticket, "held", ruling.stand_in)
         self._hold(ticket, decision.reason)
 
+    def ask_parent(self, service: str, **fields: Any) -> dict[str, Any]:
+        assert self.link is not None
+        return self.link.request(service, **fields)[0]
+
     def _ask(self, question: str) -> bool:
-        return bool(self._can_ask and self.link and self.link.request("ask", question=question)[0]["yes"])
+        return self._can_ask and bool(self.ask_parent("ask", question=question)["yes"])
 
     def _shown(self, args: Tree) -> str:
         return preview(self.writer.redactor.tree(args), 300)

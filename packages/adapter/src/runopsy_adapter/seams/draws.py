@@ -1,0 +1,82 @@
+"""Random draws. A few between two steps are recorded one by one; a burst, as the generator's state.
+
+The state is 2.5 kB, so it is kept once, and later bursts say how far the generator has moved since.
+"""
+
+import _random
+from collections.abc import Callable
+from typing import Any
+
+from runopsy_adapter.calls import Position
+
+SINGLE_DRAWS = 4
+
+
+class Read:
+    """Reads values on behalf of one function of the user's."""
+
+    def __init__(self, position: Position, caller: str) -> None:
+        self.position = position
+        self.caller = caller
+
+    def __call__(self, kind: str, read: Callable[[], Any]) -> Any:
+        assert self.position.handler is not None
+        return self.position.handler.value(f"{self.caller}:{kind}", self.position, read)
+
+
+class Shadow:
+    """A copy of a generator as the recording knows it."""
+
+    def __init__(self) -> None:
+        self.generator = _random.Random()
+        self.words = 0
+
+    def follow(self, state: list[int] | None, words: int) -> None:
+        if state is not None:
+            self.generator.setstate(tuple(state))
+        elif words > self.words:
+            self.generator.getrandbits(32 * (words - self.words))
+        self.words = words
+
+    def draw(self, name: str, args: tuple[int, ...]) -> Any:
+        self.words += words_in(args)
+        return getattr(self.generator, name)(*args)
+
+
+def words_in(args: tuple[int, ...]) -> int:
+    """How many 32-bit words `random()` or `getrandbits(k)` takes."""
+    return (args[0] + 31) // 32 if args else 2
+
+
+def recorded_draw(read: Read, generator: Any, name: str, args: Any, value: Any) -> Any:
+    """What the program gets for a draw that just gave `value`."""
+    position = read.position
+    assert position.handler is not None
+    if position.draws is None:
+        position.draws = {}
+    key = (read.caller, id(generator))
+    count, replayed = position.draws.get(key, (0, None))
+    if count <= SINGLE_DRAWS:
+        value = read(f"random{args[0] if args else ''}", lambda: value)
+        # A burst inside a tool is not kept: a served tool draws nothing.
+        if count == SINGLE_DRAWS and position.inside is None:
+            replayed = _begin_burst(position.handler.shadows.setdefault(read.caller, Shadow()), read, generator)
+    elif replayed is not None:
+        value = replayed.draw(name, args)
+    position.draws[key] = (count + 1, replayed)
+    return value
+
+
+def _begin_burst(shadow: Shadow, read: Read, generator: Any) -> Shadow | None:
+    """Returns the shadow to draw from, if the burst is a recorded one."""
+    live = []
+
+    def describe() -> list[Any]:
+        state, words = _random.Random.getstate(generator), generator._runopsy_words
+        if 0 <= words - shadow.words < 1 << 24:
+            shadow.follow(None, words)
+        live.append(True)
+        return [None if shadow.generator.getstate() == state else list(state), words]
+
+    shadow.follow(*read("random-burst", describe))
+    return None if live else shadow
