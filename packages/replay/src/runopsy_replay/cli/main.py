@@ -21,7 +21,26 @@ COMMANDS: dict[str, dict[str, str]] = {
         "show": "print a run's steps",
         "tools": "list a run's tools with their effects",
         "verify": "replay a run with today's code and nothing live",
-        "import": "read other tools' traces",
+        "view": "open a run's page in a browser",
+        "shell": "open a sandboxed shell in the workspace as it was at a step",
+    },
+    "Find the cause": {
+        "blame": "search for the step that decided a failure",
+        "fix": "find the first bad commit, and a verified patch",
+        "init": "write a commented runopsy.toml",
+    },
+    "Move runs": {
+        "import": "read other tools' traces, or a bundle",
+        "export": "write a run as OTLP, ATIF or messages",
+        "pack": "put a run in one portable file",
+        "repro": "run a bundle against this checkout",
+        "shrink": "cut a bundle down to what its failure needs",
+    },
+    "Test with many runs": {
+        "dataset": "keep a named set of runs",
+        "replay": "replay many runs against today's code",
+        "scenario": "play agents against scenarios with faults",
+        "cloud": "set up and follow replays on GitHub Actions",
     },
     "Look after the store": {
         "doctor": "report isolation, seams and store health",
