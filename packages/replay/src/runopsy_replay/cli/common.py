@@ -83,3 +83,13 @@ def seek_approval(options: argparse.Namespace, shown: Callable[[bool], str], que
         raise Refused("There is no terminal to ask for approval; read the plan, then add --yes.")
     if not confirm(question):
         raise Refused("Not approved, so nothing was run.")
+
+
+def add_jobs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-j", "--jobs", type=count, metavar="N", help="how many to run at once (default: one a core)")
+
+
+def count(text: str) -> int:
+    if not text.strip().isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
