@@ -1,5 +1,7 @@
 """The real SDKs, unedited, against the scripted model."""
 
+import re
+
 import pytest
 
 TOOLS = """
@@ -47,6 +49,49 @@ async def main():
         result = {"type": "tool_result", "tool_use_id": block.id, "content": use(block.name, block.input)}
         messages += [{"role": "assistant", "content": [said]}, {"role": "user", "content": [result]}]
 """
+RESPONSES = """
+import asyncio, openai
+
+@rr.agent
+async def main():
+    client = openai.AsyncOpenAI()
+    items = [{"role": "user", "content": "Order 42"}]
+    while True:
+        request = dict(model="m", instructions="Be brief.", input=items)
+        if STREAM:
+            async with client.responses.stream(**request) as stream:
+                response = await stream.get_final_response()
+        else:
+            response = await client.responses.create(**request)
+        call = response.output[0]
+        if call.type == "message":
+            await client.close()
+            return response.output_text
+        items.append(dict(type="function_call", call_id=call.call_id, name=call.name, arguments=call.arguments))
+        result = use(call.name, json.loads(call.arguments))
+        items.append(dict(type="function_call_output", call_id=call.call_id, output=result))
+"""
+GEMINI = """
+import asyncio
+from google import genai
+
+@rr.agent
+async def main():
+    client = genai.Client(api_key="none", http_options={"base_url": URL})
+    contents = [{"role": "user", "parts": [{"text": "Order 42"}]}]
+    while True:
+        request = dict(model="m", contents=contents, config={"system_instruction": "Be brief."})
+        if STREAM:  # The async client goes through aiohttp.
+            (response,) = [chunk async for chunk in await client.aio.models.generate_content_stream(**request)]
+        else:
+            response = client.models.generate_content(**request)
+        if not response.function_calls:
+            await client.aio.aclose()
+            return response.text
+        call = response.function_calls[0]
+        answer = {"function_response": {"name": call.name, "response": {"said": use(call.name, call.args)}}}
+        contents += [response.candidates[0].content, {"role": "user", "parts": [answer]}]
+"""
 CREATE = 'client.chat.completions.create(model="m", messages=messages)'
 STREAM = """async with client.chat.completions.stream(model="m", messages=messages) as stream:
             reply = (await stream.get_final_completion()).choices[0].message"""
@@ -54,6 +99,9 @@ AGENTS = {
     "openai": OPENAI.replace("CLIENT", "OpenAI").replace("REQUEST", f"reply = {CREATE}.choices[0].message"),
     "openai async stream": OPENAI.replace("CLIENT", "AsyncOpenAI").replace("REQUEST", STREAM),
     "anthropic stream": ANTHROPIC,
+    "responses stream": RESPONSES.replace("STREAM", "True"),
+    "gemini": GEMINI.replace("STREAM", "False"),
+    "gemini stream": GEMINI.replace("STREAM", "True"),
 }
 
 
@@ -80,7 +128,7 @@ def test_record_fork_and_verify(project, source):
     project.edit("agent.py", "Order 42", "Order 43")
     printed = project.cli("verify", run.id, code=1).stdout
     assert "step 1" in printed
-    assert "].content:" in printed
+    assert re.search(r"\]\.(content|text): ", printed)
     assert len(world.ledger) == 1
 
 

@@ -104,3 +104,47 @@ def test_a_multipart_upload_matches_under_a_fresh_boundary(project, client):
     project.edit("agent.py", " content", " cOntent")
     assert project.json("verify", "last", code=1)["divergence"]["step"] == 1
     assert len(project.world.ledger) == 1
+
+
+OTHER_CLIENTS = {
+    "urllib": """
+        import urllib.error, urllib.request
+
+        async def fetch(path, body):
+            try:
+                reply = urllib.request.urlopen(URL + path, body and iter([body]))
+            except urllib.error.HTTPError as error:
+                reply = error
+            with reply:
+                return reply.status, reply.headers["Content-Type"], [line.hex() for line in reply]
+    """,
+    "aiohttp": """
+        import aiohttp
+
+        async def fetch(path, body):
+            async with aiohttp.ClientSession() as session, session.request("POST" if body else "GET", URL + path, data=body) as reply:
+                return reply.status, reply.content_type, [line.hex() async for line in reply.content]
+    """,
+}
+
+
+@pytest.mark.parametrize("source", OTHER_CLIENTS.values(), ids=OTHER_CLIENTS)
+def test_urllib_and_aiohttp(project, source):
+    project.world.routes |= {
+        "/events": lambda h: h.stream([b"a\n", b"b\n"]),
+        "/echo": lambda h: h.reply(h.body, status=418),
+        "/moved": lambda h: h.reply(b"", status=302, headers={"Location": "/events"}),
+    }
+    source += """
+        async def talk():
+            return [await fetch(*request) for request in (("/moved", None), ("/echo", bytes(range(256))), ("/pay", b"1"))]
+
+        import asyncio
+        main = rr.agent(talk)
+    """
+    run = project.record(source, call="assert asyncio.run(talk())[:2] == asyncio.run(main())[:2]")
+    assert ([step.result["status"] for step in run.steps], run.gaps) == ([302, 200, 418, 200], [])
+    assert project.fork("--at", "1").output == run.output
+    project.world.stop()
+    assert project.json("verify", run.id)["status"] == "ok"
+    assert len(project.world.ledger) == 2

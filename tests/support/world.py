@@ -1,6 +1,7 @@
 """A loopback server that stands for the outside world: a ledger, a few reads, and a scripted model.
 
-The model is a stand-in for a hosted one. It speaks OpenAI Chat Completions and Anthropic Messages.
+The model is a stand-in for a hosted one. It speaks OpenAI Chat Completions and Responses, Anthropic
+Messages, and Gemini.
 """
 
 import json
@@ -9,9 +10,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 def tool_results(request):
-    """The text of each tool result in a model request, in either protocol."""
-    results = []
-    for message in request["messages"]:
+    """The text of each tool result in a model request, in any protocol."""
+    items = request["input"] if isinstance(request.get("input"), list) else []
+    results = [item["output"] for item in items if item.get("type") == "function_call_output"]
+    parts = [part for content in request.get("contents", ()) for part in content["parts"]]
+    results += [json.dumps(part["functionResponse"]["response"]) for part in parts if "functionResponse" in part]
+    for message in request.get("messages", ()):
         if message["role"] == "tool":
             results.append(message["content"])
         elif isinstance(message.get("content"), list):
@@ -81,6 +85,61 @@ def _anthropic(move, request, number):
     return [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
 
 
+def _responses(move, request, number):
+    if isinstance(move, str):
+        content = [{"type": "output_text", "text": move, "annotations": []}]
+        items = [{"type": "message", "id": f"msg_{number}", "role": "assistant", "content": content}]
+    else:
+        ids = [{"id": f"fc_{number}_{i}", "call_id": f"call_{number}_{i}"} for i in range(len(move))]
+        items = [
+            {"type": "function_call", "name": n, "arguments": json.dumps(a), **ids[i]} for i, (n, a) in enumerate(move)
+        ]
+    items = [{**item, "status": "completed"} for item in items]
+    usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
+    usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+    response = {
+        "id": f"resp_{number}",
+        "object": "response",
+        "created_at": 1,
+        "model": request["model"],
+        "usage": usage,
+    }
+    response |= {
+        "status": "completed",
+        "output": items,
+        "tools": [],
+        "tool_choice": "auto",
+        "parallel_tool_calls": True,
+    }
+    if not request.get("stream"):
+        return response
+    events = [{"type": "response.created", "response": {**response, "output": []}}]
+    for stage in ("added", "done"):
+        events += [
+            {"type": f"response.output_item.{stage}", "output_index": i, "item": item} for i, item in enumerate(items)
+        ]
+    events.append({"type": "response.completed", "response": response})
+    return [
+        f"event: {e['type']}\ndata: {json.dumps({**e, 'sequence_number': n})}\n\n".encode()
+        for n, e in enumerate(events)
+    ]
+
+
+def _gemini(move, request, number):
+    parts = [{"text": move}] if isinstance(move, str) else [{"functionCall": {"name": n, "args": a}} for n, a in move]
+    candidate = {"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}
+    document = {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 100, "candidatesTokenCount": 10}}
+    return [f"data: {json.dumps(document)}\r\n\r\n".encode()] if request["stream"] else document
+
+
+PROTOCOLS = {
+    "/chat/completions": _chat,
+    "/responses": _responses,
+    "/v1/messages": _anthropic,
+    "enerateContent": _gemini,
+}
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -100,10 +159,11 @@ class Handler(BaseHTTPRequestHandler):
         world.requests.append((self.command, self.path))
         if path in world.routes:
             return world.routes[path](self)
-        if path.endswith(("/chat/completions", "/v1/messages")):
+        if speak := next((speak for ending, speak in PROTOCOLS.items() if path.endswith(ending)), None):
             request = json.loads(self.body)
+            if speak is _gemini:
+                request |= {"model": path.rpartition("/")[2].partition(":")[0], "stream": "stream" in path}
             world.model_requests.append(request)
-            speak = _anthropic if path.endswith("/messages") else _chat
             reply = speak(world.brain(request), request, len(world.model_requests))
             return self.stream(reply) if isinstance(reply, list) else self.reply(reply)
         if self.command in ("GET", "HEAD"):

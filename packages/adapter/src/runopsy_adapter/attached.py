@@ -13,14 +13,13 @@ from runopsy_adapter.calls import Call, Position, Ticket
 from runopsy_adapter.recorder import Recorder
 from runopsy_adapter.seams import stdin
 from runopsy_adapter.session import note_code
-from runopsy_adapter.usercode import SourceLog
+from runopsy_adapter.usercode import SourceLog, encode_failure
 from runopsy_adapter.workspace import WorkspaceTracker, ignore_patterns, index_path
 from runopsy_core.blobs import Blobs
 from runopsy_core.settings import load_settings
 from runopsy_core.snapshots import Scanner, read_delta
 from runopsy_core.store import Store
 from runopsy_core.trees import Tree
-from runopsy_core.values import encode
 from runopsy_core.writer import OTHER_PROCESS, RunWriter
 
 
@@ -39,7 +38,7 @@ def on_uncaught(report: Callable[[Tree], None]) -> None:
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        report(encode(error))
+        report(encode_failure(error))
         previous(kind, error, traceback)
 
     sys.excepthook = hook

@@ -8,7 +8,7 @@ from typing import Any
 from runopsy_adapter import calls, seams
 from runopsy_adapter.calls import Position
 from runopsy_adapter.recorder import Recorder
-from runopsy_adapter.usercode import SourceLog
+from runopsy_adapter.usercode import SourceLog, encode_failure
 from runopsy_adapter.workspace import WorkspaceTracker, first_checkpoint, workspace_root
 from runopsy_core.errors import RunopsyError, describe_os_error
 from runopsy_core.settings import Settings, load_settings
@@ -117,7 +117,7 @@ def outcome(error: BaseException | None) -> tuple[str, Tree]:
     """The status and error of a run whose function ended so."""
     if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
         return "ok", None
-    return "failed" if isinstance(error, Exception | SystemExit) else "interrupted", encode(error)
+    return "failed" if isinstance(error, Exception | SystemExit) else "interrupted", encode_failure(error)
 
 
 def warn_unrecorded(error: Exception) -> None:

@@ -9,7 +9,8 @@ from types import ModuleType
 from typing import Any
 
 from runopsy_core.blobs import content_digest
-from runopsy_core.values import MAIN_ALIAS
+from runopsy_core.trees import Tree, tag_of
+from runopsy_core.values import MAIN_ALIAS, encode
 
 OWN_PACKAGES = ("runopsy_core", "runopsy_adapter", "runopsy_replay")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -69,3 +70,21 @@ class SourceLog:
         new = {path: digest for path in source_files() if path not in self.digests and (digest := source_digest(path))}
         self.digests.update(new)
         return bool(new)
+
+
+def raised_in(error: BaseException) -> str | None:
+    """The user's innermost function in a traceback, outside any tool: a served tool has no body."""
+    found, link = None, error.__traceback__
+    while link is not None:
+        frame, link = link.tb_frame, link.tb_next
+        if found and frame.f_globals.get("__name__") == "runopsy_adapter.tools":
+            break
+        if user_module_name(frame.f_globals):
+            found = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_code.co_qualname}"
+    return found
+
+
+def encode_failure(error: BaseException) -> Tree:
+    """The exception that ended a run, with where it was raised."""
+    tree = encode(error)
+    return {**tree, "at": raised_in(error)} if tag_of(tree) == "error" else tree

@@ -41,7 +41,7 @@ def remove_runs(store: Store, names: Iterable[str], *, with_forks: bool = False)
         for summary in reversed(summaries):
             if summary.parent in chosen and summary.id not in chosen:
                 # A fork needs its ancestors: they say which effects have already happened.
-                if not (with_forks or summary.kind == "verify"):
+                if not (with_forks or summary.kind in ("verify", "sample")):
                     raise RunopsyError(
                         f"Run {summary.id} is a fork of {summary.parent} and needs it; "
                         "remove that first, or add --with-forks."

@@ -49,6 +49,7 @@ def run_process(
     echo: IO[str] | None = None,
     capture_errors: bool = False,
     foreground: bool = False,
+    capture_output: bool = True,
     should_stop: Callable[[], bool] | None = None,
 ) -> Ended:
     """Run `argv` to its end, copying its standard output to `echo` as it comes.
@@ -62,7 +63,7 @@ def run_process(
             cwd=cwd,
             env=env,
             stdin=stdin or (None if foreground else subprocess.DEVNULL),
-            stdout=subprocess.PIPE,
+            stdout=subprocess.PIPE if capture_output else None,
             stderr=subprocess.PIPE if capture_errors else None,
             start_new_session=not foreground,
         )

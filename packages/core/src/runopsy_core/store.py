@@ -26,7 +26,9 @@ STORE_VARIABLE = "RUNOPSY_STORE"
 IGNORE_EVERYTHING = b"*\n"
 SCRATCH = Path("/tmp")
 """Where forks run, whatever TMPDIR says: the sandbox hides it from other forks, and socket paths are short."""
-_NEVER_LAST = ("stages", "verify")
+INNER_KINDS = ("stages", "sample")
+"""Runs that are part of a larger job, and that only `runs --all` lists."""
+_NEVER_LAST = (*INNER_KINDS, "verify")
 
 
 class RunSummary(NamedTuple):

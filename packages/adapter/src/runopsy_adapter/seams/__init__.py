@@ -13,6 +13,8 @@ ON_IMPORT: dict[str, str] = {
     "httpx": "runopsy_adapter.seams.httpx_seam",
     "httpx2": "runopsy_adapter.seams.httpx_seam",
     "requests": "runopsy_adapter.seams.requests_seam",
+    "aiohttp": "runopsy_adapter.seams.aiohttp_seam",
+    "urllib.request": "runopsy_adapter.seams.urllib_seam",
     "multiprocessing.process": "runopsy_adapter.seams.multiprocessing_seam",
 }
 """A library's module -> ours, whose `patch(module)` is called once that library is imported."""

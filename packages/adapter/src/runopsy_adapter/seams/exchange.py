@@ -61,6 +61,10 @@ def endpoint(method: str, url: str) -> str:
     return f"{method} {parts.netloc.rpartition('@')[2]}{parts.path or '/'}"
 
 
+def _text(header: object) -> str:
+    return header.decode("latin-1") if isinstance(header, bytes) else str(header)
+
+
 def _is_secret_header(name: str) -> bool:
     return is_secret_field(name) or (name.endswith(("-token", "-key", "-auth")) and "idempotency" not in name)
 
@@ -126,7 +130,7 @@ class Exchange:
         self.ticket: Ticket | None = None
         self.answer: Answer | None = None
         self._scope: Any = None
-        sent = [(name.lower(), value) for name, value in headers]
+        sent = [(_text(name).lower(), _text(value)) for name, value in headers]
         try:
             if is_telemetry(url, dict(sent)):
                 self.answer = Answer({"status": 200, "json": {}}) if self._handler.replaying else None

@@ -2,103 +2,45 @@
 
 import functools
 import http.client
-import io
 import types
-from collections.abc import Iterator
 from typing import Any
 
 import urllib3
 
-from runopsy_adapter.seams.exchange import Exchange, Served, wanted
-
-
-class _Body(io.RawIOBase):
-    """A file that gives up each chunk as soon as it has one."""
-
-    def __init__(self, chunks: Iterator[bytes], on_close: Any = None) -> None:
-        self._chunks = chunks
-        self._on_close = on_close
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
-
-    def close(self) -> None:
-        if self._on_close and not self.closed:
-            self._on_close()
-        super().close()
+from runopsy_adapter.seams.chunk_file import CHUNK_BYTES, live_file, served_file, whole_body
+from runopsy_adapter.seams.exchange import Exchange, wanted
 
 
 class _Response(urllib3.HTTPResponse):
-    def stream(self, amt: int | None = 2**16, decode_content: bool | None = None) -> Any:
+    def __init__(self, body: Any, status: int, message: Any, reason: str | None) -> None:
+        # requests takes cookies from the original response.
+        original: Any = types.SimpleNamespace(msg=message, isclosed=lambda: False, close=body.close)
+        super().__init__(
+            body,
+            headers=urllib3.HTTPHeaderDict(message.items()),
+            status=status,
+            version=11,
+            reason=reason,
+            preload_content=False,
+            decode_content=False,
+            enforce_content_length=False,
+            original_response=original,
+        )
+
+    def stream(self, amt: int | None = CHUNK_BYTES, decode_content: bool | None = None) -> Any:
         # The inherited method waits until it has `amt` bytes, which would hold events back.
-        while chunk := self.read1(amt or 2**16, decode_content=decode_content):
+        while chunk := self.read1(amt or CHUNK_BYTES, decode_content=decode_content):
             yield chunk
-
-
-def _response(body: _Body, status: int, headers: Any, message: Any, reason: str | None) -> _Response:
-    return _Response(
-        io.BufferedReader(body, 2**16),
-        headers=urllib3.HTTPHeaderDict(headers),
-        status=status,
-        version=11,
-        reason=reason,
-        preload_content=False,
-        decode_content=False,
-        enforce_content_length=False,
-        # requests takes cookies from here.
-        original_response=types.SimpleNamespace(msg=message, isclosed=lambda: False, close=body.close),  # type: ignore[arg-type]
-    )
-
-
-def _served(reply: Served) -> _Response:
-    def chunks() -> Iterator[bytes]:
-        yield from reply.chunks
-        if reply.error:
-            raise reply.error
-
-    message = http.client.HTTPMessage()
-    for name, value in reply.headers:
-        message[name] = value
-    return _response(_Body(chunks()), reply.status, reply.headers, message, http.client.responses.get(reply.status))
 
 
 def _tee(raw: Any, exchange: Exchange) -> _Response:
-    def chunks() -> Iterator[bytes]:
-        while True:
-            with exchange:
-                chunk = raw.read1(2**16, decode_content=False)
-            if not chunk:
-                raw.release_conn()
-                return exchange.close()
-            exchange.received(chunk)
-            yield chunk
-
-    def close() -> None:
-        exchange.close(early=True)
+    def release() -> None:
         raw.close()
         raw.release_conn()
 
-    headers = list(raw.headers.items())
-    exchange.responded(raw.status, headers)
-    message = getattr(raw._original_response, "msg", http.client.HTTPMessage())
-    return _response(_Body(chunks(), close), raw.status, headers, message, raw.reason)
-
-
-def _whole_body(request: Any) -> bytes:
-    """The body's bytes. A file or generator is read once, and its content sent in its place."""
-    body = request.body
-    if body is None or isinstance(body, bytes | bytearray | str):
-        return body.encode() if isinstance(body, str) else bytes(body or b"")
-    parts = [body.read()] if hasattr(body, "read") else body
-    _set_body(request, b"".join(part.encode() if isinstance(part, str) else part for part in parts))
-    return bytes(request.body)
+    exchange.responded(raw.status, raw.headers.items())
+    body = live_file(exchange, lambda: raw.read1(CHUNK_BYTES, decode_content=False), release)
+    return _Response(body, raw.status, getattr(raw._original_response, "msg", raw.headers), raw.reason)
 
 
 def _set_body(request: Any, body: bytes) -> None:
@@ -114,11 +56,15 @@ def patch(requests: Any) -> None:
     def send_in_run(adapter: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         if (position := wanted()) is None:
             return send(adapter, request, *args, **kwargs)
-        body = _whole_body(request)
-        headers = [(name, v.decode("latin-1") if isinstance(v, bytes) else v) for name, v in request.headers.items()]
-        exchange = Exchange(position, request.method, request.url, headers, body)
+        body = whole_body(request.body)
+        if not isinstance(request.body, bytes | str | None):
+            _set_body(request, body)
+        exchange = Exchange(position, request.method, request.url, request.headers.items(), body)
         if exchange.answer is not None:
-            return adapter.build_response(request, _served(exchange.replay()))
+            reply = exchange.replay()
+            file, message = served_file(reply)
+            reason = http.client.responses.get(reply.status)
+            return adapter.build_response(request, _Response(file, reply.status, message, reason))
         if exchange.changed:
             request = request.copy()
             request.url = exchange.url

@@ -6,12 +6,16 @@ from typing import Any
 from runopsy_adapter.seams.bodies import documents
 from runopsy_adapter.wire.anthropic_messages import AnthropicMessages
 from runopsy_adapter.wire.auxiliary import Auxiliary
+from runopsy_adapter.wire.gemini import Gemini
 from runopsy_adapter.wire.openai_chat import OpenAIChat, parse_arguments
+from runopsy_adapter.wire.openai_responses import OpenAIResponses
 from runopsy_adapter.wire.shape import Args, Reply, Shape, ToolCall
 from runopsy_core.errors import RunopsyError
 from runopsy_core.trees import Tree, plain, tag_of
 
-SHAPES: dict[str, Shape] = {shape.name: shape for shape in (OpenAIChat(), AnthropicMessages(), Auxiliary())}
+SHAPES: dict[str, Shape] = {
+    shape.name: shape for shape in (OpenAIChat(), OpenAIResponses(), AnthropicMessages(), Gemini(), Auxiliary())
+}
 
 
 def recognise(path: str, body: Any) -> Shape | None:

@@ -6,11 +6,11 @@ cannot send on one that an earlier, permitted call left open.
 """
 
 import contextlib
+import functools
 import os
 import socket
 import ssl
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +18,7 @@ from runopsy_adapter import calls
 from runopsy_adapter.seams.audit import describe_address
 from runopsy_replay.execution.guard import Guard, grant_of
 from runopsy_replay.execution.link import Link
+from runopsy_replay.execution.relay import host_and_port, relay
 
 _outside: dict[int, Any] = {}
 """The inode of each socket that leads out -> its address."""
@@ -104,33 +105,10 @@ def _is_tls_goodbye(data: Any) -> bool:
 def start_relays(relays: dict[str, str], link: Link) -> None:
     """Listen inside the sandbox for each allowed host, so that child processes and C libraries reach it."""
 
-    def pump(source: socket.socket, sink: socket.socket) -> None:
-        with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
-
-    def relay(client: socket.socket, target: str) -> None:
-        host, _, port = target.rpartition(":")
-        with client, contextlib.suppress(OSError):
-            _, (descriptor,) = link.request("connect", family=None, address=[host, int(port)], timeout=None)
-            with socket.socket(fileno=descriptor) as server:
-                server.setblocking(True)
-                back = _thread(pump, server, client)
-                pump(client, server)
-                back.join()
-
-    def accept(listener: socket.socket, target: str) -> None:
-        while True:
-            _thread(relay, listener.accept()[0], target)
+    def through_parent(target: str) -> socket.socket:
+        _, (descriptor,) = link.request("connect", family=None, address=host_and_port(target), timeout=None)
+        return socket.socket(fileno=descriptor)
 
     with calls.unrecorded():
         for address, target in relays.items():
-            host, _, port = address.rpartition(":")
-            _thread(accept, socket.create_server((host, int(port))), target)
-
-
-def _thread(function: Callable[..., None], *args: Any) -> threading.Thread:
-    thread = threading.Thread(target=function, args=args, name="runopsy-relay", daemon=True)
-    thread.start()
-    return thread
+            relay(socket.create_server(host_and_port(address)), functools.partial(through_parent, target))

@@ -1,0 +1,74 @@
+"""Gemini's generateContent, on the Gemini API and on Vertex AI. The model's name is in the URL."""
+
+import re
+from typing import Any
+
+from runopsy_adapter.wire.shape import Args, Reply, Shape, ToolCall, provider_tools
+
+_MODEL = re.compile(r"(?<=/)([^/:?]+)(?=(?::|%3A)(?:streamG|g)enerateContent(?:\?|$))")
+# The client runs these, or they only read.
+_HARMLESS = ("function", "google", "url", "retrieval", "fileSearch", "file_search", "computer")
+_SYSTEM_KEYS = ("systemInstruction", "system_instruction")
+
+
+class Gemini(Shape):
+    name = "gemini"
+
+    def fits(self, path: str, body: Args) -> bool:
+        return bool(_MODEL.search(path)) and "contents" in body
+
+    def model(self, args: Args) -> str:
+        return match[1] if (match := _MODEL.search(args.get("url", ""))) else "model"
+
+    def effect(self, args: Args) -> tuple[str, str]:
+        return provider_tools([kind for tool in args.get("tools") or () for kind in tool], _HARMLESS)
+
+    def messages(self, args: Args) -> list[dict[str, Any]]:
+        system = [{**args[key], "role": "system"} for key in _SYSTEM_KEYS if args.get(key)]
+        return [
+            {
+                "role": {"model": "assistant"}.get(role := content.get("role", "user"), role),
+                "content": content.get("parts"),
+            }
+            for content in (*system, *args.get("contents", ()))
+        ]
+
+    def with_model(self, args: Args, name: str) -> Args:
+        return {**args, "url": _MODEL.sub(lambda _: name.removeprefix("models/"), args["url"])}
+
+    def with_system(self, args: Args, text: str) -> Args:
+        kept = {key: value for key, value in args.items() if key not in _SYSTEM_KEYS}
+        return {**kept, "systemInstruction": {"parts": [{"text": text}]}}
+
+    def is_streamed(self, args: Args) -> bool:
+        return "alt=sse" in args.get("url", "")
+
+    def read(self, documents: list[Any]) -> Reply:
+        # Without `alt=sse`, a stream is one JSON array.
+        chunks = [chunk for document in documents for chunk in (document if isinstance(document, list) else [document])]
+        contents = [candidate.get("content") or {} for chunk in chunks for candidate in chunk.get("candidates", ())[:1]]
+        parts = [part for content in contents for part in content.get("parts", ())]
+        calls = [part["functionCall"] for part in parts if "functionCall" in part]
+        usage = next((chunk["usageMetadata"] for chunk in reversed(chunks) if "usageMetadata" in chunk), {})
+        return Reply(
+            "".join(part.get("text", "") for part in parts if not part.get("thought")),
+            tuple(ToolCall(call.get("id", ""), call["name"], call.get("args", {})) for call in calls),
+            usage.get("promptTokenCount"),
+            usage.get("candidatesTokenCount"),
+        )
+
+    def is_response(self, value: Args) -> bool:
+        return "candidates" in value
+
+    def write(self, reply: Reply, args: Args) -> Any:
+        parts: list[dict[str, Any]] = [{"text": reply.text}] if reply.text or not reply.tool_calls else []
+        parts += [{"functionCall": {"name": call.name, "args": call.arguments}} for call in reply.tool_calls]
+        document = {
+            "candidates": [{"index": 0, "content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
+            "usageMetadata": {"promptTokenCount": 0, "candidatesTokenCount": 0, "totalTokenCount": 0},
+            "modelVersion": self.model(args),
+        }
+        return [document] if "streamGenerate" in args.get("url", "") and not self.is_streamed(args) else document
+
+    def write_events(self, reply: Reply, args: Args) -> list[tuple[str | None, Any]]:
+        return [(None, self.write(reply, args))]

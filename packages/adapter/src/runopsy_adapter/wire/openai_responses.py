@@ -1,0 +1,132 @@
+"""OpenAI Responses."""
+
+import json
+from typing import Any
+
+from runopsy_adapter.wire.openai_chat import parse_arguments
+from runopsy_adapter.wire.shape import Args, Reply, Shape, ToolCall, provider_tools
+
+# The client runs these, or they only read.
+_HARMLESS = (
+    "function",
+    "custom",
+    "namespace",
+    "web_search",
+    "file_search",
+    "tool_search",
+    "computer",
+    "local_shell",
+    "apply_patch",
+)
+_ROLES = {"function_call": "assistant", "custom_tool_call": "assistant", "reasoning": "assistant"}
+
+
+class OpenAIResponses(Shape):
+    name = "openai-responses"
+
+    def fits(self, path: str, body: Args) -> bool:
+        return path.endswith("/responses") and "model" in body and bool(body.keys() & {"input", "prompt"})
+
+    def effect(self, args: Args) -> tuple[str, str]:
+        if args.get("conversation"):
+            return "external", "it appends to a conversation that the provider keeps"
+        return provider_tools([str(tool.get("type")) for tool in args.get("tools") or ()], _HARMLESS)
+
+    def messages(self, args: Args) -> list[dict[str, Any]]:
+        given = args.get("input") or []
+        items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        system = [{"role": "system", "content": args["instructions"]}] if args.get("instructions") else []
+        return system + [
+            item
+            if "role" in item
+            else {"role": _ROLES.get(item.get("type"), "tool"), "content": item.get("output", item)}
+            for item in items
+        ]
+
+    def with_system(self, args: Args, text: str) -> Args:
+        items = args.get("input")
+        if (
+            not args.get("instructions")
+            and isinstance(items, list)
+            and items[:1]
+            and items[0].get("role") in ("system", "developer")
+        ):
+            return {**args, "input": [{**items[0], "content": text}, *items[1:]]}
+        return {**args, "instructions": text}
+
+    def read(self, documents: list[Any]) -> Reply:
+        last = next((d.get("response", d) for d in reversed(documents) if "response" in d or "output" in d), {})
+        items = last.get("output") or [d["item"] for d in documents if d.get("type") == "response.output_item.done"]
+        parts = [part for item in items if item.get("type") == "message" for part in item.get("content") or ()]
+        calls = tuple(
+            ToolCall(item.get("call_id", ""), item["name"], parse_arguments(item.get("arguments", item.get("input"))))
+            for item in items
+            if item.get("type") in ("function_call", "custom_tool_call")
+        )
+        usage = last.get("usage") or {}
+        text = "".join(part.get("text", "") for part in parts)
+        return Reply(text, calls, usage.get("input_tokens"), usage.get("output_tokens"))
+
+    def is_response(self, value: Args) -> bool:
+        return isinstance(value.get("output"), list)
+
+    def write(self, reply: Reply, args: Args) -> Any:
+        said = {"type": "output_text", "text": reply.text, "annotations": [], "logprobs": []}
+        message = {"type": "message", "id": "msg_changed", "role": "assistant", "content": [said]}
+        calls = [
+            {
+                "type": "function_call",
+                "id": f"fc_{c.id}",
+                "call_id": c.id,
+                "name": c.name,
+                "arguments": json.dumps(c.arguments),
+            }
+            for c in reply.tool_calls
+        ]
+        items: list[dict[str, Any]] = [*([message] if reply.text or not calls else []), *calls]
+        return {
+            "id": "resp_changed",
+            "object": "response",
+            "created_at": 0,
+            "model": self.model(args),
+            "status": "completed",
+            "output": [{**item, "status": "completed"} for item in items],
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+            "usage": {
+                **dict.fromkeys(("input_tokens", "output_tokens", "total_tokens"), 0),
+                "input_tokens_details": {"cached_tokens": 0},
+                "output_tokens_details": {"reasoning_tokens": 0},
+            },
+        }
+
+    def write_events(self, reply: Reply, args: Args) -> list[tuple[str | None, Any]]:
+        whole = self.write(reply, args)
+        events: list[tuple[str, dict[str, Any]]] = [
+            ("created", {"response": {**whole, "status": "in_progress", "output": []}})
+        ]
+        for index, item in enumerate(whole["output"]):
+            place = {"output_index": index, "item_id": item["id"]}
+            if item["type"] == "message":
+                part, place = item["content"][0], {**place, "content_index": 0, "logprobs": []}
+                empty: dict[str, Any] = {"content": []}
+                inner = [
+                    ("content_part.added", {**place, "part": {**part, "text": ""}}),
+                    ("output_text.delta", {**place, "delta": part["text"]}),
+                    ("output_text.done", {**place, "text": part["text"]}),
+                    ("content_part.done", {**place, "part": part}),
+                ]
+            else:
+                empty = {"arguments": ""}
+                inner = [
+                    ("function_call_arguments.delta", {**place, "delta": item["arguments"]}),
+                    ("function_call_arguments.done", {**place, "name": item["name"], "arguments": item["arguments"]}),
+                ]
+            events += [("output_item.added", {"output_index": index, "item": {**item, **empty}}), *inner]
+            events.append(("output_item.done", {"output_index": index, "item": item}))
+        events.append(("completed", {"response": whole}))
+        return [
+            (f"response.{name}", {"type": f"response.{name}", "sequence_number": number, **data})
+            for number, (name, data) in enumerate(events)
+        ]
