@@ -14,6 +14,8 @@ from runopsy_core.values import MAIN_ALIAS, encode
 
 OWN_PACKAGES = ("runopsy_core", "runopsy_adapter", "runopsy_replay")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_INTERPRETER = "smolagents.local_python_executor"
+"""It reads the clock on behalf of code that a model wrote."""
 agent_packages: set[str] = set()
 """Packages that hold an agent: the user's code even when installed among libraries."""
 
@@ -28,6 +30,8 @@ def user_module_name(namespace: Mapping[str, Any]) -> str | None:
 def _judge(name: str, file: str | None, _known_packages: int) -> str | None:
     name = "__main__" if name == MAIN_ALIAS else name
     package = name.partition(".")[0]
+    if name == _INTERPRETER:
+        return name
     if file is None:
         return name if name == "__main__" else None
     if package in OWN_PACKAGES or name == "sitecustomize" or any(f"/{own}/" in file for own in OWN_PACKAGES):
@@ -39,7 +43,7 @@ def _judge(name: str, file: str | None, _known_packages: int) -> str | None:
 def user_modules() -> Iterator[ModuleType]:
     for module in list(sys.modules.values()):
         # Not isinstance, nor vars(): lazy modules import themselves when looked at.
-        if type(module) is ModuleType and user_module_name(module.__dict__):
+        if type(module) is ModuleType and user_module_name(module.__dict__) not in (None, _INTERPRETER):
             yield module
 
 

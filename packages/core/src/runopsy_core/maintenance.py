@@ -139,7 +139,7 @@ def find_damage(store: Store) -> Iterator[str]:
     ignore = store.path / ".gitignore"
     if ignore.exists() and ignore.read_bytes() != IGNORE_EVERYTHING:
         yield f"{ignore} was changed; it should hold a single *."
-    for pattern in ("objects/*", "runs/*/objects/*", "cache/*", "plans/*"):
+    for pattern in ("objects/*", "runs/*/objects/*", "cache/*", "plans/*", "experiments/*/*"):
         for path in store.path.glob(pattern):
             try:
                 content = b"" if path.suffix == ".tmp" else disk.read_sealed(path)

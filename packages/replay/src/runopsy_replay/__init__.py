@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from runopsy_adapter.tools import tool
     from runopsy_core.errors import Refused, RunopsyError
     from runopsy_core.model import Run, Step
-    from runopsy_replay.api import diff, execute, load, plan, verify
+    from runopsy_replay.api import blame, diff, execute, experiment, load, plan, verify
+    from runopsy_replay.capture.asgi import CaptureASGI
+    from runopsy_replay.capture.policy import Capture
+    from runopsy_replay.capture.wsgi import CaptureWSGI
     from runopsy_replay.effects.commands import classify_command
     from runopsy_replay.effects.names import classify
     from runopsy_replay.planning.changes import Args, Code, Error, File, Model, Resample, Result, System
@@ -21,6 +24,9 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "Args",
+    "Capture",
+    "CaptureASGI",
+    "CaptureWSGI",
     "Code",
     "Error",
     "File",
@@ -34,10 +40,12 @@ __all__ = [
     "Step",
     "System",
     "agent",
+    "blame",
     "classify",
     "classify_command",
     "diff",
     "execute",
+    "experiment",
     "load",
     "plan",
     "tool",
@@ -49,7 +57,10 @@ _HOMES = {
     "runopsy_adapter.tools": "tool",
     "runopsy_core.errors": "Refused RunopsyError",
     "runopsy_core.model": "Run Step",
-    "runopsy_replay.api": "diff execute load plan verify",
+    "runopsy_replay.api": "blame diff execute experiment load plan verify",
+    "runopsy_replay.capture.asgi": "CaptureASGI",
+    "runopsy_replay.capture.policy": "Capture",
+    "runopsy_replay.capture.wsgi": "CaptureWSGI",
     "runopsy_replay.effects.commands": "classify_command",
     "runopsy_replay.effects.names": "classify",
     "runopsy_replay.planning.changes": "Args Code Error File Model Resample Result System",

@@ -52,6 +52,11 @@ class Diff:
 
     __repr__ = __str__
 
+    def _repr_html_(self) -> str:
+        from runopsy_replay.views.html.notebook import diff_fragment
+
+        return diff_fragment(self)
+
 
 def compare(left: Run, right: Run) -> Diff:
     rows = []

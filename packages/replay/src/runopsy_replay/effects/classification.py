@@ -95,6 +95,13 @@ def _harshest(verdicts: Iterable[Verdict | None]) -> Verdict:
 
 def classify_tool(tool: ToolFacts, policy: Policy) -> Verdict:
     """A verdict whose source is `command` leaves each call to be judged by its own command."""
+    verdict = _weigh(tool, policy)
+    if verdict.effect == "write" and tool.about.get("remote"):
+        return Verdict("unknown", f"{verdict.reason}; its MCP server cannot be confined", verdict.source)
+    return verdict
+
+
+def _weigh(tool: ToolFacts, policy: Policy) -> Verdict:
     if ruled := _ruled(policy.tools, tool.name):
         return ruled
     annotated = _annotated(tool.about)

@@ -20,7 +20,11 @@ from runopsy_replay.planning.plan import Order
 Ask = Callable[[str], bool]
 Service = Callable[[dict[str, Any]], dict[str, Any]]
 
-SERVICES = {"sql": "runopsy_replay.execution.sql_service", "mcp": "runopsy_replay.execution.mcp_service"}
+SERVICES = {
+    "fix": "runopsy_replay.fix.service",
+    "sql": "runopsy_replay.execution.sql_service",
+    "mcp": "runopsy_replay.execution.mcp_service",
+}
 """What the parent does on a fork's behalf. Each module's `serve(source, order)` is a context manager that
 gives a `Service`; it is entered at the first request, and left when the fork has ended.
 """

@@ -6,7 +6,7 @@ from runopsy_adapter import wire
 from runopsy_adapter.calls import Call
 from runopsy_core.identity import canonical, first_difference
 from runopsy_core.model import Run, Step
-from runopsy_core.trees import Tree, shaped_like
+from runopsy_core.trees import Tree
 from runopsy_replay.effects import gate
 from runopsy_replay.effects.classification import (
     TOOL_KINDS,
@@ -20,6 +20,7 @@ from runopsy_replay.effects.policy import matching
 from runopsy_replay.effects.verdict import Verdict, severity
 from runopsy_replay.execution.file_tape import FileTape
 from runopsy_replay.execution.matching import Ancestry, CallIndex, Probe
+from runopsy_replay.planning.fitting import fit_result
 from runopsy_replay.planning.plan import Order
 
 
@@ -118,7 +119,7 @@ class Gatekeeper:
         if call.kind in ("http", "model"):
             return wire.as_response(value, call.about, call.args)
         nearest = self.ancestry.nearest(probe)
-        return shaped_like(nearest.result_tree, value) if nearest and nearest.status == "ok" else value
+        return fit_result(nearest, value) if nearest else value
 
     def _held(self, probe: Probe, decision: Decision) -> Ruling:
         nearest, call = self.ancestry.nearest(probe), probe.call

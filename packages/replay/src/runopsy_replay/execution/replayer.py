@@ -121,6 +121,8 @@ class Replayer(Recorder):
             if self._bound and self._bound["kind"] != "args":
                 return self._give_change(ticket, after, step)
             return self._to_gate(ticket, after, probe, step)
+        if step.fact("scope"):
+            return self._reuse(ticket, after, source, step)
         if at in source.by_index and step in source.enclosing(source.by_index[at]):
             self._prefix.taken.add(step)
             return self._obey(ticket, after, self._keeper.reenter(ticket.call, at), {"x": step.index})
@@ -218,6 +220,10 @@ class Replayer(Recorder):
 
     def _reuse(self, ticket: Ticket, after: int, run: Run, step: Step, extra: dict[str, Any] | None = None) -> None:
         """Serve a step, and copy the calls that were made inside it."""
+        if step.fact("scope"):  # A hand-off only groups steps, and each of those is served by itself.
+            self._prefix.taken.add(step)
+            ticket.grant = gate.Grant("reentered")
+            return self._open_as(ticket, after, self._reuse_marks(ticket, run, step))
         result = step.result_tree
         if run.gaps and contains_tag(result, "missing"):
             reason = "its result is missing from the store"

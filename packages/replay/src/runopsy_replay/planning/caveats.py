@@ -70,6 +70,15 @@ def open_channels(s: Situation) -> str | None:
     return f"Anything in the fork can reach {some(opened, 10)}, unseen by the gate; leave it out to shut that."
 
 
+def unisolated_server(s: Situation) -> str | None:
+    if not any(tool.about.get("remote") == "stdio" for tool in s.facts.values()):
+        return None
+    return (
+        "For a call that the gate lets through, its MCP server is started outside the isolation, in the copy of "
+        "the workspace, and what it does is unseen; --stub its tools to avoid that."
+    )
+
+
 def lasting_effects(s: Situation) -> str | None:
     steps = s.where(
         lambda step, row, verdict: (
@@ -184,7 +193,7 @@ def multiple_variables(s: Situation) -> str | None:
 
 
 def inside_tool(s: Situation) -> str | None:
-    outer = list(s.run.enclosing(s.target))[::-1]
+    outer = [step for step in s.run.enclosing(s.target) if not step.fact("scope")][::-1]
     if not outer:
         return None
     return (
@@ -277,6 +286,7 @@ CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     not_executable,
     allowed_effects,
     open_channels,
+    unisolated_server,
     lasting_effects,
     in_doubt_call,
     declared_read_wrote,

@@ -13,6 +13,8 @@ from runopsy_replay.planning.changes import BOUND, ChangeData
 def fit_changes(run: Run, step: Step, changes: list[ChangeData]) -> list[ChangeData]:
     kinds = [change["kind"] for change in changes]
     bound = [kind for kind in kinds if kind in BOUND]
+    if bound and step.fact("scope"):
+        raise RunopsyError(f"Step {step.index} is a hand-off; change the model step that asked for it.")
     if len(bound) > 1:
         raise RunopsyError(f"Step {step.index} cannot have both its {bound[0]} and its {bound[1]} changed; keep one.")
     if "resample" in kinds and {"result", "error"} & {*kinds}:
@@ -25,6 +27,10 @@ def fit_changes(run: Run, step: Step, changes: list[ChangeData]) -> list[ChangeD
 
 def fit_result(step: Step, value: Tree) -> Tree:
     """A given result, in the form and types of the one that the step had."""
+    if step.kind == "sql":
+        from runopsy_adapter.seams.sql.results import as_result
+
+        return as_result(value, step.result_tree if step.status == "ok" else None)
     if step.kind in ("http", "model") and (step.kind == "http" or step.fact("shape")):
         return wire.as_response(value, step.about, step.args_tree)
     return shaped_like(step.result_tree, value) if step.status == "ok" else value

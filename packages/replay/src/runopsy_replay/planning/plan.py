@@ -92,6 +92,11 @@ class Plan(Order):
 
     __repr__ = __str__
 
+    def _repr_html_(self) -> str:
+        from runopsy_replay.views.html.notebook import plan_fragment
+
+        return plan_fragment(self)
+
 
 @dataclass(frozen=True)
 class Approval:

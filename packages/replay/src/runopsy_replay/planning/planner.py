@@ -80,6 +80,8 @@ class _Rows:
     def _decision(self, step: Step, verdict: Verdict) -> Decision:
         rules, at = self.order.rules, self.target.index
         outer = self._outcomes.get(step.parent) if step.parent else None
+        if step.index < at and step.about and "scope" in step.about and (outer is None or outer.grant):
+            return _REUSE._replace(grant=Grant("reentered"))
         if step.index in self._enclosing:
             return gate.decide_reentry(rules, self.site, step.name, verdict, at)
         if step is self.target and self._kinds & {"result", "error"}:
