@@ -88,6 +88,10 @@ def main(job_path: str) -> None:
     try:
         replayer.importing = True
         function = _find(job, replayer)
+        if entry.get("protocol"):
+            from runopsy_replay.capture.requests import sender
+
+            function = sender(function, entry)
         replayer.importing = False
         try:
             args, kwargs = decode(entry["args"]), decode(entry["kwargs"])

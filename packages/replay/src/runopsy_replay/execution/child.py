@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,11 @@ from runopsy_replay.execution.job import Job
 from runopsy_replay.execution.link import Link
 from runopsy_replay.execution.relocation import Relocation
 from runopsy_replay.execution.replayer import Replayer
+
+once_guarded: list[Callable[[], None]] = []
+at_exit = contextlib.ExitStack()
+# Registered before any library is imported, so it runs last: after their exit handlers and the program's.
+atexit.register(at_exit.close)
 
 
 def attach(job_path: str) -> None:
@@ -65,12 +71,13 @@ def prepare(job: Job) -> Replayer:
     guard.watch_databases()
     seams.install()
     network.install(guard, link)
+    for callback in once_guarded:
+        callback()
     network.start_relays(job.relays, link)
     if not guard.sandboxed:
         link.die_with_parent()
     _silence_halts(replayer)
-    # Registered first, so it runs last: after the program's threads and its own exit handlers.
-    atexit.register(_finish, replayer)
+    at_exit.callback(_finish, replayer)
     for module, argument in job.plugins:
         importlib.import_module(module).prepare(job, replayer, argument)
     calls.handle_whole_process(replayer)

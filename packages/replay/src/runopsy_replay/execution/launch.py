@@ -29,6 +29,10 @@ class Launch:
     cwd: str
     sandbox: Sandbox | None
 
+    @property
+    def job_path(self) -> str:
+        return f"{self.job.scratch}/job.json"
+
     def command(self) -> list[str]:
         return self.sandbox.command(self.argv, self.cwd) if self.sandbox else self.argv
 
@@ -86,7 +90,7 @@ def plan_launch(
             argv[0] = python
         env = boot.attaching(env, "runopsy_replay.execution.child", job_path)
     else:
-        argv = [python, "-P", "-c", _START_FUNCTION, job_path, os.pathsep.join(boot.package_folders())]
+        argv = python_calling(python, "runopsy_replay.execution.call_function", job_path)
     writable = [str(seen_store / "runs" / run_id), seen_temporary, *filter(None, [workspace]), *order.rules.allow_paths]
     sandbox, relays, read_only = None, {}, []
     if sandboxed:
@@ -126,10 +130,11 @@ def plan_launch(
     return Launch(job, argv, env, entry["cwd"], sandbox)
 
 
-_START_FUNCTION = (
-    "import sys; sys.path += [p for p in sys.argv[2].split(':') if p not in sys.path]; "
-    "from runopsy_replay.execution.call_function import main; main(sys.argv[1])"
-)
+def python_calling(python: str, module: str, argument: str) -> list[str]:
+    """The command that calls `main(argument)` in a module of ours, even where we are not installed."""
+    code = "import sys; sys.path += [p for p in sys.argv[2].split(':') if p not in sys.path]; "
+    code += f"from {module} import main; main(sys.argv[1])"
+    return [python, "-P", "-c", code, argument, os.pathsep.join(boot.package_folders())]
 
 
 def _texts(entry: dict[str, Any]) -> list[str]:

@@ -1,0 +1,79 @@
+"""An executor whose jobs are threads of this process. Only their forks run elsewhere."""
+
+import dataclasses
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+from runopsy_adapter import calls
+from runopsy_core.errors import RunopsyError
+from runopsy_core.model import Run
+from runopsy_core.processes import Ended
+from runopsy_replay.execution.fork import Surroundings, run_fork, start_cold
+from runopsy_replay.execution.launch import Launch
+from runopsy_replay.execution.warm import WarmParents
+from runopsy_replay.planning.plan import Order
+
+Item = TypeVar("Item")
+R = TypeVar("R")
+
+
+class InDoubt(RunopsyError):
+    """A fork that was allowed a real effect was lost. It may have acted, so it is not run again."""
+
+
+class Workers(ThreadPoolExecutor):
+    def __init__(self, jobs: int) -> None:
+        super().__init__(jobs, "runopsy-worker")
+        self.jobs = jobs
+        self.stopping = threading.Event()
+        self._warm = WarmParents()
+
+    def submit(self, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> Future[R]:
+        # The caller may be recording its stages, whose order must not depend on which job ends first.
+        with calls.unrecorded():
+            return super().submit(function, *args, **kwargs)
+
+    def completed(self, function: Callable[[Item], R], items: Iterable[Item]) -> Iterator[tuple[Item, Future[R]]]:
+        """Each item with the future of `function(item)`, as it ends. Only a few are taken ahead."""
+        waiting, running = iter(items), dict[Future[R], Item]()
+        while True:
+            for item in itertools.islice(waiting, 2 * self.jobs - len(running)):
+                running[self.submit(function, item)] = item
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), future
+
+    def run_fork(self, source: Run, order: Order, around: Surroundings) -> Run:
+        """As `execution.fork.run_fork`. Any thread may call it."""
+        if self.stopping.is_set():
+            raise CancelledError
+        start = self._warm.start if around.start is start_cold else around.start
+
+        def stoppable(launch: Launch, around: Surroundings, should_stop: Callable[[], bool]) -> Ended:
+            return start(launch, around, lambda: self.stopping.is_set() or should_stop())
+
+        return run_fork(source, order, dataclasses.replace(around, start=stoppable))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """With `cancel_futures`, the forks that are running are ended too."""
+        if cancel_futures:
+            self.stopping.set()
+        super().shutdown(wait, cancel_futures=cancel_futures)
+        self._warm.close()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.shutdown(cancel_futures=error is not None)
+
+
+def open_workers(jobs: int | None = None, scheduler: str | None = None) -> Workers:
+    """Use it in a `with` block. By default there is one job for each core, or each thread of the cluster."""
+    if scheduler:
+        from runopsy_replay.workers.cluster import ClusterWorkers
+
+        return ClusterWorkers(scheduler, jobs)
+    return Workers(jobs or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1))
