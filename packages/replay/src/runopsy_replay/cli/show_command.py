@@ -4,6 +4,7 @@ import argparse
 import json
 
 from runopsy_core.store import Store
+from runopsy_replay.cli import page_flags
 from runopsy_replay.cli.common import add_run, report
 from runopsy_replay.views.runs import render_run, run_document, step_document
 from runopsy_replay.views.terminal import clean
@@ -12,6 +13,7 @@ from runopsy_replay.views.terminal import clean
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("--at", type=int, metavar="N", help="print this one step in full")
+    page_flags.add_html(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -22,4 +24,5 @@ def run(options: argparse.Namespace) -> int:
         step = step_document(shown.step(options.at))
         lines = json.dumps(step, indent=2, ensure_ascii=False).split("\n")
         report(options, lambda: step, lambda _: "\n".join(map(clean, lines)))
+    page_flags.write_page(options, lambda pages: pages.run_page(shown, options.at))
     return 0

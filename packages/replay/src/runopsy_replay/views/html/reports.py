@@ -1,0 +1,134 @@
+"""The pages of a blame, an experiment and a replay. Each is drawn from the command's JSON document."""
+
+from typing import Any
+
+from runopsy_core.model import Run
+from runopsy_replay.views.html.page import Page, Row, Section, render
+from runopsy_replay.views.html.plot import Estimate, Plot
+from runopsy_replay.views.html.texts import as_text
+from runopsy_replay.views.html.timelines import family, first_place, timeline
+
+Document = dict[str, Any]
+
+
+def _rate(arm: Document) -> str:
+    low, high = arm["interval"]
+    apart = "".join(f"; {count} counted apart ({why})" for why, count in arm["apart"].items() if count)
+    return f"{arm['passed']} of {arm['samples']} passed ({low:.0%} to {high:.0%}){apart}"
+
+
+def _difference(value: float | None, measured: Document) -> str:
+    if value is None:
+        return "not measured"
+    low, high = measured["interval"]
+    test = "" if measured.get("p_value") is None else f", p = {measured['p_value']:.2g}"
+    return f"{value:+.0%} ({low:+.0%} to {high:+.0%}){test}"
+
+
+def _arms(measured: Document, value: float | None, treated: str, untreated: str) -> str:
+    return (
+        f"{treated}: {_rate(measured['treatment'])}\n{untreated}: {_rate(measured['control'])}\n"
+        f"Difference: {_difference(value, measured)}"
+    )
+
+
+def _report_page(title: str, report: Document, run: Run) -> Page:
+    apart = [f"Forks counted apart, as {why}: {count}." for why, count in report["apart"].items() if count]
+    check = report["check"] or "the agent's own success"
+    return Page(
+        title,
+        report["verdict"],
+        [report["reason"], f"Check: {check}. {report['forks']:,} forks, {report['tokens']:,} tokens."],
+        [*(caveat["message"] for caveat in report["caveats"]), *apart, *report["notes"]],
+        family(run),
+        [run.id],
+    )
+
+
+def blame_page(report: Document, run: Run) -> str:
+    found = report["step"]
+    said = f"step {found} ({report['name']}) decided it" if found else "no step found"
+    page = _report_page(f"Blame of run {run.id[:8]}: {said}", report, run)
+    effects = [effect for effect in report["effects"] if effect["effect"] is not None]
+    evidence: dict[int, list[Section]] = {}
+    estimates = []
+    for effect in effects:
+        step, how = effect["step"], "Borrowed here" if effect["how"] == "borrowed" else "Run again from here"
+        text = _arms(effect, effect["effect"], how, "Kept as recorded")
+        evidence.setdefault(step, []).append(Section("Evidence from the search", text))
+        low, high = effect["interval"]
+        estimates.append(
+            Estimate(
+                step,
+                str(step),
+                effect["effect"],
+                low,
+                high,
+                f"Step {step}: {_difference(effect['effect'], effect)}",
+                step,
+                step == found,
+            )
+        )
+    if confirmed := report["confirmation"]:
+        section = Section(
+            "Confirmation on fresh samples",
+            _arms(confirmed, confirmed["difference"], "With the step replaced", "Control"),
+        )
+        (evidence.setdefault(found, []) if found else page.sections).insert(0, section)
+    chances = {candidate["step"]: candidate["probability"] for candidate in reversed(report["candidates"])}
+    page.rows = [
+        row._replace(
+            action="decisive" if row.number == found else "tested" if row.number in evidence else row.action,
+            reason=f"candidate, probability {chances[row.number]:.0%}" if row.number in chances else row.reason,
+            sections=[*evidence.get(row.number, ()), *row.sections],
+            notable=row.number in evidence or row.number in chances,
+        )
+        for row in timeline(run)
+    ]
+    page.focus = first_place(
+        row.number == (found or max(chances, key=chances.__getitem__, default=0)) for row in page.rows
+    )
+    page.plot = Plot(
+        "Effect by step",
+        "How much more often the check passes when the run is done again from this step than when the step "
+        "is kept, with its interval.",
+        estimates,
+    )
+    return render(page)
+
+
+def experiment_page(report: Document, run: Run) -> str:
+    page = _report_page(f"Experiment on run {run.id[:8]} at step {report['at']} ({report['target']})", report, run)
+    arms = {"With the change": report["treatment"], "Without it": report["control"]}
+    page.lines = [
+        *(f"Change: {change}" for change in report["change"]),
+        *page.lines,
+        *_arms(report, report["difference"], *arms).split("\n"),
+    ]
+    page.plot = Plot(
+        "Pass rate",
+        "The share of samples that passed the check, with its interval.",
+        [
+            Estimate(place, name, arm["rate"], arm["interval"][0], arm["interval"][1], _rate(arm), chosen=place == 0)
+            for place, (name, arm) in enumerate(arms.items())
+            if arm["rate"] is not None
+        ],
+    )
+    page.rows_title = "Samples"
+    page.rows = [
+        Row(
+            number,
+            str(sample["arm"]),
+            sample["outcome"],
+            sample["detail"] or "",
+            f"run {sample['run']}",
+            [Section("Sample", as_text(sample))],
+            notable=sample["outcome"] != "passed",
+        )
+        for number, sample in enumerate(report["samples"], 1)
+    ]
+    return render(page)
+
+
+def replay_page(report: Document) -> str:
+    raise NotImplementedError
