@@ -103,3 +103,12 @@ def _write(path: str, entry: Entry, blobs: Blobs) -> None:
         with open(path, "wb") as file:
             file.write(data)
             os.fchmod(file.fileno(), mode & 0o777)
+
+
+def state_before(run: "Run", index: int | None = None) -> Manifest:
+    """The workspace when step `index` began; by default, when the run ended."""
+    manifest = first_state(run)
+    if manifest is None:
+        raise RunopsyError(f"Run {run.id} has no checkpoint of its files; record it with a workspace.")
+    advance(manifest, changes_before(run, None if index is None else run.step(index).index))
+    return manifest

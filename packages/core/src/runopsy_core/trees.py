@@ -49,6 +49,8 @@ def plain(tree: Tree) -> Any:
     value = tree.get("v")
     if kind == "dict":
         return {str(plain(key)): plain(item) for key, item in value or []}
+    if kind == "surrogates":
+        return str(value).encode("latin-1").decode(errors="replace")
     if kind == "error":
         return {"error": tree["type"].partition(":")[2], "message": tree["text"]}
     if kind == "opaque":

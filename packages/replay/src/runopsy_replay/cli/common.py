@@ -93,3 +93,12 @@ def count(text: str) -> int:
     if not text.strip().isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def add_action(actions: Any, name: str, said: str, action: Callable[..., int]) -> argparse.ArgumentParser:
+    """A subcommand, which takes `--store` and `--json` after its name too."""
+    parser: argparse.ArgumentParser = actions.add_parser(name, help=said, description=said, allow_abbrev=False)
+    parser.add_argument("--store", metavar="DIR", default=argparse.SUPPRESS, help="the store")
+    parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON document")
+    parser.set_defaults(action=action)
+    return parser

@@ -112,6 +112,26 @@ class Replayer(Recorder):
                     return self._from_prefix(ticket, after, probe, step)
         return self._to_gate(ticket, after, probe)
 
+    def hand_over(self, last: int) -> None:
+        """Serve the steps up to `last` at once, for an agent that is given them as a conversation."""
+        with self.lock, calls.unrecorded():
+            after = 0
+            for step in self.source.steps:
+                if step.index > last or step in self._prefix.taken:
+                    continue
+                ticket = Ticket(self, Call(step.kind, step.name, step.args_tree, step.declared, step.about), None)
+                if step.index == self._prefix.at:
+                    self._give_change(ticket, after, step)
+                    self.forked = True
+                elif step.has_result:
+                    self._reuse(ticket, after, self.source, step)
+                else:  # In doubt then, and so now: an identical live call is held.
+                    self._prefix.taken.add(step)
+                    self._open_as(ticket, after, self._reuse_marks(ticket, self.source, step))
+                    del self._open[ticket.index]
+                after = ticket.index
+            self._advance()
+
     def _from_prefix(self, ticket: Ticket, after: int, probe: Probe, step: Step) -> None:
         at, source = self._prefix.at, self.source
         if step.index == at:

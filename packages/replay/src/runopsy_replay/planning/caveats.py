@@ -42,7 +42,10 @@ def obstacle(run: Run, order: Order, machine: Machine) -> str | None:
         return "The run is still being recorded; wait for it to end."
     entry = order.entry or run.entry
     if not entry and run.kind == "import":
-        return "The run was imported: it holds a conversation, but no program to run again."
+        return (
+            "The run was imported: it holds a conversation, but no program to run again; continue it with "
+            "--agent module:function."
+        )
     if not entry:
         return "The run does not say how its program was started; record it again."
     if entry["kind"] == "command" and not entry["alone"] and order.isolation != "sandbox":
@@ -70,6 +73,17 @@ def open_channels(s: Situation) -> str | None:
     return f"Anything in the fork can reach {some(opened, 10)}, unseen by the gate; leave it out to shut that."
 
 
+def imported_conversation(s: Situation) -> str | None:
+    entry = s.order.entry or s.run.entry
+    if "handed" not in entry:
+        return None
+    return (
+        f"{entry['target']} is given the imported conversation and nothing else: its prompts, tools, memory and files "
+        "are today's and may explain a different outcome, and a tool counts as already called only under the same "
+        "name and arguments. Record the agent itself for an exact fork."
+    )
+
+
 def unisolated_server(s: Situation) -> str | None:
     if not any(tool.about.get("remote") == "stdio" for tool in s.facts.values()):
         return None
@@ -80,17 +94,17 @@ def unisolated_server(s: Situation) -> str | None:
 
 
 def lasting_effects(s: Situation) -> str | None:
-    steps = s.where(
+    acted = s.where(
         lambda step, row, verdict: (
             row.effect in ("external", "destructive")
             and not verdict.confinable
             and step.status != "held"
-            and step.source in ("live", "reused", "changed")
-            and not step.parent
+            and step.source != "stubbed"
+            and not step.fact("refused")
         )
-    ) or s.where(
-        lambda step, row, _: step.parent and row.effect in ("external", "destructive") and step.status != "held"
     )
+    outer = {step.index for step in acted}
+    steps = [step for step in acted if step.parent not in outer]
     if not steps:
         return None
     return f"The original's {_named(steps)} acted for real, and that still stands: live reads may see it."
@@ -257,7 +271,7 @@ def redacted_inputs(s: Situation) -> str | None:
         else []
     )
     for place, tree in (
-        ("the program's arguments", s.run.entry),
+        ("the program's arguments", s.order.entry or s.run.entry),
         ("the change", [s.order.changes, s.order.rules.stubs]),
     ):
         places += [place] * (b"[REDACTED" in orjson.dumps(tree))
@@ -286,6 +300,7 @@ CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     not_executable,
     allowed_effects,
     open_channels,
+    imported_conversation,
     unisolated_server,
     lasting_effects,
     in_doubt_call,
