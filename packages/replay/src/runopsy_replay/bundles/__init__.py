@@ -1,0 +1,1 @@
+"""Portable `.repro` files: a recording that can be replayed in another checkout."""

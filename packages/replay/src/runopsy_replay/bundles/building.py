@@ -1,0 +1,165 @@
+"""Makes a bundle from a stored run, or from the events that a capture kept in memory."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from runopsy_core.journal import Event, read_events
+from runopsy_core.model import Run
+from runopsy_core.snapshots import read_delta
+from runopsy_core.trees import Tree, contains_tag
+from runopsy_core.writer import JOURNAL
+from runopsy_replay.bundles import checkout
+from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, REPRO_VERSION, ROOT, Bundle, Json, Recording
+from runopsy_replay.bundles.expiry import timestamp
+from runopsy_replay.bundles.rerunning import steps_to_rerun
+from runopsy_replay.bundles.signature import recorded_signature
+from runopsy_replay.bundles.validation import is_rooted, link_stays_inside
+from runopsy_replay.execution.relocation import Relocation
+
+
+def from_run(
+    run: Run,
+    *,
+    expires_in: float | None = None,
+    verbatim: bool = False,
+    databases: Sequence[Json] = (),
+    unhooked: Iterable[str] = (),
+) -> Bundle:
+    """With `verbatim` the repository's own files travel too: for another store of the same owner."""
+    recordings = [_read(member, verbatim) for member in run.lineage]
+    bundle = Bundle({}, recordings[0], recordings[1:], databases=list(databases))
+    bundle.files = {digest: run.blobs.get(digest) for digest in sorted(bundle.named_files())}
+    return _finish(bundle, not any(gap.damage for gap in run.gaps), unhooked, expires_in)
+
+
+def from_events(
+    events: Iterable[Event],
+    *,
+    entry: Json,
+    databases: Sequence[Json] = (),
+    flags: Mapping[str, str] | None = None,
+    settings: Mapping[str, str] | None = None,
+    unhooked: Iterable[str] = (),
+    complete: bool = True,
+    expires_in: float | None = None,
+) -> Bundle:
+    """`events` are a journal's, with their payloads inline."""
+    run = _gather(events)
+    run.entry = entry
+    run.header = {"id": os.urandom(6).hex(), "kind": "agent", "started": time.time(), **run.header}
+    bundle = Bundle({}, run, databases=list(databases), flags=dict(flags or {}), settings=dict(settings or {}))
+    return _finish(bundle, complete, unhooked, expires_in)
+
+
+def _gather(events: Iterable[Event]) -> Recording:
+    run, calls = Recording(), dict[int, Json]()
+    for event in events:
+        kind, fields = event["t"], {key: item for key, item in event.items() if key not in ("t", "h")}
+        if kind == "run":
+            run.header = {key: item for key, item in fields.items() if key not in ("entry", "version")}
+        elif kind == "call" or (kind == "done" and event["i"] in calls):
+            calls.setdefault(event["i"], {}).update(fields)
+        elif kind == "value":
+            run.values.append(fields)
+        elif kind == "gap":
+            run.gaps.append(fields)
+        elif kind == "note":
+            run.notes[event["key"]] = event["v"]
+        elif kind == "end":
+            run.ending = fields
+    run.calls = [calls[index] for index in sorted(calls)]
+    if "error" in run.notes:
+        run.ending.setdefault("error", run.notes.pop("error"))
+    run.notes.pop("returned", None)
+    return run
+
+
+def _read(run: Run, verbatim: bool) -> Recording:
+    found = _gather(read_events(run.store.run_folder(run.id) / JOURNAL))
+    found.entry = run.entry
+    found.ending.setdefault("status", "interrupted" if run.status == "running" else run.status)
+    found.gaps = [{"why": gap.why, "i": gap.step} for gap in run.gaps]
+    for holder in (*found.calls, *found.values, found.ending):
+        for key in holder.keys() & {*PAYLOAD_KEYS, "v", "output", "error"}:
+            holder[key] = run.vault.get(holder[key])
+    for point in run.checkpoints:
+        files: Json = {}
+        for path, entry in sorted(read_delta(run.blobs, point.ref).items()):
+            if entry and entry[0] == "l" and not link_stays_inside(path, entry[2]):
+                found.gaps.append({"why": f"the link {path} leads out of the workspace, and was left out"})
+            elif verbatim or ".git" not in path.split("/"):
+                files[path] = entry and list(entry)
+        found.checkpoints.append({"when": point.when, "i": point.step, "files": files})
+    return found
+
+
+def _finish(bundle: Bundle, complete: bool, unhooked: Iterable[str], expires_in: float | None) -> Bundle:
+    root = checkout.find_root(bundle.recordings[-1])
+    top = checkout.repository_top(root)
+    bundle.run, *bundle.ancestors = (_made_neutral(run, root) for run in bundle.recordings)
+    run, first = bundle.run, bundle.recordings[-1].header
+    clock = first.get("clock", first["started"])
+    bundle.env = {"clock": clock, "timezone": _timezone(), "random_seed": int(clock * 1e6) % 2**32}
+    whole = (
+        run.entry.get("kind") in ("function", "command")
+        and not run.notes.get("truncated")
+        and run.ending.get("status") in ("ok", "failed", "held")
+        and not any(contains_tag(run.entry, tag) for tag in ("opaque", "missing"))
+    )
+    unhooked = [*unhooked, *(gap for database in bundle.databases for gap in database.get("gaps", ()))]
+    bundle.manifest = {
+        "repro_version": REPRO_VERSION,
+        "signature": recorded_signature(run),
+        "commit": os.environ.get(checkout.COMMIT_VARIABLE) or checkout.commit_of(root, before=clock),
+        "folder": str(root.relative_to(top)) if top and top != root else "",
+        "lock": checkout.lock_of(root),
+        "created": timestamp(run.header["started"]),
+        "expires": None if expires_in is None else timestamp(time.time() + expires_in),
+        "complete": complete and whole,
+        "unhooked": list(dict.fromkeys([*unhooked, *(gap["why"] for gap in run.gaps)])),
+        "rerun": steps_to_rerun(run),
+        "pseudonymised": False,
+    }
+    return bundle
+
+
+def _timezone() -> str | None:
+    return os.environ.get("TZ") or os.path.realpath("/etc/localtime").partition("/zoneinfo/")[2] or None
+
+
+def _made_neutral(run: Recording, root: Path) -> Recording:
+    """With nothing left that says where on this machine the program was."""
+    moves = [Relocation(ROOT, str(root))]
+    workspace = run.header.get("workspace")
+    if workspace and not Path(workspace).is_relative_to(root):
+        moves.insert(0, Relocation(f"{ROOT}/.runopsy-workspace", workspace))
+
+    def moved(tree: Tree) -> Tree:
+        for move in moves:
+            tree = move.to_recorded(tree)
+        return tree
+
+    given = run.entry
+    run = run.mapped(moved)
+    entry = run.entry
+    if "protocol" in given:
+        # A request's path is no file, even where the checkout is /app and so is the route.
+        entry["kwargs"] = given["kwargs"]
+    entry.pop("python", None)
+    if "python" in run.notes:
+        run.notes["python"] = "python"
+    if "code" in run.notes:
+        run.notes["code"] = {path: digest for path, digest in run.notes["code"].items() if is_rooted(path)}
+    if "cwd" in entry and not is_rooted(entry["cwd"]):
+        entry["cwd"] = ROOT
+    if entry.get("file") and not is_rooted(entry["file"]):
+        entry["file"] = f"{ROOT}/site-packages/{os.path.basename(entry['file'])}"
+    if "path" in entry:
+        entry["path"] = [path for path in entry["path"] if is_rooted(path) and not checkout.is_installed(path)]
+    program = next(iter(entry.get("argv") or ()), None)
+    if isinstance(program, str) and program.startswith("/") and (not is_rooted(program) or "/bin/python" in program):
+        entry["argv"] = [name := os.path.basename(program), *entry["argv"][1:]]
+        run.header["title"] = run.header.get("title", "").replace(program, name)
+    return run

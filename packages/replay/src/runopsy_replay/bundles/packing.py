@@ -1,0 +1,122 @@
+"""From a run to the bytes of a bundle: build, pseudonymise, check, encrypt."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runopsy_core.errors import RunopsyError
+from runopsy_core.model import Run
+from runopsy_core.redaction import is_secret_variable
+from runopsy_core.settings import load_settings
+from runopsy_replay.bundles import archive, building, checkout, encryption, expiry
+from runopsy_replay.bundles.bundle import Bundle, Json, Recording
+from runopsy_replay.bundles.minimising import minimise
+from runopsy_replay.bundles.pseudonyms import Pseudonyms
+
+KEY_VARIABLE = "RUNOPSY_PSEUDONYM_KEY"
+
+
+@dataclass(frozen=True)
+class SelfCheck:
+    verdict: str
+    """Of the bundle as it was written."""
+    reason: str
+    changed_by: list[str] = field(default_factory=list)
+    """The fields whose pseudonyms changed the outcome."""
+
+
+@dataclass(frozen=True)
+class Packed:
+    bundle: Bundle
+    data: bytes
+    name: str
+    fields: list[str]
+    """Where personal data was found."""
+    check: SelfCheck | None
+
+
+def pack_run(
+    run: Run,
+    *,
+    fixtures: Sequence[Json] = (),
+    gaps: Sequence[str] = (),
+    recipients: Sequence[str] = (),
+    key: str | bytes | None = None,
+    expires: float | None = expiry.DEFAULT_SECONDS,
+    pseudonyms: bool = True,
+    personal_fields: Sequence[str] = (),
+    personal_values: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    flags: Mapping[str, str] | None = None,
+    settings: Mapping[str, str] | None = None,
+    self_check: bool = False,
+    isolation: str | None = None,
+    timeout: float | None = None,
+) -> Packed:
+    if run.status == "running":
+        raise RunopsyError(f"Run {run.id} is still being recorded; wait for it to end.")
+    if recipients:
+        encryption.parse_recipients(recipients)
+    first = run.lineage[-1]
+    home = checkout.find_root(Recording(first.header.model_dump(), first.entry, notes=first.notes))
+    redactor = load_settings(first.entry.get("cwd")).redactor()
+    bundle = raw = building.from_run(run, expires_in=expires, databases=fixtures, unhooked=gaps)
+    raw.flags, raw.settings = (
+        {name: redactor.text(str(text)) for name, text in (given or {}).items() if not is_secret_variable(name)}
+        for given in (flags, settings)
+    )
+    found = None
+    if pseudonyms:
+        secret = key or os.environ.get(KEY_VARIABLE) or run.store.key
+        secret = os.fsencode(secret)
+        found = Pseudonyms(raw, secret, fields=personal_fields, values=personal_values, secrets=redactor, home=home)
+        bundle = found.apply(keep)
+    else:
+        # Rows come straight from the database, and have not met the store's redaction.
+        bundle = raw.copy()
+        for table in bundle.tables:
+            table["rows"] = redactor.tree(table["rows"])
+    check = None
+    if self_check:
+        check = _check(bundle, raw, found, list(keep), home, isolation, timeout)
+        bundle.manifest["self_check"] = {"verdict": check.verdict, "changed_by": check.changed_by}
+    data = archive.to_bytes(bundle, recipients)
+    return Packed(bundle, data, expiry.file_name(bundle), found.fields if found else [], check)
+
+
+def _check(
+    bundle: Bundle,
+    raw: Bundle,
+    found: Pseudonyms | None,
+    keep: list[str],
+    home: Path,
+    isolation: str | None,
+    timeout: float | None,
+) -> SelfCheck:
+    """Replay the bundle. If it does not go as recorded and the raw one does, find the fields to blame."""
+    from runopsy_replay.bundles.reproducing import Bench, Reproduction
+
+    def as_recorded(result: Reproduction) -> bool:
+        return (
+            result.verdict == "reproduced" if result.expected else result.verdict == "passed" and not result.divergence
+        )
+
+    with Bench(home, isolation=isolation, timeout=timeout) as bench:
+        try:
+            result = bench.replay(bundle)
+            if as_recorded(result):
+                return SelfCheck(result.verdict, result.reason)
+            original = bench.reproduce(raw)
+            if original.rerun != raw.manifest["rerun"]:
+                bundle.manifest["rerun"] = raw.manifest["rerun"] = original.rerun
+                result = bench.replay(bundle)
+        except RunopsyError as error:
+            return SelfCheck("incomplete", str(error))
+        if as_recorded(result) or not as_recorded(original):
+            return SelfCheck(result.verdict, result.reason)
+        if found is None:
+            return SelfCheck(result.verdict, result.reason, ["a secret in the rows"])
+        suspects = [*found.fields, *found.left_out]
+        needed = minimise(suspects, lambda kept: as_recorded(bench.replay(found.apply([*keep, *kept]))))
+        return SelfCheck(result.verdict, result.reason, needed)

@@ -1,0 +1,180 @@
+"""Runs a bundle against a checkout's code, isolated and offline, and says whether it failed in the same way."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from runopsy_adapter.usercode import source_digest
+from runopsy_core import disk
+from runopsy_core.model import Run
+from runopsy_core.processes import Ended
+from runopsy_core.settings import load_settings
+from runopsy_core.store import Store
+from runopsy_core.values import encode
+from runopsy_replay.bundles import constants, environment, rerunning
+from runopsy_replay.bundles.bundle import ROOT, Bundle, Json
+from runopsy_replay.bundles.checkout import missing_program
+from runopsy_replay.bundles.importing import import_bundle
+from runopsy_replay.bundles.signature import describe, is_same, recorded_signature, signature_of
+from runopsy_replay.effects.gate import Rules
+from runopsy_replay.effects.policy import read_policy
+from runopsy_replay.execution.fork import Surroundings, run_fork, start_cold
+from runopsy_replay.execution.launch import Launch
+from runopsy_replay.execution.survey import survey
+from runopsy_replay.execution.verification import choose_isolation
+from runopsy_replay.planning.caveats import obstacle
+from runopsy_replay.planning.plan import Order
+
+Verdict = Literal["reproduced", "passed", "different", "incomplete"]
+EXIT_CODES = {"passed": 0, "reproduced": 1, "different": 2, "incomplete": 2}
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    verdict: Verdict
+    reason: str
+    expected: Json | None
+    found: Json | None = None
+    divergence: Json | None = None
+    """The first call that differed from the recording, if one did."""
+    rerun: list[int] = field(default_factory=list)
+    unrecorded: int = 0
+    """How many calls it made that the bundle does not hold."""
+    errors: str = ""
+    """The program's standard error, unless it was echoed."""
+    replay: Run | None = None
+    """Only where the caller gave a store to keep it in."""
+
+
+@dataclass
+class Bench:
+    """Where bundles are replayed. It starts a scratch database server once, however many replays follow."""
+
+    home: Path
+    store: Store | None = None
+    isolation: str | None = None
+    timeout: float | None = None
+    echo: IO[str] | None = None
+    database_url: str | None = None
+    python: str | None = None
+    plugins: Sequence[tuple[str, Any]] = ()
+    stubs: Mapping[str, Any] | None = None
+    _stack: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    _scratch: Any = None
+
+    def __enter__(self) -> "Bench":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def reproduce(self, bundle: Bundle) -> Reproduction:
+        result = self.replay(bundle)
+        expected = "reproduced" if result.expected else "passed"
+        if result.verdict != expected and result.rerun and _code_is_as_recorded(bundle, self.home):
+            # Nothing was fixed, so a tool that ran again must need something which was not captured.
+            mocked = self.replay(replace(bundle, manifest={**bundle.manifest, "rerun": []}))
+            return mocked if mocked.verdict == expected else result
+        return result
+
+    def replay(self, bundle: Bundle) -> Reproduction:
+        bundle = constants.restored(bundle, self.home)
+        expected, isolation = recorded_signature(bundle.run), choose_isolation(self.isolation)
+        if reason := missing_program(bundle, self.home):
+            return Reproduction("incomplete", reason, expected)
+        opened, confined = rerunning.opened(bundle, isolation)
+        opened.run = opened.run.without(bundle.scratch_steps())
+        stubs = {name: encode(value) for name, value in (self.stubs or {}).items()}
+        with self._store() as store:
+            source = import_bundle(opened, store, self.home, python=self.python)
+            order = Order(
+                run=source.id,
+                isolation=isolation,
+                rules=Rules(network=False, confine=confined, stubs=stubs),
+                policy=read_policy(load_settings(self.home)),
+                todays_code=True,
+                strict=False,
+                timeout=self.timeout,
+            )
+            if reason := obstacle(source, order, survey(source)):
+                return Reproduction("incomplete", reason, expected)
+            replay, errors = self._run(bundle, source, order)
+            verdict, reason, found = _judge(bundle, expected, replay)
+            return Reproduction(
+                verdict,
+                reason,
+                expected,
+                found,
+                divergence=replay.notes.get("divergence"),
+                rerun=bundle.manifest.get("rerun", []),
+                unrecorded=sum(step.source != "reused" and not step.counterpart for step in replay.steps),
+                errors=errors,
+                replay=self.store and replay,
+            )
+
+    def _run(self, bundle: Bundle, source: Run, order: Order) -> tuple[Run, str]:
+        errors = []
+
+        def start(launch: Launch, around: Surroundings, should_stop: Callable[[], bool]) -> Ended:
+            ended = start_cold(launch, around, should_stop)
+            errors.append(ended.stderr)
+            return ended
+
+        plugins = [environment.plugin_for(bundle), *self.plugins]
+        around = Surroundings(kind="verify", keep_workspace=False, echo=self.echo, plugins=plugins, start=start)
+        if not bundle.databases:
+            return run_fork(source, order, around), "".join(errors)
+        if self._scratch is None:
+            from runopsy_replay.databases.scratch import Scratch
+
+            self._scratch = self._stack.enter_context(Scratch(self.database_url))
+        with self._scratch.loaded(bundle.databases) as routing:
+            around.plugins += routing.plugins
+            around.services = routing.services
+            return run_fork(source, order, around), "".join(errors)
+
+    @contextlib.contextmanager
+    def _store(self) -> Iterator[Store]:
+        """Without a store of the caller's, nothing of the bundle outlives the replay."""
+        if self.store is not None:
+            yield self.store
+            return
+        folder = Path(tempfile.mkdtemp(prefix="runopsy-repro-"))
+        try:
+            yield Store(folder)
+        finally:
+            disk.remove_tree(folder)
+
+
+def reproduce(bundle: Bundle, home: str | Path, **options: Any) -> Reproduction:
+    """`options` are the fields of `Bench`. This asks nobody: get approval first for a bundle from elsewhere."""
+    with Bench(Path(home).resolve(), **options) as bench:
+        return bench.reproduce(bundle)
+
+
+def _code_is_as_recorded(bundle: Bundle, home: Path) -> bool:
+    code = bundle.run.notes.get("code", {})
+    return bool(code) and all(source_digest(path.replace(ROOT, str(home), 1)) == code[path] for path in code)
+
+
+def _judge(bundle: Bundle, expected: Json | None, replay: Run) -> tuple[Verdict, str, Json | None]:
+    stop = replay.notes.get("stop", {})
+    error = replay.vault.get(replay.notes.get("error"))
+    found = signature_of(replay.status, error, replay.ending.get("exit_code"), stop.get("name"))
+    if expected and found and is_same(expected, found):
+        return "reproduced", f"It fails in the same way: {describe(found)}.", found
+    if replay.status == "held":
+        nearest = replay.by_index[stop["step"]].fact("nearest") if stop.get("step") in replay.by_index else None
+        difference = (nearest or {}).get("difference")
+        beside = f" The nearest recorded call differs in {difference}." if difference else ""
+        return "incomplete", f"The bundle holds no answer for {stop['name']}: {stop['reason']}.{beside}", None
+    if replay.status not in ("ok", "failed"):
+        return "incomplete", f"The replay did not finish: {stop.get('reason', 'it was killed')}.", None
+    if not bundle.manifest["complete"]:
+        return "incomplete", f"The capture is not complete, so this outcome ({describe(found)}) proves nothing.", found
+    if found:
+        return "different", f"It fails with {describe(found)}; the bundle has {describe(expected)}.", found
+    return "passed", f"It no longer fails with {describe(expected)}." if expected else "It does not fail.", None

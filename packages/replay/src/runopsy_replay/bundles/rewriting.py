@@ -1,0 +1,162 @@
+"""Applies a substitution to everything in a bundle: request, rows, mocks and files."""
+
+import _sqlite3
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from runopsy_adapter.seams import bodies
+from runopsy_core.blobs import content_digest
+from runopsy_core.databases import MAGIC
+from runopsy_core.redaction import Redactor
+from runopsy_core.trees import Tree
+from runopsy_replay.bundles.bundle import Bundle, Json, Recording
+from runopsy_replay.bundles.phrases import Substitution
+from runopsy_replay.bundles.signature import recorded_signature
+
+_REQUEST_FRAME = ("method", "scheme", "root_path")
+_SQL_FRAME = ("columns", "types", "status", "zone")
+
+
+def as_text(content: bytes) -> str | None:
+    with contextlib.suppress(UnicodeDecodeError):
+        return None if b"\0" in content else content.decode()
+    return None
+
+
+def across_events(result: Tree, redactor: Redactor) -> Tree:
+    """A streamed reply spells a name a few letters an event."""
+    if type(result) is dict and "status" in result and type(result.get("text")) is str:
+        rewritten = bodies.response_tree(result["text"].encode(), redactor)
+        return {**result, "text": rewritten.get("text", result["text"])}
+    return result
+
+
+def _quoted(name: str) -> str:
+    return '"{}"'.format(name.replace('"', '""'))
+
+
+@contextlib.contextmanager
+def _opened(content: bytes) -> Iterator[tuple[Any, dict[str, list[str]]]]:
+    """A SQLite file in memory, and its tables' columns."""
+    with contextlib.closing(_sqlite3.connect(":memory:", isolation_level=None)) as database:
+        database.deserialize(content[:18] + b"\1\1" + content[20:])  # Memory has no write-ahead log.
+        tables = database.execute("SELECT name, rootpage FROM sqlite_master WHERE type = 'table'").fetchall()
+        if not all(page for _, page in tables):
+            raise _sqlite3.NotSupportedError("a virtual table's index would keep the words")
+        columns = "SELECT name FROM pragma_table_info(?)"
+        own = (name for name, _ in tables if not name.startswith("sqlite_"))
+        yield database, {name: [row[0] for row in database.execute(columns, [name])] for name in own}
+
+
+def database_rows(content: bytes) -> Iterator[tuple[str, Json]]:
+    with contextlib.suppress(_sqlite3.Error), _opened(content) as (database, tables):
+        for table, columns in tables.items():
+            for row in database.execute(f"SELECT {', '.join(map(_quoted, columns))} FROM {_quoted(table)}"):
+                yield table, dict(zip(columns, row, strict=True))
+
+
+def _rewritten_database(content: bytes, substitution: Substitution) -> bytes | None:
+    def swap(value: Any) -> Any:
+        is_blob = type(value) is bytes
+        return substitution.text(value.decode("latin-1")).encode("latin-1") if is_blob else substitution.tree(value)
+
+    with contextlib.suppress(_sqlite3.Error), _opened(content) as (database, tables):
+        database.create_function("swap", 1, swap)
+        triggers = database.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'").fetchall()
+        database.execute("PRAGMA ignore_check_constraints = ON")
+        for name, _ in triggers:
+            database.execute(f"DROP TRIGGER {_quoted(name)}")
+        for table, columns in tables.items():
+            changes = ", ".join(f"{name} = swap({name})" for name in map(_quoted, columns))
+            database.execute(f"UPDATE {_quoted(table)} SET {changes}")
+        for _, definition in triggers:
+            database.execute(definition)
+        database.execute("VACUUM")  # Free pages keep what was deleted.
+        return bytes(database.serialize())
+    return None
+
+
+def _rewritten_file(content: bytes, substitution: Substitution) -> bytes | None:
+    """None for a file that cannot be looked into."""
+    if content.startswith(MAGIC):
+        return _rewritten_database(content, substitution)
+    text = as_text(content)
+    return None if text is None else substitution.text(text).encode()
+
+
+def _except(holder: Tree, frame: tuple[str, ...], change: Callable[[Tree], Tree]) -> Tree:
+    changed = change(holder)
+    return {**changed, **{key: holder[key] for key in frame if key in holder}} if type(holder) is dict else changed
+
+
+def _rewritten_run(run: Recording, substitution: Substitution) -> Recording:
+    change = substitution.tree
+    calls = [{**call, "r": across_events(call["r"], substitution)} if "r" in call else call for call in run.calls]
+    new = replace(run, calls=calls).mapped(change)
+    for call, was in zip(new.calls, run.calls, strict=True):
+        if call["k"] != "http":
+            call["n"] = was["n"]
+        if call["k"] == "sql":
+            call |= {"m": was.get("m"), **({"r": _except(was["r"], _SQL_FRAME, change)} if "r" in was else {})}
+    new.entry = {key: new.entry[key] if key in ("args", "kwargs", "argv") else was for key, was in run.entry.items()}
+    if "protocol" in run.entry:
+        new.entry["kwargs"] = _except(run.entry["kwargs"], _REQUEST_FRAME, change)
+    new.notes |= {key: run.notes[key] for key in ("code", "python") if key in run.notes}
+    new.header |= {key: run.header[key] for key in ("workspace",) if key in run.header}
+    return new
+
+
+def _rewritten_table(table: Json, substitution: Substitution) -> Json:
+    # A pseudonym for a date or an address is still one; any other would not load into such a column.
+    columns = (column for column in table.get("columns", ()) if column.get("keep"))
+    frame = tuple(column["name"] for column in columns if str(column.get("type")).lower() not in ("inet", "date"))
+    rows = [
+        {name: item if name in frame else substitution.tree(item) for name, item in row.items()}
+        for row in table["rows"]
+    ]
+    return {**table, "rows": rows}
+
+
+def rewrite(bundle: Bundle, substitution: Substitution, keeps: Callable[[str], bool]) -> tuple[Bundle, list[str]]:
+    """A file that cannot be looked into is left out, unless `keeps` its path. Returns those paths too."""
+    rewritten = {digest: _rewritten_file(content, substitution) for digest, content in bundle.files.items()}
+    files: dict[str, bytes] = {}
+    left_out: dict[str, None] = {}
+
+    def moved(delta: Json) -> Iterator[tuple[str, Any]]:
+        for path, entry in delta.items():
+            name = path if path.endswith(".py") else substitution.text(path)
+            if entry and entry[0] in "fr":
+                content = rewritten[entry[2]]
+                if content is None and not keeps(path):
+                    left_out[path] = None
+                    continue
+                content = bundle.files[entry[2]] if content is None else content
+                files[digest := content_digest(content)] = content
+                entry = [entry[0], entry[1], digest]
+            elif entry and entry[0] == "l":
+                entry = [entry[0], entry[1], substitution.text(entry[2])]
+            yield name, entry
+
+    runs = [_rewritten_run(run, substitution) for run in bundle.recordings]
+    for run in runs:
+        run.checkpoints = [{**point, "files": dict(moved(point["files"]))} for point in run.checkpoints]
+    databases = [
+        {**database, "tables": [_rewritten_table(table, substitution) for table in database["tables"]]}
+        for database in bundle.databases
+    ]
+    unread = [f"{path} is not text, so it could not be pseudonymised and was left out" for path in left_out]
+    manifest = {**bundle.manifest, "signature": recorded_signature(runs[0])}
+    manifest["unhooked"] = substitution.tree([*manifest["unhooked"], *unread])
+    return replace(
+        bundle,
+        manifest=manifest,
+        run=runs[0],
+        ancestors=runs[1:],
+        files=files,
+        databases=databases,
+        flags={name: substitution.text(text) for name, text in bundle.flags.items()},
+        settings={name: substitution.text(text) for name, text in bundle.settings.items()},
+    ), list(left_out)

@@ -1,0 +1,40 @@
+"""What the commands that write or run a bundle share."""
+
+import argparse
+from pathlib import Path
+
+from runopsy_core.errors import RunopsyError
+from runopsy_core.store import Store
+from runopsy_replay.bundles import checkout
+from runopsy_replay.bundles.bundle import Bundle
+from runopsy_replay.bundles.openings import open_bundle
+from runopsy_replay.bundles.reproducing import Bench
+from runopsy_replay.cli.common import add_isolation, add_yes, seek_approval
+from runopsy_replay.execution.verification import choose_isolation
+from runopsy_replay.views.repro import render_intent, warnings
+
+
+def add_recipients(parser: argparse.ArgumentParser) -> None:
+    said = "encrypt to this age or SSH public key, or file of keys"
+    parser.add_argument("-r", "--recipient", action="append", default=[], metavar="KEY", help=said)
+
+
+def add_bundle(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="a .repro bundle")
+    said = "the age identity file that decrypts it (default: RUNOPSY_IDENTITY)"
+    parser.add_argument("-i", "--identity", action="append", default=[], metavar="FILE", help=said)
+    parser.add_argument("--database-url", metavar="URL", help="an empty Postgres database (default: a throw-away one)")
+    add_isolation(parser)
+    add_yes(parser)
+
+
+def approved_bundle(options: argparse.Namespace, purpose: str, question: str) -> tuple[Bundle, Bench, list[str]]:
+    """Open the bundle, say what it will run, and ask. Returns the warnings too."""
+    isolation = choose_isolation(options.isolation)
+    bundle = open_bundle(options.file, Store(options.store), purpose, options.identity)
+    home = checkout.find_home(bundle)
+    if reason := checkout.missing_program(bundle, home):
+        raise RunopsyError(reason)
+    warned = warnings(bundle, home, isolation)
+    seek_approval(options, lambda _: render_intent(bundle, home, isolation, warned), question)
+    return bundle, Bench(home, isolation=isolation, timeout=options.timeout, database_url=options.database_url), warned

@@ -1,0 +1,82 @@
+"""Write a run as one portable file, with pseudonyms for personal data, and check that it still goes the same way."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from runopsy_core.errors import RunopsyError
+from runopsy_core.redaction import is_secret_variable
+from runopsy_core.store import Store
+from runopsy_replay.bundles import archive, expiry
+from runopsy_replay.bundles.packing import pack_run
+from runopsy_replay.cli.bundle_flags import add_recipients
+from runopsy_replay.cli.common import add_isolation, add_run, duration, report
+from runopsy_replay.views.repro import redaction_warning, render_packed
+from runopsy_replay.views.terminal import clean
+
+
+def lifetime(text: str) -> float | None:
+    return None if text.strip().lower() == "never" else duration(text)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: RUN.repro")
+    said = "such as 7d, or never (default: 30d)"
+    parser.add_argument("--expires", type=lifetime, default=expiry.DEFAULT_SECONDS, metavar="TIME", help=said)
+    add_recipients(parser)
+    for flag, metavar, said in (
+        ("--env", "NAME", "carry this environment variable's present value"),
+        ("--personal-field", "NAME", "also pseudonymise the values of this field or column"),
+        ("--personal", "TEXT", "also pseudonymise this text"),
+        ("--keep", "NAME", "leave this field as it is, or include this file that is not text"),
+    ):
+        parser.add_argument(flag, action="append", default=[], metavar=metavar, help=said)
+    parser.add_argument("--no-pseudonyms", action="store_true", help="keep personal data; secrets are still redacted")
+    parser.add_argument("--no-check", action="store_true", help="do not replay the bundle")
+    add_isolation(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    source = Store(options.store).load(options.run)
+    for name in options.env:
+        if name not in os.environ or is_secret_variable(name):
+            cause = "is named like a secret, and a bundle holds none" if name in os.environ else "is not set"
+            raise RunopsyError(f"The variable {name} {cause}; leave it out of --env.")
+    fixtures, gaps = [], []
+    if any(step.kind == "sql" for step in source.steps):
+        from runopsy_replay.databases.fixtures import collect_fixtures
+
+        fixtures, gaps = collect_fixtures(source)
+    packed = pack_run(
+        source,
+        fixtures=fixtures,
+        gaps=gaps,
+        recipients=options.recipient,
+        expires=options.expires,
+        pseudonyms=not options.no_pseudonyms,
+        personal_fields=options.personal_field,
+        personal_values=options.personal,
+        keep=options.keep,
+        settings={name: os.environ[name] for name in options.env},
+        self_check=not options.no_check,
+        isolation=options.isolation,
+        timeout=options.timeout,
+    )
+    path, check, manifest = options.output or Path(f"{source.id}.repro"), packed.check, packed.bundle.manifest
+    archive.save(packed.data, path)
+    changed_by = check.changed_by if check else []
+    document = {
+        "verdict": check and check.verdict,
+        "reason": redaction_warning(changed_by) if changed_by else check and check.reason,
+        "changed_by": changed_by,
+        "file": str(path),
+        "run": source.id,
+        "pseudonymised": packed.fields,
+        **{key: manifest[key] for key in ("signature", "expires", "complete", "unhooked")},
+    }
+    if options.json and changed_by:
+        print(clean(redaction_warning(changed_by)), file=sys.stderr)
+    report(options, lambda: document, lambda _: render_packed(packed, path))
+    return int(bool(changed_by))

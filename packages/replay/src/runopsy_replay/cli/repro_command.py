@@ -1,0 +1,51 @@
+"""Run a bundle against this checkout's code, isolated and offline. Exits with 1 while it fails in the same way."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from runopsy_core.errors import RunopsyError
+from runopsy_replay.bundles.regression import emit_test
+from runopsy_replay.bundles.reproducing import EXIT_CODES
+from runopsy_replay.cli.bundle_flags import add_bundle, approved_bundle
+from runopsy_replay.cli.common import parse_json, report
+from runopsy_replay.views.repro import render_reproduction
+from runopsy_replay.views.terminal import clean
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_bundle(parser)
+    said = "the result of a call that the fix adds"
+    parser.add_argument("--stub", action="append", default=[], metavar="NAME=JSON", help=said)
+    said = "also write a pytest test that fails until the fix (default: into tests/)"
+    parser.add_argument("--emit-test", nargs="?", const="", metavar="PATH", help=said)
+
+
+def run(options: argparse.Namespace) -> int:
+    stubs = {}
+    for name, equals, text in (stub.partition("=") for stub in options.stub):
+        if not (name and equals):
+            raise RunopsyError("--stub takes NAME=JSON, with an equals sign between them.")
+        stubs[name] = parse_json(text, f"--stub {name}")
+    bundle, bench, warned = approved_bundle(options, "repro", "Run this bundle?")
+    bench.stubs, test, said = stubs, None, ""
+    if options.emit_test is not None:
+        destination = Path(options.emit_test) if options.emit_test else None
+        test = emit_test(bundle, options.file, bench.home, destination, [f"--stub={stub}" for stub in options.stub])
+        expires = bundle.manifest["expires"]
+        said = f"\nWrote {test}." + f" It needs the bundle, which expires at {expires}." * bool(expires)
+    with bench:
+        result = bench.reproduce(bundle)
+    for line in result.errors.splitlines()[-60:]:
+        print(clean(line), file=sys.stderr)
+    document = {
+        "verdict": result.verdict,
+        "reason": result.reason,
+        "signature": result.expected,
+        "found": result.found,
+        "divergence": result.divergence,
+        "warnings": warned,
+        "test": test and str(test),
+    }
+    report(options, lambda: document, lambda _: render_reproduction(result) + said)
+    return EXIT_CODES[result.verdict]
