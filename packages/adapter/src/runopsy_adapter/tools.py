@@ -33,8 +33,13 @@ class ToolSpec(NamedTuple):
     """A tool of this name, called directly inside this one, is the same call seen by a second seam."""
 
 
-declarations: dict[str, ToolSpec] = {}
-"""What `@tool` was told, by the tool's name and by its function's, for adapters that only see a name."""
+DECLARATION = "__runopsy_tool__"
+"""The attribute in which a decorated function keeps its `ToolSpec`. `functools.wraps` passes it on."""
+
+
+def check_effect(effect: str | None) -> None:
+    if effect is not None and effect not in EFFECTS:
+        raise RunopsyError(f"There is no effect {effect!r}; use one of {', '.join(EFFECTS)}.")
 
 
 def open_ticket(spec: ToolSpec, arguments: Callable[[], dict[str, Any]]) -> Ticket | None:
@@ -283,8 +288,7 @@ def tool(
     Without it the effect is guessed from the name. `shell` names the parameter that holds a shell
     command, so that each call is judged by its command.
     """
-    if effect is not None and effect not in EFFECTS:
-        raise RunopsyError(f"There is no effect {effect!r}; use one of {', '.join(EFFECTS)}.")
+    check_effect(effect)
     if function is not None and not callable(function):
         raise RunopsyError(f"@tool takes its options by name, as in @tool(effect={function!r}).")
 
@@ -293,7 +297,8 @@ def tool(
         if shell is not None and shell not in inspect.signature(target).parameters:
             raise RunopsyError(f"shell={shell!r} must name a parameter of {own_name}().")
         spec = ToolSpec(name or own_name, effect, {"shell": shell} if shell else None)
-        declarations[spec.name] = declarations[own_name] = spec
-        return wrap(target, spec)
+        wrapper = wrap(target, spec)
+        setattr(wrapper, DECLARATION, spec)
+        return wrapper
 
     return decorate if function is None else decorate(function)

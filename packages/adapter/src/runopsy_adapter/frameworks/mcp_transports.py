@@ -1,0 +1,161 @@
+"""The way to an MCP server: a child process, or HTTP. Its traffic belongs to the calls that it carries.
+
+In a replay nothing is opened until the gate lets a call through.
+"""
+
+import contextlib
+import os
+import sys
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import anyio
+
+from runopsy_adapter import calls
+from runopsy_adapter.calls import Call, Position, Ticket
+from runopsy_adapter.frameworks.mcp_servers import Server, command_line
+from runopsy_adapter.frameworks.patching import everywhere
+
+_RELAY = 'exec 3<&0; cat <&3 >"$0" & exec cat <"$1"'
+
+
+_servers: dict[int, Server] = {}
+"""By the id of the stream that writes to it."""
+
+
+def patch() -> None:
+    from mcp.client import sse, stdio, streamable_http
+
+    everywhere(stdio, "stdio_client", _stdio)
+    everywhere(streamable_http, "streamable_http_client", _http)
+    everywhere(sse, "sse_client", _http)
+
+
+def server_of(session: Any) -> Server | None:
+    """None for a server in this process, or behind a transport that we do not know: what it does is gated as it is."""
+    return _servers.get(id(getattr(session._dispatcher, "_write_stream", None)))
+
+
+def carrying(position: Position) -> contextlib.AbstractContextManager[None]:
+    """Traffic in this block, and in the tasks that it starts, is part of a call that has been let through."""
+    assert position.handler is not None
+    carrier = Ticket(position.handler, Call("http", "an MCP transport", None), position.inside)
+    if position.inside is not None and position.inside.grant is not None:
+        carrier.grant = position.inside.grant._replace(network=True)
+    return calls.at(Position(position.handler, carrier))
+
+
+def _http(connect: Callable[..., Any], url: Any, *args: Any, **kwargs: Any) -> Any:
+    return _transport(Server("http", str(url)), lambda _: connect(url, *args, **kwargs))
+
+
+def _stdio(connect: Callable[..., Any], server: Any, *args: Any, **kwargs: Any) -> Any:
+    @contextlib.asynccontextmanager
+    async def start(position: Position | None) -> AsyncIterator[Any]:
+        handler = position and position.handler
+        async with contextlib.AsyncExitStack() as stack:
+            with calls.unrecorded():
+                parameters = _started_by_parent(handler, server) if handler and handler.replaying else server
+                streams = await stack.enter_async_context(connect(parameters, *args, **kwargs))
+            yield streams
+
+    return _transport(Server("stdio", command_line(server.command, server.args)), start)
+
+
+def _started_by_parent(handler: Any, server: Any) -> Any:
+    """The isolation would cut the server off from what it serves, so we only relay to it."""
+    from mcp.client.stdio import get_default_environment
+
+    started = handler.ask_parent(
+        "mcp",
+        argv=[server.command, *server.args],
+        env={**get_default_environment(), **(server.env or {})},
+        cwd=os.path.abspath(server.cwd or "."),
+        scratch=os.path.dirname(handler.link._path),
+    )
+    if "refused" in started:
+        handler.halt({"status": "held", "step": None, "name": "an MCP server", "reason": started["refused"]})
+    relay = {
+        "command": "/bin/sh",
+        "args": ["-c", _RELAY, started["stdin"], started["stdout"]],
+        "env": None,
+        "cwd": None,
+    }
+    return server.model_copy(update=relay)
+
+
+Connect = Callable[[Position | None], Any]
+
+
+@contextlib.asynccontextmanager
+async def _transport(server: Server, connect: Connect) -> AsyncIterator[Any]:
+    position = calls.current(adopt=True)
+    if position is None or position.handler is None:
+        opened = connect(None)
+    else:
+        opened = _on_demand(connect) if position.handler.replaying else _carried(connect, position)
+    async with opened as streams:
+        _servers[id(streams[1])] = server
+        try:
+            yield streams
+        finally:
+            del _servers[id(streams[1])]
+
+
+@contextlib.asynccontextmanager
+async def _carried(connect: Connect, position: Position) -> AsyncIterator[Any]:
+    """Opening and closing are the transport's; what happens in between is the program's."""
+    transport = connect(position)
+    with carrying(position):
+        streams = await transport.__aenter__()
+    try:
+        yield streams
+    except BaseException:
+        with carrying(position):
+            if not await transport.__aexit__(*sys.exc_info()):
+                raise
+    else:
+        with carrying(position):
+            await transport.__aexit__(None, None, None)
+
+
+class _Outgoing:
+    """A write stream that opens its transport at the first message."""
+
+    def __init__(self, connect: Connect, tasks: Any, incoming: Any) -> None:
+        self._connect, self._tasks, self._incoming = connect, tasks, incoming
+        self._opening = anyio.Lock()
+        self._stream: Any = None
+
+    async def send(self, message: Any) -> None:
+        async with self._opening:
+            if self._stream is None:
+                self._stream = await self._tasks.start(self._pump)
+        await self._stream.send(message)
+
+    async def _pump(self, *, task_status: Any) -> None:
+        async with self._connect(calls.current()) as (read, write):
+            task_status.started(write)
+            with self._incoming, contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+                async for message in read:
+                    await self._incoming.send(message)
+
+    async def aclose(self) -> None:
+        """The transport closes with the block that it was made in."""
+
+    async def __aenter__(self) -> "_Outgoing":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+
+@contextlib.asynccontextmanager
+async def _on_demand(connect: Connect) -> AsyncIterator[Any]:
+    incoming, read = anyio.create_memory_object_stream[Any]()
+    with incoming, read:
+        async with anyio.create_task_group() as tasks:
+            try:
+                yield read, _Outgoing(connect, tasks, incoming)
+            finally:
+                tasks.cancel_scope.cancel()

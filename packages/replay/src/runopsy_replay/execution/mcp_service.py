@@ -1,0 +1,74 @@
+"""Starts a stdio MCP server for a fork, once the gate has let a call to it through.
+
+The server runs outside the isolation, which would cut it off from what it serves. So only a server that
+the recording started is started, and it sees the fork's workspace in place of the user's.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from runopsy_adapter.frameworks.mcp_servers import command_line
+from runopsy_core.identity import first_difference
+from runopsy_core.model import Run
+from runopsy_replay.execution.broker import Service
+from runopsy_replay.execution.job import Job
+from runopsy_replay.execution.relocation import Relocation
+from runopsy_replay.planning.plan import Order
+
+
+@contextlib.contextmanager
+def serve(source: Run, order: Order) -> Iterator[Service]:
+    steps = (step for run in source.lineage for step in run.steps if step.fact("remote") == "stdio")
+    recorded = {step.args_tree.get("server") for step in steps if step.name.startswith("mcp:")}
+    servers: list[subprocess.Popen[bytes]] = []
+
+    def start(request: dict[str, Any]) -> dict[str, Any]:
+        scratch, argv = Path(request["scratch"]), request["argv"]
+        job = Job.model_validate_json((scratch / "job.json").read_bytes())
+        line = Relocation(source.header.workspace, job.workspace).to_recorded(command_line(argv[0], argv[1:]))
+        if all(first_difference(known, line) for known in recorded):
+            return {"refused": f"the recording never started the MCP server `{argv[0]} ...`; record a run that does"}
+        folder = tempfile.mkdtemp(prefix="mcp-", dir=scratch)
+        pipes = {name: f"{folder}/{name}" for name in ("stdin", "stdout")}
+        for pipe in pipes.values():
+            os.mkfifo(pipe, 0o600)
+        # Opening a pipe waits for its other end, so a shell does that, not we.
+        script = 'exec <"$0" >"$1"; cd "$2" && shift 2 && exec "$@"'
+        command = [*_view(job, scratch / "workspace"), "/bin/sh", "-c", script, *pipes.values(), request["cwd"], *argv]
+        servers.append(subprocess.Popen(command, env=request["env"], stdin=subprocess.DEVNULL, start_new_session=True))
+        return pipes
+
+    try:
+        yield start
+    finally:
+        for server in servers:
+            _stop(server)
+
+
+def _view(job: Job, copy: Path) -> list[str]:
+    """The machine as it is, but with the fork's workspace at the path where the fork sees it."""
+    if job.workspace in (None, str(copy)):
+        return []
+    words = [shutil.which("bwrap") or "bwrap", "--dev-bind", "/", "/", "--bind", str(copy), str(job.workspace)]
+    for path in job.lent:
+        place = copy / path
+        # What was too large to copy left an empty place, for the sandbox to mount it on.
+        if (place.is_dir() and not any(place.iterdir())) or (place.is_file() and not place.stat().st_size):
+            words += ["--ro-bind-try", f"{job.workspace}/{path}", f"{job.workspace}/{path}"]
+    return [*words, "--"]
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    """A server ends by itself when its input closes."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        server.wait(2)
+    if server.returncode is None:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
