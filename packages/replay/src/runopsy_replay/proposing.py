@@ -11,6 +11,7 @@ from runopsy_core.model import Run
 from runopsy_core.settings import load_settings
 from runopsy_core.store import Store
 from runopsy_core.values import encode
+from runopsy_replay.continuing import continuing_entry
 from runopsy_replay.effects.classification import ToolFacts, classify_tool, gather_facts
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.effects.policy import read_policy
@@ -45,6 +46,7 @@ def make_order(
     allow_path: str | Iterable[str] = (),
     isolation: str | None = None,
     timeout: float | None = None,
+    agent: str | None = None,
 ) -> Order:
     """Check a request against its run, and put it in the form that a plan holds: with no secret in it."""
     changes = _listed(change) or [Resample()]
@@ -73,16 +75,17 @@ def make_order(
         allow_paths=paths,
     )
     relay_addresses(rules.allow_hosts)
-    fitted = fit_changes(run, run.step(at), [item.data for item in changes])
+    fitted = redactor.tree(fit_changes(run, run.step(at), [item.data for item in changes]))
     return Order(
         run=run.id,
         at=at,
         isolation=choose_isolation(isolation),
-        changes=redactor.tree(fitted),
+        changes=fitted,
         rules=rules,
         policy=read_policy(settings),
         todays_code=any(item["kind"] == "code" for item in fitted),
         timeout=timeout,
+        entry=continuing_entry(run, run.step(at), fitted, agent),
     )
 
 
@@ -116,6 +119,7 @@ def _plan_stages(run: Run, order: Order) -> tuple[Plan, Any]:
 
     stage("load", "read", lambda run_id: {"status": run.status, "steps": len(run.steps)}, run_id=run.id)
     machine = stage("survey", "read", lambda: survey(run))
+    machine.code |= (order.entry or {}).get("code", {})
     order, facts = classify_tools(run, order)
     output = stage("plan", "read", propose, effects={name: verdict.effect for name, verdict in order.effects.items()})
     return (plans or [make_plan(run, order, facts, machine)])[0], output

@@ -1,64 +1,217 @@
 """What every importer produces, and how that becomes a run."""
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
+import orjson
+from blake3 import blake3
+
+from runopsy_adapter.importers.chat import Json, Message, write_message
+from runopsy_adapter.importers.history import History
 from runopsy_core import disk
-from runopsy_core.identity import fingerprint
+from runopsy_core.journal import read_ends
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import Store
+from runopsy_core.trees import Tree, plain, tagged
 from runopsy_core.values import encode
-from runopsy_core.writer import RunWriter
+from runopsy_core.writer import JOURNAL, RunWriter, is_being_written
+
+MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError)
+"""What reading a record raises when it is not as its format says."""
+NOT_KEPT = object()
+"""The result of a call that ended, when the trace does not say with what."""
+
+_MOST_GAPS = 50
+_SHELL_PARAMETERS = ("command", "cmd", "commands", "keystrokes", "script")
+_SHELLS = re.compile(
+    r"(?i)bash|sh|shell|terminal|local_shell|container\.exec|execute_bash|run_terminal_cmd"
+    r"|(?:bash|shell|exec|execute|run_shell)_command"
+)
 
 
-@dataclass
-class ImportedStep:
-    kind: str
-    name: str
-    args: Any
-    result: Any = None
-    status: str = "in_doubt"
-    about: dict[str, Any] | None = None
-    seen: dict[str, Any] | None = None
+class Tokens(NamedTuple):
+    read: Any = None
+    written: Any = None
+
+    @classmethod
+    def of(cls, usage: Any) -> "Tokens":
+        """From a provider's `usage`. Anthropic counts cached input apart."""
+        if not isinstance(usage, dict):
+            return cls()
+        counts = [usage.get(key) for key in ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")]
+        read = usage.get("prompt_tokens") or sum(map(_count, counts))
+        return cls(read, usage.get("completion_tokens") or usage.get("output_tokens"))
 
 
-@dataclass
-class Trace:
+def _count(value: Any) -> int:
+    return int(value) if re.fullmatch(r"\d{1,15}", str(value)) else 0
+
+
+def seconds(stamp: Any) -> float | None:
+    """An ISO 8601 time, as seconds since 1970."""
+    try:
+        moment = datetime.fromisoformat(stamp)
+    except (TypeError, ValueError):
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _printable(text: object) -> str:
+    return str(text).encode(errors="backslashreplace").decode()
+
+
+class Transcript:
+    """Writes an imported run step by step, and keeps none of it in memory."""
+
+    def __init__(self, writer: RunWriter) -> None:
+        self.status = "unknown"
+        self.output: Any = None
+        self.error: Any = None
+        self.count = 0
+        self._writer = writer
+        self._last: dict[int | None, int] = {}
+        self._open: dict[int, str] = {}
+        self._gaps: set[str] = set()
+        self._origin: float | None = None
+        self._now = 0
+
+    def set_time(self, moment: float | None) -> None:
+        if moment:
+            if self._origin is None:
+                self._origin = moment
+                self._writer.note("began", moment)
+            self._now = min(max(0, round((moment - self._origin) * 1e6)), 2**62)
+
+    def keep(self, tree: Tree) -> Tree:
+        """Store a tree, and return a small one that stands for it inside others."""
+        return orjson.loads(orjson.dumps(self._writer.payload(tree)))
+
+    def keep_message(self, message: Message) -> Tree:
+        # Arguments become JSON text, inside which the rules for secret fields do not look.
+        redactor = self._writer.redactor
+        asks = [
+            ask._replace(arguments=plain(redactor.tree(tree))) if redactor.suspects(orjson.dumps(tree)) else ask
+            for ask in message.asks
+            for tree in [encode(ask.arguments)]
+        ]
+        content = message.content
+        if message.role == "tool" and not isinstance(content, str):
+            content = plain(redactor.tree(encode(content)))
+        return self.keep(encode(write_message(message._replace(asks=tuple(asks), content=content))))
+
+    def begin(self, kind: str, name: str, args: Tree, parent: int | None = None, **more: Any) -> int:
+        """`more` takes other keys of the journal's `call` event."""
+        self.count += 1
+        name = self._open[self.count] = self._writer.redactor.text(_printable(name))
+        event = {"t": "call", "i": self.count, "k": kind, "n": name, "a": self._last.get(parent, parent or 0)}
+        event |= {"t0": self._now, "args": self._writer.payload(args), "p": parent, **more}
+        self._writer.write({key: value for key, value in event.items() if value is not None})
+        self._last[parent] = self.count
+        return self.count
+
+    def begin_tool(self, name: str, arguments: Json, parent: int | None = None, *, shell: bool = False) -> int:
+        about = None
+        if shell or _SHELLS.fullmatch(name):
+            about = {"shell": next((key for key in _SHELL_PARAMETERS if key in arguments), "command")}
+        return self.begin("tool", name, encode(arguments), parent, m=about)
+
+    def begin_model(self, name: Any, history: History, parent: int | None = None) -> int:
+        return self.begin("model", name or "model", {"messages": history.tree()}, parent)
+
+    def finish(self, index: int, status: str, result: Tree, seen: Json | None = None, ended: int | None = None) -> None:
+        del self._open[index]
+        event = {"t": "done", "i": index, "s": status, "r": self._writer.payload(result)}
+        event["t1"] = self._now if ended is None else ended
+        self._writer.write({**event, "f": self._writer.redactor.tree(encode(seen))} if seen else event)
+
+    def finish_tool(self, index: int, result: Any, failed: bool = False, *, refused: bool = False) -> None:
+        """A call that was `refused` never ran, so its result is not something that happened."""
+        if result is NOT_KEPT:
+            self.gap(f"the trace does not hold the results of {self._open[index]}", index)
+        tree = tagged("opaque", "result") if result is NOT_KEPT else encode(result)
+        seen = {"refused": True, "given": True} if refused else None
+        self.finish(index, "error" if failed or refused else "ok", tree, seen)
+
+    def finish_model(self, index: int, reply: Message, tokens: Tokens, ended: int | None = None) -> Tree:
+        """Returns the reply as stored."""
+        seen: Json = {"asks": [ask.name for ask in reply.asks]} if reply.asks else {}
+        if any(counts := [_count(count) for count in tokens]):
+            seen["tokens"] = counts
+        stored = self.keep_message(reply)
+        self.finish(index, "ok", stored, seen, ended)
+        return stored
+
+    @property
+    def now(self) -> int:
+        return self._now
+
+    def gap(self, why: str, step: int | None = None) -> None:
+        if why not in self._gaps and len(self._gaps) < _MOST_GAPS:
+            self._gaps.add(why)
+            self._writer.gap(_printable(why), step)
+
+    def each(self, records: Iterable[Any], read: Callable[[Any], object], noun: str = "record") -> None:
+        """Read records in turn. One that is not as its format says is a gap."""
+        for number, record in enumerate(records, 1):
+            try:
+                read(record)
+            except MALFORMED:
+                self.gap(f"{noun} {number} is not as the format has it, and was not read in full")
+
+    def end(self, gaps: list[str]) -> None:
+        for index, name in self._open.items():
+            self.gap(f"the trace holds no outcome of {name}", index)
+        self._gaps.clear()
+        for why in gaps:
+            self.gap(why)
+        self._writer.end(self.status, output=encode(self.output), error=encode(self.error))
+
+
+class Trace(NamedTuple):
+    """One run in a file."""
+
     title: str
-    steps: list[ImportedStep] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
-    output: Any = None
-    status: str = "unknown"
-    source: Any = None
-    """What the trace was read from. The same source is the same run."""
+    content: Iterable[Any]
+    """The records that it is made of. The same records are the same run."""
+    write: Callable[[Transcript], None]
+    gaps: tuple[str, ...] = ()
+
+
+def digest(records: Iterable[Any], key: bytes | None = None) -> str:
+    """The same for the same JSON, however it is laid out."""
+    hasher = blake3(key=key) if key else blake3()
+    for record in records:
+        try:
+            hasher.update(orjson.dumps(record, option=orjson.OPT_SORT_KEYS | orjson.OPT_APPEND_NEWLINE))
+        except TypeError:  # A huge number, or half of a surrogate pair.
+            hasher.update(json.dumps(record, sort_keys=True).encode())
+    return hasher.hexdigest(16)
+
+
+def is_stored(store: Store, run_id: str) -> bool:
+    """Whether the run is there. What a killed import left of it is removed."""
+    folder = store.run_folder(run_id)
+    with contextlib.suppress(FileNotFoundError):
+        if read_ends(folder / JOURNAL)[1].get("t") == "end" or is_being_written(folder):
+            return True
+    if folder.exists():
+        with store.lock(exclusive=True):
+            disk.remove_tree(folder)
+    return False
 
 
 @contextlib.contextmanager
-def _whole_or_nothing(writer: RunWriter) -> Iterator[None]:
+def importing(store: Store, redactor: Redactor, run_id: str, title: str, format_name: str) -> Iterator[Transcript]:
+    """A new run, which is stored whole or not at all."""
+    writer = store.create_run("import", redactor, title=_printable(title), run_id=run_id, format=format_name)
     try:
-        yield
+        yield Transcript(writer)
     except BaseException:
         disk.remove_tree(writer.folder)
         raise
     finally:
         writer.close()
-
-
-def store_trace(store: Store, redactor: Redactor, trace: Trace, format_name: str) -> str:
-    run_id = fingerprint(encode(trace.source), store.key)[:12]
-    if store.run_folder(run_id).exists():
-        return run_id
-    writer = store.create_run("import", redactor, title=trace.title, run_id=run_id, format=format_name)
-    with _whole_or_nothing(writer):
-        for index, step in enumerate(trace.steps, 1):
-            call = {"t": "call", "i": index, "k": step.kind, "n": redactor.text(step.name), "a": index - 1}
-            writer.write({**call, "args": writer.payload(encode(step.args)), "m": step.about})
-            if step.status != "in_doubt":
-                result = writer.payload(encode(step.result))
-                writer.write({"t": "done", "i": index, "s": step.status, "r": result, "f": step.seen})
-        for gap in trace.gaps:
-            writer.gap(gap)
-        writer.end(trace.status, output=encode(trace.output))
-    return run_id

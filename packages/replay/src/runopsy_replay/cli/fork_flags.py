@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from runopsy_core.errors import RunopsyError, describe_os_error
 from runopsy_core.model import Run
@@ -28,6 +29,9 @@ def add_changes(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--code", action="store_true", help="run today's code, not the recorded")
     group.add_argument("--resample", action="store_true", help="change nothing, and run the step live")
+    group.add_argument(
+        "--agent", metavar="MODULE:FUNCTION", help="continue an imported run: this is called with its conversation"
+    )
 
 
 def add_rules(parser: argparse.ArgumentParser) -> None:
@@ -88,19 +92,24 @@ def read_changes(options: argparse.Namespace, source: Run) -> list[changes.Chang
     return found + [changes.Code()] * options.code + [changes.Resample()] * options.resample
 
 
-def read_order(options: argparse.Namespace, source: Run, on_hold: str = "stop") -> Order:
+def read_stubs(options: argparse.Namespace) -> dict[str, Any]:
     stubs = dict(_pair(text, "--stub", "TOOL=JSON") for text in options.stub)
+    return {name: parse_json(text, f"--stub {name}") for name, text in stubs.items()}
+
+
+def read_order(options: argparse.Namespace, source: Run, on_hold: str = "stop") -> Order:
     return make_order(
         source,
         options.at,
         read_changes(options, source),
         allow=options.allow,
         confine=options.confine,
-        stub={name: parse_json(text, f"--stub {name}") for name, text in stubs.items()},
+        stub=read_stubs(options),
         repeat=options.repeat,
         on_hold=options.on_hold or on_hold,
         allow_host=options.allow_host,
         allow_path=options.allow_path,
         isolation=options.isolation,
         timeout=options.timeout,
+        agent=options.agent,
     )

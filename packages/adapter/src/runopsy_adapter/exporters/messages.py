@@ -1,0 +1,21 @@
+"""A run as a list of OpenAI Chat Completions messages."""
+
+from typing import Any
+
+from runopsy_adapter.exporters.exact import exact_run
+from runopsy_adapter.exporters.turns import turns
+from runopsy_adapter.importers.chat import Message, write_message
+from runopsy_adapter.importers.exact import KEY
+from runopsy_core.model import Run
+
+
+def export(run: Run, exact: bool) -> Any:
+    said: list[Message] = []
+    for turn in turns(step for step in run.steps if step.parent is None):
+        said += turn.context
+        if turn.text or turn.uses:
+            said += [turn.reply, *filter(None, (use.answer for use in turn.uses))]
+    messages = [write_message(message) for message in said or [Message("user", "")]]
+    if exact:
+        messages[-1] = {**messages[-1], KEY: exact_run(run, messages)}
+    return messages

@@ -1,0 +1,95 @@
+"""Codex's rollouts: items of the Responses API, among events that repeat them."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from runopsy_adapter.importers.chat import Ask, Json, Message, by_name, read_message, read_messages
+from runopsy_adapter.importers.dialogue import Dialogue
+from runopsy_adapter.importers.sources import Source, embedded
+from runopsy_adapter.importers.trace import NOT_KEPT, Tokens, Trace, Transcript, seconds
+
+_EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)", re.MULTILINE)
+_FAILURES = ("Script failed", "apply_patch verification failed", "execution error", "failed ", "aborted")
+_REFUSALS = ("exec command rejected by user", "patch rejected")
+_PROVIDER_CALLS = ("web_search_call", "image_generation_call")
+
+
+def recognises(record: Any) -> bool:
+    if not isinstance(record, dict):
+        return False
+    wrapped = record.get("type") in ("session_meta", "response_item") and isinstance(record.get("payload"), dict)
+    # Early versions wrote a header, then bare items.
+    return wrapped or record.keys() >= {"id", "timestamp", "instructions"} or record.get("record_type") == "state"
+
+
+def read(source: Source) -> Iterator[Trace]:
+    yield Trace("", source, partial(_write, source))
+
+
+def _write(source: Source, transcript: Transcript) -> None:
+    dialogue = Dialogue(transcript)
+    transcript.each(source, _Rollout(dialogue).read)
+    dialogue.close()
+
+
+def _failed(output: Any) -> bool:
+    fields = embedded(output)
+    if isinstance(fields, dict):
+        metadata = fields.get("metadata")
+        return fields.get("success") is False or (isinstance(metadata, dict) and bool(metadata.get("exit_code")))
+    # Only the harness's heading counts, not what the command printed.
+    heading = str(output)[:400].partition("Output:")[0]
+    code = _EXIT_CODE.search(heading)
+    return code[1] != "0" if code else heading.startswith(_FAILURES)
+
+
+class _Rollout:
+    def __init__(self, dialogue: Dialogue) -> None:
+        self._dialogue = dialogue
+        self._system: Message | None = None
+        self._turn = 0
+        """Goes up whenever the next piece of a reply must be of a new one."""
+
+    def read(self, line: Json) -> None:
+        dialogue, kind, payload = self._dialogue, line.get("type"), line.get("payload")
+        dialogue.transcript.set_time(seconds(line.get("timestamp")))
+        if kind == "response_item" or (kind and "payload" not in line):
+            self._read_item(line.get("payload", line))
+        elif kind == "session_meta" or "instructions" in line:
+            meta = line.get("payload", line)
+            text = meta.get("base_instructions") or meta.get("instructions")
+            if text and self._system is None:
+                self._system = Message("system", text["text"] if isinstance(text, dict) else text)
+                dialogue.tell(self._system)
+        elif not isinstance(payload, dict):
+            return
+        elif kind == "turn_context":
+            dialogue.model = payload.get("model") or dialogue.model
+        elif kind == "compacted":
+            kept = [item for item in payload.get("replacement_history") or () if "role" in item]
+            dialogue.restart()
+            for message in (self._system, *(read_messages(kept) or [Message("user", payload.get("message"))])):
+                if message:
+                    dialogue.tell(message)
+        elif payload.get("type") == "token_count" and payload.get("info"):
+            dialogue.count(Tokens.of(payload["info"].get("last_token_usage")))
+
+    def _read_item(self, item: Json) -> None:
+        dialogue, kind = self._dialogue, item["type"]
+        if kind in _PROVIDER_CALLS:
+            ask = Ask(item.get("id"), kind.removesuffix("_call"), by_name(item.get("action")))
+            (step,) = dialogue.reply(Message("assistant", None, (ask,)), key=self._turn)
+            dialogue.answer(Message("tool", NOT_KEPT, (), ask.id or f"call_{step}", item.get("status") == "failed"))
+        elif kind == "message" or kind.endswith(("_call", "_output")):
+            for message in read_message(item):
+                if message.role == "assistant":
+                    dialogue.reply(message, key=self._turn)
+                    continue
+                self._turn += 1
+                if message.role == "tool":
+                    refused = str(message.content).startswith(_REFUSALS)
+                    dialogue.answer(message._replace(failed=_failed(message.content)), refused=refused)
+                else:
+                    dialogue.tell(message)

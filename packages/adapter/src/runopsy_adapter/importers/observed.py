@@ -1,0 +1,116 @@
+"""Turns calls that were observed one by one, each model call with its whole request, into steps.
+
+A tool call that only a model's reply tells of is a step too. Its result is looked for in later requests.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from runopsy_adapter.importers.chat import Ask, Json, Message
+from runopsy_adapter.importers.history import History
+from runopsy_adapter.importers.trace import NOT_KEPT, Tokens, Transcript
+from runopsy_core.values import encode
+
+
+class Observer:
+    def __init__(self, transcript: Transcript, tools: Iterable[tuple[str | None, str]]) -> None:
+        """`tools` has the call id, if known, and the name of each tool call that was observed itself."""
+        self._transcript = transcript
+        self._coming = Counter[Hashable](("id", call_id) if call_id else ("name", name) for call_id, name in tools)
+        self._asked: dict[Hashable, list[Ask]] = {}
+        self._unanswered: dict[str, tuple[int, bool | None]] = {}
+        """By call id, a step and whether it failed; None if it is not even known to have ended."""
+        self._request: list[Message] = []
+        self._states = [History()]
+        """The history after each message of the last request."""
+
+    def _history(self, request: list[Message]) -> History:
+        pairs = enumerate(zip(self._request, request, strict=False))
+        shared = next((n for n, (old, new) in pairs if old != new), min(len(request), len(self._request)))
+        del self._states[shared + 1 :]
+        for message in request[shared:]:
+            self._states.append(self._states[-1].add(self._transcript.keep_message(message), self._transcript.keep))
+        self._request = request
+        self.look_for_results(request[shared:])
+        return self._states[-1]
+
+    def look_for_results(self, messages: list[Message]) -> None:
+        for message in reversed(messages):
+            if message.answers in self._unanswered:
+                step, failed = self._unanswered.pop(message.answers)
+                self._transcript.finish_tool(step, message.content, bool(failed) or message.failed)
+
+    def model(
+        self,
+        name: Any,
+        request: list[Message],
+        reply: Message | None,
+        *,
+        tokens: Tokens,
+        error: Any,
+        parent: int | None,
+        times: tuple[float | None, float | None],
+    ) -> None:
+        transcript = self._transcript
+        transcript.set_time(times[0])
+        step = transcript.begin_model(name, self._history(request), parent)
+        transcript.set_time(times[1])
+        if not request:
+            transcript.gap("the trace does not hold what the model was sent", step)
+        if error:
+            return transcript.finish(step, "error", encode(error))
+        if reply is None:
+            return transcript.finish_tool(step, NOT_KEPT)
+        transcript.finish_model(step, reply, tokens)
+        if reply.content and parent is None:
+            transcript.output = reply.content
+        for ask in reply.asks:
+            if key := next((key for key in (("id", ask.id), ("name", ask.name)) if self._coming[key] > 0), None):
+                self._coming[key] -= 1
+                self._asked.setdefault(key, []).append(ask)
+            elif ask.id or not any(isinstance(key, tuple) and key[0] == "id" for key in self._coming):
+                self._await(ask.id, transcript.begin_tool(ask.name, ask.arguments, parent), None)
+        return None
+
+    def _await(self, call_id: str | None, step: int, failed: bool | None) -> None:
+        key = call_id or f"step {step}"
+        if key in self._unanswered:
+            self._give_up(key)
+        self._unanswered[key] = step, failed
+
+    def _give_up(self, call_id: str) -> None:
+        step, failed = self._unanswered.pop(call_id)
+        if failed is not None:
+            self._transcript.finish_tool(step, NOT_KEPT, failed)
+
+    def tool(
+        self,
+        call_id: str | None,
+        name: str,
+        arguments: Json | None,
+        result: Any,
+        *,
+        failed: bool | None,
+        parent: int | None,
+        times: tuple[float | None, float | None],
+        refused: bool = False,
+    ) -> int:
+        """`failed` is None for a call that had not ended."""
+        transcript, key = self._transcript, ("id", call_id) if call_id else ("name", name)
+        ask = self._asked[key].pop(0) if self._asked.get(key) else None
+        self._coming[key] -= ask is None
+        transcript.set_time(times[0])
+        step = transcript.begin_tool(name, ask.arguments if arguments is None and ask else arguments or {}, parent)
+        if arguments is None and ask is None:
+            transcript.gap(f"the trace does not hold the arguments of {name}", step)
+        transcript.set_time(times[1])
+        if result is NOT_KEPT or failed is None:
+            self._await(ask.id if ask else call_id, step, failed)
+        else:
+            transcript.finish_tool(step, result, failed, refused=refused)
+        return step
+
+    def close(self) -> None:
+        for call_id in list(self._unanswered):
+            self._give_up(call_id)

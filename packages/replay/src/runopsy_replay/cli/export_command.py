@@ -1,0 +1,38 @@
+"""Write a run or a fork in another tool's format."""
+
+import argparse
+import json
+from pathlib import Path
+
+from runopsy_adapter.exporters import atif, messages, otlp
+from runopsy_core.errors import RunopsyError
+from runopsy_core.store import Store
+from runopsy_replay.cli.common import add_run, report
+
+_FORMATS = {"otlp": otlp.export, "atif": atif.export, "messages": messages.export}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("--format", type=str.lower, choices=_FORMATS, default="otlp", help="default: otlp")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+    parser.add_argument(
+        "--bare", action="store_true", help="only the format's own fields, without the exact steps for `runopsy import`"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    source = Store(options.store).load(options.run)
+    if source.header.payloads == "hashes":
+        raise RunopsyError(f"Run {source.id} holds hashes only, so there is nothing to export; record with payloads.")
+    # OTLP's file form is one document a line. ASCII, so that recorded text cannot drive a terminal.
+    text = json.dumps(
+        _FORMATS[options.format](source, not options.bare), indent=None if options.format == "otlp" else 2
+    )
+    if options.output is None:
+        print(text)
+        return 0
+    options.output.write_text(f"{text}\n")
+    document = {"run": source.id, "format": options.format, "file": str(options.output)}
+    report(options, lambda: document, lambda _: f"Wrote run {source.id} to {options.output} ({options.format}).")
+    return 0
