@@ -3,12 +3,12 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.model import Run
 from runopsy_core.store import Store
-from runopsy_replay.applying import apply_plan
+from runopsy_replay.applying import SAMPLED, apply_plan
 from runopsy_replay.comparison import Diff, compare
 from runopsy_replay.execution.fork import Surroundings
 from runopsy_replay.execution.verification import Verification, verify_run
@@ -17,6 +17,9 @@ from runopsy_replay.planning.documents import to_document
 from runopsy_replay.planning.plan import Approval, Plan
 from runopsy_replay.proposing import make_order, propose
 from runopsy_replay.views.terminal import ask_about_call
+
+if TYPE_CHECKING:
+    from runopsy_replay.experiments.checks import Check
 
 
 def load(run: str = "last", *, store: str | os.PathLike[str] | None = None) -> Run:
@@ -42,6 +45,7 @@ def plan(
     allow_path: str | Iterable[str] = (),
     isolation: Literal["sandbox", "guard"] | None = None,
     timeout: float | None = None,
+    agent: str | None = None,
 ) -> Plan:
     """Plan a fork of `run` at step `at`. Nothing runs. The options are those of `runopsy plan`."""
     source = as_run(run)
@@ -58,16 +62,76 @@ def plan(
         allow_path=allow_path,
         isolation=isolation,
         timeout=timeout,
+        agent=agent,
     )
     return propose(source, order)
 
 
-def execute(approval: Approval) -> Run:
-    """Run an approved plan, once, and return the fork. Raises `Refused` if it is edited, stale or used."""
+def experiment(
+    run: Run | str,
+    at: int,
+    change: Change | Iterable[Change] | None = None,
+    *,
+    samples: int = 8,
+    check: "Check | None" = None,
+    max_tokens: int | None = None,
+    stop_early: bool = False,
+    confine: str | Iterable[str] = (),
+    stub: Mapping[str, Any] | None = None,
+    on_hold: Literal["stop", "stub"] = "stub",
+    isolation: Literal["sandbox", "guard"] | None = None,
+    timeout: float | None = None,
+) -> Plan:
+    """Plan `samples` forks with the change and as many without. Nothing runs; `execute` gives the report.
+
+    `check` is a shell command, or a function of the finished run and its workspace that returns whether it passed.
+    """
+    from runopsy_replay.experiments.proposal import propose_experiment
+
+    source = as_run(run)
+    order = make_order(
+        source, at, change, confine=confine, stub=stub, on_hold=on_hold, isolation=isolation, timeout=timeout
+    )
+    return propose_experiment(source, order, samples, check, max_tokens, stop_early)
+
+
+def blame(
+    run: Run | str,
+    check: "Check | None" = None,
+    *,
+    good: Run | str | None = None,
+    max_forks: int | None = None,
+    max_tokens: int | None = None,
+    confine: str | Iterable[str] = (),
+    stub: Mapping[str, Any] | None = None,
+    isolation: Literal["sandbox", "guard"] | None = None,
+    timeout: float | None = None,
+) -> Plan:
+    """Plan a search for the step that decided a failure. Nothing runs; `execute` gives the report."""
+    from runopsy_replay.experiments.proposal import propose_blame
+
+    source = as_run(run)
+    lender = source.store.load(good) if isinstance(good, str) else good
+    return propose_blame(
+        source, check, lender, max_forks, max_tokens, confine=confine, stub=stub, isolation=isolation, timeout=timeout
+    )
+
+
+def execute(approval: Approval, *, jobs: int | None = None, scheduler: str | None = None) -> Any:
+    """Run an approved plan, once. Raises `Refused` if it is edited, stale or used.
+
+    Returns the fork, a `Run`. For an experiment or a search it returns the report, and runs `jobs` forks at once.
+    """
     if not isinstance(approval, Approval):
         raise Refused("Only an approved plan runs: read it, then pass plan.approve().")
-    around = Surroundings(echo=sys.stdout, ask=ask_about_call())
-    return apply_plan(to_document(approval.plan), Store(approval.plan.store), lambda _: None, around)
+    document, store = to_document(approval.plan), Store(approval.plan.store)
+    if document["kind"] not in SAMPLED:
+        return apply_plan(document, store, lambda _: None, Surroundings(echo=sys.stdout, ask=ask_about_call()))
+    from runopsy_replay.experiments.running import run_sampled
+    from runopsy_replay.workers import open_workers
+
+    with open_workers(jobs, scheduler) as workers:
+        return run_sampled(document, store, lambda plan, done: None, workers)
 
 
 def verify(

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from runopsy_core.errors import Refused
 from runopsy_core.model import Run
@@ -15,6 +15,10 @@ from runopsy_replay.execution.fork import PreparedFork, Surroundings, prepare_fo
 from runopsy_replay.planning.documents import Document, check_unedited
 from runopsy_replay.planning.plan import Order, Plan
 from runopsy_replay.stages import recording_stages, stage
+
+P = TypeVar("P", bound=Plan)
+SAMPLED = ("experiment", "blame")
+"""The kinds of plan that cover many forks, which `experiments.running` executes."""
 
 
 def _stages(plan_id: str, work: dict[str, Callable[..., Any]]) -> Any:
@@ -40,17 +44,25 @@ def apply_again(store: str, plan: str, source: str) -> Any:
     return _stages(plan, dict.fromkeys(("approve", "restore", "execute"), spent) | work)
 
 
-def apply_plan(document: Document, store: Store, confirm: Callable[[Plan], None], around: Surroundings) -> Run:
-    """Execute a plan once `confirm`, which raises `Refused` otherwise, has let it through."""
+def admit(document: Document, store: Store, kind: type[P]) -> tuple[P, Run]:
+    """A plan and the run that it forks, unless it is edited, stale or not executable."""
     check_unedited(document, store)
-    plan = Plan.model_validate(document)
-    approvals.check_unused(store, plan.id)
+    plan = kind.model_validate(document)
     source = approvals.current_source(store, plan, plan.basis)
     for caveat in plan.caveats:
         if caveat.code == "not_executable":
             raise Refused(f"This plan cannot be executed. {caveat.message}")
+    return plan, source
+
+
+def apply_plan(document: Document, store: Store, confirm: Callable[[Plan], None], around: Surroundings) -> Run:
+    """Execute a plan once `confirm`, which raises `Refused` otherwise, has let it through."""
+    check_unedited(document, store)
+    approvals.check_unused(store, document["id"])
+    plan, source = admit(document, store, Plan)
     order = Order(**{name: getattr(plan, name) for name in Order.model_fields})
-    around = dataclasses.replace(around, run_id=os.urandom(6).hex(), header={"plan": plan.id})
+    header = {"plan": plan.id, "caveats": [caveat.model_dump() for caveat in plan.caveats]}
+    around = dataclasses.replace(around, run_id=os.urandom(6).hex(), header=header)
     prepared: list[PreparedFork] = []
     forks: list[Run] = []
 

@@ -1,0 +1,40 @@
+"""Search a failed run for the step that decided it, with forks and a control. No outside effect is performed."""
+
+import argparse
+
+from runopsy_core.store import Store
+from runopsy_replay.cli import experiment_flags, page_flags
+from runopsy_replay.cli.common import add_isolation, add_run, add_yes, count
+from runopsy_replay.cli.fork_flags import read_stubs
+from runopsy_replay.cli.worker_flags import add_workers
+from runopsy_replay.experiments.proposal import propose_blame
+from runopsy_replay.planning.documents import to_document
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    experiment_flags.add_check(parser)
+    parser.add_argument("--max-forks", type=count, metavar="N", help="the ceiling of forks (default: about 200)")
+    parser.add_argument("--good", metavar="RUN", help="a run that passed, to borrow results from")
+    parser.add_argument("--confine", action="append", default=[], metavar="TOOL", help="run it in the copy, offline")
+    parser.add_argument("--stub", action="append", default=[], metavar="TOOL=JSON", help="give it this result")
+    add_isolation(parser)
+    add_workers(parser)
+    add_yes(parser)
+    page_flags.add_html(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    store = Store(options.store)
+    plan = propose_blame(
+        store.load(options.run),
+        options.check,
+        None if options.good is None else store.load(options.good),
+        options.max_forks,
+        options.max_tokens,
+        confine=options.confine,
+        stub=read_stubs(options),
+        isolation=options.isolation,
+        timeout=options.timeout,
+    )
+    return experiment_flags.execute(options, to_document(plan), store)

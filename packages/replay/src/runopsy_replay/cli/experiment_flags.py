@@ -1,0 +1,42 @@
+"""What `plan --samples`, `apply` and `blame` share."""
+
+import argparse
+import signal
+import sys
+
+from runopsy_core.store import Store
+from runopsy_replay.cli import page_flags
+from runopsy_replay.cli.common import count, report, seek_approval
+from runopsy_replay.planning.documents import Document
+
+
+def add_check(group: "argparse._ActionsContainer") -> None:
+    group.add_argument(
+        "--check",
+        metavar="CMD",
+        help="runs in each fork's workspace, with RUNOPSY_RUN and RUNOPSY_STORE; exit 0 passes "
+        "(default: the agent's own success)",
+    )
+    group.add_argument("--max-tokens", type=count, metavar="N", help="the ceiling of tokens for all forks together")
+
+
+def execute(options: argparse.Namespace, document: Document, store: Store) -> int:
+    """Seek approval for the plan of an experiment or a search, run it, and print its report."""
+    from runopsy_replay.experiments.plans import SampledPlan
+    from runopsy_replay.experiments.running import run_sampled
+    from runopsy_replay.views.experiment import render_report, render_sampled_plan
+    from runopsy_replay.workers import open_workers
+
+    def confirm(plan: SampledPlan, done: int) -> None:
+        seek_approval(options, lambda colour: render_sampled_plan(plan, colour, done))
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with open_workers(options.jobs, options.scheduler) as workers:
+            result = run_sampled(document, store, confirm, workers)
+    except KeyboardInterrupt:
+        print("The finished forks are kept: the same command goes on from here.", file=sys.stderr)
+        raise
+    report(options, lambda: result, lambda _: render_report(result))
+    page_flags.write_page(options, lambda pages: getattr(pages, f"{result.kind}_page")(result, store.load(result.run)))
+    return 0

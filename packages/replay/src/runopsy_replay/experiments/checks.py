@@ -1,0 +1,136 @@
+"""Whether a finished run passed, or why it cannot be said."""
+
+import contextlib
+import inspect
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runopsy_adapter import wire
+from runopsy_core import disk
+from runopsy_core.errors import RunopsyError
+from runopsy_core.identity import canonical, fingerprint
+from runopsy_core.model import Run, Step
+from runopsy_core.processes import run_process
+from runopsy_core.restore import apply_delta, changes_before, first_state
+from runopsy_core.store import STORE_VARIABLE
+from runopsy_replay.views.terminal import clean
+
+CheckFunction = Callable[[Run, Path | None], object]
+Check = str | CheckFunction
+
+functions: dict[str, CheckFunction] = {}
+"""By plan id. A plan is data, so it holds only the name of a function."""
+_DEFAULT_TIMEOUT = 600
+_OWN_FAULT = (400, 413, 422)
+"""Statuses with which a provider that is there rejects what the agent sent."""
+
+
+class Judgement(NamedTuple):
+    outcome: str
+    detail: str = ""
+
+
+def describe(check: Check | None) -> tuple[str | None, bool]:
+    """What a plan holds of a check, and whether it is a function."""
+    if check is None or (isinstance(check, str) and check.strip()):
+        return check, False
+    if callable(check) and not inspect.iscoroutinefunction(check):
+        with contextlib.suppress(TypeError):
+            inspect.signature(check).bind(None, None)
+            return getattr(check, "__qualname__", type(check).__name__), True
+    raise RunopsyError("A check is a shell command, or a plain function of (run, workspace); give one of those.")
+
+
+def _provider_failed(step: Step) -> bool:
+    result = step.result_tree
+    if wire.is_stored_response(result):
+        return "error" in result or (result["status"] >= 400 and result["status"] not in _OWN_FAULT)
+    return step.status == "error" and not step.fact("cancelled")
+
+
+def _lost_provider(fork: Run) -> Step | None:
+    """A live model call that failed, and that no retry made good."""
+    failed: dict[str, Step] = {}
+    for step in fork.steps:
+        if step.kind == "model" and step.source != "reused" and not step.fact("given"):
+            if _provider_failed(step):
+                failed[fingerprint(canonical(step.kind, step.args_tree))] = step
+            elif failed:
+                failed.pop(fingerprint(canonical(step.kind, step.args_tree)), None)
+    return next(iter(failed.values()), None)
+
+
+def set_apart(fork: Run, *, judge_holds: bool) -> Judgement | None:
+    """Why a fork says nothing about the agent, if it does not."""
+    reason = fork.notes.get("stop", {}).get("reason", "")
+    if fork.status == "held" and "the plan's ceiling" in reason:
+        return Judgement("ceiling", "it reached its share of the plan's tokens")
+    if fork.status == "diverged":
+        return Judgement("diverged", reason)
+    if step := _lost_provider(fork):
+        from runopsy_replay.planning.fitting import show_result
+
+        return Judgement("provider_lost", f"step {step.index}: {show_result(step, step.result_tree, 120)}")
+    if fork.status in ("ok", "failed") or (fork.status == "held" and judge_holds):
+        return None
+    return Judgement("held" if fork.status == "held" else "interrupted", reason)
+
+
+class Judge(NamedTuple):
+    check: Check | None
+    folder: str
+    """Where a command runs when the run has no workspace."""
+    timeout: float | None
+    should_stop: Callable[[], bool]
+
+    def __call__(self, run: Run, workspace: Path | None) -> Judgement:
+        if self.check is None:
+            error = "{error}: {message}".format(**run.error) if run.error else ""
+            return Judgement("passed") if run.status == "ok" else Judgement("failed", error)
+        if isinstance(self.check, str):
+            return self._by_command(self.check, run, str(workspace or self.folder))
+        try:
+            return Judgement("passed" if self.check(run, workspace) else "failed")
+        except AssertionError as error:
+            return Judgement("failed", str(error))
+        except Exception as error:
+            return Judgement("check_error", f"{type(error).__name__}: {error}")
+
+    def _by_command(self, command: str, run: Run, folder: str) -> Judgement:
+        timeout = self.timeout or _DEFAULT_TIMEOUT
+        ended = run_process(
+            ["/bin/sh", "-c", command],
+            cwd=folder,
+            env={**os.environ, "RUNOPSY_RUN": run.id, STORE_VARIABLE: str(run.store.path), "PWD": folder},
+            timeout=timeout,
+            capture_errors=True,
+            should_stop=self.should_stop,
+        )
+        if ended.status == "interrupted":
+            return Judgement(
+                "check_error", f"the check took over {timeout:g} s" if ended.timed_out else "it was killed"
+            )
+        said = (ended.stderr.strip() or ended.stdout.strip()).rpartition("\n")[2]
+        return (
+            Judgement("failed", clean(f"exit {ended.exit_code} {said}".strip()))
+            if ended.exit_code
+            else Judgement("passed")
+        )
+
+
+@contextlib.contextmanager
+def final_workspace(run: Run) -> Iterator[Path | None]:
+    """A throw-away copy of the files as a recorded run left them."""
+    manifest: Any = first_state(run)
+    if manifest is None:
+        yield None
+        return
+    folder = Path(tempfile.mkdtemp(prefix="runopsy-check-"))
+    try:
+        apply_delta(folder, {**manifest, **changes_before(run)}, run.blobs)
+        yield folder
+    finally:
+        disk.remove_tree(folder)

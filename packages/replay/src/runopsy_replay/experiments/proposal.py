@@ -1,0 +1,126 @@
+"""From a request for an experiment or a search to its sealed plan. Nothing runs."""
+
+from typing import Any, TypeVar
+
+from runopsy_core.errors import Refused, RunopsyError
+from runopsy_core.model import Run
+from runopsy_core.settings import load_settings
+from runopsy_replay.execution.prefix import replayable
+from runopsy_replay.experiments import checks, suspects
+from runopsy_replay.experiments.checks import Check
+from runopsy_replay.experiments.plans import SAME_CALL, BlamePlan, ExperimentPlan, SampledPlan
+from runopsy_replay.experiments.statistics import Count, verdict
+from runopsy_replay.planning.changes import BOUND, ChangeData, Resample, borrowed
+from runopsy_replay.planning.documents import document_id, to_document
+from runopsy_replay.planning.fitting import fit_changes
+from runopsy_replay.planning.plan import Caveat, Order, Plan
+from runopsy_replay.proposing import make_order, propose
+
+P = TypeVar("P", bound=SampledPlan)
+
+MOST_SAMPLES = 1000
+_SEARCH_FORKS, _FORKS_A_LOAN = 200, 3
+_LEAST_TOKENS_A_FORK = 20_000
+"""A run that failed early says little of what a fork that goes on will use."""
+
+
+def _whole(value: Any, what: str, most: int = 10**15) -> int:
+    if type(value) is not int or not 0 < value <= most:
+        raise RunopsyError(f"The number of {what} must be a whole number from 1 to {most:,}, not {value!r}.")
+    return value
+
+
+def _harmless(order: Order) -> Order:
+    rules = order.rules
+    if rules.allow or rules.repeat or rules.allow_hosts or rules.allow_paths:
+        raise Refused(
+            "An experiment never performs an outside effect, so it takes no --allow, --repeat, --allow-host or "
+            "--allow-path; use --stub, or declare in runopsy.toml what only reads."
+        )
+    return order.model_copy(update={"fresh_random": True})
+
+
+def _seal(
+    kind: type[P],
+    source: Run,
+    base: Plan,
+    check: Check | None,
+    forks: int,
+    tokens: int | None,
+    more: list[Caveat],
+    /,
+    **fields: Any,
+) -> P:
+    name, is_function = checks.describe(check)
+    if name is not None:
+        said = "The check runs after each fork with your own rights, outside the isolation; keep it free of effects."
+        more = [*more, Caveat(code="unconfined_check", message=said)]
+    caveats = {caveat.code: caveat for caveat in base.caveats if caveat.code != "live_model"}
+    caveats |= {caveat.code: caveat for caveat in more if caveat.code not in (*caveats, "live_model")}
+    tokens = forks * max(3 * base.tokens, _LEAST_TOKENS_A_FORK) if tokens is None else _whole(tokens, "tokens")
+    fields |= {"check": name, "check_is_function": is_function, "ceiling": {"forks": forks, "tokens": tokens}}
+    inherited = {key: value for key, value in base if key != "kind"}
+    plan = kind.model_construct(**inherited | fields | {"caveats": list(caveats.values())})
+    plan = plan.model_copy(update={"id": document_id(to_document(plan), source.store)})
+    if callable(check):
+        checks.functions[plan.id] = check
+    return plan
+
+
+def _control(source: Run, order: Order, at: int) -> list[ChangeData]:
+    """The same kind of change to what was recorded, so that the arms differ in nothing but its value."""
+    kinds, step = {change["kind"] for change in order.changes}, source.step(at)
+    if kinds & {"result", "error"} and step.has_result:
+        return [borrowed(step).data]
+    return [SAME_CALL] if kinds & {*BOUND} else [Resample().data]
+
+
+def propose_experiment(
+    source: Run, order: Order, samples: int, check: Check | None, max_tokens: int | None, stop_early: bool
+) -> ExperimentPlan:
+    _whole(samples, "samples", MOST_SAMPLES)
+    checks.describe(check)
+    base, more = propose(source, _harmless(order)), []
+    if verdict(Count(samples, 0), Count(0, samples)) == "inconclusive":
+        said = f"With {samples} an arm no outcome is significant; use --samples 4 or more."
+        more.append(Caveat(code="few_samples", message=said))
+    control = _control(source, order, base.at)
+    if control == order.changes:
+        said = "Both arms are the same fork, so this only measures how often it passes; give a change to compare."
+        more.append(Caveat(code="no_change", message=said))
+    fields = {"samples": samples, "control": control, "stop_early": bool(stop_early)}
+    return _seal(ExperimentPlan, source, base, check, 2 * samples, max_tokens, more, **fields)
+
+
+def propose_blame(
+    source: Run, check: Check | None, good: Run | None, max_forks: int | None, max_tokens: int | None, **rules: Any
+) -> BlamePlan:
+    checks.describe(check)
+    if not (finished := [step for step in replayable(source) if step.has_result and not step.parent]):
+        raise RunopsyError(f"Run {source.id} has no finished step to blame; see `runopsy show {source.id}`.")
+    if good is not None and (good.id == source.id or good.header.payloads == "hashes"):
+        raise RunopsyError(f"Run {good.id} has no other results to lend; give --good a run that passed, with payloads.")
+    first, last = (
+        _harmless(make_order(source, step.index, on_hold="stub", **rules)) for step in (finished[0], finished[-1])
+    )
+    base = propose(source, first)
+    steps = suspects.forkable(source, base)
+    loans, lenders = suspects.to_borrow(source, good, steps) if good else ([], {})
+    lent = {
+        str(index): fit_changes(source, source.step(index), [borrowed(lender).data])[0]
+        for index, lender in lenders.items()
+    }
+    # Some limits, such as an old checkpoint, only show in a fork that starts late.
+    more = propose(source, last).caveats if source.header.checkpoints == "start" else []
+    return _seal(
+        BlamePlan,
+        source,
+        base,
+        check,
+        _SEARCH_FORKS + _FORKS_A_LOAN * len(loans) if max_forks is None else _whole(max_forks, "forks"),
+        max_tokens,
+        more,
+        suspects={"live": suspects.to_rerun(source, base, steps), "borrowed": loans},
+        good=good and good.id,
+        lent=load_settings().redactor().tree(lent),
+    )

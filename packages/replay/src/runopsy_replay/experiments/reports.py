@@ -1,0 +1,179 @@
+"""What an experiment or a search found, as plain data."""
+
+from collections import Counter
+from itertools import pairwise
+from typing import Any
+
+from runopsy_core.model import Run
+from runopsy_replay.experiments import statistics
+from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan, SampledPlan
+from runopsy_replay.experiments.search import Arm, Finding, Sample, Search, control_of, tally
+from runopsy_replay.planning.documents import Document
+from runopsy_replay.planning.ranges import some
+
+_APART = {
+    "diverged": "left the recording before the fork step",
+    "provider_lost": "lost the model's provider",
+    "held": "stopped at a held call",
+    "ceiling": "ran out of tokens",
+    "interrupted": "did not finish",
+    "check_error": "broke the check",
+}
+
+
+class Report(dict[str, Any]):
+    """The `--json` document of an experiment or a search. Each key is an attribute too."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"a report has no {name!r}")
+        return Report(self[name]) if isinstance(self[name], dict) else self[name]
+
+    def __str__(self) -> str:
+        from runopsy_replay.views.experiment import render_report
+
+        return render_report(self) if "kind" in self else dict.__repr__(self)
+
+    __repr__ = __str__
+
+
+def _apart(samples: list[Sample]) -> dict[str, int]:
+    return dict(Counter(sample["outcome"] for sample in samples if sample["outcome"] in _APART))
+
+
+def _arm(samples: list[Sample]) -> Document:
+    count = tally(samples)
+    return {
+        "samples": count.total,
+        **count._asdict(),
+        "rate": count.rate if count.total else None,
+        "interval": list(statistics.rate_interval(count)),
+        "apart": _apart(samples),
+    }
+
+
+def _contrast(treatment: list[Sample], control: list[Sample]) -> Document:
+    first, second = tally(treatment), tally(control)
+    return {
+        "treatment": _arm(treatment),
+        "control": _arm(control),
+        "difference": first.rate - second.rate if first.total and second.total else None,
+        "interval": list(statistics.difference_interval(first, second)),
+        "p_value": statistics.p_different(first, second),
+    }
+
+
+def _notes(samples: list[Sample]) -> list[str]:
+    notes = []
+    for outcome, count in _apart(samples).items():
+        first = next(sample for sample in samples if sample["outcome"] == outcome)
+        notes.append(f"Counted apart: {count} {_APART[outcome]}, such as run {first['run']} ({first['detail']}).")
+    if held := Counter(name for sample in samples for name in sample["held"]):
+        notes.append(f"Held, and never performed: {some([f'{name} x{count}' for name, count in held.items()], 8)}.")
+    said = Counter(sample["detail"] for sample in samples if sample["outcome"] == "failed" and sample["detail"])
+    if said and not tally(samples).passed:
+        notes.append(f"No fork passed. The commonest failure: {said.most_common(1)[0][0]}")
+    return notes
+
+
+def _report(plan: SampledPlan, samples: list[Sample], **fields: Any) -> Document:
+    return {
+        **plan.model_dump(mode="json", include={"version", "kind", "id", "run", "store", "check", "ceiling"}),
+        **fields,
+        "forks": len(samples),
+        "tokens": sum(sample["tokens"] for sample in samples),
+        "apart": _apart(samples),
+        "notes": _notes(samples),
+        "caveats": [caveat.model_dump() for caveat in plan.caveats],
+        "samples": samples,
+    }
+
+
+def arms_of(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
+    return [s for s in samples if s["arm"] == "treatment"], [s for s in samples if s["arm"] == "control"]
+
+
+def experiment_report(plan: ExperimentPlan, samples: list[Sample], at_ceiling: bool) -> Document:
+    treatment, control = arms_of(samples)
+    verdict = statistics.verdict(tally(treatment), tally(control))
+    reason = {
+        "helps": "The run passes more often with the change than chance explains.",
+        "hurts": "The run passes less often with the change than chance explains.",
+        "inconclusive": "Chance could explain any difference; more samples would narrow the interval.",
+    }[verdict]
+    if not (tally(treatment).total and tally(control).total):
+        reason = "An arm has no fork that could be judged, so there is nothing to compare."
+    if at_ceiling:
+        reason += f" The ceiling of tokens ended it after {len(samples)} forks; --max-tokens raises that."
+    elif len(samples) < 2 * plan.samples:
+        reason += f" It stopped after {len(samples)} forks, as the rest could not alter the verdict."
+    fields = {"at": plan.at, "target": plan.target, "change": plan.summary, **_contrast(treatment, control)}
+    return _report(plan, samples, verdict=verdict, reason=reason, **fields)
+
+
+def _effects(source: Run, search: Search) -> list[Document]:
+    """For each step that was forked at, its forks against those that start next."""
+    by_arm: dict[Arm, list[Sample]] = {}
+    for sample in search.samples:
+        if tally([sample]).total:
+            by_arm.setdefault(Arm(sample["arm"], sample["at"]), []).append(sample)
+    rerun = sorted((arm for arm in by_arm if arm.how in ("live", "kept")), key=lambda arm: (arm.at, arm.how == "kept"))
+    pairs = [
+        (arm, later.at - (later.how == "live"), by_arm[later]) for arm, later in pairwise(rerun) if arm.how == "live"
+    ]
+    unchanged = [sample for arm in rerun for sample in by_arm[arm]]
+    for suspect in search.suspects.get("borrowed", ()):
+        if (arm := Arm("borrowed", suspect["step"])) in by_arm and unchanged:
+            pairs.append((arm, arm.at, by_arm.get(control_of(suspect), unchanged)))
+    rows = []
+    for arm, until, control in sorted(pairs, key=lambda pair: pair[0].at):
+        contrast = _contrast(by_arm[arm], control)
+        place = {"step": arm.at, "until": until, "name": source.step(arm.at).name, "how": arm.how}
+        rows.append({**place, "effect": contrast["difference"], **contrast})
+    return rows
+
+
+def _candidates(source: Run, search: Search, finding: Finding) -> list[Document]:
+    rows = [
+        {"step": step.index, "kind": step.kind, "name": step.name, "how": how, "probability": probability}
+        for how, suspects in search.suspects.items()
+        if finding.how in (None, how) and search.samples
+        for suspect, probability in zip(suspects, search.belief(how).causes, strict=True)
+        if (step := source.step(suspect["step"]))
+    ]
+    return sorted(rows, key=lambda row: (row["step"] != finding.step, -row["probability"]))[:5]
+
+
+def _blame_reason(plan: BlamePlan, search: Search, finding: Finding) -> str:
+    if finding.ending == "found":
+        undone = "it runs again" if finding.how == "live" else f"it has the result of run {plan.good}"
+        return f"The run recovers when {undone}, and far less often when it stays as recorded."
+    if finding.ending == "no_cause" and not tally(search.samples).passed:
+        hint = "" if plan.good else " If a result is bad every time, --good RUN borrows from a run that passed."
+        return f"No fork passed, wherever it started.{hint}"
+    return {
+        "drawn": f"The outcome is decided just before step {finding.step}, and not by it: look for a random draw "
+        "in the program there.",
+        "no_cause": "Forks pass about as often wherever they start, so no single step stands out.",
+        "unconfirmed": "No suspect held up on fresh samples.",
+        "ceiling": "The ceiling was reached first; --max-forks and --max-tokens raise it.",
+        "unusable": "Too few forks could be judged.",
+        "passes": "The run passes as it was recorded, so there is no failure to explain; --check says what failing is.",
+    }[finding.ending]
+
+
+def blame_report(plan: BlamePlan, source: Run, search: Search, finding: Finding) -> Document:
+    step = source.step(finding.step) if finding.ending == "found" and finding.step else None
+    return _report(
+        plan,
+        search.samples,
+        verdict="found" if step else "inconclusive",
+        step=step and step.index,
+        name=step and step.name,
+        how=step and finding.how,
+        good=plan.good,
+        reason=_blame_reason(plan, search, finding),
+        candidates=_candidates(source, search, finding),
+        effects=_effects(source, search),
+        confirmation=step and _contrast(list(finding.treatment), list(finding.control)),
+    )

@@ -1,0 +1,126 @@
+"""From the plan of an experiment or a search to its report, in recorded stages: load, approve, check, sample, judge."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from runopsy_adapter import calls
+from runopsy_core.errors import Refused
+from runopsy_core.model import Run
+from runopsy_core.store import Store
+from runopsy_replay.applying import admit
+from runopsy_replay.execution import approvals
+from runopsy_replay.experiments import checks, reports
+from runopsy_replay.experiments.plans import KINDS, BlamePlan, ExperimentPlan, SampledPlan
+from runopsy_replay.experiments.progress import open_progress
+from runopsy_replay.experiments.reports import Report
+from runopsy_replay.experiments.sampler import Sampler
+from runopsy_replay.experiments.search import Arm, Draw, Finding, Sample, Search, tally
+from runopsy_replay.experiments.statistics import is_settled
+from runopsy_replay.planning.documents import Document
+from runopsy_replay.stages import recording_stages, stage
+from runopsy_replay.views.progress import progress as progress_bar
+from runopsy_replay.workers import Workers
+
+_WIDEST_SEARCH = 3
+"""A search learns from each round, so more forks at once mostly ask what others already have."""
+
+
+def _compare_arms(plan: ExperimentPlan, draw: Draw, jobs: int) -> tuple[list[Sample], bool]:
+    """The samples, and whether the ceiling cut them short. Arms alternate, so that a provider's drift hits both."""
+    samples: list[Sample] = []
+    while left := plan.samples - len(samples) // 2:
+        treatment, control = reports.arms_of(samples)
+        if plan.stop_early and samples and is_settled(tally(treatment), tally(control), left):
+            break
+        arms = [Arm("treatment", plan.at), Arm("control", plan.at)] * (min(left, jobs) if plan.stop_early else left)
+        samples += (taken := draw("compare", arms))
+        if len(taken) < len(arms):
+            return samples, True
+    return samples, False
+
+
+def _stages(plan: SampledPlan, source: Run, work: dict[str, Callable[..., Any]]) -> Document:
+    def draw(purpose: str, arms: list[Arm]) -> list[Sample]:
+        return stage("sample", "external", work["sample"], purpose=purpose, arms=[list(arm) for arm in arms])  # type: ignore[no-any-return]
+
+    def judged(report: Document) -> Document:
+        outline = {key: report[key] for key in ("verdict", "step", "reason", "forks") if key in report}
+        given: Document = stage("judge", "read", lambda forks: outline, forks=report["forks"])
+        return report | given
+
+    stage("load", "read", lambda plan: source.id, plan=plan.id)
+    width = stage("approve", "external", work["approve"], plan=plan.id)["width"]
+    if isinstance(plan, ExperimentPlan):
+        return judged(reports.experiment_report(plan, *_compare_arms(plan, draw, width)))
+    assert isinstance(plan, BlamePlan)
+    search = Search(plan.suspects, draw, min(width, _WIDEST_SEARCH))
+    passes = stage("check", "external", work["check"], run=source.id) == "passed"
+    return judged(reports.blame_report(plan, source, search, Finding("passes") if passes else search.run()))
+
+
+def _outline(report: Document) -> Document:
+    return {key: value for key, value in report.items() if key not in ("samples", "caveats", "effects")}
+
+
+def run_again(store: str, document: Document) -> Document:
+    """The program of the stages. Its approval is spent, so its forks can only reuse the samples."""
+
+    def spent(**_: Any) -> None:
+        raise Refused("A reused approval authorises nothing; make a new plan and apply that.")
+
+    plan = KINDS[document["kind"]].model_validate(document)
+    return _outline(_stages(plan, Store(store).load(plan.run), dict.fromkeys(("approve", "check", "sample"), spent)))
+
+
+def _check_of(plan: SampledPlan) -> checks.Check | None:
+    if plan.check_is_function and plan.id not in checks.functions:
+        raise Refused(f"The check {plan.check} is a function of the process that made this plan; execute it there.")
+    return checks.functions.get(plan.id, plan.check)
+
+
+def run_sampled(
+    document: Document, store: Store, confirm: Callable[[SampledPlan, int], None], workers: Workers
+) -> Report:
+    """Execute a plan once `confirm`, which is also told how many samples are done already, has let it through."""
+    plan, source = admit(document, store, KINDS[document["kind"]])
+    judge = checks.Judge(_check_of(plan), plan.basis["folder"], plan.timeout, workers.stopping.is_set)
+    samplers = []
+
+    def approve(**_: str) -> Document:
+        confirm(plan, progress.done)
+        # The user may have taken minutes to answer.
+        approvals.check_fresh(plan, plan.basis)
+        with calls.unrecorded():
+            width = progress.begin(stages.id, workers.jobs)
+            total = plan.ceiling["forks"] if isinstance(plan, ExperimentPlan) else None
+            advance = cleanup.enter_context(progress_bar("Forking", total))
+            samplers.append(Sampler(plan, source, judge, progress, workers, lambda: advance(1)))
+        return {"width": width}
+
+    def check(run: str) -> str:
+        if plan.check and source.header.checkpoints == "start" and plan.files is not None:
+            return "unknown"  # How it left its files was not recorded.
+        with calls.unrecorded(), checks.final_workspace(source) as workspace:
+            return judge(source, workspace).outcome
+
+    def sample(purpose: str, arms: list[Any]) -> list[Sample]:
+        with calls.unrecorded():
+            return samplers[0].draw(purpose, [Arm(*arm) for arm in arms])
+
+    title = f"{plan.kind} {plan.run[:8]}"
+    with (
+        open_progress(store, plan) as progress,
+        recording_stages(store, title, run_again, store=str(store.path), document=document) as stages,
+        contextlib.ExitStack() as cleanup,
+    ):
+        try:
+            report = _stages(plan, source, {"approve": approve, "check": check, "sample": sample})
+        except BaseException:
+            # While the lock is held, so that a resumed experiment finds every fork ended.
+            workers.shutdown(cancel_futures=True)
+            raise
+        stages.output = _outline(report)
+        with calls.unrecorded():
+            progress.finish()
+    return Report(report, stages_run=stages.id)

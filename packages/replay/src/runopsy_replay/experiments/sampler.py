@@ -1,0 +1,142 @@
+"""Runs and judges the forks of an approved plan, within its ceiling, and never one that is already paid for."""
+
+import itertools
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from typing import Literal, cast
+
+from runopsy_core import disk
+from runopsy_core.identity import canonical, fingerprint
+from runopsy_core.model import Run, Step
+from runopsy_core.settings import load_settings
+from runopsy_replay.comparison import essence
+from runopsy_replay.execution.fork import Surroundings, raise_if_unusable
+from runopsy_replay.experiments.checks import Judge, set_apart
+from runopsy_replay.experiments.plans import SampledPlan
+from runopsy_replay.experiments.progress import Progress
+from runopsy_replay.experiments.search import Arm, Sample
+from runopsy_replay.workers import Workers
+
+
+def _tokens(step: Step) -> int:
+    return sum(step.fact("tokens", ()))
+
+
+def _tokens_paid(fork: Run) -> int:
+    return sum(_tokens(step) for step in fork.steps if step.source != "reused" and not step.fact("given"))
+
+
+def _course(run: Run, step: Step) -> tuple[str, str]:
+    """How a step went: its call; its result and the files that it changed."""
+    files = [point.ref for point in run.checkpoints if (point.when, point.step) == ("after", step.index)]
+    return fingerprint([step.name, canonical(step.kind, step.args_tree)]), fingerprint([essence(step), files])
+
+
+def _differed(source: Run, fork: Run, at: int) -> Literal["call", "result"] | None:
+    if (step := next((step for step in fork.steps if step.counterpart == at), None)) is None:
+        return "call"
+    recorded, live = _course(source, source.step(at)), _course(fork, step)
+    return None if recorded == live else "result" if recorded[0] == live[0] else "call"
+
+
+class Sampler:
+    def __init__(
+        self,
+        plan: SampledPlan,
+        source: Run,
+        judge: Judge,
+        progress: Progress,
+        workers: Workers,
+        tick: Callable[[], None],
+    ) -> None:
+        self._plan, self._source, self._judge = plan, source, judge
+        self._progress, self._workers, self._tick = progress, workers, tick
+        self._forks = 0
+        self._spent: dict[int, int] = {}
+        self._usual = plan.tokens
+        self._largest_call = max(map(_tokens, source.steps), default=0)
+        self._redactor = load_settings(plan.basis["folder"]).redactor()
+        self._one_function = threading.Lock()
+
+    def draw(self, purpose: str, arms: list[Arm]) -> list[Sample]:
+        """One sample for each arm, in order; or for as many as the ceiling leaves room for."""
+        wanted = dict(enumerate(arms[: self._plan.ceiling["forks"] - self._forks], self._forks))
+        self._forks += len(wanted)
+        samples = {number: sample for number in wanted if (sample := self._paid_for(number))}
+        waiting = [number for number in reversed(wanted) if number not in samples]
+        running: dict[Future[Sample], tuple[int, int]] = {}
+        while waiting or running:
+            reserved = sum(share for _, share in running.values())
+            if share := self._share(reserved, min(self._workers.jobs - len(running), len(waiting))):
+                number = waiting.pop()
+                running[self._workers.submit(self._sample, number, purpose, wanted[number], share)] = (number, share)
+                continue
+            if not running:
+                break
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                number, _ = running.pop(future)
+                samples[number] = sample = future.result()
+                self._spent[number] = sample["tokens"]
+                self._usual = max(self._usual, sample["tokens"])
+                self._tick()
+        return [samples[number] for number in sorted(samples)]
+
+    def _share(self, reserved: int, slots: int) -> int:
+        """The tokens that the next fork may use. When they run short, fewer forks run at once."""
+        free = self._plan.ceiling["tokens"] - sum(self._spent.values()) - reserved
+        if not slots or free <= self._largest_call or (reserved and free < 2 * self._usual):
+            return 0
+        return free // max(1, min(slots, free // max(1, 2 * self._usual, 2 * self._largest_call)))
+
+    def _paid_for(self, number: int) -> Sample | None:
+        if (kept := self._progress.read(number)) is None:
+            self._spent[number] = sum(map(_tokens_paid, self._attempts(number)))
+            return None
+        self._spent[number] = kept["tokens"]
+        self._tick()
+        return cast(Sample, {key: value for key, value in kept.items() if key != "version"})
+
+    def _attempts(self, number: int) -> list[Run]:
+        """The forks that an interrupted execution began for this sample."""
+        store = self._source.store
+        names = (self._progress.run_id(number, attempt) for attempt in itertools.count())
+        begun = list(itertools.takewhile(lambda name: store.run_folder(name).exists(), names))
+        if begun and all(summary.id != begun[-1] for summary in store.summaries()):
+            disk.remove_tree(store.run_folder(begun.pop()))  # It was killed before its first line.
+        return [store.load(name) for name in begun]
+
+    def _sample(self, number: int, purpose: str, arm: Arm, share: int) -> Sample:
+        plan, attempts = self._plan, self._attempts(number)
+        if not attempts or attempts[-1].status == "interrupted":
+            # A call's cost is known only after it, so the last one must still fit.
+            order = plan.order_of(arm, self._source, max(1, share - self._largest_call + 1))
+            around = Surroundings(
+                "sample", run_id=self._progress.run_id(number, len(attempts)), header={"plan": plan.id}
+            )
+            around.keep_workspace = purpose != "search" or plan.check is not None
+            attempts.append(self._workers.run_fork(self._source, order, around))
+        fork = attempts[-1]
+        raise_if_unusable(fork)
+        self._largest_call = max([self._largest_call, *map(_tokens, fork.steps)])
+        judgement = set_apart(fork, judge_holds=plan.rules.on_hold == "stop" and plan.check is not None)
+        if judgement is None:
+            with self._one_function if plan.check_is_function else threading.Lock():
+                judgement = self._judge(fork, fork.workspace)
+        if self._workers.stopping.is_set() and judgement.outcome not in ("passed", "failed"):
+            raise CancelledError
+        sample = Sample(
+            run=fork.id,
+            arm=arm.how,
+            at=arm.at,
+            purpose=purpose,
+            outcome=judgement.outcome,
+            detail=self._redactor.text(judgement.detail)[:300],
+            held=[hold["name"] for hold in fork.held],
+            tokens=sum(map(_tokens_paid, attempts)),
+            differed=_differed(self._source, fork, arm.at),
+        )
+        self._progress.write(number, sample)
+        if purpose == "search" and fork.workspace:
+            disk.remove_tree(fork.workspace)
+        return sample

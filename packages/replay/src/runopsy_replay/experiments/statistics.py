@@ -1,0 +1,78 @@
+"""Comparing two pass rates: an exact test, and intervals that behave at 0% and 100%."""
+
+from math import comb, sqrt
+from typing import Literal, NamedTuple
+
+ALPHA = 0.05
+_Z = 1.959964
+
+Verdict = Literal["helps", "hurts", "inconclusive"]
+
+
+class Count(NamedTuple):
+    passed: int = 0
+    failed: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.passed + self.failed
+
+    @property
+    def rate(self) -> float:
+        return self.passed / self.total if self.total else 0.0
+
+    def plus(self, passed: int, failed: int) -> "Count":
+        return Count(self.passed + passed, self.failed + failed)
+
+
+def rate_interval(count: Count) -> tuple[float, float]:
+    """Wilson's 95% interval."""
+    if not count.total:
+        return 0.0, 1.0
+    centre = count.passed + _Z**2 / 2
+    spread = _Z * sqrt(count.passed * count.failed / count.total + _Z**2 / 4)
+    scale = count.total + _Z**2
+    return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
+
+
+def difference_interval(first: Count, second: Count) -> tuple[float, float]:
+    """Newcombe's 95% interval for the first rate minus the second."""
+    if not (first.total and second.total):
+        return -1.0, 1.0
+    (low1, high1), (low2, high2) = rate_interval(first), rate_interval(second)
+    difference = first.rate - second.rate
+    return (
+        difference - sqrt((first.rate - low1) ** 2 + (high2 - second.rate) ** 2),
+        difference + sqrt((high1 - first.rate) ** 2 + (second.rate - low2) ** 2),
+    )
+
+
+def _ways(first: Count, second: Count) -> list[int]:
+    """For each number of passes that the first arm could have had, in how many ways."""
+    passes = first.passed + second.passed
+    return [comb(first.total, own) * comb(second.total, passes - own) for own in range(min(first.total, passes) + 1)]
+
+
+def p_greater(first: Count, second: Count) -> float:
+    """Fisher's exact test, one-sided."""
+    ways = _ways(first, second)
+    return sum(ways[first.passed :]) / sum(ways)
+
+
+def p_different(first: Count, second: Count) -> float:
+    """Fisher's exact test, two-sided."""
+    ways = _ways(first, second)
+    return sum(way for way in ways if way <= ways[first.passed]) / sum(ways)
+
+
+def verdict(treatment: Count, control: Count) -> Verdict:
+    if p_different(treatment, control) > ALPHA:
+        return "inconclusive"
+    return "helps" if treatment.rate > control.rate else "hurts"
+
+
+def is_settled(treatment: Count, control: Count, left: int) -> bool:
+    """Whether `left` more samples an arm cannot alter the verdict. Stopping then adds no false verdict."""
+    best = verdict(treatment.plus(left, 0), control.plus(0, left))
+    worst = verdict(treatment.plus(0, left), control.plus(left, 0))
+    return best == worst == verdict(treatment, control)

@@ -1,0 +1,83 @@
+"""The steps that could have decided a run, before any fork is spent."""
+
+import re
+from collections import deque
+from typing import Any
+
+from runopsy_core.causal import causal_graph
+from runopsy_core.identity import canonical, fingerprint
+from runopsy_core.model import Run, Step
+from runopsy_replay.comparison import compare, essence
+from runopsy_replay.effects import gate
+from runopsy_replay.execution.prefix import replayable
+from runopsy_replay.experiments.search import Suspect
+from runopsy_replay.planning.plan import Plan
+
+
+def forkable(run: Run, plan: Plan) -> list[Step]:
+    """The finished steps at the top, and those inside a tool that is an agent of its own."""
+    site, opened, steps = gate.Site(plan.isolation, plan.files is not None), {0}, []
+    for step in replayable(run):
+        if (step.parent or 0) not in opened or not step.has_result:
+            continue
+        steps.append(step)
+        inner = [child for child in run.descendants(step) if child.kind in ("model", "tool")]
+        if len(inner) > 1 and gate.decide_reentry(plan.rules, site, step.name, plan.effects[step.name], 0).grant:
+            opened.add(step.index)
+    return steps
+
+
+def _followed_by_draws(run: Run) -> set[int]:
+    """The steps after which the program drew a random value; 0 for its start."""
+    return {int(re.split(r"\D", read.place)[0] or 0) for read in run.values if ":random" in read.caller}
+
+
+def _as_suspects(run: Run, steps: list[Step], weights: dict[int, float]) -> list[Suspect]:
+    drew = _followed_by_draws(run)
+    following: dict[int | None, int] = {}
+    found = []
+    for step in reversed(steps):
+        if weight := weights.get(step.index):
+            found.append(
+                Suspect(step=step.index, weight=weight, next=following.get(step.parent), after_draw=step.after in drew)
+            )
+        following[step.parent] = step.index
+    return found[::-1]
+
+
+def to_rerun(run: Run, plan: Plan, steps: list[Step]) -> list[Suspect]:
+    """Those that may go otherwise when they run again."""
+    graph, effects = causal_graph(run), {row.index: row.effect for row in plan.steps}
+    drew = _followed_by_draws(run)
+
+    def weight(step: Step) -> float:
+        if step.kind == "model" or effects[step.index] == "read":
+            return 1.0
+        if effects[step.index] == "write" or step.fact("shell"):
+            return 0.5
+        # It is never performed, so only the choice to call it can differ; a model that asked for it made that choice.
+        asked = any(relation == "asks" for _, _, relation in graph.in_edges(step.index, data="relation"))
+        return 0.5 if step.after in drew else 0.0 if asked else 0.1
+
+    return _as_suspects(run, steps, {step.index: weight(step) for step in steps})
+
+
+def _call(step: Step) -> tuple[str, str, str]:
+    return step.kind, step.name, fingerprint(canonical(step.kind, step.args_tree))
+
+
+def to_borrow(run: Run, good: Run, steps: list[Step]) -> tuple[list[Suspect], dict[int, Step]]:
+    """Those that ended otherwise in the good run, and its step for each."""
+    same_calls: dict[Any, deque[Step]] = {}
+    for other in good.steps:
+        same_calls.setdefault(_call(other), deque()).append(other)
+    aligned = {row.left: good.by_index[row.right] for row in compare(run, good).steps if row.left and row.right}
+    lenders, weights = {}, {}
+    for step in steps:
+        twins = same_calls.get(_call(step))
+        is_twin = bool(twins)
+        lender = twins.popleft() if twins else aligned.get(step.index)
+        if lender and lender.has_result and fingerprint(essence(lender)) != fingerprint(essence(step)):
+            # A different answer to the same call starts a difference; to another call, it mostly passes one on.
+            lenders[step.index], weights[step.index] = lender, 1.0 if is_twin else 0.15
+    return _as_suspects(run, steps, weights), lenders

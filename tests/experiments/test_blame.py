@@ -1,0 +1,92 @@
+import pytest
+
+import runopsy_replay as rr
+from tests.experiments.agents import NOTE_SAYS_WAIT, SUPPORT, TOOLS, brain
+
+
+@pytest.fixture(autouse=True)
+def scripted(world):
+    world.brain = brain
+
+
+def blame(run, check=None, **options):
+    return rr.execute(rr.blame(run, check, **options).approve(), jobs=2)
+
+
+def test_a_stale_read_in_a_recorded_command(here, world):
+    here.agent(SUPPORT)
+    here.cli("record", "--", "python", "agent.py")
+    world.reads["/orders/42"] = {"status": "shipped"}
+    requests = len(world.requests)
+    assert "Ceiling: 200 forks" in here.cli("blame", "last", "--check", NOTE_SAYS_WAIT, code=3).stdout
+    assert len(world.requests) == requests
+
+    report = here.json("blame", "last", "--check", NOTE_SAYS_WAIT, "--yes", "-j", 2, "--html", "../blame.html")
+    assert (report["verdict"], report["step"], report["candidates"][0]["step"]) == ("found", 2, 2)
+    assert report["confirmation"]["interval"][0] > 0
+    assert [row["step"] for row in report["effects"] if row["effect"]] == [2]
+    assert "lookup_order" in (here.folder.parent / "blame.html").read_text()
+    assert len(world.ledger) == 1
+
+
+def test_a_model_decision_whose_failure_is_trying_to_charge(here, world):
+    world.reads["/orders/42"] = {"status": "shipped"}
+    world.brain = lambda request: "replace"
+    run = here.record(SUPPORT)
+    world.brain = brain
+    report = blame(run, lambda fork, workspace: all(step.name != "charge_card" for step in fork.steps))
+    assert (report.step, report.how) == (4, "live")
+    assert any(sample["held"] for sample in report.samples) and len(world.ledger) == 1
+    assert "found step 4" in str(report)
+
+    stages = rr.load(report.stages_run)
+    assert rr.verify(stages).status == "ok"
+    fork = rr.execute(rr.plan(stages, 3, rr.Result("passed")).approve())
+    assert fork.output["verdict"] == "inconclusive"
+
+
+def test_a_result_that_is_still_bad_is_borrowed_from_a_good_run(here, world):
+    world.reads["/orders/42"] = {"status": "shipped"}
+    good = here.record(SUPPORT)
+    world.reads["/orders/42"] = {"status": "lost"}
+    report = blame(here.record(SUPPORT), NOTE_SAYS_WAIT, good=good.id)
+    assert (report.step, report.how) == (2, "borrowed")
+    assert blame(good, NOTE_SAYS_WAIT).forks == 0
+
+
+def test_the_last_step_inside_a_sub_agent(here, world):
+    source = """
+@rr.tool(effect="read")
+def research():
+    return [ask("greet"), ask("shipped")]
+
+@rr.agent
+def main():
+    assert research()[1] == "wait"
+"""
+    world.brain = lambda request: "hello"
+    run = here.record(TOOLS + source, code=1)
+    world.brain = brain
+    assert blame(run).step == 3
+
+
+@pytest.mark.parametrize(("decisive", "step"), [("draw", None), ("reply", 2)])
+def test_a_draw_is_told_from_the_step_after_it(here, world, decisive, step):
+    source = """
+@rr.agent
+def main():
+    ask("greet")
+    return {"draw": random.random(), "reply": ask("greet")}
+"""
+    world.brain = lambda request: f"reply {len(world.model_requests)}"
+    run = here.record(TOOLS + source)
+    report = blame(run, lambda fork, workspace: fork.output[decisive] != run.output[decisive])
+    assert report.step == step
+    assert ("random draw" in report.reason) == (step is None)
+
+
+def test_the_ceiling_of_forks_holds_and_a_check_that_cannot_pass_is_quoted(here):
+    report = blame(here.record(SUPPORT), "./missing.sh", max_forks=3)
+    assert (report.verdict, report.forks) == ("inconclusive", 3)
+    assert sum(summary.kind == "sample" for summary in here.store.summaries()) == 3
+    assert "missing.sh" in str(report) and "ceiling" in report.reason
