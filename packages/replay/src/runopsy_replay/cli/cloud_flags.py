@@ -29,6 +29,6 @@ def wanted(options: argparse.Namespace) -> bool:
 
 
 def hand_over(options: argparse.Namespace) -> int:
-    from runopsy_replay.cli.cloud_command import replay_in_cloud
+    from runopsy_replay.cli.cloud_replay import replay_in_cloud
 
     return replay_in_cloud(options)

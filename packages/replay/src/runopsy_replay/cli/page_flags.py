@@ -12,14 +12,14 @@ from runopsy_replay.views.terminal import clean
 
 
 def add_html(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--html", type=_page_path, metavar="FILE", help="also write one self-contained page")
+    parser.add_argument("--html", type=output_path, metavar="FILE", help="also write one self-contained page")
 
 
 def add_markdown(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--markdown", action="store_true", help="print Markdown, for a pull request")
 
 
-def _page_path(text: str) -> Path:
+def output_path(text: str) -> Path:
     """Checked before the command runs, so that an hour of forks does not end on a typing error."""
     path = Path(text).expanduser()
     if path.is_dir():

@@ -1,10 +1,11 @@
 "use strict";
 // Recorded text only ever becomes text nodes. Only the rows in view are in the document.
 const ROW_HEIGHT = 48;
-const SPARE_ROWS = 30;
+const SPARE_ROWS = 20;
 const byId = (id) => document.getElementById(id);
 const { rows, focus, sides, sections } = JSON.parse(byId("data").textContent);
 const [list, search, notable, detail] = ["list", "search", "notable", "detail"].map(byId);
+const drawn = new Map();
 let shown = rows;
 let selected = rows[focus];
 
@@ -64,7 +65,6 @@ function rowNode(row, place) {
   return Object.assign(node, {
     id: `row-${place}`,
     role: "option",
-    ariaSelected: String(row === selected),
     ariaPosInSet: place + 1,
     ariaSetSize: shown.length,
   });
@@ -72,8 +72,19 @@ function rowNode(row, place) {
 
 function drawRows() {
   const first = Math.max(0, Math.floor(list.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
-  const last = Math.ceil((list.scrollTop + innerHeight) / ROW_HEIGHT) + SPARE_ROWS;
-  byId("rows").replaceChildren(...shown.slice(first, last).map((row, offset) => rowNode(row, first + offset)));
+  const last = Math.min(shown.length, Math.ceil((list.scrollTop + innerHeight) / ROW_HEIGHT) + SPARE_ROWS);
+  for (const [place, node] of drawn) {
+    if (place < first || place >= last) {
+      node.remove();
+      drawn.delete(place);
+    }
+  }
+  for (let place = last - 1; place >= first; place--) {
+    if (!drawn.has(place)) {
+      drawn.set(place, byId("rows").insertBefore(rowNode(shown[place], place), drawn.get(place + 1) ?? null));
+    }
+    drawn.get(place).ariaSelected = String(shown[place] === selected);
+  }
 }
 
 function select(row) {
@@ -105,6 +116,8 @@ function filter() {
   const has = (row, word) =>
     /^#\d+$/.test(word) ? row.number === Number(word.slice(1)) : (row.text ??= searchText(row)).includes(word);
   shown = rows.filter((row) => (row.notable || !notable.checked) && words.every((word) => has(row, word)));
+  drawn.clear();
+  byId("rows").replaceChildren();
   byId("rows").style.height = `${shown.length * ROW_HEIGHT}px`;
   byId("count").textContent = `${shown.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
   select(shown.includes(selected) ? selected : shown[0]);

@@ -5,8 +5,9 @@ from typing import Any
 from runopsy_core.model import Run
 from runopsy_replay.views.html.page import Page, Row, Section, render
 from runopsy_replay.views.html.plot import Estimate, Plot
-from runopsy_replay.views.html.texts import as_text
+from runopsy_replay.views.html.texts import as_text, side_by_side
 from runopsy_replay.views.html.timelines import family, first_place, timeline
+from runopsy_replay.views.replay import counted, headline
 
 Document = dict[str, Any]
 
@@ -130,5 +131,51 @@ def experiment_page(report: Document, run: Run) -> str:
     return render(page)
 
 
+def _item_row(number: int, item: Document) -> Row:
+    old, new = (None if item[key] is None else as_text(item[key]) for key in ("old_output", "new_output"))
+    held = "\n".join(f"{hold['name']}: {hold['reason']}" for hold in item["held"])
+    sections = [
+        Section("Error", item["error"] or ""),
+        Section("First difference", as_text(item["first_difference"]) if item["first_difference"] else ""),
+        Section("Held, not performed", held),
+        Section("Output", side_by_side(old, new)),
+        Section(
+            "Step by step", f"runopsy diff {item['replay']}" if item["replay"] and item["status"] != "same" else ""
+        ),
+    ]
+    shown = [section for section in sections if section.content]
+    return Row(
+        number,
+        item["name"],
+        item["status"],
+        headline(item),
+        item["title"] or "",
+        shown,
+        notable=item["status"] != "same",
+    )
+
+
 def replay_page(report: Document) -> str:
-    raise NotImplementedError
+    rows = [_item_row(number, item) for number, item in enumerate(report["items"], 1)]
+    git = report.get("git") or {}
+    code = " ".join(filter(None, [git.get("branch"), (git.get("commit") or "")[:8]]))
+    counts = {
+        "did not run": report["total"] - len(rows),
+        "made a call that was held, not performed": sum(bool(item["held"]) for item in report["items"]),
+    }
+    caveats = [f"{counted(count)} {what}." for what, count in counts.items() if count]
+    caveats += ["A live model answers anew, so an item may differ by chance."] * (report["mode"] == "live-model")
+    return render(
+        Page(
+            f"Replay {report['id']}: {report['same']:,} same, {report['changed']:,} changed, "
+            f"{report['errored']:,} errored",
+            report["status"],
+            [", ".join(filter(None, [report["mode"], report["dataset"] and f"dataset {report['dataset']}", code]))],
+            caveats,
+            rows_title="Items",
+            rows=rows,
+            focus=first_place(row.notable for row in rows),
+            sides=("Recorded", "Today"),
+            sections=[Section("Uncommitted changes", git["diff"])] if git.get("diff") else [],
+        )
+    )
