@@ -1,0 +1,94 @@
+"""Reproduce a bug, find the commit that brought it in and the line at fault, and propose a verified patch.
+
+The plan is shown first. Your checkout is never written. Run the same command again to resume.
+"""
+
+import argparse
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from runopsy_core.errors import RunopsyError
+from runopsy_core.store import Store
+from runopsy_replay.cli.common import add_isolation, add_jobs, add_yes, count, report, seek_approval
+from runopsy_replay.execution.verification import choose_isolation
+from runopsy_replay.fix import job, resuming
+from runopsy_replay.fix.intake import named_run
+from runopsy_replay.fix.pipeline import Results
+from runopsy_replay.fix.request import STAGES, Request
+from runopsy_replay.views.fix import render_fix, render_fix_plan
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add, stage = parser.add_argument, {"type": str.lower, "choices": STAGES, "metavar": "STAGE"}
+    add("bug", nargs="?", metavar="BUG", help="a sentence, a .md, .txt or .log file, a failed run, or a .repro file")
+    add("--repro-cmd", metavar="CMD", help="the test: it exits with 0 when good, and 125 where it cannot tell")
+    add("--repro-file", action="append", default=[], metavar="PATH", help="a further file that the test needs")
+    add("--good", metavar="COMMIT", help="a commit without the bug (default: search for one)")
+    add("--until", default="fix", help=f"the last stage to run: {', '.join(STAGES)}", **stage)  # type: ignore[arg-type]
+    add("--from", dest="redo", help="do this stage and the later ones again", **stage)  # type: ignore[arg-type]
+    add("--status", action="store_true", help="show where BUG, or the last bug, stands; nothing runs")
+    add("--fresh", action="store_true", help="reuse nothing from earlier runs")
+    add("-o", "--out", type=Path, metavar="DIR", help="where the files go (default: in the store)")
+    add("--test-cmd", dest="test", metavar="CMD", help="the whole suite")
+    add("--setup-cmd", dest="setup", metavar="CMD", help="makes a fresh checkout ready; it may use the network")
+    add("--build-cmd", dest="build", metavar="CMD", help="compiles, after a candidate's edits too; no network")
+    add("--model", metavar="NAME", help="the model's name, as its provider spells it")
+    add("--candidates", type=count, metavar="N", help="how many patches to try (default: 3)")
+    add("--max-commits", type=count, metavar="N", help="how far back to search (default: 500)")
+    add("--allow-path", action="append", default=[], metavar="PATH", help="let the commands write there")
+    add_isolation(parser)
+    add_jobs(parser)
+    add_yes(parser)
+
+
+def _request(options: argparse.Namespace, store: Store) -> Request:
+    flags = {name: getattr(options, name) for name in ("test", "setup", "build", "model", "candidates", "max_commits")}
+    return job.make_request(
+        options.bug,
+        store,
+        repro_command=options.repro_cmd,
+        repro_files=options.repro_file,
+        good=options.good,
+        allow_paths=options.allow_path,
+        flags={**flags, "repro_timeout": options.timeout},
+        until=options.until,
+        jobs=min(64, options.jobs or os.cpu_count() or 1),
+        sandboxed=choose_isolation(options.isolation) == "sandbox",
+    )
+
+
+def _status(options: argparse.Namespace, store: Store) -> tuple[dict[str, Any], Results]:
+    request = None if options.bug is None else _request(options, store)
+    runs = resuming.earlier_runs(store, request)
+    if request and not runs and options.repro_cmd is None:
+        runs = resuming.runs_with_report(store, request)
+    run = resuming.furthest_run(store, runs)
+    asked = run and resuming.request_of(run)
+    return job.status(run, options.out or (job.default_folder(store, asked) if asked else None))
+
+
+def _announce(stage: str) -> None:
+    print(f"{stage}...", file=sys.stderr, flush=True)
+
+
+def run(options: argparse.Namespace) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    store = Store(options.store)
+    named = named_run(options.bug or "", store)
+    if named and (asked := resuming.request_of(named)):
+        document, results = job.status(named, None) if options.status else job.export(named, asked, options.out)
+    elif options.status:
+        document, results = _status(options, store)
+    elif options.bug is None:
+        raise RunopsyError("Name the bug: a sentence, a .md, .txt or .log file, a failed run, or a .repro file.")
+    else:
+        planned = job.plan_job(_request(options, store), store, redo=options.redo, fresh=options.fresh, out=options.out)
+        seek_approval(options, lambda colour: render_fix_plan(planned, colour))
+        document, results = job.run_job(planned, _announce)
+    if options.json and document["message"]:
+        print(render_fix(document, results), file=sys.stderr)
+    report(options, lambda: document, lambda colour: render_fix(document, results, colour))
+    return 0 if options.status or document["status"] == "ok" else 1

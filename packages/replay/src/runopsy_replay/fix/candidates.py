@@ -1,0 +1,111 @@
+"""Stage 4: patches side by side, each through two gates. The smallest that passes both wins."""
+
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from runopsy_core.errors import RunopsyError
+from runopsy_replay.fix.dialogue import Dialogue, Work, section
+from runopsy_replay.fix.edits import Edit, Malformed
+from runopsy_replay.fix.localize import evidence
+from runopsy_replay.fix.outputs import suite_objection
+from runopsy_replay.fix.reconstruct import last_line, probe
+from runopsy_replay.stages import stage
+
+_TASK = """Stage: fix. Write the smallest change that removes the cause and keeps what the first bad commit was for.
+Do not change existing tests, the repro, or how tests run: such a patch is thrown away.
+Each edit replaces `old`, which must occur exactly once in the file, with `new`. For a new file, `old` is "".
+Answer: {"summary": "one line", "edits": [{"path": "...", "old": "...", "new": "..."}]}"""
+_ANGLES = (
+    "Change as little as you can.",
+    "Consider restoring the part of the first bad commit that did the harm.",
+    "Think first of the inputs that the report does not mention.",
+)
+
+
+class Replacement(BaseModel):
+    path: str
+    old: str = ""
+    new: str
+
+
+class Proposal(BaseModel):
+    summary: str = ""
+    edits: list[Replacement] = Field(min_length=1, max_length=100)
+
+
+def _suite(work: Work, edits: list[Edit]) -> dict[str, Any]:
+    def perform(edits: list[Edit]) -> dict[str, Any]:
+        result: dict[str, Any] = work.bench("suite", edits=edits)
+        if not edits and (result["timed_out"] or result["exit_code"] in (125, 126, 127)):
+            cause = result.get("why") or ("it ran out of time" if result["timed_out"] else "it did not start")
+            cause = last_line({**result, "why": cause})
+            raise RunopsyError(f"The suite cannot be run on HEAD ({cause}); correct `test` or its timeout in [fix].")
+        return result
+
+    return stage("suite", "read", perform, edits=edits)
+
+
+def _side_by_side(jobs: list[Callable[[], Any]]) -> list[Any]:
+    """Every job runs to its end though one fails, so that what was paid for is recorded. Ctrl-C waits for none."""
+
+    def run(job: Callable[[], Any], future: Future[Any]) -> None:
+        try:
+            future.set_result(job())
+        except BaseException as error:
+            future.set_exception(error)
+
+    futures: list[Future[Any]] = [Future() for _ in jobs]
+    for pair in zip(jobs, futures, strict=True):
+        threading.Thread(target=run, args=pair, daemon=True).start()
+    wait(futures)
+    return [future.result() for future in futures]
+
+
+def fix(work: Work, reproduced: dict[str, Any], culprit: dict[str, Any], location: dict[str, Any]) -> dict[str, Any]:
+    baseline = _suite(work, [])
+    blamed = work.bench("blamed", commit=culprit["commit"])
+    place = f"{location['file']}:{location['line']}"
+    places = [place, *(other for other in blamed["places"] if not other.startswith(f"{location['file']}:"))]
+    opening = evidence(reproduced, culprit, blamed["diff"]) + section("cause", f"{place}: {location.get('cause', '')}")
+    opening += work.bench("show", places=places, numbered=False)
+
+    def candidate(number: int) -> dict[str, Any]:
+        angle = f"\n\nYou write candidate {number}. {_ANGLES[(number - 1) % len(_ANGLES)]}"
+        try:
+            proposal = Dialogue(work, _TASK, opening + angle, Proposal).answer()
+        except Malformed as problem:
+            return {"number": number, "outcome": "malformed", "reason": str(problem)}
+        edits: list[Edit] = [[edit.path, edit.old, edit.new] for edit in proposal.edits]
+        vetted = work.bench("vet", edits=edits, repro=reproduced["repro"], culprit=culprit["commit"])
+        verdict = vetted if "outcome" in vetted else _gates(work, reproduced["repro"], baseline, edits, vetted)
+        return {"number": number, "summary": proposal.summary[:200], "edits": edits, **verdict}
+
+    numbers = range(1, work.request.config.candidates + 1)
+    tried = _side_by_side([functools.partial(stage, "candidate", "read", candidate, number=n) for n in numbers])
+    rows = [{key: value for key, value in row.items() if key != "edits"} for row in tried]
+    result = {"candidates": rows, "failing_before": baseline["failed"]}
+    if not (survivors := [row for row in tried if row["outcome"] == "verified"]):
+        message = "No candidate passed both gates, so there is no patch; --from fix tries again."
+        return {"status": "no_fix", "message": message, **result}
+    winner = min(survivors, key=lambda row: (row["lines"], row["bytes"]))
+    return {"status": "ok", "winner": winner["number"], "edits": winner["edits"], **result}
+
+
+def _gates(
+    work: Work, repro: dict[str, Any], baseline: dict[str, Any], edits: list[Edit], size: dict[str, Any]
+) -> dict[str, Any]:
+    # A test file that the candidate adds could rig the others, so both gates are first met without it.
+    code = [edit for edit in edits if edit[0] not in size["added_tests"]]
+    if not code:
+        return {**size, "outcome": "fails_repro", "reason": "it only adds tests"}
+    if (result := probe(work, work.request.head, repro, code))["outcome"] != "passed":
+        return {**size, "outcome": "fails_repro", "reason": f"the repro does not pass ({last_line(result)})"}
+    for applied in [code] if code == edits else [code, edits]:
+        if reason := suite_objection(baseline, _suite(work, applied)):
+            return {**size, "outcome": "breaks_suite", "reason": reason}
+    return {**size, "outcome": "verified", "reason": "the repro passes, and the suite has no new failure"}

@@ -1,0 +1,178 @@
+"""One use of `runopsy fix`: from what the user typed to a plan, and from an approved plan to its results."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runopsy_core.blobs import content_digest
+from runopsy_core.errors import Refused, RunopsyError
+from runopsy_core.model import Run
+from runopsy_core.redaction import Redactor
+from runopsy_core.settings import Settings, load_settings
+from runopsy_core.store import Store
+from runopsy_replay.execution import sandbox
+from runopsy_replay.fix import deliverables, intake, recordings, resuming
+from runopsy_replay.fix.bench import open_bench
+from runopsy_replay.fix.config import guess_test_command, read_config
+from runopsy_replay.fix.credentials import NO_MODEL, Access, find_access
+from runopsy_replay.fix.dialogue import Work
+from runopsy_replay.fix.models import Model, check_client
+from runopsy_replay.fix.pipeline import Results, run_stages
+from runopsy_replay.fix.request import NOTES_FILE, STAGES, Repro, Request, Stop
+
+
+def _read_bug(bug: str, command: str | None, files: Sequence[str], root: str, store: Store) -> tuple[str, Repro | None]:
+    given = None if command is None else intake.command_repro(command, root, files)
+    if files and given is None:
+        raise RunopsyError("--repro-file names a file of the repro command; add --repro-cmd CMD.")
+    if run := intake.named_run(bug, store):
+        report = f"Run {run.id}" if given and run.status != "failed" else recordings.run_report(run)
+        return report, given or Repro(run=run.id)
+    if recordings.is_bundle(bug):
+        path = os.path.realpath(bug)
+        repro = Repro(bundle=path, outside=[(path, content_digest(Path(path).read_bytes()))])
+        return f"The failure captured in {os.path.basename(path)}", given or repro
+    return intake.read_report(bug), given
+
+
+def _read_notes(settings: Settings, folder: Path, name: str, root: str) -> str:
+    path = (folder / name).resolve()
+    if path.is_file() and path.is_relative_to(root):
+        return re.sub(r"<!--.*?(?:-->|\Z)", "", intake.read_text(path), flags=re.DOTALL).strip()
+    if name not in ("", NOTES_FILE):
+        raise settings.problem(f"`notes` in [fix] names {name}, which is not a file in the repository")
+    return ""
+
+
+def make_request(
+    bug: str,
+    store: Store,
+    *,
+    repro_command: str | None,
+    repro_files: Sequence[str],
+    good: str | None,
+    allow_paths: Sequence[str],
+    flags: dict[str, Any],
+    **fields: Any,
+) -> Request:
+    root, settings = intake.find_root(), load_settings()
+    head, config = intake.resolve_commit(root, "HEAD"), read_config(settings, flags)
+    folder = settings.path.parent.resolve() if settings.path else Path(root)
+    config = config.model_copy(update={"test": config.test or guess_test_command(folder)})
+    for command in (config.test, config.setup, config.build):
+        intake.named_paths(command, root)
+    good = good and intake.resolve_commit(root, good)
+    intake.check_history(root, head, good, config.max_commits)
+    paths = [os.path.realpath(path) for path in allow_paths]
+    for path in paths:
+        if not os.path.exists(path) or os.path.commonpath([path, root]) in (path, root):
+            raise RunopsyError(f"--allow-path {path} must exist, and lie apart from the repository; name another.")
+    report, repro = _read_bug(bug, repro_command, repro_files, root, store)
+    return Request(
+        root=root,
+        head=head,
+        report=report,
+        repro=repro,
+        good=good or None,
+        config=config,
+        folder=os.path.relpath(folder, root),
+        notes=_read_notes(settings, folder, config.notes, root),
+        allow_paths=paths,
+        **fields,
+    )
+
+
+def default_folder(store: Store, request: Request) -> Path:
+    return store.path / "fixes" / request.key
+
+
+@dataclass
+class Job:
+    """All that the user approves."""
+
+    request: Request
+    store: Store
+    redactor: Redactor
+    access: Access | None
+    source: Run | None
+    """The run to resume."""
+    redo: str | None
+    out: Path
+    uncommitted: list[str]
+
+
+def plan_job(request: Request, store: Store, *, redo: str | None, fresh: bool, out: Path | None) -> Job:
+    """Checks all that can be checked before anything runs."""
+    if redo and not request.reaches(redo):
+        raise RunopsyError(f"--from {redo} comes after --until {request.until}; the order is {', '.join(STAGES)}.")
+    runs = resuming.earlier_runs(store, request)
+    resuming.check_idle(store, runs)
+    source = None if fresh else resuming.furthest_run(store, runs)
+    done = resuming.finished(source)
+    for name in STAGES[1 if request.repro else 0 : STAGES.index(redo or STAGES[0])]:
+        if done.get(name, {}).get("status") != "ok":
+            raise RunopsyError(f"--from {redo} needs the result of {name}, and there is none yet; leave --from out.")
+    redactor, access = load_settings().redactor(), None
+    if request.repro is None or request.reaches("localize"):
+        access = find_access(Path(request.root, request.folder), request.config.model, redactor)
+    if access:
+        check_client(access)
+    elif request.repro is None and "reconstruct" not in done:
+        raise RunopsyError(f"{NO_MODEL}; or give the test yourself with --repro-cmd CMD.")
+    if access and request.reaches("fix") and not request.config.test:
+        raise RunopsyError("A patch is checked against the test suite; give --test-cmd CMD, or `test` in [fix].")
+    if not request.sandboxed and (request.repro is None or (access and request.reaches("fix"))):
+        cause = sandbox.problem() or "Leave --isolation guard out"
+        raise Refused(
+            f"What a model writes runs only in the sandbox. {cause}; or use --repro-cmd and --until localize."
+        )
+    request = request.model_copy(update={"model": access.model if access else request.config.model})
+    out = out.absolute() if out else default_folder(store, request)
+    if out.exists() and not out.is_dir():
+        raise RunopsyError(f"--out {out} is a file; name a folder.")
+    return Job(request, store, redactor, access, source, redo, out, intake.uncommitted(request.root))
+
+
+def run_job(job: Job, announce: Callable[[str], None]) -> tuple[dict[str, Any], Results]:
+    """Only once its plan is approved."""
+    request, store, stopped = job.request, job.store, None
+    results: Results = {}
+    resuming.sweep(store)
+    run_id = None
+    try:
+        with (
+            resuming.recording(store, request, job.redactor, job.source, job.redo, results) as run_id,
+            open_bench(request, store, run_id, job.redactor, online=True) as bench,
+        ):
+            try:
+                run_stages(
+                    Work(request, bench, Model(job.access, job.redactor, request.config.model_timeout)),
+                    results,
+                    announce,
+                )
+            finally:
+                deliverables.write_files(job.out, request, results, bench)
+    except Stop as stop:
+        stopped = f"{stop} The same command resumes, and repeats nothing that is finished."
+    return deliverables.describe(run_id, results, job.out, stopped), results
+
+
+def export(run: Run, request: Request, out: Path | None) -> tuple[dict[str, Any], Results]:
+    """Write the files of a finished run of the pipeline, or of a fork of one. Nothing is run but git."""
+    results, folder = resuming.finished(run), out.absolute() if out else run.store.path / "fixes" / run.id
+    with open_bench(request, run.store, run.id, load_settings().redactor(), online=False) as bench:
+        deliverables.write_files(folder, request, results, bench)
+    return status(run, folder)
+
+
+def status(run: Run | None, folder: Path | None) -> tuple[dict[str, Any], Results]:
+    results = resuming.finished(run)
+    document = deliverables.describe(run and run.id, results, folder)
+    if run is not None and run.status != "ok":
+        state = "stopped" if run.status == "failed" else run.status
+        document |= {"status": state, "message": run.error["message"] if state == "stopped" and run.error else None}
+        document["stages"] |= {name: state for name in resuming.stage_steps(run) if name not in results}
+    return document, results

@@ -1,0 +1,70 @@
+"""A failed run or a bundle as the repro: it is replayed, offline, against each commit's code."""
+
+import os
+from pathlib import Path
+
+from runopsy_core.errors import RunopsyError
+from runopsy_core.model import Run
+from runopsy_core.store import Store
+from runopsy_replay.execution.prefix import replayable
+from runopsy_replay.fix.outputs import readable
+from runopsy_replay.fix.request import Repro, Request
+
+_OUTCOMES = {"reproduced": "failed", "passed": "passed"}
+"""Another failure, or leaving the recording before its end, says nothing about this bug."""
+
+
+def is_bundle(name: str) -> bool:
+    if not os.path.isfile(name):
+        return False
+    from runopsy_replay.bundles import archive
+
+    return archive.is_bundle(Path(name))
+
+
+def run_report(run: Run) -> str:
+    """What went wrong, in the words that a model is later given."""
+    if run.status != "failed":
+        raise RunopsyError(f"Run {run.id} is {run.status}, not failed; name a failed run, or add --repro-cmd CMD.")
+    cause = "{error}: {message}".format(**run.error) if run.error else f"exit {run.ending.get('exit_code')}"
+    return f"The run of {run.header.title} failed with {cause}"
+
+
+def _went_past_the_failure(replay: Run) -> bool:
+    """A recording ends at its crash, so code without the bug goes on to a call that has no answer."""
+    held = replay.by_index.get(replay.notes.get("stop", {}).get("step")) if replay.status == "held" else None
+    if held is None or held.parent or held.counterpart:
+        return False
+    recorded = [step for step in replayable(replay.lineage[1]) if step.parent is None]
+    if recorded and recorded[-1].status != "ok":
+        recorded.pop()  # The call that failed: good code may well make another in its place.
+    return {step.index for step in recorded} <= {step.counterpart for step in replay.steps}
+
+
+class Recording:
+    def __init__(self, repro: Repro, store: Store) -> None:
+        from runopsy_replay.bundles import building, openings
+
+        if repro.run:
+            self.bundle = building.from_run(store.load(repro.run))
+        else:
+            self.bundle = openings.open_bundle(Path(repro.bundle), store, "fix")
+
+    def reproduce(self, worktree: Path, request: Request) -> tuple[str, str, str]:
+        """The outcome, the reason, and what the program printed."""
+        from runopsy_replay.bundles import checkout, reproducing
+
+        try:
+            found = reproducing.reproduce(
+                self.bundle,
+                checkout.find_home(self.bundle, worktree),
+                store=Store(worktree.parent / "store"),
+                isolation="sandbox" if request.sandboxed else "guard",
+                timeout=request.config.repro_timeout,
+            )
+        except RunopsyError as problem:
+            return "untestable", str(problem), ""
+        output = readable(found.errors).replace(f"{worktree}/", "")
+        if found.verdict == "incomplete" and found.replay and _went_past_the_failure(found.replay):
+            return "passed", "it goes on past the place where the recording failed", output
+        return _OUTCOMES.get(found.verdict, "untestable"), f"{found.verdict}: {found.reason}", output

@@ -1,0 +1,140 @@
+"""Runs the pipeline as a recorded run. Resuming is a replay of the last one about the same bug."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from runopsy_adapter import calls, seams, wire
+from runopsy_adapter.agents import function_entry
+from runopsy_adapter.recorder import Recorder
+from runopsy_adapter.session import outcome
+from runopsy_core.errors import Refused, RunopsyError
+from runopsy_core.model import Run, Step
+from runopsy_core.redaction import Redactor, from_environment
+from runopsy_core.revival import decode
+from runopsy_core.store import Store
+from runopsy_core.trees import contains_tag
+from runopsy_core.values import encode
+from runopsy_replay.effects.gate import Rules
+from runopsy_replay.execution.replayer import Replayer
+from runopsy_replay.fix.bench import remove_scratch
+from runopsy_replay.fix.pipeline import Results, fix_again
+from runopsy_replay.fix.request import ENTRY, STAGES, Request
+from runopsy_replay.planning.plan import Order
+
+_START_AGAIN = "add --fresh to start again"
+
+
+def request_of(run: Run) -> Request | None:
+    """What a run of the pipeline, or a fork of one, was asked. None for any other run."""
+    if run.entry.get("target") != ENTRY:
+        return None
+    try:
+        return Request.model_validate(decode(from_environment(run.entry["kwargs"]["request"])))
+    except (ValueError, KeyError, TypeError):
+        raise RunopsyError(f"Run {run.id} does not say what it was asked to do; run `runopsy fix` again.") from None
+
+
+def stage_steps(run: Run | None) -> dict[str, Step]:
+    return {step.name: step for step in (run.steps if run else ()) if step.parent is None and step.name in STAGES}
+
+
+def finished(run: Run | None) -> Results:
+    return {name: step.result for name, step in stage_steps(run).items() if step.status == "ok"}
+
+
+def _title(request: Request | None) -> str:
+    return f"fix {request.key} " if request else "fix "
+
+
+def earlier_runs(store: Store, request: Request | None) -> list[str]:
+    """About this bug, or with None any bug, newest first."""
+    summaries = store.summaries()
+    for lost in (summary.id for summary in summaries if summary.kind == "unknown"):
+        print(
+            f"runopsy: run {lost} is damaged, and cannot be resumed; `runopsy rm {lost}` removes it.", file=sys.stderr
+        )
+    return [run.id for run in summaries if run.kind == "stages" and run.title.startswith(_title(request))]
+
+
+def runs_with_report(store: Store, request: Request) -> list[str]:
+    """About this report, whatever the repro command and HEAD were."""
+    runs = ((run_id, request_of(store.load(run_id))) for run_id in earlier_runs(store, None))
+    return [run_id for run_id, asked in runs if asked and (asked.root, asked.report) == (request.root, request.report)]
+
+
+def furthest_run(store: Store, runs: list[str]) -> Run | None:
+    """The newest that did any work. One that only replayed may have been ended before it had replayed all."""
+    for run_id in runs:
+        try:
+            run = store.load(run_id)
+            results = [step.result_tree for step in run.steps]
+            whole = not any(gap.damage for gap in run.gaps) and not contains_tag(results, "missing") and run.lineage
+        except RunopsyError as error:
+            raise RunopsyError(
+                f"The saved state cannot be read. {str(error).rstrip('.')}; or {_START_AGAIN}."
+            ) from None
+        if not whole:
+            raise RunopsyError(f"The saved state in run {run_id} is damaged; {_START_AGAIN}.")
+        if run.parent is None or run.status == "running" or any(step.source == "live" for step in run.steps):
+            return run
+    return None
+
+
+def check_idle(store: Store, runs: list[str]) -> None:
+    if running := [run.id for run in store.summaries() if run.id in runs and run.status == "running"]:
+        raise Refused(f"Run {running[0]} is working on this bug now; wait for it, or see `runopsy fix --status`.")
+
+
+def _is_worth_serving(step: Step) -> bool:
+    """A refused request was not paid for, and must be made again. So must one that a web page answered."""
+    if step.kind != "model":
+        return True
+    return step.status == "ok" and bool(step.fact("tokens") or wire.read_reply(step.about, step.result_tree).text)
+
+
+def _prefix(source: Run, redo_from: Step | None) -> Run:
+    """Cuts a loaded run down to what may be served. A stage that raised runs again, and its finished steps do not."""
+    source.steps = [s for s in source.steps if _is_worth_serving(s) and not (redo_from and s.index >= redo_from.index)]
+    for step in source.steps:
+        step.status = "in_doubt" if step.status == "error" else step.status
+    return source
+
+
+@contextlib.contextmanager
+def recording(
+    store: Store, request: Request, redactor: Redactor, source: Run | None, redo: str | None, results: Results
+) -> Iterator[str]:
+    """Only for an approved request: what `source` cannot answer runs live. Gives the new run's id."""
+    seams.install()
+    at = stage_steps(source).get(redo or "")
+    entry = function_entry(fix_again, (), {"request": request.model_dump(mode="json")})
+    title = _title(request) + request.report.partition("\n")[0]
+    writer = store.create_run(
+        "stages", redactor, title=title, entry=entry, parent=source and source.id, at=at and at.index
+    )
+    handler, error = Recorder(writer), None
+    try:
+        if source is not None:
+            order = Order(run=source.id, isolation="sandbox", strict=False, rules=Rules(allow=["*"]))
+            handler = replayer = Replayer(writer, _prefix(source, at), order)
+            replayer.forked = True  # No call is a divergence: each is served if it was made before, in any order.
+        with calls.at(calls.Position(handler)):
+            yield writer.id
+    except BaseException as raised:
+        error = raised
+        if isinstance(raised, calls.Halt):
+            raise RunopsyError(f"The saved state cannot be resumed ({raised}); {_START_AGAIN}.") from None
+        raise
+    finally:
+        handler.close()
+        status, tree = outcome(error)
+        with contextlib.closing(writer):
+            writer.end(status, output=None if error else encode(results), error=tree)
+
+
+def sweep(store: Store) -> None:
+    """Remove the clones and worktrees that killed runs of the pipeline left."""
+    for run in store.summaries():
+        if run.status == "interrupted" and run.title.startswith(_title(None)):
+            remove_scratch(run.id)

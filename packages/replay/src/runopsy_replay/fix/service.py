@@ -1,0 +1,45 @@
+"""The bench, served to a fork of the pipeline's run by its parent.
+
+A fork cannot start a sandbox inside its own, and what a model wrote must not share one with the fork's keys.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from runopsy_core.errors import RunopsyError
+from runopsy_core.model import Run
+from runopsy_core.settings import load_settings
+from runopsy_replay.execution.broker import Service
+from runopsy_replay.fix.bench import open_bench
+from runopsy_replay.fix.request import Stop
+from runopsy_replay.fix.resuming import request_of
+from runopsy_replay.planning.plan import Order
+
+SET_UP_RULE = "set_up"
+
+
+@contextlib.contextmanager
+def serve(source: Run, order: Order) -> Iterator[Service]:
+    with contextlib.ExitStack() as opened:
+        try:
+            if (recorded := request_of(source)) is None or not order.rules.tools:
+                raise RunopsyError("Only a fork of `runopsy fix` may run its commands.")
+            # The first approval is spent: these commands get what the fork's own plan gives, and no more.
+            request = recorded.model_copy(update={"sandboxed": True, "allow_paths": order.rules.allow_paths})
+            redactor = load_settings(os.path.join(request.root, request.folder)).redactor()
+            online = SET_UP_RULE in order.rules.allow
+            bench = opened.enter_context(open_bench(request, source.store, source.id, redactor, online=online))
+        except RunopsyError as error:
+            refusal = {"problem": str(error)}
+            yield lambda asked: refusal
+            return
+
+        def answer(asked: dict[str, Any]) -> dict[str, Any]:
+            try:
+                return {"result": bench(asked["operation"], **asked["args"])}
+            except (RunopsyError, Stop) as error:
+                return {"problem": str(error)}
+
+        yield answer
