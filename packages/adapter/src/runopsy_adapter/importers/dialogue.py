@@ -101,9 +101,12 @@ class Dialogue:
         _, step = calls.pop(place)
         if not calls:
             del self._waiting[call_id]
-        self.transcript.finish_tool(step, message.content, message.failed, refused=refused)
-        content = "" if message.content is NOT_KEPT else message.content
-        stored = self.transcript.keep_message(message._replace(answers=call_id, content=content))
+        result = self.transcript.finish_tool(step, message.content, message.failed, refused=refused)
+        if isinstance(message.content, str):  # Most of a transcript's bytes, so they are redacted and cut only once.
+            stored = self.transcript.keep({"role": "tool", "tool_call_id": encode(call_id), "content": result})
+        else:
+            content = "" if message.content is NOT_KEPT else message.content
+            stored = self.transcript.keep_message(message._replace(answers=call_id, content=content))
         if self._reply:
             self._reply.results.append(stored)
         else:

@@ -58,10 +58,9 @@ class Observer:
         transcript.set_time(times[1])
         if not request:
             transcript.gap("the trace does not hold what the model was sent", step)
-        if error:
-            return transcript.finish(step, "error", encode(error))
-        if reply is None:
-            return transcript.finish_tool(step, NOT_KEPT)
+        if error or reply is None:
+            transcript.finish_tool(step, error or NOT_KEPT, bool(error))
+            return
         transcript.finish_model(step, reply, tokens)
         if reply.content and parent is None:
             transcript.output = reply.content
@@ -71,7 +70,6 @@ class Observer:
                 self._asked.setdefault(key, []).append(ask)
             elif ask.id or not any(isinstance(key, tuple) and key[0] == "id" for key in self._coming):
                 self._await(ask.id, transcript.begin_tool(ask.name, ask.arguments, parent), None)
-        return None
 
     def _await(self, call_id: str | None, step: int, failed: bool | None) -> None:
         key = call_id or f"step {step}"

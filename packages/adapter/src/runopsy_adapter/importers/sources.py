@@ -20,7 +20,7 @@ MAX_NESTING = 80
 CUT_SHORT = "the file is cut short, and the rest of the run is missing"
 UNREADABLE = object()
 
-_RECORD_LISTS = ("messages", "traj", "steps", "spans", "history", "trajectory", "events", "samples")
+_RECORD_LISTS = ("messages", "contents", "traj", "steps", "spans", "history", "trajectory", "events", "samples")
 _STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+"?')
 _VALUE_START = re.compile(r"\S")
 

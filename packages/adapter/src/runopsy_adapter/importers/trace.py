@@ -128,13 +128,14 @@ class Transcript:
         event["t1"] = self._now if ended is None else ended
         self._writer.write({**event, "f": self._writer.redactor.tree(encode(seen))} if seen else event)
 
-    def finish_tool(self, index: int, result: Any, failed: bool = False, *, refused: bool = False) -> None:
-        """A call that was `refused` never ran, so its result is not something that happened."""
+    def finish_tool(self, index: int, result: Any, failed: bool = False, *, refused: bool = False) -> Tree:
+        """Returns the result as stored. A call that was `refused` never ran, so its result did not happen."""
         if result is NOT_KEPT:
             self.gap(f"the trace does not hold the results of {self._open[index]}", index)
-        tree = tagged("opaque", "result") if result is NOT_KEPT else encode(result)
+        tree = tagged("opaque", "result") if result is NOT_KEPT else self.keep(encode(result))
         seen = {"refused": True, "given": True} if refused else None
         self.finish(index, "error" if failed or refused else "ok", tree, seen)
+        return tree
 
     def finish_model(self, index: int, reply: Message, tokens: Tokens, ended: int | None = None) -> Tree:
         """Returns the reply as stored."""
