@@ -7,6 +7,7 @@ from runopsy_adapter.importers.chat import Ask, Json, Message, merged, read_mess
 from runopsy_adapter.importers.history import History
 from runopsy_adapter.importers.trace import NOT_KEPT, Tokens, Transcript
 from runopsy_core.trees import Tree
+from runopsy_core.values import encode
 
 _NO_TOKENS = Tokens()
 

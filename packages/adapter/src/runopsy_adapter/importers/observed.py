@@ -10,7 +10,6 @@ from typing import Any
 from runopsy_adapter.importers.chat import Ask, Json, Message
 from runopsy_adapter.importers.history import History
 from runopsy_adapter.importers.trace import NOT_KEPT, Tokens, Transcript
-from runopsy_core.values import encode
 
 
 class Observer:
