@@ -97,6 +97,8 @@ def main(job_path: str) -> None:
             args, kwargs = decode(entry["args"]), decode(entry["kwargs"])
         except CannotRestore as problem:
             _refuse(replayer, f"the agent's arguments cannot be rebuilt: {problem}")
+        if "handed" in entry:
+            replayer.hand_over(entry["handed"])
         with calls.at(calls.Position(replayer)):
             output = _complete(function(*args, **kwargs))
     except BaseException as raised:

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import boot
-from runopsy_core.errors import RunopsyError
 from runopsy_core.model import Run
 from runopsy_core.redaction import from_environment
 from runopsy_core.revival import decode
 from runopsy_core.settings import Settings
 from runopsy_core.store import STORE_VARIABLE
 from runopsy_replay.execution.job import Job
+from runopsy_replay.execution.relay import hosts_file, relay_addresses
 from runopsy_replay.execution.relocation import Relocation
 from runopsy_replay.execution.sandbox import Sandbox, paths_in
 from runopsy_replay.execution.workspace_copy import WorkspaceCopy
@@ -35,23 +35,6 @@ class Launch:
 
     def command(self) -> list[str]:
         return self.sandbox.command(self.argv, self.cwd) if self.sandbox else self.argv
-
-
-def relay_addresses(hosts: list[str]) -> dict[str, str]:
-    """Where each allowed host is found inside the sandbox: a loopback address that leads to it."""
-    relays = {}
-    names = [target.rpartition(":")[0] for target in hosts]
-    for target in hosts:
-        match = re.fullmatch(r"([\w.-]+):(\d{1,5})", target)
-        if match is None or not 0 < int(match[2]) < 65536:
-            raise RunopsyError(f"--allow-host takes HOST:PORT, not {target!r}.")
-        host = "127.0.0.1" if match[1] == "localhost" else match[1]
-        if not host.replace(".", "").isdigit():
-            host = "127.77.{}.{}".format(*divmod(names.index(host) + 1, 256))
-        elif not host.startswith("127."):
-            raise RunopsyError(f"The sandbox cannot stand in for the address {host}; give --allow-host its host name.")
-        relays[f"{host}:{match[2]}"] = target
-    return relays
 
 
 def mount_point(source: Run, order: Order, copy: WorkspaceCopy) -> str:
@@ -107,7 +90,7 @@ def plan_launch(
         sandbox.writable = [(str(scratch), str(scratch)), (str(store.run_folder(run_id)), writable[0])]
         sandbox.writable += [(path, path) for path in order.rules.allow_paths]
         _mount_workspace(sandbox, copy, workspace, order.home or source.header.workspace)
-        _name_relays(sandbox, relays, scratch)
+        sandbox.read_only += hosts_file(relays, scratch)
         read_only = sandbox.shown_folders()
         writable += ["/var/tmp", os.path.realpath(env.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))]
     else:
@@ -147,14 +130,3 @@ def _mount_workspace(sandbox: Sandbox, copy: WorkspaceCopy | None, workspace: st
     if copy and workspace:
         sandbox.writable.append((str(copy.root), workspace))
         sandbox.layered += [(f"{home}/{path}", f"{workspace}/{path}") for path in copy.linked]
-
-
-def _name_relays(sandbox: Sandbox, relays: dict[str, str], scratch: Path) -> None:
-    names = [
-        f"{inside.rpartition(':')[0]} {target.rpartition(':')[0]}\n"
-        for inside, target in relays.items()
-        if inside.startswith("127.77.")
-    ]
-    if names:
-        (scratch / "hosts").write_text("127.0.0.1 localhost\n" + "".join(names))
-        sandbox.read_only.append((str(scratch / "hosts"), os.path.realpath("/etc/hosts")))

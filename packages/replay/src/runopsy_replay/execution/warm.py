@@ -28,7 +28,7 @@ from runopsy_replay.execution.warm_join import greeting_from
 
 _PLACEHOLDER = ["/bin/sh", "-c", 'exec 3>&1 4>&2; echo >&0; read code; exit "${code:-137}"']
 """Offers its output pipes as 3 and 4, says that it has started, and waits for an exit code."""
-_PER_FORK = ("TMPDIR", "PWD", "XDG_CACHE_HOME", "PYTHONPATH", "RUNOPSY_STORE", "RUNOPSY_FORK", "RUNOPSY_ATTACH")
+_PER_FORK = ("TMPDIR", "PWD", "XDG_CACHE_HOME", "PYTHONPATH", "RUNOPSY_", "PYTEST_")
 _MAX_PARENTS = 4
 
 
@@ -45,7 +45,7 @@ class WarmParents:
         return ended or start_cold(launch, around, should_stop)
 
     def _parent(self, launch: Launch, program: list[str]) -> "_Parent":
-        env = {name: value for name, value in launch.env.items() if name not in _PER_FORK}
+        env = {name: value for name, value in launch.env.items() if not name.startswith(_PER_FORK)}
         name = launch.job.entry.get("target") or os.path.basename(program[program[0] == "-m"])
         key = repr((name, launch.sandbox is None, env))
         with self._lock:

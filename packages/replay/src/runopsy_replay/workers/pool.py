@@ -25,6 +25,10 @@ class InDoubt(RunopsyError):
     """A fork that was allowed a real effect was lost. It may have acted, so it is not run again."""
 
 
+class ClusterLost(RunopsyError):
+    """No fault of the item in hand, and every other would meet it too."""
+
+
 class Workers(ThreadPoolExecutor):
     def __init__(self, jobs: int) -> None:
         super().__init__(jobs, "runopsy-worker")
@@ -58,6 +62,10 @@ class Workers(ThreadPoolExecutor):
             return start(launch, around, lambda: self.stopping.is_set() or should_stop())
 
         return run_fork(source, order, dataclasses.replace(around, start=stoppable))
+
+    def run_task(self, function: Callable[..., R], *args: Any) -> R:
+        """Call an importable function where forks run. A cluster calls it again if it loses the worker."""
+        return function(*args)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """With `cancel_futures`, the forks that are running are ended too."""

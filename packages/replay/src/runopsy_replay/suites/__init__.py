@@ -1,0 +1,1 @@
+"""Regression suites: many recorded runs against today's code."""

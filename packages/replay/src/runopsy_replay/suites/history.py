@@ -1,0 +1,130 @@
+"""Each replay is kept as an experiment: `replays/ID/` in the store, a journal with one line for each item."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runopsy_core import disk
+from runopsy_core.errors import Refused, RunopsyError
+from runopsy_core.journal import JournalWriter, read_events
+from runopsy_core.store import Store, check_version
+from runopsy_core.writer import JOURNAL
+from runopsy_replay.suites.items import Item
+from runopsy_replay.suites.judging import STATUSES
+
+Document = dict[str, Any]
+_PRIVATE = ("t", "h", "wanted", "code", "options")
+
+
+@dataclass
+class Experiment:
+    folder: Path
+    header: Document
+    results: dict[str, Document]
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @property
+    def items(self) -> list[Item]:
+        return [Item(*item) for item in self.header["wanted"]]
+
+    @property
+    def remaining(self) -> list[Item]:
+        return [item for item in self.items if item.name not in self.results]
+
+    def document(self) -> Document:
+        items = [self.results[item.name] for item in self.items if item.name in self.results]
+        counts = Counter(item["status"] for item in items)
+        return {
+            **{key: value for key, value in self.header.items() if key not in _PRIVATE},
+            "id": self.id,
+            "status": "interrupted" if self.remaining else "finished",
+            "total": len(self.header["wanted"]),
+            **{status: counts[status] for status in STATUSES},
+            "items": items,
+        }
+
+    @contextlib.contextmanager
+    def appending(self) -> Iterator[Callable[[Document], None]]:
+        """Gives the function that keeps one item's result."""
+        with contextlib.closing(JournalWriter(self.folder / JOURNAL)) as journal:
+            try:
+                fcntl.flock(journal.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Refused(f"Replay {self.id} is still running; wait for it to end.") from None
+
+            def add(result: Document) -> None:
+                journal.append({"t": "item", "v": result})
+                self.results[result["name"]] = result
+
+            yield add
+
+
+def begin(store: Store, items: list[Item], **facts: Any) -> Experiment:
+    _ = store.key  # Creates a missing store.
+    folder = store.path / "replays" / os.urandom(6).hex()
+    header = {"t": "replay", "version": 1, "started": time.time(), **facts, "wanted": [list(item) for item in items]}
+    disk.make_folder(folder)
+    with contextlib.closing(JournalWriter(folder / JOURNAL)) as journal:
+        journal.append(header)
+    return Experiment(folder, header, {})
+
+
+def keep(store: Store, document: Document) -> Document:
+    """Store the finished result of a replay that ran elsewhere."""
+    facts = {key: value for key, value in document.items() if key not in (*_PRIVATE, "items", "id")}
+    experiment = begin(store, [Item(item["name"]) for item in document["items"]], **facts)
+    with experiment.appending() as add:
+        for item in document["items"]:
+            add(item)
+    return experiment.document()
+
+
+def _read(folder: Path) -> Experiment | None:
+    events = read_events(folder / JOURNAL)
+    header = next(events, {})
+    if header.get("t") != "replay":
+        return None
+    check_version(header.get("version"), f"Replay {folder.name}")
+    return Experiment(folder, header, {event["v"]["name"]: event["v"] for event in events if event["t"] == "item"})
+
+
+def experiments(store: Store, prefix: str = "") -> list[Experiment]:
+    """Newest first."""
+    folders = (file.parent for file in store.path.glob(f"replays/*/{JOURNAL}") if file.parent.name.startswith(prefix))
+    return sorted(filter(None, map(_read, folders)), key=lambda found: found.header["started"], reverse=True)
+
+
+def find(store: Store, given: str) -> Experiment:
+    """By an id, a unique prefix, `last`, or `previous` for the one before it."""
+    name = given.strip().lower()
+    place = {"last": 0, "previous": 1}.get(name)
+    found = experiments(store, name) if place is None else experiments(store)[place : place + 1]
+    if len(found) != 1:
+        said = f"{given!r} fits {len(found)} replays" if found else f"There is no replay {given!r} in {store.path}"
+        raise RunopsyError(f"{said}; `runopsy replay --list` lists them.")
+    return found[0]
+
+
+def compare(left: Experiment, right: Experiment) -> Document:
+    """The items that did not end alike in both. One that only one of them has is listed too."""
+
+    def outcome(item: Document | None) -> Any:
+        return item and [item[key] for key in ("status", "first_difference", "new_output", "error")]
+
+    pairs = [(name, left.results.get(name), right.results.get(name)) for name in left.results | right.results]
+    moved = [{"name": name, "left": old, "right": new} for name, old, new in pairs if outcome(old) != outcome(new)]
+    sides = {"left": summary(left), "right": summary(right)}
+    return {**sides, "alike": len(pairs) - len(moved), "moved": sorted(moved, key=lambda row: str(row["name"]))}
+
+
+def summary(experiment: Experiment) -> Document:
+    return {key: value for key, value in experiment.document().items() if key != "items"}

@@ -1,0 +1,265 @@
+"""One test's agent calls: recorded as bundles beside the test, and from then on replayed, isolated and offline."""
+
+import contextlib
+import dataclasses
+import glob
+import os
+import re
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, NoReturn
+
+import pytest
+
+from runopsy_adapter import agents
+from runopsy_adapter.session import Session
+from runopsy_adapter.tools import same_sort
+from runopsy_core import disk
+from runopsy_core.blobs import ascii_json, content_digest
+from runopsy_core.errors import RunopsyError
+from runopsy_core.model import Run
+from runopsy_core.revival import decode
+from runopsy_core.store import Store
+from runopsy_core.trees import contains_tag
+from runopsy_replay.applying import apply_plan
+from runopsy_replay.bundles import archive
+from runopsy_replay.bundles.bundle import Bundle
+from runopsy_replay.bundles.checkout import find_home
+from runopsy_replay.execution.fork import Surroundings, raise_if_unusable
+from runopsy_replay.execution.relocation import Relocation
+from runopsy_replay.execution.verification import judge_replay
+from runopsy_replay.planning.changes import Change, Code
+from runopsy_replay.planning.documents import to_document
+from runopsy_replay.planning.plan import Order
+from runopsy_replay.proposing import make_order, propose
+from runopsy_replay.suites.datasets import bundle_of
+from runopsy_replay.suites.items import Opened, bring_in
+from runopsy_replay.suites.running import offline_order
+from runopsy_replay.views.terminal import clean
+from runopsy_replay.workers import Workers
+
+SUFFIX = ".recording"
+_ENDINGS = ("output", "status", "error")
+_AGAIN = "if that is meant, record again with --runopsy-record=all"
+
+
+@dataclasses.dataclass
+class _Call:
+    function: Callable[..., Any]
+    entry: dict[str, Any]
+    workspace: str | None
+    file: Path
+    run: str = ""
+    """What the test sees: the recording as it is made, or its replay."""
+    source: Opened | None = None
+
+
+class Recordings:
+    """What the `runopsy` fixture gives. Its public part is `run`, `runs` and `fork`."""
+
+    def __init__(self, module: Path, test: str, mode: str, isolation: str | None, workers: Workers) -> None:
+        self._folder, self._name = module.parent / "recordings" / module.stem, _file_name(test)
+        self._mode, self._isolation, self._workers = mode, isolation, workers
+        self._found = set(self._folder.glob(f"{glob.escape(self._name)}@*{SUFFIX}"))
+        self._calls: list[_Call] = []
+        self._new: dict[Path, str] = {}
+        self._passed = False
+
+    @property
+    def runs(self) -> list[Run]:
+        """One for each agent call so far."""
+        return [self._store.load(call.run) for call in self._calls]
+
+    @property
+    def run(self) -> Run:
+        """The run of the latest agent call."""
+        return self._store.load(self._latest().run)
+
+    def fork(
+        self,
+        at: int | str,
+        change: Change | Iterable[Change],
+        *,
+        stub: Mapping[str, Any] | None = None,
+        confine: str | Iterable[str] = (),
+        on_hold: Literal["stop", "stub"] = "stop",
+    ) -> Run:
+        """Fork the latest agent call at a step, or at the first call of a tool. No outside effect is performed.
+
+        A fork that needs the model or a live read is recorded too, and replayed from then on.
+        """
+        call = self._latest()
+        source = call.source or Opened(self.run)
+        if isinstance(at, str):
+            found = [step.index for step in source.run.steps if step.name == at]
+            at = found[0] if found else _fail(f"The agent made no call named {at}.")
+        changes = [*([change] if isinstance(change, Change) else change), Code()]
+        rules: dict[str, Any] = {"stub": stub, "confine": confine, "on_hold": on_hold, "isolation": self._isolation}
+        order = make_order(source.run, at, changes, **rules)
+        asked = [at, order.changes, order.rules.stubs, order.rules.confine, on_hold]
+        file = call.file.with_name(f"{call.file.stem}-fork-{content_digest(ascii_json(asked))[:8]}{SUFFIX}")
+        if file in self._found and self._mode != "all":
+            return self._replay(self._open(file, call), file)
+        offline = order.model_copy(update={"rules": order.rules.model_copy(update={"network": False})})
+        fork = self._apply(source, offline)
+        if not any("is offline" in hold["reason"] and _would_run(fork, hold) for hold in fork.held):
+            return fork
+        if self._mode == "none":
+            _fail(f"This fork needs the network, and {file.name} is missing; record it with --runopsy-record=once.")
+        fork = self._apply(source, order)
+        self._new[file] = fork.id
+        return fork
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator["Recordings"]:
+        if self._mode == "none" and not self._found:
+            self._refuse_missing(self._file(1))
+        self._store = Store(tempfile.mkdtemp(prefix="runopsy-test-"))
+        agents.stand_ins.append(self._take)
+        try:
+            yield self
+        finally:
+            agents.stand_ins.remove(self._take)
+            try:
+                self._save()
+            finally:
+                disk.remove_tree(self._store.path)
+
+    @contextlib.contextmanager
+    def watching_test(self) -> Iterator[None]:
+        yield
+        self._latest()
+        self._passed = True
+
+    def _latest(self) -> _Call:
+        if not self._calls:
+            _fail("This test has called no @rr.agent function, so nothing is recorded; call one, as rr.agent(f)(...).")
+        return self._calls[-1]
+
+    def _file(self, number: int) -> Path:
+        return self._folder / f"{self._name}@{number}{SUFFIX}"
+
+    def _refuse_missing(self, file: Path) -> NoReturn:
+        mode = "new_episodes" if self._found else "once"
+        _fail(f"{os.path.relpath(file)} is missing, and nothing may run live; record it with --runopsy-record={mode}.")
+
+    def _take(
+        self, function: Callable[..., Any], options: agents.Options, args: Any, kwargs: Any
+    ) -> tuple[Callable[..., Any], Session | None]:
+        workspace = None if options.workspace is None else os.path.realpath(options.workspace)
+        call = _Call(function, _entry(function, args, kwargs), workspace, self._file(len(self._calls) + 1))
+        if contains_tag([call.entry["args"], call.entry["kwargs"]], "opaque"):
+            _fail(f"An argument of {function.__name__} cannot be kept; pass it plain data, dataclasses or models.")
+        if call.file in self._found and self._mode != "all":
+            call.source = self._open(call.file, call)
+            replay = self._replay(call.source, call.file)
+            call.run = replay.id
+            self._calls.append(call)
+            return _ending_as(replay, function), None
+        if self._mode == "none" or (self._mode == "once" and self._found):
+            self._refuse_missing(call.file)
+        session = agents.start(function, options._replace(store=self._store.path, payloads="full"), args, kwargs)
+        if session is None:
+            _fail(f"{function.__name__} cannot be recorded, so it was not run; standard error says why.")
+        call.run = self._new[call.file] = session.writer.id
+        self._calls.append(call)
+        return function, session
+
+    def _open(self, file: Path, call: _Call) -> Opened:
+        """The recording, made to start as the test now calls the agent."""
+        try:
+            bundle = archive.read(file)
+        except RunopsyError as error:
+            _fail(f"{error} Or record it again with --runopsy-record=all.")
+        _aim(bundle, call)
+        run = bring_in(bundle, self._store, find_home(bundle, self._folder.parents[1]))
+        agents.live_functions[run.lineage[-1].id] = call.function
+        return Opened(run, bundle)
+
+    def _replay(self, source: Opened, file: Path) -> Run:
+        try:
+            order = offline_order(source.run, self._isolation)
+            around = Surroundings(kind="verify", plugins=source.plugins(order))
+            replay = self._workers.run_fork(source.run, order, around)
+            raise_if_unusable(replay)
+        except RunopsyError as error:
+            _fail(str(error))
+        found = replay.notes.get("divergence") or judge_replay(source.run, replay).divergence
+        # How the agent ends is for the test to judge.
+        judged = found and found["step"] is None and str(found["field"]).startswith(_ENDINGS)
+        if found and replay.status != "failed" and not (judged and replay.status == "ok"):
+            step = f"at step {found['step']} ({found['name']})" if found["step"] else "at its end"
+            _fail(f"The agent left {file.name} {step}: {found['reason']}; {_AGAIN}.")
+        return replay
+
+    def _apply(self, source: Opened, order: Order) -> Run:
+        order = order.model_copy(update={"entry": self._latest().entry})
+        plan, around = to_document(propose(source.run, order)), Surroundings(plugins=source.plugins(order))
+        return apply_plan(plan, self._store, lambda _: None, around)
+
+    def _save(self) -> None:
+        """Not after a failure of both test and agent, which is most often a missing key or a server that is down."""
+        runs = {file: self._store.load(run) for file, run in self._new.items()}
+        if not runs or not (self._passed or all(run.status in ("ok", "held") for run in runs.values())):
+            return
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for file, run in runs.items():
+            archive.write(bundle_of(run), file)
+        for file in self._found - runs.keys() if self._mode == "all" else ():
+            file.unlink()
+
+
+def _fail(message: str) -> NoReturn:
+    """Not an `Exception`, so neither the agent nor `pytest.raises(Exception)` takes it for the agent's own."""
+    raise pytest.fail.Exception(clean(message), pytrace=False) from None
+
+
+def _file_name(test: str) -> str:
+    """Tests whose names differ only in case, or in what a file name cannot hold, get different files."""
+    name = re.sub(r"[^\w.\[\]-]", "_", test.replace("::", "."), flags=re.ASCII)[:100]
+    return name if name == test.lower() else f"{name}-{content_digest(ascii(test).encode())[:8]}"
+
+
+def _entry(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
+    entry = agents.function_entry(function, args, kwargs)
+    if entry["file"]:
+        # pytest may have imported the module from a folder that it did not put on the path.
+        depth = function.__module__.count(".") + entry["file"].endswith("/__init__.py")
+        entry["path"] += [str(folder) for folder in Path(entry["file"]).parents[depth : depth + 1]]
+    return {**entry, "argv": sys.argv[:1]}
+
+
+def _aim(bundle: Bundle, call: _Call) -> None:
+    move = Relocation(bundle.run.header.get("workspace"), call.workspace)
+    moved = bundle.run.header.get("workspace", "") or ""
+    if moved.endswith("/.runopsy-workspace"):  # Outside the checkout, such as a `tmp_path`: new in every test run.
+        bundle.run, *bundle.ancestors = (recording.mapped(move.to_actual) for recording in bundle.recordings)
+    bundle.run.entry = call.entry
+
+
+def _would_run(fork: Run, hold: dict[str, Any]) -> bool:
+    step = fork.by_index.get(hold["step"])
+    return step is not None and (step.kind == "model" or hold["reason"].startswith("read"))
+
+
+def _ending_as(replay: Run, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of the same sort that returns or raises what the replay did."""
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        if replay.status == "failed":
+            raise decode(replay.vault.get(replay.notes["error"]))
+        return decode(replay.output_tree)
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        return plain()
+
+    def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        yield from plain() or ()
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        for item in plain() or ():
+            yield item
+
+    return same_sort(function, plain, coroutine, generator, async_generator)

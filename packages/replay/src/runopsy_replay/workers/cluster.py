@@ -1,0 +1,138 @@
+"""The same executor, with its forks on a Dask cluster."""
+
+import contextlib
+import functools
+import logging
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from pathlib import Path
+from typing import Any, TypeVar
+
+from runopsy_adapter import calls
+from runopsy_core.errors import RunopsyError
+from runopsy_core.model import Run
+from runopsy_replay.bundles.building import from_run
+from runopsy_replay.bundles.bundle import Bundle, Recording
+from runopsy_replay.bundles.checkout import find_root
+from runopsy_replay.bundles.importing import import_bundle
+from runopsy_replay.execution.fork import Surroundings, start_cold
+from runopsy_replay.planning.plan import Order
+from runopsy_replay.workers.parcels import Code, ForkTask, unpack_folder
+from runopsy_replay.workers.pool import ClusterLost, InDoubt, Workers
+
+try:
+    import distributed
+
+    from runopsy_replay.workers import remote
+except ImportError:
+    raise RunopsyError("--scheduler needs the extra `dask`; run `pip install '.[dask]'` in a clone.") from None
+
+R = TypeVar("R")
+_PATIENCE = 20
+_PLAIN_FIELDS = ("kind", "keep_workspace", "run_id", "header", "plugins")
+
+
+class ClusterWorkers(Workers):
+    def __init__(self, address: str, jobs: int | None) -> None:
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        self._address, self._session, self._lock = address, os.urandom(6).hex(), threading.Lock()
+        self._code: dict[Path, Any] = {}
+        self._parcel = functools.lru_cache(16)(self._make_parcel)
+        with calls.unrecorded():
+            self._client = _connect(address)
+            # Twice the cluster's width, so that no worker waits for a result to travel.
+            super().__init__(jobs or 2 * sum(self._client.nthreads().values()))
+
+    def run_fork(self, source: Run, order: Order, around: Surroundings) -> Run:
+        if _needs_this_machine(source, order, around):
+            return super().run_fork(source, order, around)
+        with calls.unrecorded():
+            with self._lock:
+                bundle, root, code = self._parcel(source)
+            task = ForkTask(self._session, bundle, order, {name: getattr(around, name) for name in _PLAIN_FIELDS})
+            acts = bool(order.rules.allow or order.rules.repeat or order.rules.allow_hosts)
+            try:
+                if acts:
+                    permit = distributed.Queue(client=self._client)
+                    permit.put(1)
+                    task.permit = permit.name
+                finished = self._call(remote.run_fork_task, task, code)
+            except (ClusterLost, _WorkersDied):
+                if acts:
+                    raise InDoubt(remote.LOST) from None
+                raise
+            fork = import_bundle(finished.fork, source.store, root, keep_ids=True)
+            if finished.workspace is not None:
+                unpack_folder(finished.workspace, source.store.workspace_folder(fork.id))
+            return fork
+
+    def _make_parcel(self, source: Run) -> tuple[Bundle, Path, Any]:
+        first = source.lineage[-1]
+        root = find_root(Recording({"workspace": first.header.workspace}, first.entry, notes=first.notes))
+        if root not in self._code:
+            self._code[root] = self._submit(remote.hold, Code.of(root, source.store))
+        return from_run(source, verbatim=True), root, self._code[root]
+
+    def run_task(self, function: Callable[..., R], *args: Any) -> R:
+        with calls.unrecorded():
+            return self._call(function, *args)
+
+    def _submit(self, function: Callable[..., Any], *args: Any) -> Any:
+        if self.stopping.is_set():
+            raise CancelledError
+        if self._client.status != "running":
+            raise self._lost()
+        return self._client.submit(function, *args, pure=False, retries=0)
+
+    def _call(self, function: Callable[..., R], *args: Any) -> R:
+        future = self._submit(function, *args)
+        while not self.stopping.is_set():
+            try:
+                return future.result(timeout=0.5)  # type: ignore[no-any-return]
+            except TimeoutError:
+                if future.status == "error":
+                    raise future.exception() from None
+                if self._client.status != "running":
+                    raise self._lost() from None
+            except distributed.KilledWorker:
+                raise _WorkersDied("Every worker that took this on died; see the workers' logs.") from None
+            except CancelledError:
+                raise self._lost() from None
+        raise CancelledError
+
+    def _lost(self) -> ClusterLost:
+        return ClusterLost(f"The Dask scheduler at {self._address} has gone; start it again.")
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        super().shutdown(wait, cancel_futures=cancel_futures)
+        with calls.unrecorded():
+            if self._client.status == "running":
+                with contextlib.suppress(OSError):
+                    self._client.run(remote.forget, self._session, on_error="ignore")
+            self._client.close()
+
+
+class _WorkersDied(RunopsyError):
+    pass
+
+
+def _needs_this_machine(source: Run, order: Order, around: Surroundings) -> bool:
+    here = around.ask or around.echo or around.services or around.start is not start_cold
+    return bool(here or order.home or order.entry or order.rules.allow_paths or source.entry.get("kind") == "live")
+
+
+def _connect(address: str) -> Any:
+    try:
+        client = distributed.Client(address, timeout=_PATIENCE // 2, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError, TypeError):
+        raise ClusterLost(
+            f"No Dask scheduler answers at {address}; start one with `dask scheduler`, and give its tcp://HOST:PORT."
+        ) from None
+    try:
+        client.wait_for_workers(1, timeout=_PATIENCE)
+    except TimeoutError:
+        client.close()  # type: ignore[no-untyped-call]
+        raise ClusterLost(f"The cluster at {address} has no worker; start one with `dask worker {address}`.") from None
+    return client

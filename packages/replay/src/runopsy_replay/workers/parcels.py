@@ -1,0 +1,88 @@
+"""What travels between a client and a worker, which share no disk."""
+
+import io
+import tarfile
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runopsy_adapter.workspace import ignore_patterns
+from runopsy_core.blobs import Blobs
+from runopsy_core.errors import RunopsyError
+from runopsy_core.restore import apply_delta
+from runopsy_core.settings import FILE_NAME, load_settings
+from runopsy_core.snapshots import Manifest, Scanner
+from runopsy_core.store import Store
+from runopsy_replay.bundles.bundle import Bundle
+from runopsy_replay.planning.plan import Order
+
+MAX_CODE_BYTES = 256 << 20
+
+
+@dataclass(repr=False)
+class Code:
+    """Today's files, by a checkpoint's rules: nothing ignored, no credential file, and secrets masked."""
+
+    name: str
+    manifest: Manifest
+    contents: list[bytes]
+
+    @classmethod
+    def of(cls, root: Path, store: Store) -> "Code":
+        settings = load_settings(root)
+        with tempfile.TemporaryDirectory(prefix="runopsy-code-") as folder:
+            blobs, ignore = Blobs(Path(folder)), [*ignore_patterns(settings), "*.repro", "*.recording"]
+            scanner = Scanner(root, blobs, settings.redactor(), skip=store.path, ignore=ignore)
+            scanner.scan()
+            manifest = {
+                path: entry
+                for path, entry in scanner.manifest.items()
+                if entry[0] != "u" and ".git" not in path.split("/")
+            }
+            if settings.path:
+                manifest[FILE_NAME] = ("f", 0o644, blobs.put(settings.path.read_bytes()))
+            contents, size = [], 0
+            for digest in {entry[2] for entry in manifest.values() if entry[0] in "fr"}:
+                contents.append(blobs.get(digest))
+                if (size := size + len(contents[-1])) > MAX_CODE_BYTES:
+                    raise RunopsyError(f"{root} is over 256 MiB, too much to send; see `ignore` in [workspace].")
+            return cls(blobs.put_json(manifest), manifest, contents)
+
+    def unpack(self, home: Path) -> None:
+        with tempfile.TemporaryDirectory(prefix="runopsy-code-") as folder:
+            blobs = Blobs(Path(folder))
+            for content in self.contents:
+                blobs.put(content)
+            # The mark of a repository: searches for settings and for the program's root stop here.
+            (home / ".git").mkdir(parents=True, exist_ok=True)
+            apply_delta(home, self.manifest, blobs)
+
+
+@dataclass(repr=False)
+class ForkTask:
+    session: str
+    source: Bundle
+    order: Order
+    around: dict[str, Any]
+    """The fields of `Surroundings` that are plain data."""
+    permit: str | None = None
+    """For a fork that may act: the scheduler's queue that holds its one permission to start."""
+
+
+@dataclass(repr=False)
+class Finished:
+    fork: Bundle
+    workspace: bytes | None
+
+
+def pack_folder(folder: Path) -> bytes:
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w") as archive:
+        archive.add(folder, ".")
+    return data.getvalue()
+
+
+def unpack_folder(data: bytes, folder: Path) -> None:
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        archive.extractall(folder, filter="tar")
