@@ -1,8 +1,8 @@
 PYTHON ?= python3
 # uv trusts the same certificates as pip, which matters behind a proxy.
-UV = UV_NATIVE_TLS=1 .venv/bin/uv
+UV = UV_SYSTEM_CERTS=1 .venv/bin/uv
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint bench lock
 
 demo: .venv/demo
 	.venv/bin/python examples/support/demo.py
@@ -15,6 +15,9 @@ lint: .venv/all
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+bench: .venv/all
+	UV_SYSTEM_CERTS=1 .venv/bin/python -m benchmarks.bench
 
 lock: .venv/bin/uv
 	$(UV) pip compile -q --universal --python-version 3.11 --all-extras --group demo --group test --group lint \

@@ -6,6 +6,7 @@ Messages, and Gemini.
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -188,6 +189,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         for chunk in chunks:
             self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+            time.sleep(self.server.pause)
         self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, *args):
@@ -204,7 +206,7 @@ class World(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.ledger, self.requests, self.model_requests = [], [], []
         self.routes, self.reads = {}, {"/orders/42": {"status": "lost"}}
-        self.brain = shop_brain
+        self.brain, self.pause = shop_brain, 0
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def handle_error(self, request, client_address):

@@ -20,12 +20,16 @@ if TYPE_CHECKING:
     from runopsy_adapter.seams.audit import Attempt
     from runopsy_adapter.workspace import WorkspaceTracker
 
+_DOLLAR = ord("$")
+"""Every tag holds one, and one byte is far quicker to look for."""
 MAX_VALUE_READS = 100_000
 """Per caller: a simulation's millions of draws must not fill the store."""
 
 
 class Recorder:
     replaying = False
+    max_body_bytes = 256 << 20
+    max_rows = 100_000
 
     def __init__(self, writer: RunWriter, workspace: "WorkspaceTracker | None" = None) -> None:
         self.writer = writer
@@ -87,7 +91,7 @@ class Recorder:
 
     def keep(self, tree: Tree, ticket: Ticket) -> Any:
         data = orjson.dumps(tree)
-        if b'{"$rr":"opaque"' in data:
+        if _DOLLAR in data and b'{"$rr":"opaque"' in data:
             name = data.partition(b'{"$rr":"opaque","v":"')[2].partition(b'"')[0].decode()
             self.writer.gap(f"a value of type {name.replace(':', '.')} could not be kept", ticket.index)
         redactions = self.writer.redactor.count

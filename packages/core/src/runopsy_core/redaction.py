@@ -74,7 +74,11 @@ def is_secret_field(name: str) -> bool:
 
 def from_environment(tree: Tree) -> Tree:
     """Put back the secrets that came from environment variables, from today's environment."""
-    return map_strings(tree, lambda text: PLACEHOLDERS.sub(lambda m: os.environ.get(m[1] or "", m[0]), text))
+
+    def restored(match: re.Match[str]) -> str:
+        return os.environ.get(match[1], match[0]) if match[1] and is_secret_variable(match[1]) else match[0]
+
+    return map_strings(tree, lambda text: PLACEHOLDERS.sub(restored, text))
 
 
 class Redactor:

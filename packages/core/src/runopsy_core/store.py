@@ -188,9 +188,12 @@ class Store:
                 if summary.kind not in _NEVER_LAST:
                     return summary.id
             raise RunopsyError(f"There is no run in {self.path} yet; make one with `runopsy record -- CMD`.")
+        if name.isalnum() and self.run_folder(name).is_dir():
+            _ = self.key
+            return name
         matches = [run_id for run_id in self.ids() if name and run_id.startswith(name)]
-        if len(matches) == 1 or name in matches:
-            return name if name in matches else matches[0]
+        if len(matches) == 1:
+            return matches[0]
         if matches:
             raise RunopsyError(f"{name!r} fits {len(matches)} runs; give more of the id (see `runopsy runs`).")
         raise RunopsyError(f"There is no run {given!r} in {self.path}; `runopsy runs` lists them.")

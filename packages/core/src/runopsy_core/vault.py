@@ -58,8 +58,6 @@ class VaultWriter:
 
     def put(self, tree: Tree, data: bytes) -> bytes:
         """Redact and keep `tree`, whose JSON is `data`. Returns the JSON that stands for it in the journal."""
-        if len(data) <= INLINE_BYTES:
-            return orjson.dumps(self._redactor.tree(tree)) if self._redactor.suspects(data) else data
         try:
             stored = self._cut(tree, data)
             self._flush()

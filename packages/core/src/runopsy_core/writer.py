@@ -14,7 +14,7 @@ from runopsy_core.identity import fingerprint
 from runopsy_core.journal import Event, JournalWriter
 from runopsy_core.redaction import Redactor
 from runopsy_core.trees import Tree, tagged
-from runopsy_core.vault import VaultWriter
+from runopsy_core.vault import INLINE_BYTES, VaultWriter
 
 JOURNAL = "journal.jsonl"
 VAULT = "vault"
@@ -43,8 +43,11 @@ class RunWriter:
         """Keep a tree, and return what stands for it in an event. `data` is its JSON, if the caller has that."""
         if self.hash_key is not None:
             return tagged("hash", fingerprint(self.redactor.tree(tree), self.hash_key))
+        data = data or orjson.dumps(tree)
+        if len(data) <= INLINE_BYTES and not self.redactor.suspects(data):
+            return tree
         with self._lock:
-            return orjson.Fragment(self._vault.put(tree, data or orjson.dumps(tree)))
+            return orjson.Fragment(self._vault.put(tree, data))
 
     def write(self, event: Event, *, sync: bool = False) -> None:
         """Append an event. Free text in it must come from `payload` or the redactor."""

@@ -109,10 +109,12 @@ _EVENTS: dict[str, Callable[..., Iterable[Attempt]]] = {
 def _hook(event: str, args: tuple[Any, ...]) -> None:
     if event in _EVENTS and (position := calls.current()) and (handler := position.handler):
         try:
-            for attempt in _EVENTS[event](*args):
-                handler.observe(attempt, position)
-        except (TypeError, ValueError):
+            attempts = _EVENTS[event](*args)
+        except (TypeError, ValueError, FileNotFoundError):
             return  # The operation has bad arguments, and is about to say so itself.
+        try:
+            for attempt in attempts:
+                handler.observe(attempt, position)
         except Exception as error:
             handler.fault(error)
 

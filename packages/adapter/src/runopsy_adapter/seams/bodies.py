@@ -33,7 +33,8 @@ def parse_json(body: bytes) -> Tree:
     try:
         value = orjson.loads(body)
         # Wrapped, so that it is known to fit at the depth where it will stand.
-        return None if b'"$rr":' in orjson.dumps([[[[value]]]]) else value
+        data = orjson.dumps([[[[value]]]])
+        return None if b"$" in data and b'"$rr":' in data else value  # One byte is far quicker to look for.
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return None
 

@@ -65,16 +65,16 @@ def _text(header: object) -> str:
     return header.decode("latin-1") if isinstance(header, bytes) else str(header)
 
 
-def _is_secret_header(name: str) -> bool:
+def is_secret_header(name: str) -> bool:
     return is_secret_field(name) or (name.endswith(("-token", "-key", "-auth")) and "idempotency" not in name)
 
 
-def _learn_secrets(headers: Headers, redactor: Redactor) -> None:
+def learn_secrets(headers: Headers, redactor: Redactor) -> None:
     for name, value in headers:
         if name in ("cookie", "set-cookie"):
             for pair in value.split(";")[: 1 if name == "set-cookie" else None]:
                 _learn_if_random(pair.partition("=")[2].strip(), redactor)
-        elif _is_secret_header(name):
+        elif is_secret_header(name):
             scheme, _, credential = value.rpartition(" ")
             _learn_if_random(credential, redactor)
             if scheme.lower() == "basic":
@@ -95,7 +95,7 @@ def _stored_headers(headers: Headers) -> dict[str, str]:
             continue
         if name == "set-cookie":
             value = f"{value.partition('=')[0] if '=' in value else 'cookie'}={PLACEHOLDER}; Path=/"
-        elif _is_secret_header(name):
+        elif is_secret_header(name):
             value = PLACEHOLDER
         value = value.encode(errors="replace").decode()
         stored[name] = f"{stored[name]}\n{value}" if name in stored else value
@@ -135,7 +135,7 @@ class Exchange:
             if is_telemetry(url, dict(sent)):
                 self.answer = Answer({"status": 200, "json": {}}) if self._handler.replaying else None
                 return
-            _learn_secrets(sent, self._redactor)
+            learn_secrets(sent, self._redactor)
             call = _describe(method.upper(), url, dict(sent), body, self._redactor)
         except Exception as error:
             self._handler.fault(error)
@@ -183,7 +183,7 @@ class Exchange:
     def received(self, chunk: bytes) -> None:
         """One chunk of the body, as it came off the wire: still compressed."""
         self._size += len(chunk)
-        if self.ticket and self._size <= bodies.MAX_BODY_BYTES:
+        if self.ticket and self._size <= self._handler.max_body_bytes:
             self._chunks.append(chunk)
 
     def broke(self, error: BaseException) -> None:
@@ -211,13 +211,13 @@ class Exchange:
             self._handler.finish(ticket, "error" if error or head[0] >= 400 else "ok", response)
 
     def _response(self, ticket: Ticket, status: int, headers: Headers) -> dict[str, Tree]:
-        _learn_secrets(headers, self._redactor)
+        learn_secrets(headers, self._redactor)
         named = dict(headers)
         chunks = bodies.decompress(self._chunks, named.get("content-encoding", ""))
         response: dict[str, Tree] = {"status": status, "headers": _stored_headers(headers)}
-        if chunks is None or self._size > bodies.MAX_BODY_BYTES:
+        if chunks is None or self._size > self._handler.max_body_bytes:
             # Redaction cannot see into it, so it is not kept.
-            return {**response, "text": tagged("opaque", "response body, undecodable or over 256 MiB")}
+            return {**response, "text": tagged("opaque", "response body, undecodable or too large")}
         response |= bodies.response_tree(b"".join(chunks), self._redactor)
         if "content-length" not in named and len(chunks) > 1:
             response["chunks"] = [len(chunk) for chunk in chunks]

@@ -4,10 +4,12 @@ A run stays while it is being recorded, or while a fork that stays needs it.
 """
 
 import argparse
+from collections.abc import Sequence
 
 from runopsy_core.maintenance import Removal, collect
 from runopsy_core.store import Store
 from runopsy_replay.cli.common import duration, report, size
+from runopsy_replay.views.terminal import clean
 
 
 def _age(text: str) -> float:
@@ -21,18 +23,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-size", type=size, metavar="SIZE", help="remove the oldest runs down to this, such as 2GB"
     )
+    parser.add_argument("--bundles", action="append", default=[], metavar="FOLDER", help="remove expired bundles there")
     parser.add_argument("--dry-run", action="store_true", help="say what would go, and remove nothing")
 
 
-def report_removal(options: argparse.Namespace, removal: Removal, verb: str = "Removed") -> None:
+def report_removal(
+    options: argparse.Namespace, removal: Removal, verb: str = "Removed", bundles: Sequence[str] = ()
+) -> None:
     counts = f"{len(removal.runs)} run(s) and {len(removal.workspaces)} workspace(s)"
     said = f"{verb} {counts}: {removal.freed / 1e6:.1f} MB."
-    report(options, removal._asdict, lambda _: "\n".join([*removal.runs, said]))
+    lines = [*removal.runs, *(f"expired: {clean(name)}" for name in bundles), said]
+    report(options, lambda: {**removal._asdict(), "bundles": list(bundles)}, lambda _: "\n".join(lines))
 
 
 def run(options: argparse.Namespace) -> int:
-    removal = collect(
-        Store(options.store), older_than=options.older_than, max_bytes=options.max_size, dry_run=options.dry_run
-    )
-    report_removal(options, removal, "Would remove" if options.dry_run else "Removed")
+    from runopsy_replay.bundles import expiry
+
+    store, dry_run = Store(options.store), options.dry_run
+    expired = expiry.sweep_imported(store, dry_run=dry_run)
+    bundles = [name for folder in options.bundles for name in expiry.sweep(folder, dry_run=dry_run)]
+    removal = collect(store, older_than=options.older_than, max_bytes=options.max_size, dry_run=dry_run)
+    removal = removal._replace(runs=list(dict.fromkeys([*expired, *removal.runs])))
+    report_removal(options, removal, "Would remove" if dry_run else "Removed", bundles)
     return 0

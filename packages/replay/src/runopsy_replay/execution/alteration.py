@@ -6,6 +6,7 @@ from runopsy_adapter import wire
 from runopsy_adapter.calls import Call
 from runopsy_adapter.seams.exchange import endpoint
 from runopsy_core.model import Run, Step
+from runopsy_core.redaction import from_environment
 from runopsy_core.trees import Tree
 from runopsy_replay.planning.plan import Order
 
@@ -21,13 +22,15 @@ def standing_changes(source: Run, order: Order) -> dict[str, Any]:
 
 class Alteration:
     def __init__(self, source: Run, order: Order) -> None:
-        self._standing = standing_changes(source, order)
+        self._standing = from_environment(standing_changes(source, order))
 
     def apply(self, call: Call, step: Step | None, args_change: Tree) -> Tree:
         """Alter `call` in place. Returns the arguments that changed, or None if none did."""
         asked = args = call.args
+        args_change = from_environment(args_change)
         if step is not None and step.was_altered:
-            args = step.args_tree
+            earlier = {key: value for key, value in step.args_tree.items() if value != step.asked_tree.get(key)}
+            args_change = from_environment(earlier) | (args_change or {})
         if args_change is not None:
             args = {**args, **args_change}
         if call.kind == "model":
@@ -47,8 +50,4 @@ class Alteration:
         elif call.kind == "http":
             call.args = {**args, "method": asked["method"]}
             call.name = endpoint(asked["method"], args["url"])
-        if step is not None and step.was_altered:
-            return {key: value for key, value in args.items() if value != step.asked_tree.get(key)} | (
-                args_change or {}
-            )
         return args_change or {}

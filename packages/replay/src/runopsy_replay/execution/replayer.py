@@ -169,8 +169,7 @@ class Replayer(Recorder):
         asked = ticket.call.args
         args_change = self._bound["value"] if step and step.index == self._prefix.at and self._bound else None
         if (new_args := self._alteration.apply(ticket.call, step, args_change)) is not None:
-            ticket.new_args = from_environment(new_args)
-            ticket.call.args = from_environment(ticket.call.args)
+            ticket.new_args = new_args
             extra["asked"] = self.writer.payload(asked)
             probe = Probe(ticket.call, self.writer.redactor)
         self._obey(ticket, after, self._keeper.judge(probe, ticket.parent.grant if ticket.parent else None), extra)

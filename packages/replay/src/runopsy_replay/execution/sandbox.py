@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import shutil
 import stat
 import sys
@@ -42,6 +43,13 @@ def _can_overlay(program: str, folder: str) -> bool:
     return _try(program, "--overlay-src", folder, "--tmp-overlay", folder) is None
 
 
+@functools.lru_cache(1024)
+def _private_tops(path: str) -> set[str]:
+    """The entries of /tmp and /var/tmp that `path` lies in, as written or as resolved."""
+    matches = (re.match(r"(/var)?/tmp/[^/]+", form) for form in (os.path.normpath(path), os.path.realpath(path)))
+    return {match[0] for match in matches if match}
+
+
 @dataclass
 class Sandbox:
     """A read-only view of the machine with no network. Each mount is (path outside, path inside)."""
@@ -62,12 +70,7 @@ class Sandbox:
 
     def shown_folders(self) -> list[str]:
         """The entries of /tmp and the masked folders that `visible` keeps."""
-        shown = set()
-        for path in self.visible:
-            for form in {os.path.abspath(path), os.path.realpath(path)}:
-                for private in ("/tmp", "/var/tmp"):
-                    if form.startswith(f"{private}/"):
-                        shown.add(f"{private}/{form[len(private) + 1 :].partition('/')[0]}")
+        shown = {top for path in self.visible for top in _private_tops(path)}
         return sorted(path for path in shown if os.path.isdir(path) or os.path.isfile(path))
 
     def command(self, argv: Sequence[str], cwd: str) -> list[str]:

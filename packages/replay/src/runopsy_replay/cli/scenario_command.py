@@ -1,0 +1,189 @@
+"""Scenario packs: tasks with faults and a verifier, played by agents or people in the sandbox."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from runopsy_core.errors import Refused, RunopsyError
+from runopsy_core.store import Store
+from runopsy_replay.cli.common import add_action, add_yes, count, prose_stream, report, seek_approval
+from runopsy_replay.cli.worker_flags import add_workers
+from runopsy_replay.execution import sandbox
+from runopsy_replay.execution.relay import relay_addresses
+from runopsy_replay.scenarios import attempts, matrix, packs
+from runopsy_replay.scenarios.attempts import Agent, Attempt, Result
+from runopsy_replay.scenarios.definition import load_scenario
+from runopsy_replay.scenarios.scaffold import new_scenario
+from runopsy_replay.views.scenarios import render_matrix_plan, render_scores
+from runopsy_replay.views.terminal import clean, table
+from runopsy_replay.workers import open_workers
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    new = add_action(actions, "new", "make a scenario to edit", _new)
+    new.add_argument("folder", type=Path, metavar="FOLDER")
+    new.add_argument("--from", dest="run", metavar="RUN", help="start from this run's workspace")
+    new.add_argument("--at", type=int, metavar="N", help="as it was when this step began (default: at its end)")
+    add = add_action(actions, "add", "pin a pack from a path or a git URL", _add)
+    add.add_argument("source", metavar="SOURCE")
+    add.add_argument("--ref", help="a branch, tag or commit")
+    add.add_argument("--name", help="default: the source's last part")
+    listing = add_action(actions, "list", "list the known scenarios", _list)
+    listing.add_argument("--results", action="store_true", help="print the table of all kept results instead")
+    validate = add_action(actions, "validate", "check scenarios' files; nothing runs", _validate)
+    test = add_action(actions, "test", "prove that each verifier fails before the solution and passes after", _test)
+    play = add_action(actions, "play", "try a scenario yourself, in a shell", _play)
+    matrix_run = add_action(actions, "run", "play scenarios x variants x models x attempts", _run)
+    matrix_run.add_argument("--agent", required=True, help="module:function, or a command that prints one JSON result")
+    matrix_run.add_argument("--model", action="append", default=[], metavar="NAME", help="may be given several times")
+    matrix_run.add_argument("--attempts", type=count, default=1, metavar="N", help="for each combination")
+    matrix_run.add_argument(
+        "--allow-host", action="append", default=[], metavar="HOST:PORT", help="besides the providers'"
+    )
+    matrix_run.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="also append the results here, as JSON Lines"
+    )
+    add_yes(matrix_run)
+    for each in (validate, test, play, matrix_run):
+        each.add_argument(
+            "targets",
+            nargs=1 if each is play else "*",
+            metavar="SCENARIO",
+            help="a folder, a pack or a scenario's name",
+        )
+    for each in (test, play, matrix_run):
+        each.add_argument("--variant", action="append", default=[], metavar="NAME", help="only this variant")
+    for each in (test, matrix_run):
+        add_workers(each)
+
+
+def run(options: argparse.Namespace) -> int:
+    return int(options.action(options, Store(options.store)))
+
+
+def _new(options: argparse.Namespace, store: Store) -> int:
+    new_scenario(options.folder, store.load(options.run) if options.run else None, options.at)
+    said = f"Made {options.folder}. Edit it, then run `runopsy scenario test {shlex.quote(str(options.folder))}`."
+    report(options, lambda: {"folder": str(options.folder)}, lambda _: said)
+    return 0
+
+
+def _add(options: argparse.Namespace, store: Store) -> int:
+    name, entry = packs.add_pack(store, options.source, options.name, options.ref)
+    report(
+        options,
+        lambda: {"name": name, **entry},
+        lambda _: f"Pinned {clean(name)} at {entry['pin'][:12]} in {packs.PINS}.",
+    )
+    return 0
+
+
+def _list(options: argparse.Namespace, store: Store) -> int:
+    if options.results:
+        return _report_results(options, matrix.read_results(matrix.results_path(store)))
+    known = [(pack, load_scenario(folder)) for pack, folder in packs.known_scenarios(store)]
+    documents = [
+        {
+            "pack": pack,
+            "name": s.name,
+            "version": s.version,
+            "variants": [*s.definition.variants],
+            "services": [*s.definition.services],
+        }
+        for pack, s in known
+    ]
+    rows = [
+        (pack, s.name, ", ".join(s.definition.variants), " ".join(s.definition.task.split())[:50]) for pack, s in known
+    ]
+    report(options, lambda: documents, lambda _: "\n".join(table(rows)))
+    return 0
+
+
+def _validate(options: argparse.Namespace, store: Store) -> int:
+    problems, folders = [], packs.find_scenarios(store, options.targets)
+    for folder in folders:
+        try:
+            load_scenario(folder)
+        except RunopsyError as error:
+            problems.append(str(error))
+    if problems:
+        raise RunopsyError("\n".join(problems))
+    report(options, lambda: {"valid": [folder.name for folder in folders]}, lambda _: f"{len(folders)} valid.")
+    return 0
+
+
+def _attempts(options: argparse.Namespace, store: Store, models: list[str], times: int = 1) -> list[Attempt]:
+    folders = packs.find_scenarios(store, options.targets)
+    scenarios = [load_scenario(folder) for folder in folders]
+    attempts.check_variants(scenarios, options.variant)
+    if problem := sandbox.problem():
+        raise Refused(f"Scenarios run only in the sandbox. {problem}.")
+    hidden = attempts.out_of_reach([*folders, packs.STARTER], store.path)
+    return [
+        Attempt(scenario, variant, model, number + 1, hidden)
+        for scenario in scenarios
+        for variant in attempts.choose_variants(scenario, options.variant)
+        for model in models
+        for number in range(times)
+    ]
+
+
+def _test(options: argparse.Namespace, store: Store) -> int:
+    planned = _attempts(options, store, ["reference"])
+    with open_workers(options.jobs, options.scheduler) as workers:
+        results = matrix.play_all(planned, workers, [], attempts.reference_attempt)
+    passed = [result["outcome"] == "passed" for result in results]
+    rows = [
+        (r["scenario"], r["variant"], "ok" if ok else "failed", r["reason"])
+        for r, ok in zip(results, passed, strict=True)
+    ]
+    report(
+        options,
+        lambda: {"ok": all(passed), "results": results},
+        lambda colour: "\n".join(table(rows, colour=colour, wrap=True)),
+    )
+    return int(not all(passed))
+
+
+def _run(options: argparse.Namespace, store: Store) -> int:
+    planned = _attempts(options, store, options.model or [""], options.attempts)
+    hosts = list(dict.fromkeys([*attempts.provider_hosts(), *options.allow_host]))
+    relay_addresses(hosts)
+    files = matrix.agent_files(Path.cwd(), store, planned[0].hidden) if options.scheduler else None
+    agent = Agent(options.agent, str(Path.cwd()), tuple(hosts), files)
+    seek_approval(options, lambda _: render_matrix_plan(planned, agent))
+    _ = store.key
+    paths = [matrix.results_path(store), *filter(None, [options.output])]
+    for path in paths:
+        path.touch(0o600)
+    with open_workers(options.jobs, options.scheduler) as workers:
+        results = matrix.play_all(planned, workers, paths, attempts.agent_attempt, agent)
+    _report_results(options, results)
+    return int(any(result["outcome"] == "broken" for result in results))
+
+
+def _play(options: argparse.Namespace, store: Store) -> int:
+    planned = _attempts(options, store, ["human"])
+    if len({attempt.scenario.name for attempt in planned}) > 1:
+        raise RunopsyError(f"{options.targets[0]} is a pack; name one scenario (see `runopsy scenario list`).")
+    definition = planned[0].scenario.definition
+    lines = [
+        *definition.task.strip().splitlines(),
+        "",
+        f"You have {definition.time_limit:g} s. Type hint, verify, clock, restart-services, or exit to be scored.",
+    ]
+    print("\n".join(map(clean, lines)), file=prose_stream(options), flush=True)
+    result = attempts.human_attempt(planned[0])
+    _ = store.key
+    matrix.keep_result(result, [matrix.results_path(store)])
+    _report_results(
+        options, [r for r in matrix.read_results(matrix.results_path(store)) if r["scenario"] == result["scenario"]]
+    )
+    return int(result["outcome"] != "passed")
+
+
+def _report_results(options: argparse.Namespace, results: list[Result]) -> int:
+    scores = matrix.score(results)
+    report(options, lambda: {"table": scores, "results": results}, lambda _: render_scores(scores, results))
+    return 0

@@ -1,0 +1,18 @@
+"""Open a shell in the sandbox, in the workspace as it was when a step began. Nothing done there is kept."""
+
+import argparse
+
+from runopsy_core.store import Store
+from runopsy_replay.cli.common import add_run
+from runopsy_replay.execution.shell import open_shell
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("--at", type=int, required=True, metavar="N", help="the step")
+    parser.add_argument("-c", "--command", metavar="CMD", help="run this instead of a shell, and exit as it does")
+
+
+def run(options: argparse.Namespace) -> int:
+    argv = ["sh", "-c", options.command] if options.command else []
+    return open_shell(Store(options.store).load(options.run), options.at, argv)

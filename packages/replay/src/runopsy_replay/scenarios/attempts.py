@@ -1,0 +1,208 @@
+"""One attempt at a scenario: by an agent, by the reference solution, or by a person."""
+
+import json
+import os
+import re
+import shlex
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from runopsy_core.errors import RunopsyError
+from runopsy_core.redaction import Redactor
+from runopsy_replay.execution.sandbox import paths_in
+from runopsy_replay.scenarios.arena import BARE, last_words, open_arena
+from runopsy_replay.scenarios.definition import Scenario
+from runopsy_replay.scenarios.files import Files, write_files
+
+Result = dict[str, Any]
+_PROVIDERS = {
+    "OPENAI": "https://api.openai.com",
+    "ANTHROPIC": "https://api.anthropic.com",
+    "GEMINI": "https://generativelanguage.googleapis.com",
+}
+
+
+@dataclass(frozen=True)
+class Agent:
+    spec: str
+    """`module:function`, or a command line."""
+    folder: str
+    hosts: tuple[str, ...]
+    files: Files | None = None
+    """The content of `folder`, for a worker that does not have it."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    scenario: Scenario
+    variant: str
+    model: str
+    number: int
+    hidden: tuple[str, ...]
+
+
+def provider_hosts() -> list[str]:
+    """The model providers that the environment has a key or an address for."""
+    urls = [
+        os.environ.get(f"{name}_BASE_URL") or (url if os.environ.get(f"{name}_API_KEY") else "")
+        for name, url in _PROVIDERS.items()
+    ]
+    parts = [urlsplit(url) for url in urls if url]
+    return list(
+        dict.fromkeys(f"{part.hostname}:{part.port or (80 if part.scheme == 'http' else 443)}" for part in parts)
+    )
+
+
+def out_of_reach(folders: list[Path], store: Path) -> tuple[str, ...]:
+    """What a player must not read: the scenarios, any git history of them, and earlier transcripts."""
+    histories = [parent / ".git" for folder in folders for parent in folder.resolve().parents]
+    return tuple({str(path.resolve()) for path in (*folders, *histories, store) if path.is_dir()})
+
+
+def result_of(attempt: Attempt, outcome: str, reason: str = "", seconds: float = 0, **more: Any) -> Result:
+    """`outcome` is `passed`, `failed`, `unavailable` (the provider was) or `broken` (the scenario or the agent's
+    set-up is).
+    """
+    scenario = attempt.scenario
+    named = {"scenario": scenario.name, "scenario_version": scenario.version, "variant": attempt.variant}
+    measured = {"outcome": outcome, "reason": reason, "seconds": round(seconds, 2), "tokens": None, "cost": None}
+    return {
+        "version": 1,
+        **named,
+        "model": attempt.model,
+        "attempt": attempt.number,
+        **measured,
+        "transcript": [],
+        **more,
+    }
+
+
+def _argv(spec: str, folder: str) -> list[str]:
+    if re.fullmatch(r"[\w./]+:\w+", spec):
+        return [sys.executable, "-P", "-m", "runopsy_replay.scenarios.python_agent", spec, folder]
+    # The command runs in the workspace, so the files that it names need their full paths.
+    return [
+        str(Path(folder, word)) if os.path.isfile(os.path.join(folder, word)) else word for word in shlex.split(spec)
+    ]
+
+
+def _reported(output: str) -> dict[str, Any] | None:
+    for text in (output, output.strip().rpartition("\n")[2]):
+        try:
+            if isinstance(report := json.loads(text), dict):
+                return report
+        except (ValueError, RecursionError):
+            continue
+    return None
+
+
+def _costs(report: dict[str, Any]) -> dict[str, Any]:
+    tokens, cost = report.get("tokens"), report.get("cost")
+    counts = list(tokens.values()) if isinstance(tokens, dict) else [tokens]
+    return {
+        "tokens": sum(counts) if all(type(count) is int for count in counts) else None,
+        "cost": cost if type(cost) in (int, float) else None,
+        "transcript": report.get("transcript", []),
+        "output": report.get("output"),
+    }
+
+
+def agent_attempt(attempt: Attempt, agent: Agent) -> Result:
+    definition = attempt.scenario.definition
+    with open_arena(attempt.scenario, attempt.variant, attempt.hidden) as arena:
+        folder, mounts = agent.folder, []
+        if agent.files is not None:
+            write_files(agent.files, arena.scratch / "agent")
+            folder = str(arena.scratch / "agent")
+            mounts = [(folder, folder)]
+        argv = _argv(agent.spec, folder)
+        env = {
+            **os.environ,
+            "RUNOPSY_TASK": definition.task,
+            "RUNOPSY_MODEL": attempt.model,
+            "RUNOPSY_STORE": "/tmp/transcript",
+        }
+        began = time.monotonic()
+        ended = arena.play(
+            argv,
+            env,
+            hosts=agent.hosts,
+            visible=[folder, *paths_in({}, argv)],
+            read_only=mounts,
+            timeout=definition.time_limit,
+            capture_errors=True,
+        )
+        seconds, report = time.monotonic() - began, _reported(ended.stdout)
+        if ended.timed_out:
+            return result_of(attempt, "failed", "it ran out of time", seconds)
+        if report is None:
+            return result_of(
+                attempt, "broken", Redactor().text(f"the agent printed no JSON result: {last_words(ended)}"), seconds
+            )
+        report = Redactor().tree(report)
+        if report.get("status") == "unavailable":
+            return result_of(
+                attempt,
+                "unavailable",
+                str(report.get("error") or "the provider was unavailable"),
+                seconds,
+                **_costs(report),
+            )
+        passed, reason = arena.verify()
+        return result_of(
+            attempt, "passed" if passed else "failed", reason, seconds, error=report.get("error"), **_costs(report)
+        )
+
+
+def reference_attempt(attempt: Attempt) -> Result:
+    """Passes if the verifier fails before the reference solution, and passes after it."""
+    with open_arena(attempt.scenario, attempt.variant, attempt.hidden) as arena:
+        if not arena.script(arena.definition.verify, "verifier").exit_code:
+            return result_of(attempt, "failed", "the verifier passes before anything is done")
+    with open_arena(attempt.scenario, attempt.variant, attempt.hidden) as arena:
+        if (ended := arena.script(arena.definition.solution, "solution")).exit_code:
+            return result_of(attempt, "failed", f"the reference solution failed: {last_words(ended)}")
+        passed, reason = arena.verify()
+    return result_of(attempt, "passed" if passed else "failed", reason and f"after the reference solution: {reason}")
+
+
+def human_attempt(attempt: Attempt) -> Result:
+    definition, taken = attempt.scenario.definition, list[str]()
+
+    def hint() -> str:
+        taken.extend(definition.hints[len(taken) :][:1])
+        return (
+            "\n".join(f"Hint {number} of {len(definition.hints)}: {text}" for number, text in enumerate(taken, 1))
+            or "There are no hints."
+        )
+
+    def verify() -> str:
+        ended = arena.script(definition.verify, "verifier")
+        return f"Not yet: {last_words(ended)}" if ended.exit_code else "It passes. Type `exit` to be scored."
+
+    with open_arena(attempt.scenario, attempt.variant, attempt.hidden) as arena:
+        began = time.monotonic()
+        arena.offer("hint", hint)
+        arena.offer("verify", verify)
+        arena.offer("clock", lambda: f"{definition.time_limit - (time.monotonic() - began):.0f} s left")
+        env = {**BARE, "TERM": os.environ.get("TERM", "dumb"), "PS1": "[$(clock)] \\w $ "}
+        ended = arena.play(
+            ["bash", "--norc"], env, timeout=definition.time_limit, foreground=True, capture_output=False
+        )
+        seconds = time.monotonic() - began
+        passed, reason = (False, "it ran out of time") if ended.timed_out else arena.verify()
+    return result_of(attempt, "passed" if passed else "failed", reason, seconds, hints=len(taken))
+
+
+def choose_variants(scenario: Scenario, wanted: list[str]) -> list[str]:
+    return [name for name in scenario.definition.variants if not wanted or name in wanted]
+
+
+def check_variants(scenarios: list[Scenario], wanted: list[str]) -> None:
+    known = list(dict.fromkeys(name for scenario in scenarios for name in scenario.definition.variants))
+    if strange := [name for name in wanted if name not in known]:
+        raise RunopsyError(f"There is no variant {strange[0]!r}; use one of {', '.join(known)}.")

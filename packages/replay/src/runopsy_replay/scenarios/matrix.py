@@ -1,0 +1,88 @@
+"""Many attempts: playing them, keeping their results, and adding those up."""
+
+import contextlib
+import json
+import os
+import statistics
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from runopsy_core import disk
+from runopsy_core.redaction import Redactor
+from runopsy_core.snapshots import Scanner
+from runopsy_core.store import Store, check_version
+from runopsy_replay.experiments.statistics import Count, rate_interval
+from runopsy_replay.scenarios.attempts import Attempt, Result, result_of
+from runopsy_replay.scenarios.files import Files, read_files
+from runopsy_replay.views.progress import progress
+from runopsy_replay.workers import Workers
+
+
+def results_path(store: Store) -> Path:
+    return store.path / "scenario-results.jsonl"
+
+
+def agent_files(folder: Path, store: Store, hidden: Iterable[str]) -> Files:
+    """The agent's folder for a worker: without ignored files, credentials, history or any scenario."""
+    ignored = [".git", *(f"/{os.path.relpath(path, folder)}" for path in hidden)]
+    scanner = Scanner(folder, None, Redactor(), skip=store.path, ignore=ignored)
+    scanner.scan()
+    return read_files(
+        folder,
+        [path for path, entry in scanner.manifest.items() if entry[0] in "fdl" and ".git" not in path.split("/")],
+    )
+
+
+def keep_result(result: Result, paths: Iterable[Path]) -> None:
+    for path in paths:
+        descriptor = disk.open_for_append(path)
+        try:
+            disk.append(descriptor, json.dumps(result).encode() + b"\n")
+        finally:
+            os.close(descriptor)
+
+
+def play_all(
+    attempts: list[Attempt], workers: Workers, paths: list[Path], play: Callable[..., Result], *args: Any
+) -> list[Result]:
+    """Each result is kept as it comes, and one broken attempt never stops the others."""
+    results = {}
+    with progress("attempts", len(attempts)) as advance:
+        for number, future in workers.completed(
+            lambda n: workers.run_task(play, attempts[n], *args), range(len(attempts))
+        ):
+            error = future.exception()
+            results[number] = result_of(attempts[number], "broken", str(error)) if error else future.result()
+            keep_result(results[number], paths)
+            advance(1)
+    return [results[number] for number in sorted(results)]
+
+
+def read_results(path: Path) -> list[Result]:
+    results = []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with contextlib.suppress(ValueError):  # A killed run may have torn its last line.
+            results.append(result := json.loads(line))
+            check_version(result.get("version"), str(path))
+    return results
+
+
+def score(results: Iterable[Result]) -> list[dict[str, Any]]:
+    """One row for each scenario version, variant and model. Only `passed` and `failed` count toward its rate."""
+    keys = ("scenario", "scenario_version", "variant", "model")
+    groups: dict[tuple[str, ...], list[Result]] = {}
+    for result in results:
+        groups.setdefault(tuple(result[key] for key in keys), []).append(result)
+    rows = []
+    for key, group in groups.items():
+        counts = {
+            name: sum(r["outcome"] == name for r in group) for name in ("passed", "failed", "unavailable", "broken")
+        }
+        count = Count(counts["passed"], counts["failed"])
+        judged = [result for result in group if result["outcome"] in ("passed", "failed")]
+        measures = {name: [r[name] for r in judged if r[name] is not None] for name in ("seconds", "tokens", "cost")}
+        means = {name: statistics.fmean(values) if values else None for name, values in measures.items()}
+        rate = {"rate": count.passed / count.total if count.total else None, "interval": rate_interval(count)}
+        rows.append({**dict(zip(keys, key, strict=True)), **counts, **rate, **means})
+    return rows

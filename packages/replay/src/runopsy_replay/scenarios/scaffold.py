@@ -1,0 +1,44 @@
+"""`scenario new`: a small scenario that passes `scenario test`, to edit into a real one."""
+
+from pathlib import Path
+
+from runopsy_core.errors import RunopsyError
+from runopsy_core.model import Run
+from runopsy_core.restore import apply_delta, state_before
+from runopsy_replay.scenarios.definition import FILE_NAME
+
+_DEFINITION = """\
+version = 1
+task = "Make greeting.txt say hello."
+time_limit = 300  # seconds
+hints = ["Look at greeting.txt."]
+
+# Each runs in the workspace, inside the sandbox. Exit 0 means that it passed.
+verify = 'sh "$VERIFIER/check.sh"'
+solution = 'sh "$SOLUTION/solve.sh"'
+
+[variants.rude]
+fault = "echo go away > greeting.txt"
+
+# [services.api]
+# command = "python server.py"
+# port = 8080
+"""
+
+
+def new_scenario(folder: Path, run: Run | None = None, at: int | None = None) -> None:
+    """With `run`, the workspace starts as it was when step `at` began."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise RunopsyError(f"{folder} exists already; choose another name.")
+    state = state_before(run, at) if run else {}
+    (folder / "workspace").mkdir(parents=True)
+    if run:
+        apply_delta(folder / "workspace", state, run.blobs)
+    texts = {
+        FILE_NAME: _DEFINITION,
+        "verifier/check.sh": "grep -qx hello greeting.txt\n",
+        "solution/solve.sh": "echo hello > greeting.txt\n",
+    }
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
