@@ -70,3 +70,39 @@ def test_an_unedited_program_conforms(program, folder):
 
 def test_the_examples_hold_no_line_of_ours():
     assert not [program for program in PROGRAMS if "runopsy" in (EXAMPLES / program.split()[0]).read_text()]
+
+
+LOOP = """
+import json, os, shop
+from urllib.request import Request, urlopen
+
+TOOLS = {"lookup_order": shop.get_order, "charge_card": shop.post_charge}
+messages = [{"role": "user", "content": shop.TASK}]
+while True:
+    body = json.dumps({"model": "m", "messages": messages}).encode()
+    request = Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, {"Content-Type": "application/json"})
+    messages.append(message := json.load(urlopen(request))["choices"][0]["message"])
+    if not message.get("tool_calls"):
+        break
+    for call in message["tool_calls"]:
+        name = call["function"]["name"]
+        try:
+            result = run_tool(name, TOOLS[name], json.loads(call["function"]["arguments"]))
+        except Exception as error:
+            result = str(error)
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": json.dumps(result)})
+print(message["content"])
+"""
+
+
+def test_the_documented_adapter_conforms(folder):
+    page = (REPOSITORY / "docs/frameworks/writing-an-adapter.md").read_text()
+    (folder / "agent.py").write_text(page.split("```")[1].removeprefix("python") + LOOP)
+    with Conformance([sys.executable, "agent.py"], folder) as suite:
+        suite.check_all()
+
+
+def test_a_program_with_no_adapter_does_not(folder):
+    (folder / "agent.py").write_text("run_tool = lambda name, function, arguments: function(**arguments)" + LOOP)
+    with Conformance([sys.executable, "agent.py"], folder) as suite, pytest.raises(AssertionError, match="one step"):
+        suite.check_all()

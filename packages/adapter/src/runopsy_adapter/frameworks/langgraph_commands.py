@@ -30,6 +30,18 @@ class Sent:
     arg: Any
 
 
+def keepable(value: Any) -> Any:
+    send = getattr(sys.modules.get("langgraph.types"), "Send", None)
+    return _rebuilt(value, lambda item: Sent(item.node, item.arg) if type(item) is send else item)
+
+
+def restored(value: Any) -> Any:
+    def restore(item: Any) -> Any:
+        return sys.modules["langgraph.types"].Send(item.node, restored(item.arg)) if isinstance(item, Sent) else item
+
+    return _rebuilt(value, restore)
+
+
 class Turn:
     def __init__(self, call_id: str | None, arguments: Iterable[Any]) -> None:
         self._call_id = call_id
@@ -39,13 +51,13 @@ class Turn:
     def detach(self, result: Any) -> Any:
         """What to record for a live result."""
         self._live.append(result)
-        return _rebuilt(result, self._to_marker) if _mentions_turn(result) else result
+        return _rebuilt(keepable(result), self._to_marker) if _mentions_turn(result) else result
 
     def attach(self, recorded: Any) -> Any:
         """What to give the graph."""
         if self._live:
             return self._live[0]
-        return _rebuilt(recorded, self._from_marker) if _mentions_turn(recorded) else recorded
+        return restored(_rebuilt(recorded, self._from_marker)) if _mentions_turn(recorded) else recorded
 
     def _to_marker(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -54,8 +66,6 @@ class Turn:
             return [Conversation(len(self._messages) - shared), *value[shared:]] if shared else value
         if isinstance(value, ToolMessage) and value.tool_call_id == self._call_id:
             return value.model_copy(update={"tool_call_id": _THIS_CALL})
-        if type(value) is getattr(sys.modules.get("langgraph.types"), "Send", None):
-            return Sent(value.node, value.arg)
         return _THIS_CALL if isinstance(value, str) and value == self._call_id else value
 
     def _from_marker(self, value: Any) -> Any:
@@ -63,10 +73,6 @@ class Turn:
             return [*self._messages[: len(self._messages) - value[0].but_last], *value[1:]]
         if isinstance(value, ToolMessage) and value.tool_call_id == _THIS_CALL:
             return value.model_copy(update={"tool_call_id": self._call_id})
-        if isinstance(value, Sent):
-            from langgraph.types import Send
-
-            return Send(value.node, _rebuilt(value.arg, self._from_marker))
         return self._call_id if isinstance(value, str) and value == _THIS_CALL else value
 
 

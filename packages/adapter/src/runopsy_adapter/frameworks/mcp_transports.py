@@ -46,20 +46,20 @@ def carrying(position: Position) -> contextlib.AbstractContextManager[None]:
 
 
 def _http(connect: Callable[..., Any], url: Any, *args: Any, **kwargs: Any) -> Any:
-    return _transport(Server("http", str(url)), lambda _: connect(url, *args, **kwargs))
+    def opened(position: Position | None) -> Any:
+        transport = connect(url, *args, **kwargs)
+        return _ends_within(lambda: carrying(position), transport) if position else transport
+
+    return _transport(Server("http", str(url)), opened)
 
 
 def _stdio(connect: Callable[..., Any], server: Any, *args: Any, **kwargs: Any) -> Any:
-    @contextlib.asynccontextmanager
-    async def start(position: Position | None) -> AsyncIterator[Any]:
+    def opened(position: Position | None) -> Any:
         handler = position and position.handler
-        async with contextlib.AsyncExitStack() as stack:
-            with calls.unrecorded():
-                parameters = _started_by_parent(handler, server) if handler and handler.replaying else server
-                streams = await stack.enter_async_context(connect(parameters, *args, **kwargs))
-            yield streams
+        parameters = _started_by_parent(handler, server) if handler and handler.replaying else server
+        return _ends_within(calls.unrecorded, connect(parameters, *args, **kwargs))
 
-    return _transport(Server("stdio", command_line(server.command, server.args)), start)
+    return _transport(Server("stdio", command_line(server.command, server.args)), opened)
 
 
 def _started_by_parent(handler: Any, server: Any) -> Any:
@@ -90,11 +90,8 @@ Connect = Callable[[Position | None], Any]
 @contextlib.asynccontextmanager
 async def _transport(server: Server, connect: Connect) -> AsyncIterator[Any]:
     position = calls.current(adopt=True)
-    if position is None or position.handler is None:
-        opened = connect(None)
-    else:
-        opened = _on_demand(connect) if position.handler.replaying else _carried(connect, position)
-    async with opened as streams:
+    replaying = position and position.handler and position.handler.replaying
+    async with _on_demand(connect) if replaying else connect(position) as streams:
         _servers[id(streams[1])] = server
         try:
             yield streams
@@ -103,19 +100,20 @@ async def _transport(server: Server, connect: Connect) -> AsyncIterator[Any]:
 
 
 @contextlib.asynccontextmanager
-async def _carried(connect: Connect, position: Position) -> AsyncIterator[Any]:
+async def _ends_within(
+    scope: Callable[[], contextlib.AbstractContextManager[None]], transport: Any
+) -> AsyncIterator[Any]:
     """Opening and closing are the transport's; what happens in between is the program's."""
-    transport = connect(position)
-    with carrying(position):
+    with scope():
         streams = await transport.__aenter__()
     try:
         yield streams
     except BaseException:
-        with carrying(position):
+        with scope():
             if not await transport.__aexit__(*sys.exc_info()):
                 raise
     else:
-        with carrying(position):
+        with scope():
             await transport.__aexit__(None, None, None)
 
 

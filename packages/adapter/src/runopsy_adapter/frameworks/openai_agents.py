@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from runopsy_adapter import calls
-from runopsy_adapter.frameworks import openai_handoffs
+from runopsy_adapter.frameworks import openai_handoffs, openai_sessions
 from runopsy_adapter.frameworks.declared import describe_tool
 from runopsy_adapter.frameworks.patching import around, mcp_makes_the_step
+from runopsy_adapter.frameworks.run_context import call_with_context
 from runopsy_adapter.tools import Changes, Effect, ToolSpec, acall_tool, check_effect
 
 __all__ = ["attach"]
@@ -27,6 +28,7 @@ def patch(_module: object = None) -> None:
     around(agents.AgentBase, "get_all_tools", _all_tools)
     around(ComputerAction, "_execute_action_and_capture", _computer)
     openai_handoffs.patch()
+    openai_sessions.patch()
 
 
 async def _all_tools(get_all_tools: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -85,7 +87,9 @@ async def _function(tool: Any, invoke: Callable[..., Any], context: Any, text: s
     # A copy of a tool shares its function, under a name of its own.
     called = getattr(context, "tool_name", None) or tool.name
     spec = spec._replace(name=called) if spec.name == tool.name else spec
-    return await acall_tool(spec, lambda: openai_handoffs.arguments_in(text), perform)
+    return await call_with_context(
+        getattr(context, "context", None), spec, lambda: openai_handoffs.arguments_in(text), perform
+    )
 
 
 async def _custom(tool: Any, invoke: Callable[..., Any], context: Any, text: str) -> Any:

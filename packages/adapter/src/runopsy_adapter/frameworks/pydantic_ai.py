@@ -6,7 +6,7 @@ from typing import Any
 
 from runopsy_adapter.frameworks.declared import Effects, checked, declaring, describe_tool
 from runopsy_adapter.frameworks.patching import around, definer, mcp_makes_the_step
-from runopsy_adapter.tools import acall_tool
+from runopsy_adapter.frameworks.run_context import call_with_context
 
 __all__ = ["capability"]
 
@@ -49,7 +49,8 @@ async def _call_tool(
     function = getattr(getattr(getattr(tool, "call_func", None), "__self__", None), "function", None)
     token = _begun.set(identity)
     try:
-        return await acall_tool(
+        return await call_with_context(
+            ctx.deps,
             describe_tool(name, function),
             lambda: tool_args,
             lambda changes: call(toolset, name, {**tool_args, **changes}, ctx, tool),
