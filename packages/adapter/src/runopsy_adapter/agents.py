@@ -4,15 +4,12 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, TypeVar, overload
+from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, overload
 
 from runopsy_adapter import calls
 from runopsy_adapter.tools import adrive, drive, same_sort
 from runopsy_core.errors import RunopsyError
 from runopsy_core.values import encode, type_name
-
-if TYPE_CHECKING:
-    from runopsy_adapter.session import Session
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,11 +23,26 @@ on_nested_call: list[Callable[[str], None]] = []
 """Told when an agent function is called inside a run. A fork listens while it imports the module."""
 
 
+class Recording(Protocol):
+    """Calls made inside `with recording:` are its steps."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: Any) -> None: ...
+    def end(self, output: Any = None, error: BaseException | None = None) -> None: ...
+
+
+class Capturing(Protocol):
+    """What `rr.Capture` is to an agent."""
+
+    def watch_call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Recording | None: ...
+
+
 class Options(NamedTuple):
     workspace: Folder | None = None
     checkpoints: str = "steps"
     payloads: str = "full"
     store: Folder | None = None
+    capture: Capturing | None = None
 
 
 def function_entry(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -53,12 +65,14 @@ def function_entry(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     }
 
 
-def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any) -> "Session | None":
+def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any) -> Recording | None:
     """Begin recording, unless this call is part of a run already."""
     if calls.current() is not None:
         for listener in on_nested_call:
             listener(function.__name__)
         return None
+    if options.capture is not None:
+        return options.capture.watch_call(function, args, kwargs)
     from runopsy_adapter import session, usercode
     from runopsy_core.store import Store
 
@@ -86,7 +100,7 @@ def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any
 class _Run:
     """Ends a session, if there is one, with whatever the block gave or raised."""
 
-    def __init__(self, session: "Session | None") -> None:
+    def __init__(self, session: Recording | None) -> None:
         self.session = session
         self.scope: Any = session or contextlib.nullcontext()
         self.output: Any = None
@@ -140,6 +154,7 @@ def agent(
     checkpoints: Literal["start", "steps"] = "steps",
     payloads: Literal["full", "hashes"] = "full",
     store: Folder | None = None,
+    capture: Capturing | None = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 def agent(
     function: Any = None,
@@ -149,11 +164,13 @@ def agent(
     checkpoints: str = "steps",
     payloads: str = "full",
     store: Folder | None = None,
+    capture: Capturing | None = None,
 ) -> Any:
     """Record each call of a function as a run. Called inside another run, it is part of that one.
 
     `workspace` is the folder to checkpoint, at the `"start"` only or after `"steps"` too.
     With `payloads="hashes"` only digests are kept: the run can be planned and compared, not executed.
+    With `capture=rr.Capture(folder)` nothing goes to the store, and a call that fails becomes a bundle.
     """
     for name, value, valid in (
         ("checkpoints", checkpoints, ("start", "steps")),
@@ -163,5 +180,9 @@ def agent(
             raise RunopsyError(f"{name}={value!r} is not valid; use {' or '.join(map(repr, valid))}.")
     if function is not None and not callable(function):
         raise RunopsyError(f"@agent takes its options by name, as in @agent(workspace={function!r}).")
-    options = Options(workspace, checkpoints, payloads, store)
+    if capture is not None and not hasattr(capture, "watch_call"):
+        raise RunopsyError(f"capture= takes a Capture, as in @agent(capture=rr.Capture({capture!r})).")
+    if capture is not None and (workspace is not None or payloads != "full"):
+        raise RunopsyError("A capture keeps calls in full and no files; leave out workspace= and payloads=.")
+    options = Options(workspace, checkpoints, payloads, store, capture)
     return (lambda target: _wrap(target, options)) if function is None else _wrap(function, options)

@@ -1,0 +1,253 @@
+"""psycopg 3, at the generators that its sync and async cursors share."""
+
+import copy
+import functools
+import sys
+from collections.abc import Callable, Generator
+from typing import Any
+from urllib.parse import quote
+
+from runopsy_adapter import calls
+from runopsy_adapter.calls import Call, Position, Ticket
+from runopsy_adapter.seams.sql import postgres_values as values
+from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
+from runopsy_adapter.seams.sql.results import as_result, row_limit
+from runopsy_adapter.seams.sql.statements import Statement, classify_statement
+from runopsy_core.identity import fingerprint
+from runopsy_core.trees import Tree, tag_of, tagged
+
+Steps = Generator[Any, Any, Any]
+Results = Callable[[list[Any]], None]
+
+logins: dict[str, dict[str, str]] = {}
+"""By a database's label, how this process connected to it. Only ever in memory: it holds the password."""
+
+_INTROSPECTION = {
+    "select pg_catalog.version()": "PostgreSQL 16.0",
+    "select current_schema()": "public",
+    "show standard_conforming_strings": "on",
+    "show transaction isolation level": "read committed",
+    "SELECT 1": 1,
+}
+"""What SQLAlchemy asks whenever its pool sees fit, and what it is told when the recording does not say."""
+_TYPE_LOOKUP = "SELECT\n    typname AS name, oid, typarray AS array_oid,"
+_READ_ONLY_VIOLATION = "25006"
+
+
+class _Connection:
+    """What the seam keeps on a psycopg connection."""
+
+    def __init__(self, connection: Any) -> None:
+        info, self.session = connection.info, None
+        login = {**info.get_parameters(), **({"password": info.password} if info.password else {})}
+        if connection.pgconn.parameter_status(b"stand_in"):
+            from runopsy_adapter.seams.sql.stand_in import session_of
+
+            self.session = session_of(connection.pgconn)
+            login = self.session.target if self.session else {}
+        host, port = (login.get("host", ""), login.get("port", 5432)) if self.session else (info.host, info.port)
+        self.label = f"postgresql://{quote(info.user)}@{quote(str(host), safe='')}:{port}/{quote(info.dbname)}"
+        logins[self.label] = login
+        self.about = {"dialect": "postgres", "database": self.label}
+        self.encoding = info.encoding
+        self.waiting: list[tuple[Any, Results | None]] = []
+        """Cursors whose results have yet to come, in order: a pipeline has several."""
+
+
+def _state(cursor: Any) -> _Connection:
+    found: _Connection | None = cursor._conn.__dict__.get("_runopsy")
+    if found is None:
+        found = cursor._conn._runopsy = _Connection(cursor._conn)
+    return found
+
+
+def _begin(position: Position, state: _Connection, statement: Statement, sql: str, params: list[Tree]) -> Ticket:
+    about = {**state.about, "why": statement.why}
+    return calls.begin(position, Call("sql", statement.name, {"sql": sql, "params": params}, statement.effect, about))
+
+
+def _live(state: _Connection, query: Any, binary: bool, **fields: Any) -> Callable[[], Tree]:
+    assert state.session is not None
+    bound = query.params if query.formats else []
+    sent = {
+        "sql": query.query.decode(),
+        "params": [None if data is None else bytes(data).hex() for data in bound],
+        "types": list(query.types),
+        "formats": list(map(int, query.formats or ())),
+        "binary": binary,
+    }
+    return functools.partial(state.session.remote.run, **{**sent, **fields})
+
+
+def _changed(args: Tree) -> dict[str, Any]:
+    params = [None if data is None else data.hex() for data in map(values.cell_bytes, args.get("params", []))]
+    return {"sql": args["sql"], "params": params, "types": [], "formats": []}
+
+
+class _Execution:
+    """One statement on its way through the seam."""
+
+    def __init__(self, position: Position, cursor: Any, query: Any, binary: bool) -> None:
+        assert position.handler is not None
+        self.position, self.handler, self.cursor = position, position.handler, cursor
+        self.state = state = _state(cursor)
+        self.ticket: Ticket | None = None
+        self.on_results: Results | None = None
+        self.answer: Callable[[], Tree] | None = None
+        self.sql = sql = str(query.query, state.encoding, "replace")
+        self.statement = classify_statement(sql, "postgres")
+        if self.statement.role != "step":
+            if "search_path" in sql:
+                state.about = {**state.about, "setting": sql}
+        elif state.session and "postgres" in routes:
+            self.answer = _live(state, query, binary, may_write=True)
+        elif sql.startswith(_TYPE_LOOKUP) or (sql in _INTROSPECTION and "sqlalchemy" in sys.modules):
+            self._introspect(query)
+        else:
+            self.params = values.parameters(query, cursor._tx, state.encoding)
+            self.on_results = self._finish
+
+    def begin(self, query: Any, binary: bool) -> None:
+        if self.on_results != self._finish:
+            return
+        self.ticket = ticket = _begin(self.position, self.state, self.statement, self.sql, self.params)
+        if not self.handler.replaying:
+            return
+        if self.state.session is None:
+            ticket.revive(tagged("opaque", "connection that `psycopg.connect` did not make"))
+        if ticket.answer is None:
+            changes = {} if ticket.new_args is None else _changed(ticket.call.args)
+            self.answer = _live(self.state, query, binary, may_write=may_write(ticket), **changes)
+            return
+        if tag_of(tree := ticket.answer.tree):
+            raise ticket.revive(tree)
+        self.answer, self.on_results = functools.partial(as_result, tree), None
+
+    def _introspect(self, query: Any) -> None:
+        """A value, not a step: a pool that connected before the recording began will ask anew in a replay."""
+        caller = f"sql:{fingerprint([self.sql, values.parameters(query, self.cursor._tx, self.state.encoding)])[:12]}"
+        if self.state.session is None:
+            self.on_results = lambda results: self.handler.write_value(caller, self.position, self._tree(results))
+            return
+        usual = as_result([[_INTROSPECTION[self.sql]]] if self.sql in _INTROSPECTION else [])
+        tree = self.handler.value(caller, self.position, lambda: usual)
+        self.answer = lambda: tree
+
+    def _tree(self, results: list[Any]) -> Tree:
+        return values.result_tree(results, self.cursor._pgconn, row_limit(self.handler), self.state.encoding)
+
+    def _finish(self, results: list[Any]) -> None:
+        assert self.ticket is not None
+        tree = self._tree(results)
+        if "error" in tree and tree["error"].get("sqlstate") == _READ_ONLY_VIOLATION:
+            hold_write(self.ticket, self.state.label)
+        self.handler.finish(self.ticket, "error" if "error" in tree else "ok", tree)
+
+
+def _execute(original: Callable[..., Steps], position: Position, cursor: Any, query: Any, options: Any) -> Steps:
+    assert position.handler is not None
+    binary = bool(cursor.format if options.get("binary") is None else options["binary"])
+    try:
+        execution = _Execution(position, cursor, query, binary)
+    except Exception as error:
+        position.handler.fault(error)
+        return (yield from original(cursor, query, **options))
+    execution.begin(query, binary)
+    state = execution.state
+    if state.session:
+        options = {"prepare": False, "binary": False}
+        if execution.answer:
+            query = copy.copy(query)
+            query.query, query.params, query.types, query.formats = (
+                state.session.expect(execution.answer),
+                None,
+                (),
+                None,
+            )
+    state.waiting.append(entry := (cursor, execution.on_results))
+    try:
+        return (yield from original(cursor, query, **options))
+    except BaseException as error:
+        if entry in state.waiting:
+            state.waiting.remove(entry)
+            if execution.ticket:
+                execution.ticket.fail(error)
+        raise
+
+
+def _patch_execution(cursors: Any) -> None:
+    prepare, check = cursors._maybe_prepare_gen, cursors._check_results
+
+    @functools.wraps(prepare)
+    def maybe_prepare_gen(cursor: Any, query: Any, **options: Any) -> Any:
+        if (position := calls.current()) is None:
+            return prepare(cursor, query, **options)
+        return _execute(prepare, position, cursor, query, options)
+
+    @functools.wraps(check)
+    def check_results(cursor: Any, results: list[Any]) -> None:
+        state = cursor._conn.__dict__.get("_runopsy")
+        for index, (waiter, on_results) in enumerate(state.waiting if state else ()):
+            if waiter is cursor:
+                del state.waiting[index]
+                try:
+                    if on_results and results:
+                        on_results(results)
+                except Exception as error:
+                    if (position := calls.current()) and position.handler:
+                        position.handler.fault(error)
+                break
+        check(cursor, results)
+
+    cursors._maybe_prepare_gen, cursors._check_results = maybe_prepare_gen, check_results
+
+
+def _patch_unkept(cursors: Any, name: str, what: str) -> None:
+    """COPY, streams and server-side cursors are steps, so that their effect is known, but keep no result."""
+    original = getattr(cursors, name)
+
+    @functools.wraps(original)
+    def unkept(cursor: Any, query: Any, *args: Any, **kwargs: Any) -> Steps:
+        if (position := calls.current()) is None:
+            return (yield from original(cursor, query, *args, **kwargs))
+        state = _state(cursor)
+        text = query.as_string(cursor) if hasattr(query, "as_string") else query
+        sql = str(text, state.encoding, "replace") if isinstance(text, bytes) else str(text)
+        ticket = _begin(position, state, classify_statement(sql, "postgres"), sql, [])
+        if ticket.handler.replaying:
+            ticket.revive(tagged("opaque", what))
+        try:
+            return (yield from original(cursor, query, *args, **kwargs))
+        finally:
+            ticket.finish(tagged("opaque", what))
+
+    setattr(cursors, name, unkept)
+
+
+def _redirected(parameters: dict[str, Any]) -> dict[str, Any]:
+    position = calls.current()
+    if position is None or position.handler is None or not position.handler.replaying:
+        return parameters
+    from runopsy_adapter.seams.sql.stand_in import open_session
+
+    return open_session(position.handler, {key: str(value) for key, value in parameters.items()})
+
+
+def patch(psycopg: Any) -> None:
+    cursors = next(base for base in psycopg.Cursor.__mro__ if "_maybe_prepare_gen" in vars(base))
+    _patch_execution(cursors)
+    _patch_unkept(cursors, "_start_copy_gen", "COPY")
+    _patch_unkept(cursors, "_stream_send_gen", "streamed result")
+    named = next(base for base in psycopg.ServerCursor.__mro__ if "_declare_gen" in vars(base))
+    _patch_unkept(named, "_declare_gen", "server-side cursor")
+    get = psycopg.Connection._get_connection_params.__func__
+    aget = psycopg.AsyncConnection._get_connection_params.__func__
+
+    def get_parameters(cls: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return _redirected(get(cls, *args, **kwargs))
+
+    async def aget_parameters(cls: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return _redirected(await aget(cls, *args, **kwargs))
+
+    psycopg.Connection._get_connection_params = classmethod(get_parameters)
+    psycopg.AsyncConnection._get_connection_params = classmethod(aget_parameters)

@@ -1,0 +1,59 @@
+"""A replay's session with a database that only its parent process can reach."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from runopsy_adapter.calls import Position, Ticket
+from runopsy_adapter.recorder import Recorder
+from runopsy_adapter.seams.audit import Attempt
+from runopsy_adapter.seams.sql.statements import Statement
+from runopsy_core.trees import Tree
+
+routes: dict[str, Callable[[str], str]] = {}
+"""By dialect: from the database that the program names to the scratch one that takes all its SQL."""
+_numbers = itertools.count(1)
+
+
+class Remote:
+    """Nothing connects until a statement runs live. Until then, the transaction and settings wait here."""
+
+    def __init__(self, handler: Recorder, dialect: str, target: Any) -> None:
+        self.handler = handler
+        self.number = next(_numbers)
+        self.connected = False
+        self._names = {"session": self.number, "dialect": dialect, "target": target}
+        self._waiting: list[tuple[Statement, str]] = []
+
+    def control(self, statement: Statement, sql: str) -> Tree:
+        if self.connected:
+            return self.run(sql, control=True)
+        if statement.name in ("COMMIT", "END", "ROLLBACK", "ABORT"):
+            self._waiting = [
+                (earlier, text)
+                for earlier, text in self._waiting
+                if earlier.role == "setting" and not {"LOCAL", "TRANSACTION"} & {*text.upper().split()[:2]}
+            ]
+        else:
+            self._waiting.append((statement, sql))
+        return {}
+
+    def run(self, sql: str, **fields: Any) -> Tree:
+        """Without `may_write`, the parent runs it read-only."""
+        before, self._waiting, self.connected = [text for _, text in self._waiting], [], True
+        return self.handler.ask_parent("sql", **self._names, before=before, sql=sql, **fields)["result"]
+
+    def close(self) -> None:
+        if self.connected:
+            self.connected = False
+            self.handler.ask_parent("sql", **self._names, close=True)
+
+
+def may_write(ticket: Ticket) -> bool:
+    return bool(ticket.grant and ticket.grant.level == "allowed")
+
+
+def hold_write(ticket: Ticket, database: str) -> None:
+    """A statement that looked like a read was stopped by the read-only transaction."""
+    if ticket.handler.replaying and not may_write(ticket):
+        ticket.handler.observe(Attempt("write", f"to the database {database}"), Position(ticket.handler, ticket))

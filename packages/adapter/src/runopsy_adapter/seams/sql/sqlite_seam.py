@@ -1,0 +1,228 @@
+"""sqlite3, at its cursors.
+
+A database in the workspace or in memory is the program's own: a replay performs its changes again,
+on the copy. One outside is the world's, and only the parent process ever writes to it.
+"""
+
+import contextlib
+import functools
+import sqlite3
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from runopsy_adapter import calls, usercode
+from runopsy_adapter.calls import Call, Position, Ticket
+from runopsy_adapter.recorder import Recorder
+from runopsy_adapter.seams.audit import Attempt
+from runopsy_adapter.seams.sql import sqlite_connections, sqlite_cursors
+from runopsy_adapter.seams.sql.remote import hold_write, may_write
+from runopsy_adapter.seams.sql.results import as_result, cells, row_keys, row_limit
+from runopsy_adapter.seams.sql.sqlite_connections import Database, checked, database_of
+from runopsy_adapter.seams.sql.statements import Statement, classify_statement
+from runopsy_core.trees import Tree, tag_of, tagged
+from runopsy_core.values import encode
+
+_TOOLKITS = frozenset({"sqlalchemy", "sqlmodel", "flask_sqlalchemy", "pandas", "django", "peewee", "sqlite_utils"})
+"""Libraries whose statements are their caller's."""
+_NATIVE = (int, str, float, bytes, type(None))
+_OPENS_TRANSACTION = ("INSERT", "UPDATE", "DELETE", "REPLACE")
+
+
+def _is_programs(frame: Any, position: Position, place: str) -> bool:
+    """False for a library's own bookkeeping, such as a checkpointer's: it has fresh ids on every run."""
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _TOOLKITS:
+        if place == "outside" or position.inside:
+            return True
+        frame = frame.f_back
+    return usercode.user_module_name(frame.f_globals) is not None
+
+
+def _bound(value: Any) -> Tree:
+    if type(value) not in _NATIVE:
+        value = bytes(value) if isinstance(value, memoryview) else sqlite3.adapt(value, sqlite3.PrepareProtocol, value)
+    return encode(value)
+
+
+def _parameters(given: Any) -> Tree:
+    if isinstance(given, Mapping):
+        return {str(name): _bound(value) for name, value in given.items()}
+    # Reading an iterator here would hide from SQLite that it is no sequence.
+    return [_bound(value) for value in given] if hasattr(given, "__len__") else None
+
+
+def result_tree(cursor: sqlite3.Cursor, rows: Any, statement: Statement) -> Tree:
+    tree: dict[str, Tree] = {}
+    if cursor.description:
+        keys = row_keys(columns := [column[0] for column in cursor.description])
+        tree = {"columns": columns, "rows": [dict(zip(keys, map(encode, row), strict=True)) for row in rows]}
+    tree["rowcount"] = cursor.rowcount
+    if statement.name.startswith(("INSERT", "REPLACE")):
+        tree["lastrowid"] = cursor.lastrowid
+    return tree
+
+
+class _Execution:
+    """One call of `execute`, `executemany` or `executescript`."""
+
+    def __init__(self, original: Callable[..., Any], cursor: sqlite3.Cursor, sql: str, rest: tuple[Any, ...]) -> None:
+        self.original, self.cursor, self.sql, self.rest = original, cursor, sql, rest
+        self.method = original.__name__
+        self.statement = classify_statement(sql, "sqlite")
+
+    def perform(self) -> None:
+        self.original(self.cursor, self.sql, *self.rest)
+
+    def call(self, database: Database, place: str) -> Call:
+        args: dict[str, Tree] = {"sql": encode(self.sql)}
+        if self.method == "executemany":
+            args["many"] = [_parameters(each) for each in self.rest[0]]
+        elif self.method == "execute":
+            args["params"] = _parameters(self.rest[0]) if self.rest else []
+        name, effect, why, _ = self.statement
+        about = {"dialect": "sqlite", "database": database.path, "why": why}
+        if place == "private":
+            effect, about = "read", {"dialect": "sqlite", "why": f"{why}, on a database that ends with the program"}
+        elif place == "workspace" and effect != "read":
+            effect, about["why"] = "write", f"{why}, on a file in the workspace"
+        return Call("sql", name, args, effect, about)
+
+    def step(self, ticket: Ticket, database: Database, place: str) -> None:
+        remote = place == "outside" and ticket.handler.replaying
+        if remote:
+            self._open_transaction(database, ticket.handler)
+        if ticket.answer is not None:
+            return self._reuse(ticket, redo=not remote and self.statement.effect != "read")
+        if ticket.new_args is not None:
+            args = ticket.revive(ticket.new_args)
+            self.sql, self.rest = args["sql"], tuple(args[key] for key in ("params", "many") if key in args)
+        try:
+            status, tree = ("ok", self._remotely(ticket, database)) if remote else self._locally(ticket.handler)
+        except BaseException as error:
+            ticket.fail(error)
+            raise
+        return ticket.handler.finish(ticket, status, tree)
+
+    def _locally(self, handler: Recorder) -> tuple[str, Tree]:
+        self.perform()
+        limit = row_limit(handler)
+        read = sqlite_cursors.read_ahead(self.cursor, limit + 1 if self.cursor.description else 0)
+        if read.error:
+            return "error", encode(read.error)
+        if len(read.rows) > limit:
+            return "ok", tagged("opaque", f"result of over {limit:,} rows")
+        return "ok", result_tree(self.cursor, read.rows, self.statement)
+
+    def _reuse(self, ticket: Ticket, *, redo: bool) -> None:
+        assert ticket.answer is not None
+        if ticket.answer.failed or tag_of(ticket.answer.tree) not in (None, "tuple"):
+            raise ticket.revive(ticket.answer.tree)
+        if redo:
+            # A served tool may have made the table, in memory that this process never filled.
+            with contextlib.suppress(sqlite3.Error):
+                self.perform()
+                self.cursor.fetchall()
+        self._serve(ticket, as_result(ticket.answer.tree))
+
+    def _serve(self, ticket: Ticket, result: Tree) -> None:
+        counts = {name: result[name] for name in ("rowcount", "lastrowid") if name in result}
+        sqlite_cursors.serve(self.cursor, result.get("columns", []), ticket.revive(cells(result)), **counts)
+
+    def _remotely(self, ticket: Ticket, database: Database) -> Tree:
+        session = database.session(ticket.handler)
+        if database.is_real and self.statement.effect == "read" and not session.connected:
+            # The program's own functions and converters are here. The guard's authorizer keeps this a read.
+            with contextlib.suppress(sqlite3.OperationalError):
+                return self._locally(ticket.handler)[1]
+        fields = {key: value for key, value in ticket.call.args.items() if key != "sql"}
+        result = session.run(self.sql, method=self.method, may_write=may_write(ticket), **fields)
+        if tag_of(result) == "error" and "readonly database" in result["text"]:
+            hold_write(ticket, str(database.path))
+        self._serve(ticket, checked(result))
+        return result
+
+    def _open_transaction(self, database: Database, handler: Recorder) -> None:
+        """What the driver does by itself before a statement, here without the statement."""
+        connection = self.cursor.connection
+        if self.method == "executescript":
+            connection.commit()
+        elif (
+            self.statement.name.startswith(_OPENS_TRANSACTION)
+            and connection.isolation_level is not None
+            and getattr(connection, "autocommit", -1) == -1
+            and not connection.in_transaction
+        ):
+            _Execution(sqlite_cursors.execute, self.cursor, "BEGIN", ()).control(database, handler)
+
+    def control(self, database: Database, handler: Recorder) -> None:
+        """A transaction or a setting, on an outside file, in a replay: it must take no lock and change nothing."""
+        if "journal_mode" in self.sql.lower():
+            sqlite_cursors.execute(self.cursor, "PRAGMA journal_mode")
+            return
+        if self.statement.name == "BEGIN":
+            self.sql = "BEGIN"
+        self.perform()
+        if self.method == "execute":
+            checked(database.session(handler).control(self.statement, self.sql))
+
+
+def _run(original: Callable[..., Any], position: Position, cursor: sqlite3.Cursor, sql: str, *rest: Any) -> None:
+    handler, frame = position.handler, sys._getframe(2)
+    assert handler is not None
+    try:
+        database = database_of(cursor.connection)
+    except sqlite3.Error:
+        return original(cursor, sql, *rest)  # type: ignore[no-any-return]  # It is closed, and SQLite will say so.
+    place = database.place(handler)
+    is_ping = sql == "SELECT 1" and frame.f_code.co_name == "do_ping"
+    if database.routed or is_ping or not _is_programs(frame, position, place):
+        if place == "outside" and not (database.routed or is_ping or Attempt("write", str(database.path)).is_scratch):
+            library = str(frame.f_globals.get("__name__")).partition(".")[0]
+            handler.gap(f"the statements of {library} on {database.path} were not recorded")
+        return original(cursor, sql, *rest)  # type: ignore[no-any-return]
+    if original.__name__ == "executemany" and rest and not isinstance(rest[0], list | tuple):
+        rest = ([each.copy() if isinstance(each, list | dict) else each for each in rest[0]], *rest[1:])
+    try:
+        execution = _Execution(original, cursor, sql, rest)
+        call = execution.call(database, place) if execution.statement.role == "step" else None
+    except Exception as error:
+        handler.fault(error)
+        return original(cursor, sql, *rest)  # type: ignore[no-any-return]
+    if call is not None:
+        return execution.step(calls.begin(position, call), database, place)
+    return execution.control(database, handler) if place == "outside" and handler.replaying else execution.perform()
+
+
+def _through_seam(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def method(cursor: sqlite3.Cursor, sql: Any, /, *rest: Any) -> Any:
+        if sqlite_cursors.ahead:
+            sqlite_cursors.ahead.pop(cursor, None)
+        if (position := calls.current()) is None or not isinstance(sql, str):
+            return original(cursor, sql, *rest)
+        _run(original, position, cursor, sql, *rest)
+        return cursor
+
+    return method
+
+
+def _shortcut_through_seam(name: str) -> Callable[..., Any]:
+    """A connection's `execute` and its like reach the cursor's from C, past anything patched."""
+    shortcut, original = getattr(sqlite3.Connection, name), getattr(sqlite3.Cursor, name)
+
+    @functools.wraps(shortcut)
+    def method(connection: sqlite3.Connection, sql: Any, /, *rest: Any) -> Any:
+        if (position := calls.current()) is None or not isinstance(sql, str):
+            return shortcut(connection, sql, *rest)
+        _run(original, position, cursor := sqlite3.Connection.cursor(connection), sql, *rest)
+        return cursor
+
+    return method
+
+
+def patch(_: Any) -> None:
+    sqlite_cursors.install()
+    sqlite_connections.install()
+    names = ("execute", "executemany", "executescript")
+    sqlite_cursors.replace(sqlite3.Connection, **{name: _shortcut_through_seam(name) for name in names})
+    sqlite_cursors.replace(sqlite3.Cursor, **{name: _through_seam(getattr(sqlite3.Cursor, name)) for name in names})

@@ -1,0 +1,163 @@
+"""Turns a failure's buffer into a bundle and writes it, in a thread of its own."""
+
+import atexit
+import collections
+import contextlib
+import logging
+import os
+import re
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runopsy_adapter import calls
+from runopsy_adapter.seams import bodies
+from runopsy_adapter.usercode import SourceLog
+from runopsy_core import disk
+from runopsy_core.errors import RunopsyError
+from runopsy_core.redaction import Redactor
+from runopsy_core.settings import load_settings
+from runopsy_core.store import Store
+from runopsy_core.trees import Tree
+from runopsy_core.writer import RunWriter
+from runopsy_replay.bundles import encryption, expiry
+from runopsy_replay.bundles.packing import pack_run
+from runopsy_replay.capture.buffer import MemoryWriter
+from runopsy_replay.databases.fixtures import Made, fixtures_of
+
+log = logging.getLogger("runopsy.capture")
+EXIT_SECONDS = 30
+
+
+class Failure(NamedTuple):
+    buffer: MemoryWriter
+    error: Tree
+    title: str
+    entry: Callable[[Redactor], dict[str, Any]]
+    variables: dict[str, Any]
+    lost: Callable[[], None]
+    """Called if no bundle came of it."""
+
+
+class Outbox:
+    def __init__(self, to: str, packing: dict[str, Any], interval: float) -> None:
+        self._to, self._packing, self._interval = to, packing, interval
+        if packing.get("recipients"):
+            encryption.parse_recipients(packing["recipients"])
+        if "://" in to:
+            _file_system(to)
+        self._written: collections.deque[str] = collections.deque(maxlen=1000)
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)
+        atexit.register(self.flush, EXIT_SECONDS)
+
+    def _start_afresh(self) -> None:
+        self._waiting: collections.deque[Failure] = collections.deque()
+        self._changed = threading.Condition()
+
+    def put(self, failure: Failure) -> None:
+        with self._changed, calls.unrecorded():
+            if not self._waiting:
+                threading.Thread(target=self._work, name="runopsy-capture", daemon=True).start()
+            self._waiting.append(failure)
+
+    def flush(self, timeout: float | None) -> list[str]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting, timeout)
+            return list(self._written)
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                failure = self._waiting[0]
+            try:
+                self._deliver(*self._pack(failure))
+            except Exception as error:
+                log.warning("A failure was not captured: %s: %s", type(error).__name__, error)
+                failure.lost()
+            failure.buffer.release()
+            with self._changed:
+                self._waiting.popleft()
+                if not self._waiting:
+                    return self._changed.notify_all()
+
+    def _pack(self, failure: Failure) -> tuple[str, bytes]:
+        buffer, redactor = failure.buffer, load_settings().redactor()
+        for secret in buffer.redactor.secrets:
+            redactor.learn(secret)
+        entry = failure.entry(redactor)
+        # First, since others go on changing the rows.
+        fixtures, gaps = fixtures_of(_statements(buffer), redactor)
+        with tempfile.TemporaryDirectory(prefix="runopsy-capture-") as folder:
+            store = Store(folder)
+            writer = store.create_run("agent", redactor, title=failure.title, entry=entry, started=buffer.started)
+            with contextlib.closing(writer):
+                _store(buffer, writer)
+                writer.end("failed", error=failure.error)
+            packed = pack_run(store.load(writer.id), fixtures=fixtures, gaps=gaps, **failure.variables, **self._packing)
+        return packed.name, packed.data
+
+    def _deliver(self, name: str, data: bytes) -> None:
+        if "://" in self._to:
+            system, folder = _file_system(self._to)
+            system.makedirs(folder, exist_ok=True)
+            if self._has_recent(name, system.ls(folder, detail=False) if system.exists(folder) else []):
+                return
+            system.pipe_file(f"{folder}/{name}", data)
+        else:
+            disk.make_folder(Path(self._to))
+            if self._has_recent(name, os.listdir(self._to)):
+                return
+            disk.replace(Path(self._to, name), data)
+        self._written.append(f"{self._to.rstrip('/')}/{name}")
+        log.info("Captured a failure in %s", self._written[-1])
+        expiry.sweep(self._to)
+
+    def _has_recent(self, name: str, names: list[str]) -> bool:
+        """Another worker, or this one before a restart, may have written the same failure."""
+        since = re.sub("[-:]", "", expiry.timestamp(max(time.time() - self._interval, 0)))
+        parts = (os.path.basename(other).split("-") for other in names if other.endswith(".repro"))
+        return any(other[0] == name.partition("-")[0] and other[1:] > [since, "~"] for other in parts)
+
+
+def _file_system(url: str) -> tuple[Any, str]:
+    try:
+        import fsspec
+    except ImportError:
+        raise RunopsyError("Capturing to a URL needs an extra; in a clone, `pip install '.[fsspec]'`.") from None
+    try:
+        return fsspec.url_to_fs(url)  # type: ignore[no-any-return]
+    except (ValueError, ImportError) as error:
+        raise RunopsyError(f"Cannot capture to {url.partition('://')[0]}:// ({error}).") from None
+
+
+def _statements(buffer: MemoryWriter) -> list[Made]:
+    made: dict[int, Made] = {}
+    for event, _ in buffer.events():
+        if event["t"] == "call" and event["k"] == "sql":
+            made[event["i"]] = Made(event["n"], event["m"], event["args"], None)
+        elif event["t"] == "done" and event["i"] in made and event["s"] == "ok":
+            made[event["i"]] = made[event["i"]]._replace(result=event["r"])
+    return list(made.values())
+
+
+def _store(buffer: MemoryWriter, writer: RunWriter) -> None:
+    """Through the one write path, which redacts."""
+    redactor, requests = writer.redactor, set()
+    for event, key in buffer.events():
+        if event.get("k") in ("http", "model"):
+            requests.add(event["i"])
+        elif key == "r" and event["i"] in requests and isinstance(text := event["r"].get("text"), str):
+            if "status" in event["r"]:  # A streamed secret lies across events.
+                event["r"]["text"] = bodies.response_tree(text.encode(), redactor).get("text", text)
+        event |= {name: redactor.tree(event[name]) for name in ("n", "m", "f", "why") if name in event}
+        writer.write({**event, key: writer.payload(event[key])} if key else event)
+    sources = SourceLog()
+    sources.refresh()
+    writer.note("code", sources.digests)
+    if buffer.truncated:
+        writer.note("truncated", True)
+        writer.gap("the capture reached a byte cap, so what came after is missing")

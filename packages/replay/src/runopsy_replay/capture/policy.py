@@ -1,0 +1,181 @@
+"""`Capture`: where failures go, which ones, and how much memory the waiting may take."""
+
+import inspect
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from runopsy_adapter import calls, seams, usercode
+from runopsy_adapter.agents import function_entry
+from runopsy_adapter.calls import Position
+from runopsy_core.errors import RunopsyError
+from runopsy_core.redaction import Redactor
+from runopsy_core.trees import Tree
+from runopsy_core.values import encode
+from runopsy_replay.capture.buffer import Budget, MemoryWriter, TailRecorder
+from runopsy_replay.capture.failures import Code, failure_of_result
+from runopsy_replay.capture.targets import calling_place
+
+log = logging.getLogger("runopsy.capture")
+MakeEntry = Callable[[Redactor], dict[str, Any]]
+MAX_SIGNATURES = 1000
+"""Per interval. Messages that never repeat must not fill the disk."""
+
+
+class Capture:
+    """Keeps the calls of each request in memory, and writes a `.repro` bundle to `to` when one fails.
+
+    `to` is a folder or an fsspec URL. `codes` are HTTP statuses, or error codes in a JSON result, that count
+    as failures too. While `off_file` exists (`OFF` in the folder, by default) nothing is captured.
+    `settings` names the environment variables that a repro needs, and `flags` gives feature flags.
+    `packing` takes `recipients`, `key`, `expires`, `personal_fields`, `keep` and the like, as for `runopsy pack`.
+    """
+
+    def __init__(
+        self,
+        to: str | os.PathLike[str],
+        *,
+        codes: Collection[Code] = (),
+        max_request_bytes: int = 4 << 20,
+        max_process_bytes: int = 64 << 20,
+        interval: float = 3600,
+        off_file: str | os.PathLike[str] | None = None,
+        settings: Sequence[str] = (),
+        flags: Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None = None,
+        **packing: Any,
+    ) -> None:
+        if min(max_request_bytes, max_process_bytes) <= 0 or interval < 0:
+            raise RunopsyError("A capture's byte caps must be above 0, and its interval at least 0 seconds.")
+        self.to = os.fspath(to) if "://" in os.fspath(to) else os.path.abspath(to)
+        self.codes = frozenset([codes] if isinstance(codes, int | str) else codes)
+        self.enabled = True
+        self.budget = Budget(max_process_bytes)
+        self.max_request_bytes, self.interval = max_request_bytes, interval
+        self.off_file = os.path.abspath(off_file or ("runopsy-capture.off" if "://" in self.to else f"{self.to}/OFF"))
+        self.made_in = calling_place()
+        self._settings = [settings] if isinstance(settings, str) else list(settings)
+        self._flags = flags
+        self._next_allowed: dict[str, float] = {}
+        self._lock = threading.Lock()
+        if "RUNOPSY_FORK" in os.environ:
+            self.enabled = False
+            return
+        # Now, so that no request pays for an import, and a wrong option stops the start and not a capture.
+        from runopsy_adapter.seams.sql.statements import classify_statement
+        from runopsy_replay.bundles.packing import pack_run
+        from runopsy_replay.capture.outbox import Outbox
+
+        known = inspect.signature(pack_run).parameters.keys() - {"run", "fixtures", "gaps", "flags", "settings"}
+        if strange := sorted(packing.keys() - known):
+            raise RunopsyError(f"Capture has no option {strange[0]!r}; see docs/capture.md for those it has.")
+        self._outbox = Outbox(self.to, packing, interval)
+        for dialect in ("postgres", "sqlite"):
+            classify_statement("", dialect)
+        seams.install()
+
+    def watch(self) -> "Watch | None":
+        """Begin to buffer one request, unless capture is off or this is part of a run already."""
+        try:
+            if self.enabled and calls.current() is None and not os.access(self.off_file, os.F_OK):
+                seams.install()
+                return Watch(self)
+        except Exception as error:
+            log.warning("Capture could not begin: %r", error)
+        return None
+
+    def watch_call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> "CallWatch | None":
+        if function.__module__ != "__main__":
+            usercode.agent_packages.add(function.__module__.partition(".")[0])
+        return None if (watch := self.watch()) is None else CallWatch(watch, function, args, kwargs)
+
+    def flush(self, timeout: float | None = None) -> list[str]:
+        """Wait for bundles that are being written. Returns the latest ones that this process wrote."""
+        return self._outbox.flush(timeout) if hasattr(self, "_outbox") else []
+
+    def keep(self, buffer: MemoryWriter, error: BaseException, title: str, entry: MakeEntry) -> bool:
+        """Hand a failure to the writing thread, unless its like was kept within the interval."""
+        from runopsy_replay.bundles.signature import signature_of
+        from runopsy_replay.capture.outbox import Failure
+
+        tree = usercode.encode_failure(error)
+        signature, now = (signature_of("failed", tree) or {})["id"], time.monotonic()
+        with self._lock:
+            if now < self._next_allowed.get(signature, 0):
+                return False
+            self._next_allowed = {key: when for key, when in self._next_allowed.items() if when > now}
+            if len(self._next_allowed) >= MAX_SIGNATURES:
+                return False
+            self._next_allowed[signature] = now + self.interval
+        variables = {
+            "flags": dict((self._flags() if callable(self._flags) else self._flags) or {}),
+            "settings": {name: os.environ[name] for name in self._settings if name in os.environ},
+        }
+
+        def lost() -> None:
+            self._next_allowed[signature] = time.monotonic() + min(self.interval, 60)
+
+        self._outbox.put(Failure(buffer, tree, title, entry, variables, lost))
+        return True
+
+
+class Watch:
+    """One request. Calls made inside `with watch:` are its steps, and nothing here ever raises."""
+
+    def __init__(self, capture: Capture) -> None:
+        self.capture = capture
+        self.buffer = MemoryWriter(capture.budget, capture.max_request_bytes)
+        self._recorder = TailRecorder(self.buffer, capture.max_request_bytes)
+        self._position: Position | None = Position(self._recorder)
+
+    def __enter__(self) -> None:
+        self._scope = calls.at(self._position)
+        self._scope.__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        self._position = calls.current()
+        self._scope.__exit__(None, None, None)
+
+    def finish(self, failure: Callable[[], BaseException | None], title: str, entry: MakeEntry) -> None:
+        """Only the first call counts."""
+        if self._recorder.closed:
+            return
+        kept = False
+        try:
+            self._recorder.close()
+            if isinstance(error := failure(), Exception):
+                kept = self.capture.keep(self.buffer, error, title, entry)
+        except Exception as fault:
+            log.warning("A failure was not captured: %r", fault)
+        finally:
+            self._recorder.closed = True
+            if not kept:
+                self.buffer.release()
+
+
+class CallWatch:
+    """One call of an `@agent` function."""
+
+    def __init__(self, watch: Watch, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        self._watch, self._function = watch, function
+        # Encoded now, since the function may change them.
+        self._given: Tree = {"args": list(map(encode, args)), "kwargs": {k: encode(v) for k, v in kwargs.items()}}
+        if not watch.buffer.admit(len(watch.buffer.payload(self._given))):
+            self._given = {}
+
+    def __enter__(self) -> None:
+        self._watch.__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        self._watch.__exit__()
+
+    def end(self, output: Any = None, error: BaseException | None = None) -> None:
+        function, codes = self._function, self._watch.capture.codes
+        listed = {"protocol": "function", "codes": sorted(codes, key=str)} if error is None else {}
+        self._watch.finish(
+            lambda: error or failure_of_result(function.__name__, output, codes),
+            function.__qualname__,
+            lambda _: function_entry(function, (), {}) | self._given | listed,
+        )

@@ -1,0 +1,170 @@
+"""In a replay: sends a captured request to the application, with no server, and raises if it fails."""
+
+import asyncio
+import contextlib
+import inspect
+import io
+import sys
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import orjson
+
+from runopsy_adapter import calls
+from runopsy_adapter.seams import bodies
+from runopsy_core.redaction import PLACEHOLDERS
+from runopsy_replay.capture import failures
+from runopsy_replay.capture.failures import ERROR_KEY, Code, FailedResponse
+
+
+class _Request:
+    def __init__(self, given: dict[str, Any], codes: list[Code]) -> None:
+        self.codes = codes
+        self.method, self.path = given.get("method", "GET"), given.get("path", "/")
+        self.query, self.scheme, self.root = (
+            given.get("query", ""),
+            given.get("scheme", "http"),
+            given.get("root_path", ""),
+        )
+        self.body: bytes = given.get("bytes") or given.get("text", "").encode()
+        if "json" in given or "form" in given:
+            self.body = orjson.dumps(given["json"]) if "json" in given else urlencode(given["form"]).encode()
+        self.headers = {"host": "localhost", **given.get("headers", {})}
+        if self.body or self.method not in ("GET", "HEAD"):
+            self.headers["content-length"] = str(len(self.body))
+
+    def outcome(self, endpoint: str | None, status: int, body: bytes, error: BaseException | None) -> dict[str, Any]:
+        if failure := failures.failure_of_response(endpoint, status, body, self.codes):
+            raise error or failure
+        if status in (401, 403) and PLACEHOLDERS.search(str([self.headers, self.query])):
+            raise FailedResponse(f"the request was turned away ({status}): its credentials were redacted")
+        value = bodies.parse_json(body)
+        return {"status": status, **({"text": body.decode(errors="replace")} if value is None else {"json": value})}
+
+
+def sender(found: Any, entry: dict[str, Any]) -> Callable[..., Any]:
+    """A function that takes the entry's arguments."""
+    codes = entry.get("codes", [])
+    if entry["protocol"] == "function":
+        return lambda *args, **kwargs: _call(found, codes, args, kwargs)
+    app = found() if entry.get("factory") else found
+    send = _send_asgi if entry["protocol"] == "asgi" else _send_wsgi
+    return lambda **given: send(app, _Request(given, codes))
+
+
+def _call(function: Callable[..., Any], codes: list[Code], args: Any, kwargs: Any) -> Any:
+    result = function(*args, **kwargs)
+    result = asyncio.run(result) if inspect.iscoroutine(result) else result
+    if failure := failures.failure_of_result(function.__name__, result, codes):
+        raise failure
+    return result
+
+
+def _send_wsgi(app: Any, request: _Request) -> dict[str, Any]:
+    environ: dict[str, Any] = {}
+    for name, value in request.headers.items():
+        key = name.upper().replace("-", "_")
+        environ[key if key in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{key}"] = value
+    environ |= {
+        "REQUEST_METHOD": request.method,
+        "SCRIPT_NAME": request.root.encode().decode("latin-1"),
+        "PATH_INFO": request.path.removeprefix(request.root).encode().decode("latin-1"),
+        "QUERY_STRING": request.query,
+        "SERVER_NAME": "localhost",
+        "SERVER_PORT": "80",
+        "SERVER_PROTOCOL": "HTTP/1.1",
+        "REMOTE_ADDR": "127.0.0.1",
+        "wsgi.version": (1, 0),
+        "wsgi.url_scheme": request.scheme,
+        "wsgi.input": io.BytesIO(request.body),
+        "wsgi.errors": sys.stderr,
+        **dict.fromkeys(("wsgi.multithread", "wsgi.multiprocess", "wsgi.run_once"), False),
+    }
+    head: list[Any] = [None, 500]
+    chunks: list[bytes] = []
+
+    def start_response(status: str, *_: Any, **__: Any) -> Callable[[bytes], None]:
+        head[:] = failures.flask_endpoint(), int(status[:3])
+        return chunks.append
+
+    failures.listen_to_flask()
+    body = app(environ, start_response)
+    try:
+        chunks += body
+    finally:
+        if hasattr(body, "close"):
+            body.close()
+    return request.outcome(head[0], head[1], b"".join(chunks), environ.get(ERROR_KEY))
+
+
+@contextlib.asynccontextmanager
+async def _started(app: Any, state: dict[str, Any]) -> AsyncIterator[None]:
+    """The application's start-up, where it opens its pools. Like its import, that is no part of the request."""
+    position = calls.current()
+    replayer: Any = position and position.handler
+    orders, replies = asyncio.Queue[Any](), asyncio.Queue[Any]()
+
+    async def live() -> None:
+        try:
+            await app({"type": "lifespan", "asgi": {"version": "3.0"}, "state": state}, orders.get, replies.put)
+        except (Exception, calls.Halt) as error:
+            replies.put_nowait(error)
+        replies.put_nowait(None)
+
+    replayer.importing = True
+    orders.put_nowait({"type": "lifespan.startup"})
+    task = asyncio.create_task(live())
+    reply = await replies.get()
+    replayer.importing = False
+    if isinstance(reply, calls.Halt):
+        raise reply
+    if isinstance(reply, dict) and reply["type"] == "lifespan.startup.failed":
+        raise RuntimeError(f"the application did not start: {reply.get('message', '').strip().splitlines()[-1:]}")
+    try:
+        yield
+    finally:
+        replayer.importing = True
+        orders.put_nowait({"type": "lifespan.shutdown"})
+        await asyncio.wait([task], timeout=5)
+
+
+async def _send_asgi(app: Any, request: _Request) -> dict[str, Any]:
+    state: dict[str, Any] = {}
+    errors: list[BaseException] = []
+    incoming = [{"type": "http.request", "body": request.body}]
+    sent: list[dict[str, Any]] = []
+    done = asyncio.Event()
+
+    async def receive() -> dict[str, Any]:
+        if incoming:
+            return incoming.pop()
+        await done.wait()
+        return {"type": "http.disconnect"}
+
+    async def send(message: dict[str, Any]) -> None:
+        sent.append(message)
+        if message["type"] == "http.response.body" and not message.get("more_body"):
+            done.set()
+
+    async with _started(app, state):
+        scope = {
+            "type": "http",
+            "asgi": {"version": "3.0"},
+            "http_version": "1.1",
+            "method": request.method,
+            "scheme": request.scheme,
+            "path": request.path,
+            "raw_path": quote(request.path).encode(),
+            "root_path": request.root,
+            "query_string": request.query.encode("latin-1", "replace"),
+            "headers": [(name.encode(), value.encode("latin-1", "replace")) for name, value in request.headers.items()],
+            "client": ("127.0.0.1", 1),
+            "server": ("localhost", 80),
+            "state": dict(state),
+            ERROR_KEY: errors,
+        }
+        await app(scope, receive, send)
+    endpoint = getattr(scope.get("endpoint"), "__name__", None)
+    body = b"".join(message.get("body", b"") for message in sent)
+    return request.outcome(endpoint, sent[0]["status"] if sent else 500, body, errors[0] if errors else None)

@@ -1,0 +1,63 @@
+"""What the collector needs to know of a live database, whichever kind it is."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from runopsy_adapter.seams.sql.postgres_values import cell_bytes
+from runopsy_core.trees import Tree, tag_of
+
+Row = dict[str, Tree]
+
+
+class QueryFailed(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class Table:
+    name: str
+    """As SQL spells it."""
+    columns: list[dict[str, Any]] = field(default_factory=list)
+    primary_key: list[str] = field(default_factory=list)
+    foreign_keys: list[dict[str, Any]] = field(default_factory=list)
+    unique_keys: list[list[str]] = field(default_factory=list)
+    view: str | None = None
+    """The query, if this is a view."""
+    serial: str | None = None
+    """The column that the database numbers."""
+
+    @property
+    def names(self) -> list[str]:
+        return [column["name"] for column in self.columns]
+
+    def column(self, name: str) -> str | None:
+        return name if name in self.names else next((own for own in self.names if own.lower() == name.lower()), None)
+
+
+class Catalog(Protocol):
+    dialect: str
+    row_id: str
+    """Tells apart the rows of a table that has no primary key."""
+    tables: list[Table]
+    schema: list[str]
+    after_rows: list[str]
+    settings: dict[str, str]
+
+    def find(self, name: str) -> Table | None: ...
+    def select(self, sql: str) -> list[list[Tree]]: ...
+    def use(self, setting: str | None) -> None:
+        """Resolve names as a connection did that had made this setting."""
+
+    def close(self) -> None: ...
+
+
+def identifier(name: str) -> str:
+    return '"{}"'.format(name.replace('"', '""'))
+
+
+def literal(value: Tree, dialect: str) -> str:
+    if value is None or isinstance(value, int | float):
+        return "NULL" if value is None else str(value)
+    if tag_of(value) == "bytes" and dialect == "sqlite":
+        return f"x'{(cell_bytes(value, binary=True) or b'').hex()}'"
+    return "'{}'".format((cell_bytes(value) or b"").decode().replace("'", "''"))

@@ -1,0 +1,117 @@
+"""Loads a fixture into an empty database. A fixture may come from a stranger, so its shape and DDL are checked."""
+
+import contextlib
+import re
+import sqlite3
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from runopsy_adapter.seams.sql.postgres_values import cell_bytes
+from runopsy_core.errors import RunopsyError
+from runopsy_core.trees import Tree, plain, tag_of
+from runopsy_replay.databases.catalog import identifier, literal
+from runopsy_replay.databases.fixtures import FIXTURE_VERSION
+
+_DDL = r"(?is)\s*(CREATE\s+(UNIQUE\s+|VIRTUAL\s+)?(TABLE|INDEX|VIEW|TRIGGER|TYPE|SCHEMA|EXTENSION)|ALTER\s+TABLE)\b"
+_TABLE_NAME = r'^([\w$]+|"([^"]|"")+")(\.([\w$]+|"([^"]|"")+"))?$'
+
+
+class TableRows(BaseModel):
+    name: str = Field(pattern=_TABLE_NAME)
+    serial: str | None = None
+    next_serial: int | None = None
+    rows: list[dict[str, Any]] = []
+
+
+class Loadable(BaseModel):
+    dialect: Literal["sqlite", "postgres"]
+    database: str = ""
+    settings: dict[str, str] = {}
+    before_rows: list[str] = Field(alias="schema")
+    after_rows: list[str] = []
+    tables: list[TableRows] = []
+
+
+def checked_fixture(fixture: dict[str, Any]) -> Loadable:
+    version = fixture.get("fixture_version", FIXTURE_VERSION)
+    if not isinstance(version, int) or version > FIXTURE_VERSION:
+        raise RunopsyError(f"A fixture has version {version!r}, newer than this runopsy reads; upgrade it.")
+    try:
+        loadable = Loadable.model_validate(fixture)
+    except ValidationError as error:
+        where = ".".join(map(str, error.errors()[0]["loc"]))
+        raise RunopsyError(f"A fixture is damaged at `{where}`; capture or pack the run again.") from None
+    for sql in loadable.before_rows + loadable.after_rows:
+        if not re.match(_DDL, sql):
+            raise RunopsyError(f"A fixture's schema holds {sql[:40]!r}, which defines nothing; do not trust it.")
+    return loadable
+
+
+def _not_loaded(table: TableRows, error: Exception) -> RunopsyError:
+    cause = str(error).partition("\n")[0]
+    return RunopsyError(f"The rows of {table.name} do not load ({cause}); if a pseudonym is at fault, keep that field.")
+
+
+def _sqlite_value(value: Tree) -> Any:
+    if tag_of(value) == "float":
+        return float(value["v"])
+    if tag_of(value) == "bytes":
+        return cell_bytes(value, binary=True)
+    return (cell_bytes(value) or b"").decode() if isinstance(value, dict | list) else plain(value)
+
+
+def sqlite_image(fixture: Loadable) -> bytes:
+    """The database as a file's content. It is built in memory, where its DDL can reach nothing."""
+    with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
+        database.execute("PRAGMA user_version = 0")
+        database.execute("PRAGMA ignore_check_constraints = 1")
+        ticks = iter(range(20_000))
+        database.set_progress_handler(lambda: next(ticks, None) is None, 10_000)
+
+        def define(statements: list[str]) -> None:
+            for sql in statements:
+                # What needs the program's own modules or functions is left out, and missed only if used.
+                with contextlib.suppress(sqlite3.Error):
+                    database.execute(sql)
+
+        define(fixture.before_rows)
+        for table in fixture.tables:
+            try:
+                for row in filter(None, table.rows):
+                    names, marks = ", ".join(map(identifier, row)), ", ".join("?" * len(row))
+                    values = [_sqlite_value(value) for value in row.values()]
+                    database.execute(f"INSERT INTO {table.name} ({names}) VALUES ({marks})", values)
+            except (sqlite3.Error, OverflowError) as error:
+                raise _not_loaded(table, error) from None
+        define(fixture.after_rows)
+        return database.serialize()
+
+
+def load_postgres(connection: Any, fixture: Loadable) -> None:
+    import psycopg
+
+    def define(statements: list[str]) -> None:
+        for sql in statements:
+            # `binary` makes Postgres take one statement only. One that needs the server's functions is left out.
+            with contextlib.suppress(psycopg.Error):
+                connection.execute(sql.encode(), binary=True)
+
+    define(fixture.before_rows)
+    for table in fixture.tables:
+        names = list(dict.fromkeys(name for row in table.rows for name in row))
+        try:
+            if names:
+                listed = ", ".join(map(identifier, names))
+                with connection.cursor().copy(f"COPY {table.name} ({listed}) FROM STDIN".encode()) as copy:
+                    for row in table.rows:
+                        values = (cell_bytes(row.get(name)) for name in names)
+                        copy.write_row([None if data is None else data.decode() for data in values])
+            if table.serial:
+                sequence = f"pg_get_serial_sequence({literal(table.name, '')}, {literal(table.serial, '')})"
+                following = table.next_serial or f"coalesce(max({identifier(table.serial)}), 0) + 1"
+                restart = f"SELECT setval({sequence}, greatest({following}, 1), false), count(*) FROM {table.name}"
+                connection.execute(restart.encode())
+        except psycopg.Error as error:
+            raise _not_loaded(table, error) from None
+    define(fixture.after_rows)

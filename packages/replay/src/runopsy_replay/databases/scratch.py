@@ -1,0 +1,119 @@
+"""Scratch databases for a repro, and the routing of a replay's SQL to them."""
+
+import base64
+import contextlib
+import importlib.util
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from runopsy_adapter import calls
+from runopsy_adapter.seams.sql.remote import routes
+from runopsy_core.errors import RunopsyError
+from runopsy_replay.execution.broker import Service
+
+_OWN = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
+_NOT_OF_EXTENSION = "NOT EXISTS (SELECT FROM pg_depend WHERE objid = o.oid AND deptype = 'e')"
+_CONTENTS = f"""
+SELECT CASE relkind WHEN 'v' THEN 'VIEW ' WHEN 'm' THEN 'MATERIALIZED VIEW ' WHEN 'S' THEN 'SEQUENCE ' ELSE 'TABLE ' END
+  || 'IF EXISTS ' || o.oid::regclass FROM pg_class o JOIN pg_namespace n ON n.oid = relnamespace
+  WHERE relkind IN ('r', 'p', 'v', 'm', 'S') AND {_OWN} AND {_NOT_OF_EXTENSION}
+UNION ALL SELECT 'TYPE IF EXISTS ' || o.oid::regtype FROM pg_type o JOIN pg_namespace n ON n.oid = typnamespace
+  WHERE typtype = 'e' AND {_OWN} AND {_NOT_OF_EXTENSION}
+UNION ALL SELECT format('SCHEMA IF EXISTS %I', nspname) FROM pg_namespace n WHERE {_OWN}
+UNION ALL SELECT format('EXTENSION IF EXISTS %I', extname) FROM pg_extension"""
+
+
+class Routing(NamedTuple):
+    """For `Surroundings`."""
+
+    plugins: list[tuple[str, Any]]
+    services: dict[str, Service]
+
+
+class Scratch(contextlib.ExitStack):
+    """`url` names an empty Postgres database, which is left empty. Without one, a server is started when needed."""
+
+    def __init__(self, url: str | None = None) -> None:
+        super().__init__()
+        self._url = url
+        self._login: dict[str, Any] = {}
+        self._admin: Any = None
+
+    @contextlib.contextmanager
+    def loaded(self, fixtures: Sequence[dict[str, Any]]) -> Iterator[Routing]:
+        """Fresh rows for one replay."""
+        from runopsy_replay.databases import loading
+        from runopsy_replay.execution.sql_service import sessions
+
+        checked = [loading.checked_fixture(fixture) for fixture in fixtures]
+        postgres = [fixture for fixture in checked if fixture.dialect == "postgres"]
+        with contextlib.ExitStack() as stack:
+            with calls.unrecorded():
+                files = {it.database: loading.sqlite_image(it) for it in checked if it.dialect == "sqlite"}
+                if postgres:
+                    stack.callback(self._empty, self._connect())
+                for fixture in postgres:
+                    loading.load_postgres(self._admin, fixture)
+            services = {}
+            if postgres:
+                settings = {name: postgres[0].settings.get(name) for name in ("TimeZone", "search_path")}
+                options = [f"-c{name}=" + value.replace(" ", "") for name, value in settings.items() if value]
+                services["sql"] = stack.enter_context(sessions(lambda request: self._locate(request, options)))
+            images = {name: base64.b64encode(image).decode() for name, image in files.items()}
+            yield Routing([(__name__, {"postgres": bool(postgres), "sqlite": images})] if checked else [], services)
+
+    def _locate(self, request: dict[str, Any], options: list[str]) -> dict[str, Any]:
+        if request["dialect"] != "postgres":
+            raise ConnectionRefusedError(111, "this replay is offline")
+        return {**self._login, "options": " ".join(options)}
+
+    def _contents(self) -> set[str]:
+        return {row[0] for row in self._admin.execute(_CONTENTS)}
+
+    def _connect(self) -> set[str]:
+        """Returns what the database holds before loading."""
+        if importlib.util.find_spec("psycopg") is None:
+            raise RunopsyError("These rows need psycopg; run `pip install '.[postgres]'` in a clone of runopsy-replay.")
+        import psycopg
+
+        from runopsy_replay.databases.postgres_server import throwaway_postgres
+
+        if self._admin is None:
+            try:
+                given = self._url and psycopg.conninfo.conninfo_to_dict(self._url.replace("+psycopg://", "://", 1))
+                self._login = dict(given or self.enter_context(throwaway_postgres()))
+                self._admin = self.enter_context(psycopg.connect(**self._login, autocommit=True))
+            except psycopg.Error as error:
+                cause = str(error).partition("\n")[0]
+                raise RunopsyError(f"Cannot connect to the scratch database ({cause}); check its URL.") from None
+            self._admin.execute("SET statement_timeout = '60s'; SET lock_timeout = '10s'")
+        contents = self._contents()
+        if used := sorted(item for item in contents if not item.startswith(("SCHEMA", "EXTENSION"))):
+            name = used[0].replace(" IF EXISTS", "")
+            raise RunopsyError(f"The scratch database is not empty (it has {name}); name one that is.")
+        return contents
+
+    def _empty(self, before: set[str]) -> None:
+        with calls.unrecorded():
+            for item in self._contents() - before:
+                if not item.startswith("SEQUENCE"):  # One that belongs to a table cannot go first.
+                    self._admin.execute(f"DROP {item} CASCADE".encode())
+            for item in self._contents() - before:
+                self._admin.execute(f"DROP {item} CASCADE".encode())
+
+
+def prepare(job: object, replayer: object, argument: dict[str, Any]) -> None:
+    """In the replay's process."""
+    if argument["postgres"]:
+        routes["postgres"] = str
+    files = {}
+    for name, image in argument["sqlite"].items():
+        descriptor, files[name] = tempfile.mkstemp(suffix=".db")
+        with open(descriptor, "wb") as file:
+            file.write(base64.b64decode(image))
+    if files:
+        # Another machine has the file elsewhere, and perhaps under another name.
+        first = next(iter(files.values()))
+        routes["sqlite"] = lambda path: files.get(os.path.basename(path), first)

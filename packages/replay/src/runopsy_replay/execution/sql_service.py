@@ -1,0 +1,124 @@
+"""Runs, in the parent, the statements that a fork's gate let through. Whatever may not write runs read-only."""
+
+import contextlib
+import sqlite3
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import quote
+
+from runopsy_adapter.seams.sql import postgres_values
+from runopsy_adapter.seams.sql.results import MAX_ROWS
+from runopsy_adapter.seams.sql.statements import classify_statement
+from runopsy_core.model import Run
+from runopsy_core.revival import decode
+from runopsy_core.trees import Tree, tag_of
+from runopsy_core.values import encode
+from runopsy_replay.execution.broker import Service
+from runopsy_replay.planning.plan import Order
+
+Request = dict[str, Any]
+
+
+class _Postgres:
+    def __init__(self, target: dict[str, str]) -> None:
+        self._target = {"connect_timeout": "20", **target, "client_encoding": "UTF8"}
+        self._connection: Any = None
+
+    def run(self, request: Request) -> Tree:
+        import psycopg
+
+        try:
+            if self._connection is None:
+                self._connection = psycopg.connect(psycopg.conninfo.make_conninfo(**self._target), autocommit=True)
+            for sql in request["before"]:
+                self._send({"sql": sql})
+            return self._send(request) if request.get("may_write") or request.get("control") else self._read(request)
+        except psycopg.Error as error:
+            return postgres_values.error_tree("08006", str(error))
+
+    def _read(self, request: Request) -> Tree:
+        # Rolled back, so that a notification which some function sent is never delivered.
+        nested = self._connection.info.transaction_status.name != "IDLE"
+        begin = "SAVEPOINT runopsy; SET TRANSACTION READ ONLY" if nested else "BEGIN READ ONLY"
+        if "error" in (begun := self._send({"sql": begin})):
+            return begun
+        result = self._send(request)
+        if not (nested and "error" in result):
+            self._send({"sql": "ROLLBACK TO runopsy; RELEASE runopsy" if nested else "ROLLBACK"})
+        return result
+
+    def _send(self, request: Request) -> Tree:
+        from psycopg.generators import execute
+
+        pgconn, sql = self._connection.pgconn, request["sql"].encode()
+        if request.get("params") or request.get("binary"):
+            params = [None if data is None else bytes.fromhex(data) for data in request["params"]]
+            types, formats = request["types"] or None, request["formats"] or None
+            pgconn.send_query_params(sql, params, types, formats, int(request["binary"]))
+        else:
+            pgconn.send_query(sql)
+        result = postgres_values.result_tree(self._connection.wait(execute(pgconn)), pgconn, MAX_ROWS)
+        return postgres_values.error_tree("54000", f"a replay passes on no {result['v']}") if tag_of(result) else result
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+
+class _Sqlite:
+    def __init__(self, target: str) -> None:
+        self._path = target
+        self._connection: sqlite3.Connection | None = None
+
+    def run(self, request: Request) -> Tree:
+        from runopsy_adapter.seams.sql.sqlite_seam import result_tree
+
+        try:
+            if self._connection is None:
+                address = f"file:{quote(self._path)}?mode={'rwc' if request.get('may_write') else 'rw'}"
+                self._connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
+            cursor = self._connection.cursor()
+            cursor.execute("PRAGMA query_only = 1")
+            for sql in request["before"]:
+                cursor.execute(sql)
+            cursor.execute(f"PRAGMA query_only = {int(not request.get('may_write'))}")
+            rest = [decode(request[key]) for key in ("params", "many") if key in request]
+            getattr(cursor, request.get("method", "execute"))(request["sql"], *rest)
+            return result_tree(cursor, cursor.fetchall(), classify_statement(request["sql"], "sqlite"))
+        except (sqlite3.Error, OverflowError) as error:
+            return encode(error)
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+
+@contextlib.contextmanager
+def sessions(locate: Callable[[Request], Any]) -> Iterator[Service]:
+    """One connection for each of the fork's, to where `locate` says. What was not committed is rolled back."""
+    opened: dict[int, _Postgres | _Sqlite] = {}
+
+    def service(request: Request) -> dict[str, Any]:
+        number = request["session"]
+        if request.get("close"):
+            if session := opened.pop(number, None):
+                session.close()
+            return {}
+        if number not in opened:
+            opened[number] = (_Postgres if request["dialect"] == "postgres" else _Sqlite)(locate(request))
+        return {"result": opened[number].run(request)}
+
+    try:
+        yield service
+    finally:
+        for session in list(opened.values()):
+            session.close()
+
+
+def serve(source: Run, order: Order) -> contextlib.AbstractContextManager[Service]:
+    def locate(request: Request) -> Any:
+        if not order.rules.network:
+            raise ConnectionRefusedError(111, "this replay is offline")
+        return request["target"]
+
+    return sessions(locate)

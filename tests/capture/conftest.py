@@ -1,0 +1,1 @@
+from tests.sql.databases import database as database
