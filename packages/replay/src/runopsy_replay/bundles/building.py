@@ -84,6 +84,9 @@ def _read(run: Run, verbatim: bool) -> Recording:
     for holder in (*found.calls, *found.values, found.ending):
         for key in holder.keys() & {*PAYLOAD_KEYS, "v", "output", "error"}:
             holder[key] = run.vault.get(holder[key])
+    for call in () if verbatim else found.calls:
+        if call["k"] == "sql" and (label := (call.get("m") or {}).get("database")):
+            call["m"] = {**call["m"], "database": label.rpartition("/")[2]}  # Not its host, account or folder.
     for point in run.checkpoints:
         files: Json = {}
         for path, entry in sorted(read_delta(run.blobs, point.ref).items()):

@@ -92,8 +92,8 @@ class Bundle:
     def scratch_steps(self) -> set[int]:
         """The statements that a repro sends to a scratch database, so that their recorded results go unused."""
         dialects = {database["dialect"] for database in self.databases}
-        statements = (call for call in self.run.calls if call["k"] == "sql")
-        return {call["i"] for call in statements if (call.get("m") or {}).get("dialect") in dialects}
+        statements = {call["i"]: call.get("m") or {} for call in self.run.calls if call["k"] == "sql"}
+        return {index for index, it in statements.items() if it.get("database") and it.get("dialect") in dialects}
 
     def named_files(self) -> set[str]:
         entries = (entry for run in self.recordings for point in run.checkpoints for entry in point["files"].values())

@@ -68,15 +68,9 @@ def pack_run(
     )
     found = None
     if pseudonyms:
-        secret = key or os.environ.get(KEY_VARIABLE) or run.store.key
-        secret = os.fsencode(secret)
+        secret = os.fsencode(key or os.environ.get(KEY_VARIABLE) or run.store.key)
         found = Pseudonyms(raw, secret, fields=personal_fields, values=personal_values, secrets=redactor, home=home)
         bundle = found.apply(keep)
-    else:
-        # Rows come straight from the database, and have not met the store's redaction.
-        bundle = raw.copy()
-        for table in bundle.tables:
-            table["rows"] = redactor.tree(table["rows"])
     check = None
     if self_check:
         check = _check(bundle, raw, found, list(keep), home, isolation, timeout)
@@ -113,10 +107,8 @@ def _check(
                 result = bench.replay(bundle)
         except RunopsyError as error:
             return SelfCheck("incomplete", str(error))
-        if as_recorded(result) or not as_recorded(original):
+        if found is None or as_recorded(result) or not as_recorded(original):
             return SelfCheck(result.verdict, result.reason)
-        if found is None:
-            return SelfCheck(result.verdict, result.reason, ["a secret in the rows"])
         suspects = [*found.fields, *found.left_out]
         needed = minimise(suspects, lambda kept: as_recorded(bench.replay(found.apply([*keep, *kept]))))
         return SelfCheck(result.verdict, result.reason, needed)

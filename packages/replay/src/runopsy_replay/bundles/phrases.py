@@ -15,19 +15,26 @@ Phrase = tuple[str, ...]
 MAX_PHRASE_WORDS = 24
 _MAX_GAP = 6
 _TOKEN = re.compile(
-    r"\\[nrt\\]|%[0-7][0-9A-Fa-f]|((?:[^\W_]++|\\u[0-9a-f]{4}|%[C-Fc-f][0-9A-Fa-f](?:%[89ABab][0-9A-Fa-f])++)++)"
+    r"\\[nrt]|%[0-7][0-9A-Fa-f]"
+    r"|((?:[^\W_]++|\\{1,8}+u[0-9a-f]{4}|%[C-Fc-f][0-9A-Fa-f](?:%[89ABab][0-9A-Fa-f])++)++)"
 )
+_BACKSLASHES = re.compile(r"\\+")
+"""JSON inside JSON doubles them."""
 _STRUCTURE = frozenset({TAG, "type", "cls", "zone", "encoding", "at", "factory", "unset"})
 """The keys of a tagged tree that hold no data."""
 
 
 def _decoded(raw: str) -> str:
-    return unquote(json.loads(f'"{raw}"')) if "\\" in raw or "%" in raw else raw
+    if "\\" in raw:
+        raw = json.loads(_BACKSLASHES.sub(r"\\", f'"{raw}"'))
+    return unquote(raw)
 
 
 def _spelled_like(raw: str, word: str, new: str) -> str:
     cased = "".join(b.upper() if a.isupper() else b for a, b in zip(word, new, strict=False))
-    return json.dumps(cased)[1:-1] if "\\" in raw else quote(cased, errors="replace") if "%" in raw else cased
+    if escape := _BACKSLASHES.search(raw):
+        return json.dumps(cased)[1:-1].replace("\\", escape[0])
+    return quote(cased, errors="replace") if "%" in raw else cased
 
 
 def fold(word: str) -> str:

@@ -13,14 +13,14 @@ from blake3 import blake3
 
 from runopsy_core.databases import MAGIC
 from runopsy_core.redaction import Redactor
-from runopsy_replay.bundles import constants
+from runopsy_replay.bundles import constants, sqlite_files
 from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, Bundle
 from runopsy_replay.bundles.personal import Finder, Finding, passes_luhn, snake
 from runopsy_replay.bundles.phrases import MAX_PHRASE_WORDS, Phrase, Substitution, fold, is_unspaced, words_of
-from runopsy_replay.bundles.rewriting import across_events, as_text, database_rows, rewrite
+from runopsy_replay.bundles.rewriting import across_events, as_text, rewrite
 
 _NOT_NAMES = frozenset({"mr", "mrs", "ms", "dr", "prof", "jr", "sr", "the", "and", "of"})
-_TRIES = 200
+_TRIES = 50_000
 
 
 @functools.cache
@@ -57,7 +57,8 @@ class Inventor:
         if (word, letters) not in self._words:
             for attempt in range(_TRIES):
                 new = mend(self._scrambled(word, attempt, letters))
-                if new != word and new not in self._taken:
+                # The last free word of a small shape, such as one digit, may be the word itself.
+                if new not in self._taken and (new != word or attempt > 200):
                     break
             self._words[word, letters] = new
             self._taken.add(new)
@@ -155,7 +156,7 @@ def _search(bundle: Bundle, finder: Finder) -> None:
     for digest, path in paths.items():
         finder.in_text(path.rpartition(".")[0], "file names", prose=False)
         if (content := bundle.files[digest]).startswith(MAGIC):
-            for name, row in database_rows(content):
+            for name, row in sqlite_files.rows(content):
                 finder.in_record(row, name, name)
         elif text := as_text(content):
             finder.in_file(path, text)

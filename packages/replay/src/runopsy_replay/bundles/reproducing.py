@@ -74,7 +74,7 @@ class Bench:
     def reproduce(self, bundle: Bundle) -> Reproduction:
         result = self.replay(bundle)
         expected = "reproduced" if result.expected else "passed"
-        if result.verdict != expected and result.rerun and _code_is_as_recorded(bundle, self.home):
+        if result.verdict != expected and result.rerun and code_is_as_recorded(bundle, self.home):
             # Nothing was fixed, so a tool that ran again must need something which was not captured.
             mocked = self.replay(replace(bundle, manifest={**bundle.manifest, "rerun": []}))
             return mocked if mocked.verdict == expected else result
@@ -155,7 +155,7 @@ def reproduce(bundle: Bundle, home: str | Path, **options: Any) -> Reproduction:
         return bench.reproduce(bundle)
 
 
-def _code_is_as_recorded(bundle: Bundle, home: Path) -> bool:
+def code_is_as_recorded(bundle: Bundle, home: Path) -> bool:
     code = bundle.run.notes.get("code", {})
     return bool(code) and all(source_digest(path.replace(ROOT, str(home), 1)) == code[path] for path in code)
 

@@ -1,11 +1,14 @@
 """Which tools' bodies run again in a repro. A fix inside a tool that is only mocked could never be tested."""
 
 import glob
+from collections.abc import Sequence
 from dataclasses import replace
 
-from runopsy_core.trees import tag_of
+from runopsy_core.errors import RunopsyError
+from runopsy_core.trees import Tree, tag_of
 from runopsy_replay.bundles.bundle import Bundle, Json, Recording
 from runopsy_replay.effects.names import classify
+from runopsy_replay.effects.policy import matching
 
 _UNCAPTURED = ("spawned", "connected", "wrote_outside", "cancelled", "given")
 
@@ -14,8 +17,33 @@ def _is_mild(call: Json) -> bool:
     return (call.get("e") or classify(call["n"]).effect) in ("read", "write")
 
 
+def _caused(result: Tree, error: Tree) -> bool:
+    """Whether a tool's error ended the run, as it was or inside another's message."""
+    if not tag_of(result) == tag_of(error) == "error":
+        return False
+    return bool(result["text"] in error["text"] if result["text"] else result["type"] == error["type"])
+
+
+def mocked_tools(bundle: Bundle) -> list[str]:
+    rerun = bundle.manifest.get("rerun", ())
+    served = (call for call in bundle.run.calls if call["i"] not in rerun and (not call.get("p") or call["p"] in rerun))
+    return sorted({call["n"] for call in served if call["k"] == "tool"})
+
+
+def also_rerun(bundle: Bundle, names: Sequence[str]) -> None:
+    for name in names:
+        steps = [call["i"] for call in bundle.run.calls if call["k"] == "tool" and matching([name], call["n"])]
+        if not steps:
+            raise RunopsyError(
+                f"The bundle has no tool {name!r}; it mocks {', '.join(mocked_tools(bundle)) or 'none'}."
+            )
+        bundle.manifest["rerun"] = sorted({*bundle.manifest.get("rerun", ()), *steps})
+
+
 def steps_to_rerun(run: Recording) -> list[int]:
-    """The tools that raised the failure or hold SQL, and the harmless ones whose own calls were recorded."""
+    """The tools that raised the failure or hold SQL, and the harmless ones whose inputs the bundle holds."""
+    # Statements on a SQLite file of the workspace are not steps, so any tool may have made them.
+    has_database = any(point["when"] == "opened" for point in run.checkpoints)
     by_index = {call["i"]: call for call in run.calls}
     error = run.ending.get("error")
     wanted, barred = set(), set()
@@ -25,7 +53,7 @@ def steps_to_rerun(run: Recording) -> list[int]:
         if call["k"] == "tool":
             if index in barred or any(map(facts.get, (*_UNCAPTURED, "shell", "server"))):
                 barred |= {index, call.get("p")}
-            elif tag_of(result) == tag_of(error) == "error" and result["text"] and result["text"] in error["text"]:
+            elif (has_database and _is_mild(call)) or _caused(result, error):
                 wanted.add(index)
         if parent and (call["k"] == "sql" or index in wanted or _is_mild(parent)):
             wanted.add(parent["i"])

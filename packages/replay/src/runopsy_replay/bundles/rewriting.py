@@ -1,6 +1,5 @@
 """Applies a substitution to everything in a bundle: request, rows, mocks and files."""
 
-import _sqlite3
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,6 +10,7 @@ from runopsy_core.blobs import content_digest
 from runopsy_core.databases import MAGIC
 from runopsy_core.redaction import Redactor
 from runopsy_core.trees import Tree
+from runopsy_replay.bundles import sqlite_files
 from runopsy_replay.bundles.bundle import Bundle, Json, Recording
 from runopsy_replay.bundles.phrases import Substitution
 from runopsy_replay.bundles.signature import recorded_signature
@@ -33,55 +33,15 @@ def across_events(result: Tree, redactor: Redactor) -> Tree:
     return result
 
 
-def _quoted(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))
+def _rewritten_file(content: bytes, substitution: Substitution) -> bytes | None:
+    """None for a file that cannot be looked into."""
 
-
-@contextlib.contextmanager
-def _opened(content: bytes) -> Iterator[tuple[Any, dict[str, list[str]]]]:
-    """A SQLite file in memory, and its tables' columns."""
-    with contextlib.closing(_sqlite3.connect(":memory:", isolation_level=None)) as database:
-        database.deserialize(content[:18] + b"\1\1" + content[20:])  # Memory has no write-ahead log.
-        tables = database.execute("SELECT name, rootpage FROM sqlite_master WHERE type = 'table'").fetchall()
-        if not all(page for _, page in tables):
-            raise _sqlite3.NotSupportedError("a virtual table's index would keep the words")
-        columns = "SELECT name FROM pragma_table_info(?)"
-        own = (name for name, _ in tables if not name.startswith("sqlite_"))
-        yield database, {name: [row[0] for row in database.execute(columns, [name])] for name in own}
-
-
-def database_rows(content: bytes) -> Iterator[tuple[str, Json]]:
-    with contextlib.suppress(_sqlite3.Error), _opened(content) as (database, tables):
-        for table, columns in tables.items():
-            for row in database.execute(f"SELECT {', '.join(map(_quoted, columns))} FROM {_quoted(table)}"):
-                yield table, dict(zip(columns, row, strict=True))
-
-
-def _rewritten_database(content: bytes, substitution: Substitution) -> bytes | None:
     def swap(value: Any) -> Any:
         is_blob = type(value) is bytes
         return substitution.text(value.decode("latin-1")).encode("latin-1") if is_blob else substitution.tree(value)
 
-    with contextlib.suppress(_sqlite3.Error), _opened(content) as (database, tables):
-        database.create_function("swap", 1, swap)
-        triggers = database.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'").fetchall()
-        database.execute("PRAGMA ignore_check_constraints = ON")
-        for name, _ in triggers:
-            database.execute(f"DROP TRIGGER {_quoted(name)}")
-        for table, columns in tables.items():
-            changes = ", ".join(f"{name} = swap({name})" for name in map(_quoted, columns))
-            database.execute(f"UPDATE {_quoted(table)} SET {changes}")
-        for _, definition in triggers:
-            database.execute(definition)
-        database.execute("VACUUM")  # Free pages keep what was deleted.
-        return bytes(database.serialize())
-    return None
-
-
-def _rewritten_file(content: bytes, substitution: Substitution) -> bytes | None:
-    """None for a file that cannot be looked into."""
     if content.startswith(MAGIC):
-        return _rewritten_database(content, substitution)
+        return sqlite_files.with_values(content, swap)
     text = as_text(content)
     return None if text is None else substitution.text(text).encode()
 

@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from runopsy_core.blobs import content_digest
+from runopsy_core.databases import MAGIC
 from runopsy_core.errors import RunopsyError
 from runopsy_core.trees import TAG, Tree
+from runopsy_replay.bundles import sqlite_files
 from runopsy_replay.bundles.bundle import ROOT, Bundle
 from runopsy_replay.bundles.minimising import minimise
 from runopsy_replay.bundles.reproducing import Bench, Reproduction
@@ -44,6 +47,15 @@ def _data_files(bundle: Bundle) -> list[str]:
     return sorted({path for path, entry in entries if entry and entry[0] in "frl"} - code)
 
 
+def _sqlite_entries(bundle: Bundle) -> dict[str, list[list[Any]]]:
+    """By digest, the checkpoints' entries for SQLite files."""
+    found: dict[str, list[list[Any]]] = {}
+    for entry in (entry for point in bundle.run.checkpoints for entry in point["files"].values()):
+        if entry and entry[0] in "fr" and bundle.files[entry[2]].startswith(MAGIC):
+            found.setdefault(entry[2], []).append(entry)
+    return found
+
+
 def _leaves(tree: Tree) -> int:
     if type(tree) is dict:
         return _leaves(tree["v"]) if TAG in tree else sum(map(_leaves, tree.values()))
@@ -51,8 +63,9 @@ def _leaves(tree: Tree) -> int:
 
 
 def measure(bundle: Bundle) -> dict[str, int]:
+    in_files = sum(1 for digest in _sqlite_entries(bundle) for _ in sqlite_files.row_ids(bundle.files[digest]))
     return {
-        "rows": sum(len(table["rows"]) for table in bundle.tables),
+        "rows": sum(len(table["rows"]) for table in bundle.tables) + in_files,
         "mocks": len(bundle.run.calls),
         "fields": _leaves(_inputs(bundle)) + len(_query(bundle)),
         "files": len(_data_files(bundle)),
@@ -92,6 +105,24 @@ class _Shrinker:
                 table["rows"] = [row for owner, row in kept if owner is table]
 
         self._reduce([(table, row) for table in self.bundle.tables for row in table["rows"]], leave)
+
+    def rows_in_files(self) -> None:
+        for digest, entries in _sqlite_entries(self.bundle).items():
+            self._thin_file(self.bundle.files[digest], entries)
+
+    def _thin_file(self, whole: bytes, entries: list[list[Any]]) -> None:
+        files, ids = self.bundle.files, list(sqlite_files.row_ids(whole))
+        permanent = set(files)
+
+        def leave(kept: list[tuple[str, int]]) -> None:
+            content = sqlite_files.without_rows(whole, set(ids) - set(kept)) or whole
+            if entries[0][2] not in permanent:
+                del files[entries[0][2]]
+            files[digest := content_digest(content)] = content
+            for entry in entries:
+                entry[2] = digest
+
+        self._reduce(ids, leave)
 
     def mocks(self) -> None:
         whole, rerun = self.bundle.run, self.bundle.manifest.get("rerun", ())
@@ -169,7 +200,7 @@ def shrink(bundle: Bundle, bench: Bench, limit: int = MAX_REPLAYS, tick: Callabl
     small.manifest["rerun"] = first.rerun
     _without_copies_of_rows(small)
     shrinker = _Shrinker(small, bench, first, limit, tick)
-    passes = (shrinker.rows, shrinker.mocks, shrinker.replies, shrinker.request, shrinker.files)
+    passes = (shrinker.rows, shrinker.mocks, shrinker.replies, shrinker.request, shrinker.files, shrinker.rows_in_files)
     # Round and round, until every pass has run since the last one that took something away.
     number = idle = 0
     while idle < len(passes):

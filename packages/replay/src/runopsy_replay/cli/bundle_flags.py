@@ -1,11 +1,12 @@
 """What the commands that write or run a bundle share."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
 from runopsy_core.store import Store
-from runopsy_replay.bundles import checkout
+from runopsy_replay.bundles import checkout, rerunning
 from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.bundles.openings import open_bundle
 from runopsy_replay.bundles.reproducing import Bench
@@ -28,10 +29,13 @@ def add_bundle(parser: argparse.ArgumentParser) -> None:
     add_yes(parser)
 
 
-def approved_bundle(options: argparse.Namespace, purpose: str, question: str) -> tuple[Bundle, Bench, list[str]]:
+def approved_bundle(
+    options: argparse.Namespace, purpose: str, question: str, rerun: Sequence[str] = ()
+) -> tuple[Bundle, Bench, list[str]]:
     """Open the bundle, say what it will run, and ask. Returns the warnings too."""
     isolation = choose_isolation(options.isolation)
     bundle = open_bundle(options.file, Store(options.store), purpose, options.identity)
+    rerunning.also_rerun(bundle, rerun)
     home = checkout.find_home(bundle)
     if reason := checkout.missing_program(bundle, home):
         raise RunopsyError(reason)

@@ -45,7 +45,9 @@ def run(options: argparse.Namespace) -> int:
             cause = "is named like a secret, and a bundle holds none" if name in os.environ else "is not set"
             raise RunopsyError(f"The variable {name} {cause}; leave it out of --env.")
     fixtures, gaps = [], []
-    if any(step.kind == "sql" for step in source.steps):
+    # An imported run's databases are elsewhere, and their addresses are a stranger's word.
+    imported = hasattr(source.lineage[-1].header, "clock")
+    if not imported and any(step.kind == "sql" for step in source.steps):
         from runopsy_replay.databases.fixtures import collect_fixtures
 
         fixtures, gaps = collect_fixtures(source)

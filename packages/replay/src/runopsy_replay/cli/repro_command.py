@@ -6,7 +6,8 @@ from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.bundles.regression import emit_test
-from runopsy_replay.bundles.reproducing import EXIT_CODES
+from runopsy_replay.bundles.reproducing import EXIT_CODES, code_is_as_recorded
+from runopsy_replay.bundles.rerunning import mocked_tools
 from runopsy_replay.cli.bundle_flags import add_bundle, approved_bundle
 from runopsy_replay.cli.common import parse_json, report
 from runopsy_replay.views.repro import render_reproduction
@@ -17,6 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_bundle(parser)
     said = "the result of a call that the fix adds"
     parser.add_argument("--stub", action="append", default=[], metavar="NAME=JSON", help=said)
+    said = "run this tool's body, confined, in place of its mock"
+    parser.add_argument("--rerun", action="append", default=[], metavar="TOOL", help=said)
     said = "also write a pytest test that fails until the fix (default: into tests/)"
     parser.add_argument("--emit-test", nargs="?", const="", metavar="PATH", help=said)
 
@@ -27,17 +30,19 @@ def run(options: argparse.Namespace) -> int:
         if not (name and equals):
             raise RunopsyError("--stub takes NAME=JSON, with an equals sign between them.")
         stubs[name] = parse_json(text, f"--stub {name}")
-    bundle, bench, warned = approved_bundle(options, "repro", "Run this bundle?")
+    bundle, bench, warned = approved_bundle(options, "repro", "Run this bundle?", options.rerun)
     bench.stubs, test, said = stubs, None, ""
     if options.emit_test is not None:
         destination = Path(options.emit_test) if options.emit_test else None
-        test = emit_test(bundle, options.file, bench.home, destination, [f"--stub={stub}" for stub in options.stub])
+        flags = [f"--{flag}={value}" for flag in ("stub", "rerun") for value in getattr(options, flag)]
+        test = emit_test(bundle, options.file, bench.home, destination, flags)
         expires = bundle.manifest["expires"]
         said = f"\nWrote {test}." + f" It needs the bundle, which expires at {expires}." * bool(expires)
     with bench:
         result = bench.reproduce(bundle)
     for line in result.errors.splitlines()[-60:]:
         print(clean(line), file=sys.stderr)
+    mocked = [] if code_is_as_recorded(bundle, bench.home) else mocked_tools(bundle)
     document = {
         "verdict": result.verdict,
         "reason": result.reason,
@@ -47,5 +52,5 @@ def run(options: argparse.Namespace) -> int:
         "warnings": warned,
         "test": test and str(test),
     }
-    report(options, lambda: document, lambda _: render_reproduction(result) + said)
+    report(options, lambda: document, lambda _: render_reproduction(result, mocked) + said)
     return EXIT_CODES[result.verdict]

@@ -89,10 +89,13 @@ def render_intent(bundle: Bundle, home: Path, isolation: str, warned: list[str] 
     return "\n".join([*table(rows), *["Warnings"] * bool(warned), *(f"  ! {clean(line)}" for line in warned)])
 
 
-def render_reproduction(result: "Reproduction") -> str:
+def render_reproduction(result: "Reproduction", mocked: list[str]) -> str:
+    """`mocked` names the tools whose code may have changed unseen."""
     lines = [clean(f"{result.verdict}: {result.reason}")]
     if result.divergence and (step := result.divergence["step"]):
         lines.append(bullet("-", f"It left the recording at step {step}: {result.divergence['reason']}"))
+    if result.verdict == "reproduced" and mocked:
+        lines.append(bullet("-", f"Mocked: {_some(mocked)}. If the fix is inside one, add --rerun TOOL."))
     if result.verdict == "incomplete" and result.unrecorded:
         lines.append(bullet("-", "If the fix is meant to make that call, give its result with --stub NAME=JSON."))
     return "\n".join(lines)

@@ -1,0 +1,21 @@
+"""Small bundles made in memory."""
+
+from runopsy_core.blobs import content_digest
+from runopsy_core.values import encode
+from runopsy_replay.bundles import building
+
+
+def make(result=None, *, kwargs=None, rows=(), files=None, error=None, **options):
+    entry = {"kind": "function", "target": "app:main", "file": "/srv/app/app.py", "cwd": "/srv/app", "args": []}
+    events = [
+        {"t": "call", "i": 1, "k": "tool", "n": "lookup", "args": {}},
+        {"t": "done", "i": 1, "s": "ok", "r": encode(result)},
+        {"t": "end", "status": "failed", "error": encode(error or KeyError("tier"))},
+    ]
+    databases = [{"dialect": "sqlite", "tables": [{"name": "customers", "rows": list(rows)}]}] if rows else []
+    bundle = building.from_events(events, entry={**entry, "kwargs": kwargs or {}}, databases=databases, **options)
+    if files:
+        bundle.files = {content_digest(content): content for content in files.values()}
+        delta = {path: ["f", 0o644, content_digest(content)] for path, content in files.items()}
+        bundle.run.checkpoints = [{"when": "start", "i": 0, "files": delta}]
+    return bundle
