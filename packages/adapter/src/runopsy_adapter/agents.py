@@ -21,6 +21,8 @@ live_functions: dict[str, Callable[..., Any]] = {}
 """By run id, the functions that no import can reach: from a notebook, or made inside a function."""
 on_nested_call: list[Callable[[str], None]] = []
 """Told when an agent function is called inside a run. A fork listens while it imports the module."""
+stand_ins: list[Callable[..., tuple[Callable[..., Any], "Recording | None"]]] = []
+"""The last of these takes each agent call that is in no run, and says what to call and what records it. Tests do."""
 
 
 class Recording(Protocol):
@@ -100,8 +102,12 @@ def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any
 class _Run:
     """Ends a session, if there is one, with whatever the block gave or raised."""
 
-    def __init__(self, session: Recording | None) -> None:
-        self.session = session
+    def __init__(self, function: Callable[..., Any], options: Options, args: Any, kwargs: Any) -> None:
+        if stand_ins and calls.current() is None:
+            function, session = stand_ins[-1](function, options, args, kwargs)
+        else:
+            session = start(function, options, args, kwargs)
+        self.function, self.session = function, session
         self.scope: Any = session or contextlib.nullcontext()
         self.output: Any = None
 
@@ -123,22 +129,22 @@ def _wrap(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
     functions[type_name(function)] = function  # type: ignore[arg-type]
 
     def plain(*args: Any, **kwargs: Any) -> Any:
-        with _Run(start(function, options, args, kwargs)) as run, run.scope:
-            run.output = function(*args, **kwargs)
+        with _Run(function, options, args, kwargs) as run, run.scope:
+            run.output = run.function(*args, **kwargs)
         return run.output
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        with _Run(start(function, options, args, kwargs)) as run, run.scope:
-            run.output = await function(*args, **kwargs)
+        with _Run(function, options, args, kwargs) as run, run.scope:
+            run.output = await run.function(*args, **kwargs)
         return run.output
 
     def generator(*args: Any, **kwargs: Any) -> Any:
-        with _Run(start(function, options, args, kwargs)) as run:
-            return (yield from drive(function(*args, **kwargs), run.scope, run.collect))
+        with _Run(function, options, args, kwargs) as run:
+            return (yield from drive(run.function(*args, **kwargs), run.scope, run.collect))
 
     async def async_generator(*args: Any, **kwargs: Any) -> Any:
-        with _Run(start(function, options, args, kwargs)) as run:
-            async with contextlib.aclosing(adrive(function(*args, **kwargs), run.scope, run.collect)) as source:
+        with _Run(function, options, args, kwargs) as run:
+            async with contextlib.aclosing(adrive(run.function(*args, **kwargs), run.scope, run.collect)) as source:
                 async for item in source:
                     yield item
 
