@@ -1,7 +1,9 @@
 """How a replay's items get to the job, and how the runs that moved come home."""
 
 import base64
+import contextlib
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,14 +41,17 @@ def rules_digest(rules: Iterable[Sequence[Any]]) -> str:
     return content_digest(ascii_json(sorted({(action, name) for _, action, name, _ in rules})))
 
 
-def pack_moved_runs(report: dict[str, Any], store: Store) -> list[str]:
+def pack_moved_runs(report: dict[str, Any], store: Store, secrets: Iterable[str]) -> list[str]:
+    """A run that cannot be packed, or that quotes a secret, stays behind. Its item is in the report all the same."""
     moved = [item["replay"] for item in report["items"] if item["replay"] and item["status"] != "same"]
+    pieces = [piece for secret in secrets for piece in re.findall(r"[\w.+/=@:!#$%&*-]{8,}", secret, re.ASCII)]
     packed = []
     for run_id in moved[:MOST_RUNS_HOME]:
-        try:
-            packed.append(base64.b64encode(archive.to_bytes(from_run(store.load(run_id), verbatim=True))).decode())
-        except RunopsyError:
-            continue  # Its item is in the report all the same.
+        with contextlib.suppress(RunopsyError):
+            bundle = from_run(store.load(run_id), verbatim=True)
+            content = repr([[vars(recording) for recording in bundle.recordings], bundle.files])
+            if not any(piece in content for piece in pieces):
+                packed.append(base64.b64encode(archive.to_bytes(bundle)).decode())
     return packed
 
 

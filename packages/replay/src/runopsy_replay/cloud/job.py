@@ -59,7 +59,7 @@ def _approved_replay(order: dict[str, Any], scratch: Path) -> dict[str, Any]:
 
 
 def _work(order: dict[str, Any], scratch: Path) -> dict[str, Any]:
-    redactor = Redactor()
+    redactor, secrets = Redactor(), []
     try:
         secrets = workflow.secret_names(Path.cwd())
         for name in secrets:
@@ -70,7 +70,8 @@ def _work(order: dict[str, Any], scratch: Path) -> dict[str, Any]:
         print(error)  # Our own words: whatever the replay says is in its result.
         result = {"exit_code": error.exit_code, "report": None, "errors": str(error)}
     result = map_strings(result, redactor.text)
-    runs = cargo.pack_moved_runs(result["report"], Store(scratch / "store")) if result["report"] else []
+    values = [os.environ.get(name, "") for name in secrets]
+    runs = cargo.pack_moved_runs(result["report"], Store(scratch / "store"), values) if result["report"] else []
     return result | {
         "version": FORMAT_VERSION,
         "folder": order["folder"],
