@@ -5,6 +5,7 @@ import psycopg
 import pytest
 
 import runopsy_replay as rr
+from runopsy_adapter.seams.sql.clock import at_moment
 from runopsy_replay.databases import loading
 from runopsy_replay.databases.fixtures import collect_fixtures
 from runopsy_replay.databases.scratch import Scratch
@@ -120,3 +121,10 @@ def test_postgres_types_load_as_they_were(here, database):
 def test_a_bad_fixture_is_refused(change, said):
     with pytest.raises(rr.RunopsyError, match=said), Scratch().loaded([{"dialect": "sqlite", "schema": [], **change}]):
         pass
+
+
+def test_a_scratch_database_reads_the_recorded_clock(database):
+    now = "now()" if database.dialect == "postgres" else "datetime('now', '+0 days')"
+    sql = at_moment(f"select current_date, {now}, 'now', 'current_date'", database.dialect, 951825600)
+    assert [str(value)[:12] for value in database.rows(sql)[0]][::2] == ["2000-02-29", "now"]
+    assert str(database.rows(sql)[0][1]).startswith(("2000-02-29", "2000-03-01"))

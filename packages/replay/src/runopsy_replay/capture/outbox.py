@@ -150,9 +150,10 @@ def _store(buffer: MemoryWriter, writer: RunWriter) -> None:
     for event, key in buffer.events():
         if event.get("k") in ("http", "model"):
             requests.add(event["i"])
-        elif key == "r" and event["i"] in requests and isinstance(text := event["r"].get("text"), str):
-            if "status" in event["r"]:  # A streamed secret lies across events.
-                event["r"]["text"] = bodies.response_tree(text.encode(), redactor).get("text", text)
+        reply = event["r"] if key == "r" and event["i"] in requests else {}
+        if "status" in reply and isinstance(text := reply.get("text"), str):
+            # A streamed secret lies across events.
+            reply["text"] = bodies.response_tree(text.encode(), redactor).get("text", text)
         event |= {name: redactor.tree(event[name]) for name in ("n", "m", "f", "why") if name in event}
         writer.write({**event, key: writer.payload(event[key])} if key else event)
     sources = SourceLog()

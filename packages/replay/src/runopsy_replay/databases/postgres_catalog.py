@@ -3,9 +3,10 @@
 import os
 from typing import Any
 
+from runopsy_adapter.recorder import Recorder
 from runopsy_adapter.seams.sql import postgres_values
 from runopsy_adapter.seams.sql.psycopg_seam import logins
-from runopsy_adapter.seams.sql.results import MAX_ROWS, cells
+from runopsy_adapter.seams.sql.results import cells
 from runopsy_core.trees import Tree
 from runopsy_replay.databases.catalog import QueryFailed, Table, identifier, literal
 
@@ -126,7 +127,7 @@ class PostgresCatalog:
             result = self._connection.execute(sql.encode()).pgresult
         except psycopg.Error as error:
             raise QueryFailed(str(error).partition("\n")[0]) from None
-        return cells(postgres_values.result_tree([result], self._connection.pgconn, MAX_ROWS))
+        return cells(postgres_values.result_tree([result], self._connection.pgconn, Recorder.max_rows))
 
     def use(self, setting: str | None) -> None:
         self.select(setting.replace(" LOCAL ", " ").replace(" local ", " ") if setting else "RESET search_path")

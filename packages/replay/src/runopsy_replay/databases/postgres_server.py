@@ -6,15 +6,19 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from runopsy_core.errors import RunopsyError
 from runopsy_core.store import SCRATCH
 
-_PLACES = ("/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin", "/opt/homebrew/opt/postgresql*/bin")
-_PLACES += ("/usr/local/opt/postgresql*/bin",)  # type: ignore[assignment]
-_WATCH = '"$0" -D data -F -h "" -k "$PWD" -p 5432 -c shared_buffers=16MB >log 2>&1 & read _; kill -QUIT $!; wait; rm -rf "$PWD"'
+_PLACES = ["/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin", "/opt/homebrew/opt/postgresql*/bin"]
+_PLACES += ["/usr/local/opt/postgresql*/bin"]
+_WATCH = """
+"$0" -D data -F -h "" -k "$PWD" -p 5432 -c shared_buffers=16MB >log 2>&1 &
+read _; kill -QUIT $!; wait; rm -rf "$PWD"
+"""
 """The server ends, and its folder goes, when our end of the pipe closes: also if we are killed."""
 
 
@@ -53,8 +57,6 @@ def throwaway_postgres() -> Iterator[dict[str, str]]:
 
 
 def _connect_when_ready(login: dict[str, Any]) -> Any:
-    import time
-
     import psycopg
 
     deadline = time.monotonic() + 60

@@ -3,13 +3,12 @@
 import base64
 import contextlib
 import importlib.util
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
-from runopsy_adapter.seams.sql.remote import routes
+from runopsy_adapter.seams.sql.remote import Route, routes
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.execution.broker import Service
 
@@ -104,16 +103,12 @@ class Scratch(contextlib.ExitStack):
                 self._admin.execute(f"DROP {item} CASCADE".encode())
 
 
-def prepare(job: object, replayer: object, argument: dict[str, Any]) -> None:
+def prepare(job: object, replayer: Any, argument: dict[str, Any]) -> None:
     """In the replay's process."""
-    if argument["postgres"]:
-        routes["postgres"] = str
-    files = {}
+    header = replayer.source.lineage[-1].header
+    moment, files = getattr(header, "clock", header.started), {}
     for name, image in argument["sqlite"].items():
         descriptor, files[name] = tempfile.mkstemp(suffix=".db")
         with open(descriptor, "wb") as file:
             file.write(base64.b64decode(image))
-    if files:
-        # Another machine has the file elsewhere, and perhaps under another name.
-        first = next(iter(files.values()))
-        routes["sqlite"] = lambda path: files.get(os.path.basename(path), first)
+    routes.update({dialect: Route(moment, files) for dialect in ("postgres", "sqlite") if argument[dialect]})

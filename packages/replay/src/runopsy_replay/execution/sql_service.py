@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote
 
+from runopsy_adapter.recorder import Recorder
 from runopsy_adapter.seams.sql import postgres_values
-from runopsy_adapter.seams.sql.results import MAX_ROWS
 from runopsy_adapter.seams.sql.statements import classify_statement
 from runopsy_core.model import Run
 from runopsy_core.revival import decode
@@ -57,7 +57,7 @@ class _Postgres:
             pgconn.send_query_params(sql, params, types, formats, int(request["binary"]))
         else:
             pgconn.send_query(sql)
-        result = postgres_values.result_tree(self._connection.wait(execute(pgconn)), pgconn, MAX_ROWS)
+        result = postgres_values.result_tree(self._connection.wait(execute(pgconn)), pgconn, Recorder.max_rows)
         return postgres_values.error_tree("54000", f"a replay passes on no {result['v']}") if tag_of(result) else result
 
     def close(self) -> None:

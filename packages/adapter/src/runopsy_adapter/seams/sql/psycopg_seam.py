@@ -10,8 +10,9 @@ from urllib.parse import quote
 from runopsy_adapter import calls
 from runopsy_adapter.calls import Call, Position, Ticket
 from runopsy_adapter.seams.sql import postgres_values as values
+from runopsy_adapter.seams.sql.clock import at_moment
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
-from runopsy_adapter.seams.sql.results import as_result, row_limit
+from runopsy_adapter.seams.sql.results import as_result
 from runopsy_adapter.seams.sql.statements import Statement, classify_statement
 from runopsy_core.identity import fingerprint
 from runopsy_core.trees import Tree, tag_of, tagged
@@ -100,7 +101,9 @@ class _Execution:
             if "search_path" in sql:
                 state.about = {**state.about, "setting": sql}
         elif state.session and "postgres" in routes:
-            self.answer = _live(state, query, binary, may_write=True)
+            self.answer = _live(
+                state, query, binary, may_write=True, sql=at_moment(sql, "postgres", routes["postgres"].moment)
+            )
         elif sql.startswith(_TYPE_LOOKUP) or (sql in _INTROSPECTION and "sqlalchemy" in sys.modules):
             self._introspect(query)
         else:
@@ -134,7 +137,7 @@ class _Execution:
         self.answer = lambda: tree
 
     def _tree(self, results: list[Any]) -> Tree:
-        return values.result_tree(results, self.cursor._pgconn, row_limit(self.handler), self.state.encoding)
+        return values.result_tree(results, self.cursor._pgconn, self.handler.max_rows, self.state.encoding)
 
     def _finish(self, results: list[Any]) -> None:
         assert self.ticket is not None

@@ -1,8 +1,8 @@
 """A replay's session with a database that only its parent process can reach."""
 
 import itertools
-from collections.abc import Callable
-from typing import Any
+import os
+from typing import Any, NamedTuple
 
 from runopsy_adapter.calls import Position, Ticket
 from runopsy_adapter.recorder import Recorder
@@ -10,8 +10,21 @@ from runopsy_adapter.seams.audit import Attempt
 from runopsy_adapter.seams.sql.statements import Statement
 from runopsy_core.trees import Tree
 
-routes: dict[str, Callable[[str], str]] = {}
-"""By dialect: from the database that the program names to the scratch one that takes all its SQL."""
+
+class Route(NamedTuple):
+    """Where a repro sends all of one dialect's SQL."""
+
+    moment: float
+    """When the run began."""
+    files: dict[str, str]
+    """For SQLite: a database's file name -> its scratch file."""
+
+    def file_for(self, path: str) -> str:
+        # Another machine has the file elsewhere, and perhaps under another name.
+        return self.files.get(os.path.basename(path)) or next(iter(self.files.values()))
+
+
+routes: dict[str, Route] = {}
 _numbers = itertools.count(1)
 
 

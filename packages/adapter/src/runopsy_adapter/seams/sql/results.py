@@ -9,12 +9,6 @@ from typing import Any
 from runopsy_core.errors import RunopsyError
 from runopsy_core.trees import Tree, tag_of
 
-MAX_ROWS = 100_000
-
-
-def row_limit(handler: object) -> int:
-    return getattr(handler, "max_rows", MAX_ROWS)
-
 
 def row_keys(columns: Sequence[str]) -> Sequence[str]:
     """A key for each column, though a join may give two columns one name."""

@@ -97,8 +97,8 @@ def _forward_transactions() -> None:
 
 
 def _open(connect: Callable[..., sqlite3.Connection], handler: Recorder, name: Any, path: str) -> sqlite3.Connection:
-    if "sqlite" in routes and (scratch := routes["sqlite"](path)):
-        Database(connection := connect(scratch), path, routed=True)
+    if "sqlite" in routes:
+        Database(connection := connect(routes["sqlite"].file_for(path)), path, routed=True)
         return connection
     if not _in_workspace(path, handler):
         if Attempt("write", path).is_scratch and _is_new(path) and "/.cache/" not in path:

@@ -16,8 +16,9 @@ from runopsy_adapter.calls import Call, Position, Ticket
 from runopsy_adapter.recorder import Recorder
 from runopsy_adapter.seams.audit import Attempt
 from runopsy_adapter.seams.sql import sqlite_connections, sqlite_cursors
-from runopsy_adapter.seams.sql.remote import hold_write, may_write
-from runopsy_adapter.seams.sql.results import as_result, cells, row_keys, row_limit
+from runopsy_adapter.seams.sql.clock import at_moment
+from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
+from runopsy_adapter.seams.sql.results import as_result, cells, row_keys
 from runopsy_adapter.seams.sql.sqlite_connections import Database, checked, database_of
 from runopsy_adapter.seams.sql.statements import Statement, classify_statement
 from runopsy_core.trees import Tree, tag_of, tagged
@@ -105,7 +106,7 @@ class _Execution:
 
     def _locally(self, handler: Recorder) -> tuple[str, Tree]:
         self.perform()
-        limit = row_limit(handler)
+        limit = handler.max_rows
         read = sqlite_cursors.read_ahead(self.cursor, limit + 1 if self.cursor.description else 0)
         if read.error:
             return "error", encode(read.error)
@@ -173,10 +174,12 @@ def _run(original: Callable[..., Any], position: Position, cursor: sqlite3.Curso
         database = database_of(cursor.connection)
     except sqlite3.Error:
         return original(cursor, sql, *rest)  # type: ignore[no-any-return]  # It is closed, and SQLite will say so.
+    if database.routed:
+        return original(cursor, at_moment(sql, "sqlite", routes["sqlite"].moment), *rest)  # type: ignore[no-any-return]
     place = database.place(handler)
     is_ping = sql == "SELECT 1" and frame.f_code.co_name == "do_ping"
-    if database.routed or is_ping or not _is_programs(frame, position, place):
-        if place == "outside" and not (database.routed or is_ping or Attempt("write", str(database.path)).is_scratch):
+    if is_ping or not _is_programs(frame, position, place):
+        if place == "outside" and not (is_ping or Attempt("write", str(database.path)).is_scratch):
             library = str(frame.f_globals.get("__name__")).partition(".")[0]
             handler.gap(f"the statements of {library} on {database.path} were not recorded")
         return original(cursor, sql, *rest)  # type: ignore[no-any-return]
