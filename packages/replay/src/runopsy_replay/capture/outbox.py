@@ -91,13 +91,17 @@ class Outbox:
         entry = failure.entry(redactor)
         # First, since others go on changing the rows.
         fixtures, gaps = fixtures_of(_statements(buffer), redactor)
-        with tempfile.TemporaryDirectory(prefix="runopsy-capture-") as folder:
+        # Not a TemporaryDirectory, which an exiting process removes before it waits for us.
+        folder = Path(tempfile.mkdtemp(prefix="runopsy-capture-"))
+        try:
             store = Store(folder)
             writer = store.create_run("agent", redactor, title=failure.title, entry=entry, started=buffer.started)
             with contextlib.closing(writer):
                 _store(buffer, writer)
                 writer.end("failed", error=failure.error)
             packed = pack_run(store.load(writer.id), fixtures=fixtures, gaps=gaps, **failure.variables, **self._packing)
+        finally:
+            disk.remove_tree(folder)
         return packed.name, packed.data
 
     def _deliver(self, name: str, data: bytes) -> None:
