@@ -86,7 +86,20 @@ def main():
 
 
 def test_the_ceiling_of_forks_holds_and_a_check_that_cannot_pass_is_quoted(here):
-    report = blame(here.record(SUPPORT), "./missing.sh", max_forks=3)
+    run = here.record(SUPPORT)
+    here.write("missing.sh", "exit 0")
+    report = blame(run, "sh ./missing.sh", max_forks=3)
+    assert "check_not_recorded" in [caveat["code"] for caveat in report.caveats]
     assert (report.verdict, report.forks) == ("inconclusive", 3)
     assert sum(summary.kind == "sample" for summary in here.store.summaries()) == 3
     assert "missing.sh" in str(report) and "ceiling" in report.reason
+
+
+def test_runs_that_cannot_be_searched(here):
+    run = here.record(SUPPORT.replace('workspace="."', 'payloads="hashes"'))
+    with pytest.raises(rr.Refused, match="hashes only"):
+        blame(run)
+    with pytest.raises(rr.RunopsyError, match="no other results"):
+        blame(run, good=run)
+    with pytest.raises(rr.RunopsyError, match="no finished step"):
+        blame(here.record("@rr.agent\ndef main(): pass"))

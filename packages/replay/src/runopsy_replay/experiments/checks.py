@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from runopsy_core.model import Run, Step
 from runopsy_core.processes import run_process
 from runopsy_core.restore import apply_delta, changes_before, first_state
 from runopsy_core.store import STORE_VARIABLE
+from runopsy_replay.planning.fitting import show_result
 from runopsy_replay.views.terminal import clean
 
 CheckFunction = Callable[[Run, Path | None], object]
@@ -42,6 +44,21 @@ def describe(check: Check | None) -> tuple[str | None, bool]:
             inspect.signature(check).bind(None, None)
             return getattr(check, "__qualname__", type(check).__name__), True
     raise RunopsyError("A check is a shell command, or a plain function of (run, workspace); give one of those.")
+
+
+def scripts_left_behind(command: str, run: Run) -> list[str]:
+    """The scripts that a command names in today's workspace, and that no copy of the recorded one will hold."""
+    if (manifest := first_state(run)) is None or run.header.workspace is None:
+        return []
+    held = {path for path, entry in {**manifest, **changes_before(run)}.items() if entry and entry[0] != "u"}
+    words = (os.path.normpath(word) for word in re.findall(r"[\w./-]+", command) if not word.startswith("/"))
+    return [
+        word
+        for word in words
+        if word not in held
+        and os.path.isfile(path := os.path.join(run.header.workspace, word))
+        and (word.endswith((".py", ".sh")) or os.access(path, os.X_OK))
+    ]
 
 
 def _provider_failed(step: Step) -> bool:
@@ -71,8 +88,6 @@ def set_apart(fork: Run, *, judge_holds: bool) -> Judgement | None:
     if fork.status == "diverged":
         return Judgement("diverged", reason)
     if step := _lost_provider(fork):
-        from runopsy_replay.planning.fitting import show_result
-
         return Judgement("provider_lost", f"step {step.index}: {show_result(step, step.result_tree, 120)}")
     if fork.status in ("ok", "failed") or (fork.status == "held" and judge_holds):
         return None

@@ -14,6 +14,7 @@ from runopsy_replay.planning.changes import BOUND, ChangeData, Resample, borrowe
 from runopsy_replay.planning.documents import document_id, to_document
 from runopsy_replay.planning.fitting import fit_changes
 from runopsy_replay.planning.plan import Caveat, Order, Plan
+from runopsy_replay.planning.ranges import some
 from runopsy_replay.proposing import make_order, propose
 
 P = TypeVar("P", bound=SampledPlan)
@@ -55,6 +56,9 @@ def _seal(
     if name is not None:
         said = "The check runs after each fork with your own rights, outside the isolation; keep it free of effects."
         more = [*more, Caveat(code="unconfined_check", message=said)]
+    if isinstance(check, str) and (missing := checks.scripts_left_behind(check, source)):
+        said = f"The recording has no {some(missing)}, so the check will not find it in a fork; give its absolute path."
+        more = [*more, Caveat(code="check_not_recorded", message=said)]
     caveats = {caveat.code: caveat for caveat in base.caveats if caveat.code != "live_model"}
     caveats |= {caveat.code: caveat for caveat in more if caveat.code not in (*caveats, "live_model")}
     tokens = forks * max(3 * base.tokens, _LEAST_TOKENS_A_FORK) if tokens is None else _whole(tokens, "tokens")

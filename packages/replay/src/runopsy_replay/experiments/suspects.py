@@ -22,7 +22,8 @@ def forkable(run: Run, plan: Plan) -> list[Step]:
             continue
         steps.append(step)
         inner = [child for child in run.descendants(step) if child.kind in ("model", "tool")]
-        if len(inner) > 1 and gate.decide_reentry(plan.rules, site, step.name, plan.effects[step.name], 0).grant:
+        verdict = plan.effects.get(step.name)
+        if len(inner) > 1 and verdict and gate.decide_reentry(plan.rules, site, step.name, verdict, 0).grant:
             opened.add(step.index)
     return steps
 
