@@ -46,7 +46,7 @@ def main():
     assert "RUNOPSY_FORK" in os.environ or reply.cookies["session"] == S["set_cookie"]
     chunks = openai.OpenAI().chat.completions.create(model="m", messages=[], stream=True)
     said = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
-    print(login(S["field"], [said, reply.json()]), os.environ["SERVICE_TOKEN"])
+    print(login(S["field"], [said, reply.json()]), os.environ["SERVICE_TOKEN"], S["cookie"])
     try:
         fail()
     except ValueError as error:

@@ -16,6 +16,7 @@ from runopsy_adapter.session import note_code
 from runopsy_adapter.usercode import SourceLog, encode_failure
 from runopsy_adapter.workspace import WorkspaceTracker, ignore_patterns, index_path
 from runopsy_core.blobs import Blobs
+from runopsy_core.learned import report_learned
 from runopsy_core.settings import load_settings
 from runopsy_core.snapshots import Scanner, read_delta
 from runopsy_core.store import Store
@@ -69,6 +70,7 @@ def attach(argument: str) -> None:
     if not claim(folder):
         return
     writer = RunWriter(folder, settings.redactor(), hash_key=store.key if order["hashes_only"] else None)
+    report_learned(writer.redactor, order["learned"])
     writer.note("python", sys.executable)
     tracker = None
     if order["start"]:

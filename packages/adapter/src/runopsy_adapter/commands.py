@@ -1,18 +1,22 @@
 """`runopsy record -- CMD`: runs a command with the recorder attached to its Python process."""
 
+import contextlib
 import json
 import os
 import re
 import shlex
 import shutil
 import sys
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import IO
 
 from runopsy_adapter import boot
 from runopsy_adapter.recorder import Recorder
 from runopsy_adapter.session import begin_run
 from runopsy_core.errors import RunopsyError
+from runopsy_core.learned import LearnedSecrets
 from runopsy_core.processes import run_process
 from runopsy_core.settings import load_settings
 from runopsy_core.store import STORE_VARIABLE, Store
@@ -70,9 +74,13 @@ def record_command(
         "every_step": checkpoints == "steps",
     }
     environment = {**os.environ, STORE_VARIABLE: str(store.path)}
-    ended = run_process(
-        argv, env=boot.attaching(environment, "runopsy_adapter.attached", json.dumps(order)), echo=echo, foreground=True
-    )
+    with (
+        tempfile.TemporaryDirectory(prefix="runopsy-") as folder,
+        contextlib.closing(LearnedSecrets(Path(folder))) as learned,
+    ):
+        environment = boot.attaching(environment, "runopsy_adapter.attached", json.dumps({**order, "learned": folder}))
+        ended = run_process(argv, env=environment, echo=echo, foreground=True)
+        learned.teach(writer.redactor)
     try:
         writer.reopen()
         if not (writer.folder / "attached").exists():

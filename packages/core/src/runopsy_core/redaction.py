@@ -7,7 +7,7 @@ A replay, whose agent sees placeholders where the original saw secrets, therefor
 import functools
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from urllib.parse import quote, quote_plus
 
 import orjson
@@ -42,11 +42,11 @@ _KEY_SHAPES: tuple[tuple[tuple[str, ...], str], ...] = (
     (("age-secret-key-",), r"(AGE-SECRET-KEY-1[A-Z0-9]{50,})"),
     (("private key-",), r"(-----BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=\\:,]*(?:-----END [A-Z ]*KEY-----)?)"),
     (("://",), rf"://[^\s/:@\"']*:{_NEW}([^\s/@\"'{{$%][^\s/@\"']*)@"),
+    (("bearer ",), r"Bearer (?=[a-z]*[^a-z\s.,])([\w.~+/=-]{12,})"),
     (("hooks.slack",), r"hooks\.slack\.com/services/([\w/]{20,})"),
 )
 # These go by the words around a value. Source files are full of such words, so files skip them.
 _CONTEXTS: tuple[tuple[tuple[str, ...], str], ...] = (
-    (("bearer ",), r"Bearer (?=[a-z]*[^a-z\s.,])([\w.~+/=-]{12,})"),
     (("authorization:",), rf"(?i)authorization: (?:basic|token|bearer) {_NEW}([^\s\"'\\$]{{8,}})"),
     (
         ("key=", "token=", "secret=", "pass", "sig"),
@@ -81,12 +81,19 @@ def from_environment(tree: Tree) -> Tree:
     return map_strings(tree, lambda text: PLACEHOLDERS.sub(restored, text))
 
 
+def is_masked_copy(masked: bytes, real: bytes) -> bool:
+    """Whether `real` differs from a file that `Redactor.file` gave only where that is masked."""
+    hidden = {*PLACEHOLDER.encode(), ord("*")}
+    return len(masked) == len(real) and all(a == b or a in hidden for a, b in zip(masked, real, strict=True))
+
+
 class Redactor:
     def __init__(self, patterns: Sequence[str] = (), fields: Iterable[str] = ()) -> None:
         self._patterns = [re.compile(pattern) for pattern in patterns]
         self._fields = {field.lower() for field in fields}
         self._known: dict[str, str] = {}
         self._seen_variables: set[tuple[str, str]] = set()
+        self.on_learn: Callable[[str, str], None] | None = None
         self.count = 0
         """Goes up with each redaction."""
         self._screen: re.Pattern[bytes] | None = None
@@ -108,6 +115,8 @@ class Redactor:
         # A new dict, because other threads may be reading the old one.
         self._known = dict.fromkeys(spellings, placeholder) | self._known
         self._screen = None
+        if self.on_learn:
+            self.on_learn(secret, placeholder)
 
     def suspects(self, json: bytes) -> bool:
         """A quick screen: False means that this JSON holds no secret."""

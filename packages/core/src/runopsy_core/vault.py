@@ -50,8 +50,11 @@ class VaultWriter:
     def _forget(self) -> None:
         self._stream: Any = None
         self._streamed = 0
-        self._written: set[str] = set()
         self._pending: list[bytes] = []
+        self.forget_seen()
+
+    def forget_seen(self) -> None:
+        self._written: set[str] = set()
         # JSON as it arrived -> its stored form, so that history is neither redacted nor hashed again.
         self._memo: dict[bytes, bytes] = {}
         self._memo_size = 0
@@ -76,7 +79,8 @@ class VaultWriter:
             if len(data) < _LONG_TEXT or type(tree) is str or (type(tree) is dict and len(tree) < 8):
                 if self._memo_size > _MEMO_BYTES:
                     self._memo, self._memo_size = {}, 0
-                self._memo[data] = stored
+                # Copies, since orjson's own bytes keep kilobytes of spare room.
+                self._memo[bytes(memoryview(data))] = bytes(memoryview(stored))
                 self._memo_size += len(data) + 200
         return stored
 

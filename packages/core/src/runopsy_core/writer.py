@@ -76,6 +76,11 @@ class RunWriter:
             event["exit_code"] = exit_code
         self.write(event)
 
+    def forget_seen(self) -> None:
+        """Free the memory that spots repeats. A payload that comes again is then stored again."""
+        with self._lock:
+            self._vault.forget_seen()
+
     def reopen(self) -> None:
         """Pick the run up again after another process has appended to it."""
         previous, self._journal = self._journal, JournalWriter(self.folder / JOURNAL)

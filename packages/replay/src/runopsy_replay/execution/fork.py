@@ -13,6 +13,7 @@ from runopsy_core import disk
 from runopsy_core.blobs import Blobs
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.identity import first_difference
+from runopsy_core.learned import LearnedSecrets
 from runopsy_core.model import Run
 from runopsy_core.processes import Ended, run_process
 from runopsy_core.restore import first_state
@@ -107,8 +108,9 @@ class PreparedFork:
         ended = None
         with calls.unrecorded():
             try:
-                with broker.serving():
+                with broker.serving(), contextlib.closing(LearnedSecrets(self._scratch)) as learned:
                     ended = around.start(self.launch, around, broker.overdue)
+                    learned.teach(self._writer.redactor)
             finally:
                 self._end(ended)
         return self.source.store.load(self.id)
@@ -117,7 +119,7 @@ class PreparedFork:
         writer, store = self._writer, self.source.store
         writer.reopen()
         if self.copy and self.around.keep_workspace:
-            self.copy.keep(store.workspace_folder(self.id))
+            self.copy.keep(store.workspace_folder(self.id), writer.redactor)
         fork = store.load(self.id)
         returned = fork.notes.get("returned", {})
         is_command = self.launch.job.entry["kind"] == "command"

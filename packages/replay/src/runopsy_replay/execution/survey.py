@@ -7,6 +7,7 @@ from runopsy_adapter import agents
 from runopsy_adapter.usercode import source_digest
 from runopsy_core.exclusions import is_git_packs
 from runopsy_core.model import Run
+from runopsy_core.redaction import is_masked_copy
 from runopsy_core.restore import changes_before, first_state
 from runopsy_core.snapshots import Delta, Manifest, stamp
 from runopsy_core.trees import contains_tag
@@ -36,7 +37,7 @@ def survey(run: Run) -> Machine:
         code=today,
         changed_code=[path.removeprefix(root) for path in changed],
         drifted_code=[path.removeprefix(root) for path in changed if path not in held],
-        uncaptured=_uncaptured(root, manifest, written) if manifest is not None else [],
+        uncaptured=_uncaptured(run, root, manifest, written) if manifest is not None else [],
         files=None
         if manifest is None
         else sum(entry[0] in "frl" and "/.git/" not in f"/{path}" for path, entry in manifest.items()),
@@ -44,13 +45,16 @@ def survey(run: Run) -> Machine:
     )
 
 
-def _uncaptured(root: str, manifest: Manifest, written: Delta) -> list[str]:
+def _uncaptured(run: Run, root: str, manifest: Manifest, written: Delta) -> list[str]:
     changed = []
     for path, entry in {**written, **manifest}.items():
         if entry and entry[0] == "u":
             present = os.path.lexists(root + path)
             if not present or not (is_git_packs(path) or stamp(root + path) == entry[2]):
                 changed.append(path)
+        elif entry and entry[0] == "r" and path in manifest:
+            today = Path(root + path)
+            changed += [path] * (not (today.is_file() and is_masked_copy(run.blobs.get(entry[2]), today.read_bytes())))
     return sorted(changed)
 
 

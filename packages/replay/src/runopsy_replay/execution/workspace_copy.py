@@ -14,7 +14,7 @@ from runopsy_core.blobs import Blobs
 from runopsy_core.databases import SIDE_FILES
 from runopsy_core.exclusions import CACHES, is_credential_file, is_git_packs
 from runopsy_core.model import Run
-from runopsy_core.redaction import PLACEHOLDER
+from runopsy_core.redaction import Redactor, is_masked_copy
 from runopsy_core.restore import apply_delta, changes_before
 from runopsy_core.settings import Settings
 from runopsy_core.snapshots import MAX_FILE_BYTES, Manifest, Scanner, file_signature, packs_a_secret, small_folder_files
@@ -79,8 +79,7 @@ class WorkspaceCopy:
         for path, entry in self.manifest.items():
             if entry[0] == "r" and (self._home / path).is_file():
                 masked, real = blobs.get(entry[2]), (self._home / path).read_bytes()
-                hidden = {*PLACEHOLDER.encode(), ord("*")}
-                if len(masked) == len(real) and all(a == b or a in hidden for a, b in zip(masked, real, strict=True)):
+                if is_masked_copy(masked, real):
                     apply_delta(self.root, {path: None}, blobs)
                     _copy(self._home / path, self.root / path)
                     self._unmasked[path] = (real, masked)
@@ -121,8 +120,9 @@ class WorkspaceCopy:
             if os.path.lexists(place) or path in self.linked:
                 self.lent.append(path)
 
-    def keep(self, destination: Path) -> None:
+    def keep(self, destination: Path, redactor: Redactor) -> None:
         """Move the copy into the store, without what was only lent and without any secret."""
+        self._redactor = redactor  # It knows what the fork learned.
         for path in self.linked:
             place = self.root / path
             with contextlib.suppress(OSError):

@@ -171,7 +171,7 @@ def uncaptured_files(s: Situation) -> str | None:
     if not s.machine.uncaptured:
         return None
     return (
-        "Left out of the checkpoint, and changed since, so they cannot be restored: "
+        "Left out of the checkpoint or masked in it, and changed since, so they cannot be restored: "
         f"{some(s.machine.uncaptured, 5)}. The fork sees today's; put them back as they were."
     )
 
