@@ -42,7 +42,8 @@ def _without_ids(value: Any) -> Any:
 class Timeline:
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.length = max((step.ended or step.began for step in run.steps), default=0)
+        self.start = min((step.began for step in run.steps), default=0)
+        self.length = max((step.ended or step.began for step in run.steps), default=0) - self.start
 
     @functools.cached_property
     def _effects(self) -> dict[str, str]:
@@ -97,7 +98,7 @@ class Timeline:
     def row(self, step: Step) -> Row:
         given = preview(step.args_tree, 120) if step.kind in ("tool", "stage") else ""
         result = show_result(step, step.result_tree, 200) if step.has_result else ""
-        ended = step.ended or step.began
+        began, ended = step.began - self.start, (step.ended or step.began) - self.start
         return Row(
             step.index,
             f"model {step.name}" if step.kind == "model" and step.name != "model" else step.name,
@@ -106,6 +107,6 @@ class Timeline:
             self.reason(step),
             [Section(*entry) for entry in self.texts(step).items()],
             sum(1 for _ in self.run.enclosing(step)),
-            (round(step.began / self.length, 4), round(ended / self.length, 4)) if self.length else None,
+            (round(began / self.length, 4), round(ended / self.length, 4)) if self.length else None,
             step.status != "ok" or step.source in ("changed", "stubbed"),
         )
