@@ -160,3 +160,28 @@ def test_a_run_with_no_program_packs_and_imports_but_is_incomplete(project):
     assert project.json(*REPRO, code=2)["verdict"] == "incomplete"
     [run] = project.json("import", "bug.repro")["runs"]
     assert [step.kind for step in project.load(run).steps] == ["model"]
+
+
+def test_a_streaming_sdk_agent_reproduces_with_no_key_and_its_data_files_pseudonymised(project):
+    source = """
+    import openai
+
+    @rr.agent(workspace=".")
+    def main():
+        client, customer = openai.OpenAI(), json.loads(Path("customer.json").read_text())
+        messages = [{"role": "user", "content": f"Write to {customer['name']} <{customer['email']}>"}]
+        for _ in range(2):
+            stream = client.chat.completions.create(model="m", messages=messages, stream=True)
+            said = "".join(chunk.choices[0].delta.content or "" for chunk in stream)
+            messages.append({"role": "assistant", "content": said})
+        raise ValueError(f"{customer['name']} was not thanked: {said}")
+    """
+    project.write("customer.json", json.dumps(PLANTED))
+    project.world.brain = lambda request: f"Dear {PLANTED['name']}, we wrote to {PLANTED['email']}."
+    project.record(source, code=1)
+    project.cli("pack", "last", "-o", "bug.repro", "--no-check")
+    assert b"quintanilla" not in b"".join(members((project.folder / "bug.repro").read_bytes()).values()).lower()
+    del project.env["OPENAI_API_KEY"], project.env["OPENAI_BASE_URL"]
+    (project.folder / "customer.json").unlink()
+    result = project.json(*REPRO, code=1)
+    assert (result["verdict"], result["divergence"], len(project.world.requests)) == ("reproduced", None, 2)

@@ -21,12 +21,9 @@ def test_minimising_finds_just_what_is_needed_in_few_trials(needed):
     assert len(trials) <= 1 + 20 * len(needed)
 
 
-def test_rows_shrink_to_the_two_that_matter(laptop):
-    result = laptop.json("shrink", "bug.repro", "--yes")
-    assert (result["before"]["rows"], result["after"]["rows"], result["finished"]) == (7, 2, True)
-    small = archive.read(laptop.folder / "bug.min.repro")
-    assert list(small.run.entry["args"][0]) == ["email"]
-    assert (laptop.folder / "bug.min.repro").stat().st_size < 8000
+def test_rows_shrink_first_and_running_out_of_replays_still_gives_a_bundle_that_reproduces(laptop):
+    result = laptop.json("shrink", "bug.repro", "--yes", "--max-replays", "14")
+    assert (result["before"]["rows"], result["after"]["rows"], result["finished"]) == (7, 2, False)
     laptop.cli("repro", "bug.min.repro", "--yes", code=1)
     laptop.edit("agent.py", *FIX)
     assert "verdict is `passed`" in laptop.cli("shrink", "bug.min.repro", "--yes", code=2).stderr
@@ -41,14 +38,15 @@ def test_rows_of_a_sqlite_file_in_the_workspace_are_shrunk_and_a_fixed_query_pas
         return sqlite3.connect("shop.db").execute("SELECT min(seats) FROM plans").fetchone()[0]
 
     @rr.agent(workspace=".")
-    def main():
-        return 900 / fewest_seats()
+    def main(order):
+        return order["cents"] / fewest_seats()
     """
     with contextlib.closing(sqlite3.connect(project.folder / "shop.db")) as database, database:
         database.execute("CREATE TABLE plans AS SELECT column1 AS seats FROM (VALUES (3), (0), (5), (2))")
-    project.record(source, code=1)
+    project.record(source, "main({'cents': 900, 'note': 'soon'})", code=1)
     project.cli("pack", "last", "-o", "bug.repro", "--no-check")
     (project.folder / "shop.db").unlink()
     assert project.json("shrink", "bug.repro", "--yes")["after"]["rows"] == 1
+    assert archive.read(project.folder / "bug.min.repro").run.entry["args"] == [{"cents": 900}]
     project.edit("agent.py", "FROM plans", "FROM plans WHERE seats")
     project.cli("repro", "bug.repro", "--yes")

@@ -30,7 +30,7 @@ _FIELDS: tuple[tuple[Kind, str], ...] = (
     ("text", r"e?_?mail|address(_?(line)?_?\d)?|street|post(al)?_?code|zip(_?code)?|login"),
 )
 _MAY_NAME = re.compile(rf"(.*_)?(name|{_PEOPLE}|cardholder|assignee|by|to|from|who)s?")
-_CAPITALISED = r"[^\W\d_a-z][^\W\d_]*(?:['\u2019-][^\W\d_]+)*"
+_CAPITALISED = r"[^\W\d_a-z][^\W\d_]{0,40}+(?:['\u2019-][^\W\d_]{1,40}+){0,3}"
 _FULL_NAME = re.compile(rf"{_CAPITALISED}(?:[,.]? (?:(?:van|von|de[rnl]?|d[aiu]|l[ae]|bin|al) )*{_CAPITALISED}){{1,3}}")
 _INTRODUCED = re.compile(
     rf"\b(?:(?:Mrs?|Ms|Dr|Prof)\.?|[Mm]y name is) ({_CAPITALISED}(?: {_CAPITALISED}){{0,2}})"
