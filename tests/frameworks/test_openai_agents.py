@@ -56,3 +56,39 @@ def test_a_team_with_a_sub_agent_a_hand_off_an_mcp_server_and_a_session(project,
     assert "found" in fork.output
     assert tools(fork) == tools(run)
     assert (len(world.ledger), memory.read_bytes()) == (1, kept)
+
+
+BUILT_IN = """
+from agents import Agent, ApplyPatchTool, CustomTool, Runner, ShellTool
+
+class Editor:
+    def create_file(self, operation):
+        Path(operation.path).write_text(operation.diff)
+
+def main():
+    shell = ShellTool(lambda request: f"ran {request.data.action.commands}")
+    custom = CustomTool("get_echo", "Echo.", lambda context, text: text * 2)
+    Runner.run_sync(Agent(name="Coder", tools=[shell, ApplyPatchTool(Editor()), custom]), "Go.")
+"""
+
+
+def test_shell_patch_and_custom_tools_are_steps(project, world):
+    operation = {"type": "create_file", "path": "a.txt", "diff": "+a"}
+    text = {"type": "output_text", "text": "Done.", "annotations": []}
+    outputs = [
+        {"type": "shell_call", "call_id": "1", "action": {"commands": ["ls", "git push"]}},
+        {"type": "apply_patch_call", "call_id": "2", "operation": operation},
+        {"type": "custom_tool_call", "call_id": "3", "name": "get_echo", "input": "ab"},
+        {"type": "message", "role": "assistant", "content": [text]},
+    ]
+    world.routes["/v1/responses"] = lambda handler: handler.reply(
+        {
+            "id": "r",
+            "object": "response",
+            "output": [{"id": f"i{len(outputs)}", "status": "completed", **outputs.pop(0)}],
+        }
+    )
+    run = record(project, BUILT_IN)
+    assert tools(run) == ["shell", "apply_patch", "get_echo"]
+    assert (named(run, "apply_patch").fact("wrote"), named(run, "get_echo").result) == ("a.txt", "abab")
+    assert next(step for step in project.plan("--at", 1)["steps"] if step["name"] == "shell")["action"] == "block"

@@ -3,6 +3,7 @@
 The step is the tool's `_run`: inside validation and error handling, and before the value becomes a message.
 """
 
+import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -38,8 +39,10 @@ def patch(_module: object = None) -> None:
 def _expect(tool: Any, options: dict[str, Any]) -> Any:
     if calls.current(adopt=True) is None or _is_mcp(tool):
         return _invocation.set(None)
-    around(definer(type(tool), "_run"), "_run", _body)
-    around(definer(type(tool), "_arun"), "_arun", _abody)
+    for name, wrapper in (("_run", _body), ("_arun", _abody)):
+        owner = definer(type(tool), name)
+        if inspect.isfunction(vars(owner)[name]):  # A static method is not told its tool.
+            around(owner, name, wrapper)
     return _invocation.set(_Invocation(tool, options.get("tool_call_id")))
 
 
