@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from runopsy_adapter.seams import bodies
 from runopsy_adapter.seams.exchange import is_secret_header, learn_secrets
@@ -61,11 +61,11 @@ class Visit:
     def _failure(self) -> BaseException | None:
         return self.error or failure_of_response(self.endpoint, self.status, self._reply, self.watch.capture.codes)
 
-    def _entry(self, redactor: Redactor) -> dict[str, Any]:
+    def _entry(self) -> dict[str, Any]:
         middleware = self.middleware
         line, given, apps = self.request()
         sent = [(name.lower(), value) for name, value in given]
-        learn_secrets(sent, redactor)
+        learn_secrets(sent, cast(Redactor, self.watch.buffer.redactor))
         headers: dict[str, str] = {}
         for name, value in sent:
             if name not in _OF_THE_CONNECTION:
@@ -83,7 +83,6 @@ class Visit:
             headers.pop("content-encoding", None)
         content_type = headers.get("content-type", "")
         content = bodies.request_tree(body, "" if "boundary=" in content_type else content_type)
-        line["query"] = redactor.text(f"?{line['query']}")[1:]
         target = middleware.target or find_target(apps, [middleware.made_in, middleware.capture.made_in])
         return request_entry(target, middleware.protocol) | {
             "kwargs": {**encode(line), "headers": encode(headers), **content},

@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
 from runopsy_adapter.seams import bodies
-from runopsy_adapter.usercode import SourceLog
+from runopsy_adapter.usercode import source_digest
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
-from runopsy_core.redaction import Redactor
 from runopsy_core.settings import load_settings
 from runopsy_core.store import Store
 from runopsy_core.trees import Tree
@@ -36,7 +35,8 @@ class Failure(NamedTuple):
     buffer: MemoryWriter
     error: Tree
     title: str
-    entry: Callable[[Redactor], dict[str, Any]]
+    entry: dict[str, Any]
+    sources: list[str]
     variables: dict[str, Any]
     lost: Callable[[], None]
     """Called if no bundle came of it."""
@@ -88,7 +88,9 @@ class Outbox:
         buffer, redactor = failure.buffer, load_settings().redactor()
         for secret in buffer.redactor.secrets:
             redactor.learn(secret)
-        entry = failure.entry(redactor)
+        entry = failure.entry
+        if entry.get("protocol") in ("asgi", "wsgi"):  # A secret parameter is known by the mark before it.
+            entry["kwargs"]["query"] = redactor.text(f"?{entry['kwargs']['query']}")[1:]
         # First, since others go on changing the rows.
         fixtures, gaps = fixtures_of(_statements(buffer), redactor)
         # Not a TemporaryDirectory, which an exiting process removes before it waits for us.
@@ -98,6 +100,7 @@ class Outbox:
             writer = store.create_run("agent", redactor, title=failure.title, entry=entry, started=buffer.started)
             with contextlib.closing(writer):
                 _store(buffer, writer)
+                writer.note("code", {path: digest for path in failure.sources if (digest := source_digest(path))})
                 writer.end("failed", error=failure.error)
             packed = pack_run(store.load(writer.id), fixtures=fixtures, gaps=gaps, **failure.variables, **self._packing)
         finally:
@@ -160,9 +163,6 @@ def _store(buffer: MemoryWriter, writer: RunWriter) -> None:
             reply["text"] = bodies.response_tree(text.encode(), redactor).get("text", text)
         event |= {name: redactor.tree(event[name]) for name in ("n", "m", "f", "why") if name in event}
         writer.write({**event, key: writer.payload(event[key])} if key else event)
-    sources = SourceLog()
-    sources.refresh()
-    writer.note("code", sources.digests)
     if buffer.truncated:
         writer.note("truncated", True)
         writer.gap("the capture reached a byte cap, so what came after is missing")

@@ -11,8 +11,8 @@ from typing import Any
 from runopsy_adapter import calls, seams, usercode
 from runopsy_adapter.agents import function_entry
 from runopsy_adapter.calls import Position
+from runopsy_adapter.seams.values import rebind_user_imports
 from runopsy_core.errors import RunopsyError
-from runopsy_core.redaction import Redactor
 from runopsy_core.trees import Tree
 from runopsy_core.values import encode
 from runopsy_replay.capture.buffer import Budget, MemoryWriter, TailRecorder
@@ -20,7 +20,7 @@ from runopsy_replay.capture.failures import Code, failure_of_result
 from runopsy_replay.capture.targets import calling_place
 
 log = logging.getLogger("runopsy.capture")
-MakeEntry = Callable[[Redactor], dict[str, Any]]
+MakeEntry = Callable[[], dict[str, Any]]
 MAX_SIGNATURES = 1000
 """Per interval. Messages that never repeat must not fill the disk."""
 
@@ -80,7 +80,7 @@ class Capture:
         """Begin to buffer one request, unless capture is off or this is part of a run already."""
         try:
             if self.enabled and calls.current() is None and not os.access(self.off_file, os.F_OK):
-                seams.install()
+                rebind_user_imports()
                 return Watch(self)
         except Exception as error:
             log.warning("Capture could not begin: %r", error)
@@ -117,7 +117,8 @@ class Capture:
         def lost() -> None:
             self._next_allowed[signature] = time.monotonic() + min(self.interval, 60)
 
-        self._outbox.put(Failure(buffer, tree, title, entry, variables, lost))
+        # Not left to the thread: a script that ends with this failure loses its `__file__` at once.
+        self._outbox.put(Failure(buffer, tree, title, entry(), usercode.source_files(), variables, lost))
         return True
 
 
@@ -177,5 +178,5 @@ class CallWatch:
         self._watch.finish(
             lambda: error or failure_of_result(function.__name__, output, codes),
             function.__qualname__,
-            lambda _: function_entry(function, (), {}) | self._given | listed,
+            lambda: function_entry(function, (), {}) | self._given | listed,
         )
