@@ -16,7 +16,7 @@ from runopsy_replay.effects.classification import ToolFacts, classify_tool, gath
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.effects.policy import read_policy
 from runopsy_replay.effects.verdict import Verdict
-from runopsy_replay.execution.launch import relay_addresses
+from runopsy_replay.execution.relay import relay_addresses
 from runopsy_replay.execution.survey import survey
 from runopsy_replay.execution.verification import choose_isolation
 from runopsy_replay.planning.changes import Change, Resample

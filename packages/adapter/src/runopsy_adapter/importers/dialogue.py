@@ -10,6 +10,7 @@ from runopsy_core.trees import Tree
 from runopsy_core.values import encode
 
 _NO_TOKENS = Tokens()
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
 @dataclass
@@ -53,6 +54,9 @@ class Dialogue:
     def tell(self, message: Message) -> None:
         """A message that is no step: a user's, a system's, or earlier context."""
         self.close()
+        if message.role not in _ROLES:
+            self.transcript.gap(f"the role {message.role[:40]!r} is not known, so its messages are read as a user's")
+            message = message._replace(role="user")
         self._remember(self.transcript.keep_message(message))
 
     def reply(

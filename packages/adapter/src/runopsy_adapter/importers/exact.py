@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from runopsy_adapter.importers.chat import Json
 from runopsy_adapter.importers.history import History
-from runopsy_adapter.importers.trace import Transcript, digest
+from runopsy_adapter.importers.trace import Tokens, Transcript, digest
 from runopsy_core.model import RunStatus, StepKind, StepStatus
 from runopsy_core.store import check_version
 from runopsy_core.values import encode
@@ -44,15 +44,17 @@ def restore(transcript: Transcript, exact: Any, standard: Iterable[Any]) -> bool
         # A file's word that a tool is harmless would let a tool of that name run.
         effect = step.get("effect")
         trusted = effect in ("external", "destructive") or (effect == "read" and kind not in ("tool", "stage"))
-        about = {key: step[key] for key in ABOUT if isinstance(step.get(key), str)}
+        about = {key: transcript.name(step[key]) for key in ABOUT if isinstance(step.get(key), str)}
         began, ended = (min(max(0, int(time or 0)), 2**62) for time in step["times"])
         more = {"e": effect if trusted else None, "m": about or None, "t0": began}
-        index = indexes[step["index"]] = transcript.begin(kind, step["name"], args, indexes.get(step["parent"]), **more)
-        seen: Json = {"asks": list(map(str, step["asks"]))} if "asks" in step else {}
-        seen |= {"tokens": list(map(int, step["tokens"]))} if "tokens" in step else {}
+        index = indexes[step["index"]] = transcript.begin(
+            kind, step["name"], transcript.keep(args), indexes.get(step["parent"]), **more
+        )
+        seen: Json = {"asks": list(map(transcript.name, step["asks"]))} if "asks" in step else {}
+        seen |= {"tokens": Tokens(*step["tokens"]).counts} if "tokens" in step else {}
         seen |= {key: True for key in ("given", "refused") if step.get(key)}
         if status != "in_doubt":
-            transcript.finish(index, status, encode(step["result"]), seen, ended)
+            transcript.finish(index, status, transcript.keep(encode(step["result"])), seen, ended)
 
     transcript.each(exact["steps"], write, "step")
     for why, index in exact.get("gaps", ()):

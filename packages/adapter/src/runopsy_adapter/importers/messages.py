@@ -1,5 +1,6 @@
 """Message lists of OpenAI, Anthropic and Gemini: bare, in a request, a data set's rows, or tau-bench results."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -59,5 +60,5 @@ def _write(messages: Iterable[Any], wrapper: Json, transcript: Transcript) -> No
 
     transcript.each(messages, hear, "message")
     dialogue.close()
-    if isinstance(wrapper.get("reward"), int | float):
-        transcript.status = "ok" if wrapper["reward"] >= 1 else "failed"
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        transcript.status = "ok" if float(wrapper["reward"]) >= 1 else "failed"

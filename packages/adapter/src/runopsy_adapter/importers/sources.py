@@ -80,7 +80,7 @@ def _parse_line(line: str, name: object) -> Any:
 def parse_documents(text: str, name: object) -> tuple[list[Any], bool]:
     """The JSON documents in a text, and whether the last one was cut short."""
     decoder, end, cut = json.JSONDecoder(), 0, False
-    documents = []
+    documents: list[Any] = []
     while not cut and (start := _VALUE_START.search(text, end)):
         try:
             document, end = decoder.raw_decode(text, start.start())
@@ -130,7 +130,7 @@ class Source:
         self.path = path
         self.gaps: list[str] = []
         self.position = 0
-        """How many bytes of JSON Lines the latest pass has read."""
+        """How many of the file's bytes the latest pass has read."""
         self.on_read: Callable[[], None] = lambda: None
         self.records: list[Any] | None = None
         """None for JSON Lines, which is never in memory whole."""
@@ -147,7 +147,7 @@ class Source:
                 else:
                     self.gaps += source.gaps
 
-    def _text(self) -> io.TextIOWrapper:
+    def _text(self) -> "io.TextIOWrapper[io.BufferedReader]":
         file = self.path.open("rb")
         return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "runopsy-cut")
 
@@ -187,7 +187,11 @@ class Source:
 
     def __iter__(self) -> Iterator[Any]:
         if self.records is not None:
-            yield from self.records
+            size = self.path.stat().st_size
+            for number, record in enumerate(self.records, 1):
+                yield record
+                self.position = size * number // len(self.records)
+                self.on_read()
             return
         for number, line in self._lines():
             record = _parse_line(line, f"Line {number} of {self.path}")

@@ -17,6 +17,7 @@ _RESULTS = ("gen_ai.tool.call.result", f"{_ADK}tool_response", "tool_response", 
 def _value(wrapped: Any) -> Any:
     if not isinstance(wrapped, dict):
         return wrapped
+    value: Any
     kind, value = next(iter(wrapped.items()), ("", None))
     if kind.startswith("array"):
         return [_value(item) for item in value.get("values") or ()]

@@ -1,6 +1,7 @@
 """What every importer produces, and how that becomes a run."""
 
 import contextlib
+import functools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -26,6 +27,8 @@ NOT_KEPT = object()
 """The result of a call that ended, when the trace does not say with what."""
 
 _MOST_GAPS = 50
+_STEPS_REMEMBERED = 2000
+"""Repeats are spotted within this many steps, so that memory does not grow with the run."""
 _SHELL_PARAMETERS = ("command", "cmd", "commands", "keystrokes", "script")
 _SHELLS = re.compile(
     r"(?i)bash|sh|shell|terminal|local_shell|container\.exec|execute_bash|run_terminal_cmd"
@@ -36,6 +39,10 @@ _SHELLS = re.compile(
 class Tokens(NamedTuple):
     read: Any = None
     written: Any = None
+
+    @property
+    def counts(self) -> list[int]:
+        return [_count(self.read), _count(self.written)]
 
     @classmethod
     def of(cls, usage: Any) -> "Tokens":
@@ -48,7 +55,10 @@ class Tokens(NamedTuple):
 
 
 def _count(value: Any) -> int:
-    return int(value) if re.fullmatch(r"\d{1,15}", str(value)) else 0
+    if not value:
+        return 0
+    match = re.fullmatch(r"(\d{1,15})(\.0*)?", str(value))
+    return int(match[1]) if match else 0
 
 
 def seconds(stamp: Any) -> float | None:
@@ -73,6 +83,7 @@ class Transcript:
         self.error: Any = None
         self.count = 0
         self._writer = writer
+        self._redacted_name = functools.lru_cache(256)(writer.redactor.text)
         self._last: dict[int | None, int] = {}
         self._open: dict[int, str] = {}
         self._gaps: set[str] = set()
@@ -85,6 +96,10 @@ class Transcript:
                 self._origin = moment
                 self._writer.note("began", moment)
             self._now = min(max(0, round((moment - self._origin) * 1e6)), 2**62)
+
+    def name(self, name: object) -> str:
+        """A name as the journal may hold it."""
+        return self._redacted_name(_printable(name))
 
     def keep(self, tree: Tree) -> Tree:
         """Store a tree, and return a small one that stands for it inside others."""
@@ -104,11 +119,13 @@ class Transcript:
         return self.keep(encode(write_message(message._replace(asks=tuple(asks), content=content))))
 
     def begin(self, kind: str, name: str, args: Tree, parent: int | None = None, **more: Any) -> int:
-        """`more` takes other keys of the journal's `call` event."""
+        """`args` is made of what `keep` gave. `more` takes other keys of the journal's `call` event."""
         self.count += 1
-        name = self._open[self.count] = self._writer.redactor.text(_printable(name))
+        if not self.count % _STEPS_REMEMBERED:
+            self._writer.forget_seen()
+        name = self._open[self.count] = self.name(name)
         event = {"t": "call", "i": self.count, "k": kind, "n": name, "a": self._last.get(parent, parent or 0)}
-        event |= {"t0": self._now, "args": self._writer.payload(args), "p": parent, **more}
+        event |= {"t0": self._now, "args": args, "p": parent, **more}
         self._writer.write({key: value for key, value in event.items() if value is not None})
         self._last[parent] = self.count
         return self.count
@@ -117,16 +134,17 @@ class Transcript:
         about = None
         if shell or _SHELLS.fullmatch(name):
             about = {"shell": next((key for key in _SHELL_PARAMETERS if key in arguments), "command")}
-        return self.begin("tool", name, encode(arguments), parent, m=about)
+        return self.begin("tool", name, self.keep(encode(arguments)), parent, m=about)
 
     def begin_model(self, name: Any, history: History, parent: int | None = None) -> int:
         return self.begin("model", name or "model", {"messages": history.tree()}, parent)
 
     def finish(self, index: int, status: str, result: Tree, seen: Json | None = None, ended: int | None = None) -> None:
+        """`result` is what `keep` gave, and `seen` holds no secret."""
         del self._open[index]
-        event = {"t": "done", "i": index, "s": status, "r": self._writer.payload(result)}
+        event = {"t": "done", "i": index, "s": status, "r": result}
         event["t1"] = self._now if ended is None else ended
-        self._writer.write({**event, "f": self._writer.redactor.tree(encode(seen))} if seen else event)
+        self._writer.write({**event, "f": seen} if seen else event)
 
     def finish_tool(self, index: int, result: Any, failed: bool = False, *, refused: bool = False) -> Tree:
         """Returns the result as stored. A call that was `refused` never ran, so its result did not happen."""
@@ -139,9 +157,9 @@ class Transcript:
 
     def finish_model(self, index: int, reply: Message, tokens: Tokens, ended: int | None = None) -> Tree:
         """Returns the reply as stored."""
-        seen: Json = {"asks": [ask.name for ask in reply.asks]} if reply.asks else {}
-        if any(counts := [_count(count) for count in tokens]):
-            seen["tokens"] = counts
+        seen: Json = {"asks": [self.name(ask.name) for ask in reply.asks]} if reply.asks else {}
+        if any(tokens.counts):
+            seen["tokens"] = tokens.counts
         stored = self.keep_message(reply)
         self.finish(index, "ok", stored, seen, ended)
         return stored
