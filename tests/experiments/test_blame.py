@@ -103,3 +103,21 @@ def test_runs_that_cannot_be_searched(here):
         blame(run, good=run)
     with pytest.raises(rr.RunopsyError, match="no finished step"):
         blame(here.record("@rr.agent\ndef main(): pass"))
+
+
+def test_an_interrupted_search_goes_on_with_no_fork_made_twice(here, world):
+    run, checked = here.record(SUPPORT), []
+    world.reads["/orders/42"] = {"status": "shipped"}
+
+    def check(fork, workspace):
+        checked.append(fork.id)
+        if len(checked) == 5:
+            raise KeyboardInterrupt
+        return (workspace / "note.txt").read_text() == "wait"
+
+    plan = rr.blame(run, check)
+    with pytest.raises(KeyboardInterrupt):
+        rr.execute(plan.approve(), jobs=1)
+    report = rr.execute(plan.approve(), jobs=3)
+    assert report.step == 2
+    assert report.forks == sum(summary.kind == "sample" for summary in here.store.summaries())

@@ -92,6 +92,6 @@ def about_borrowing(weights: list[float], counts: list[Count]) -> Belief:
         base = sum(_fit(count, low) for count in counts) + sum(either)
         fits.append([base - upto + gain for upto, gain in zip(accumulate(either), gains, strict=True)])
     rows, none = _normalised(fits, weights, counts)
-    causes = [*map(sum, zip(*rows, strict=True))]
+    causes = [sum(column) for column in zip(*rows, strict=True)]
     worth = [cause * (1 - cause) / (2 + count.total) for cause, count in zip(causes, counts, strict=False)]
     return Belief(causes, sum(none.values()), worth)

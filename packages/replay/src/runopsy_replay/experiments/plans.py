@@ -31,7 +31,8 @@ class SampledPlan(Plan):
         changes = self.changes_of(arm, source)
         fields: dict[str, Any] = {name: getattr(self, name) for name in Order.model_fields}
         fields |= {"at": arm.at, "changes": changes, "todays_code": any(item["kind"] == "code" for item in changes)}
-        return Order(**fields | {"rules": self.rules.model_copy(update={"max_tokens": max_tokens})})
+        fields["rules"] = self.rules.model_copy(update={"max_tokens": max_tokens})
+        return Order(**fields)
 
     def __str__(self) -> str:
         from runopsy_replay.views.experiment import render_sampled_plan

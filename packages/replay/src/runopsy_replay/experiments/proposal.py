@@ -64,7 +64,8 @@ def _seal(
     tokens = forks * max(3 * base.tokens, _LEAST_TOKENS_A_FORK) if tokens is None else _whole(tokens, "tokens")
     fields |= {"check": name, "check_is_function": is_function, "ceiling": {"forks": forks, "tokens": tokens}}
     inherited = {key: value for key, value in base if key != "kind"}
-    plan = kind.model_construct(**inherited | fields | {"caveats": list(caveats.values())})
+    fields["caveats"] = list(caveats.values())
+    plan = kind.model_construct(**inherited | fields)
     plan = plan.model_copy(update={"id": document_id(to_document(plan), source.store)})
     if callable(check):
         checks.functions[plan.id] = check

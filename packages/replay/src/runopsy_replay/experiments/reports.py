@@ -134,7 +134,7 @@ def _effects(source: Run, search: Search) -> list[Document]:
 
 
 def _candidates(source: Run, search: Search, finding: Finding) -> list[Document]:
-    rows = [
+    rows: list[Document] = [
         {"step": step.index, "kind": step.kind, "name": step.name, "how": how, "probability": probability}
         for how, suspects in search.suspects.items()
         if finding.how in (None, how) and search.samples

@@ -42,10 +42,11 @@ def _compare_arms(plan: ExperimentPlan, draw: Draw, jobs: int) -> tuple[list[Sam
 
 def _stages(plan: SampledPlan, source: Run, work: dict[str, Callable[..., Any]]) -> Document:
     def draw(purpose: str, arms: list[Arm]) -> list[Sample]:
-        return stage("sample", "external", work["sample"], purpose=purpose, arms=[list(arm) for arm in arms])  # type: ignore[no-any-return]
+        sample: Callable[..., list[Sample]] = work["sample"]
+        return stage("sample", "external", sample, purpose=purpose, arms=[list(arm) for arm in arms])
 
     def judged(report: Document) -> Document:
-        outline = {key: report[key] for key in ("verdict", "step", "reason", "forks") if key in report}
+        outline: Document = {key: report[key] for key in ("verdict", "step", "reason", "forks") if key in report}
         given: Document = stage("judge", "read", lambda forks: outline, forks=report["forks"])
         return report | given
 
@@ -85,7 +86,7 @@ def run_sampled(
     """Execute a plan once `confirm`, which is also told how many samples are done already, has let it through."""
     plan, source = admit(document, store, KINDS[document["kind"]])
     judge = checks.Judge(_check_of(plan), plan.basis["folder"], plan.timeout, workers.stopping.is_set)
-    samplers = []
+    samplers: list[Sampler] = []
 
     def approve(**_: str) -> Document:
         confirm(plan, progress.done)

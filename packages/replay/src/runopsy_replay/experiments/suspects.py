@@ -57,7 +57,7 @@ def to_rerun(run: Run, plan: Plan, steps: list[Step]) -> list[Suspect]:
         if effects[step.index] == "write" or step.fact("shell"):
             return 0.5
         # It is never performed, so only the choice to call it can differ; a model that asked for it made that choice.
-        asked = any(relation == "asks" for _, _, relation in graph.in_edges(step.index, data="relation"))
+        asked = any(edge["relation"] == "asks" for edge in graph.pred[step.index].values())
         return 0.5 if step.after in drew else 0.0 if asked else 0.1
 
     return _as_suspects(run, steps, {step.index: weight(step) for step in steps})
