@@ -166,3 +166,8 @@ def test_the_search_finds_a_good_commit_between_bad_ones_and_a_past_that_cannot_
     bad, good = search_back(count, verdict)
     assert bad < first_good <= good < first_untestable
     assert len(asked) == len(set(asked)) <= 2 * count.bit_length()
+
+
+def test_the_search_finds_good_commits_that_its_strides_leapt():
+    bad, good = search_back(200, lambda index: "good" if 80 <= index < 110 else "bad")
+    assert bad < 80 <= good < 110

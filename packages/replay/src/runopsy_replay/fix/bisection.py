@@ -1,7 +1,7 @@
 """Stage 2: find a good commit, bisect, and check the answer again."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from runopsy_replay.fix.dialogue import Work
@@ -30,24 +30,25 @@ def judge(result: dict[str, Any], on_head: dict[str, Any]) -> tuple[str, str]:
 
 
 def search_back(count: int, verdict_at: Callable[[int], str]) -> tuple[int, int | None]:
-    """Among `count` commits, newest first, of which 0 is bad: the oldest found bad, and a good one beyond it."""
-    verdicts, bad = {0: "bad"}, 0
-    strides = sorted({min(STRIDE**power, count - 1) for power in range(count.bit_length())} - {0})
-    for spare in itertools.count(-len(strides)):
-        # Where the strides met only bad and untestable commits, look between: first just past the bad ones.
-        edges = [*sorted(index for index in verdicts if index >= bad), count]
-        gaps = [(near, far) for near, far in itertools.pairwise(edges) if far - near > 1]
-        if spare >= 0 and (not gaps or spare >= 2 * count.bit_length()):
-            break
-        if spare < 0:
-            index = strides[spare]
-        else:
-            index = sum(gaps[0] if gaps[0][0] == bad else max(gaps, key=lambda gap: gap[1] - gap[0])) // 2
+    """Among `count` commits, newest first, of which 0 is bad: a bad one, and the next found good, if any was."""
+    verdicts = {0: "bad"}
+
+    def oldest_bad(before: int) -> int:
+        return max(index for index, verdict in verdicts.items() if verdict == "bad" and index < before)
+
+    def places() -> Iterator[int]:
+        yield from sorted({min(STRIDE**power, count - 1) for power in range(count.bit_length())} - {0})
+        # The strides may have leapt the good commits: to ones that do not build, or that lack the feature.
+        for _ in range(2 * count.bit_length()):
+            gaps = [(near, far) for near, far in itertools.pairwise(sorted(verdicts)) if far - near > 1]
+            if gaps:
+                yield sum(max(gaps, key=lambda gap: (gap[0] == oldest_bad(count), gap[1] - gap[0]))) // 2
+
+    for index in places():
         verdicts[index] = verdict_at(index)
         if verdicts[index] == "good":
-            return bad, index
-        bad = index if verdicts[index] == "bad" else bad
-    return bad, None
+            return oldest_bad(index), index
+    return oldest_bad(count), None
 
 
 class Bisection:
@@ -85,11 +86,12 @@ class Bisection:
         if good is not None:
             return commits[bad], commits[good]
         if bad < len(commits) - 1:
-            why = next(row["why"] for row in self._probes if row["commit"] == commits[bad + 1])
+            why = next(row["why"] for row in self._probes if row["commit"] in commits[bad + 1 :])
             message = f"the oldest that fails is {commits[bad][:10]}, and those before it cannot be tested ({why})"
             raise _GiveUp("no_good_commit", f"No good commit was found: {message}.", [commits[bad]])
         if mainline["whole"]:
-            raise _GiveUp("no_good_commit", "No good commit was found: the repro fails at the first commit too.")
+            said = last_line(self._reproduced["failure"])
+            raise _GiveUp("no_good_commit", f"No good commit was found: it fails at the first commit too ({said}).")
         limit = self._config.max_commits
         raise _GiveUp("no_good_commit", f"No good commit is among the last {limit}; give --good, or --max-commits.")
 

@@ -102,6 +102,8 @@ class Job:
     redo: str | None
     out: Path
     uncommitted: list[str]
+    recording: recordings.Recording | None
+    """The run or bundle that is the repro."""
 
 
 def plan_job(request: Request, store: Store, *, redo: str | None, fresh: bool, out: Path | None) -> Job:
@@ -133,7 +135,8 @@ def plan_job(request: Request, store: Store, *, redo: str | None, fresh: bool, o
     out = out.absolute() if out else default_folder(store, request)
     if out.exists() and not out.is_dir():
         raise RunopsyError(f"--out {out} is a file; name a folder.")
-    return Job(request, store, redactor, access, source, redo, out, intake.uncommitted(request.root))
+    recording = recordings.Recording(request.repro, store) if request.repro and not request.repro.command else None
+    return Job(request, store, redactor, access, source, redo, out, intake.uncommitted(request.root), recording)
 
 
 def run_job(job: Job, announce: Callable[[str], None]) -> tuple[dict[str, Any], Results]:
@@ -170,7 +173,7 @@ def export(run: Run, request: Request, out: Path | None) -> tuple[dict[str, Any]
 
 def status(run: Run | None, folder: Path | None) -> tuple[dict[str, Any], Results]:
     results = resuming.finished(run)
-    document = deliverables.describe(run and run.id, results, folder)
+    document = deliverables.describe(run.id if run else None, results, folder)
     if run is not None and run.status != "ok":
         state = "stopped" if run.status == "failed" else run.status
         document |= {"status": state, "message": run.error["message"] if state == "stopped" and run.error else None}

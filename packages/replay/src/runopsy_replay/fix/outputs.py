@@ -5,8 +5,9 @@ from collections import Counter
 from typing import Any
 
 _LOAD_ERRORS = re.compile(
-    r"\b(?:SyntaxError|IndentationError|TabError|ImportError|ModuleNotFoundError|NameError|ReferenceError)(?=[:\] ])"
-    r"|No module named|Cannot find (?:module|package)|can't open file|could not compile|\[(?:build|setup) failed\]"
+    r"(?<!except )\b(?:SyntaxError|IndentationError|TabError|ImportError|ModuleNotFoundError|NameError|ReferenceError)"
+    r"(?=[:\] ])|No module named"
+    r"|Cannot find (?:module|package)|can't open file|could not compile|\[(?:build|setup) failed\]"
     r"|COMPILATION ERROR|\bLoadError\b|error TS\d{4}|command not found|[Ss]yntax error"
 )
 _FAILED_TESTS = re.compile(

@@ -83,7 +83,7 @@ def fix_again(request: dict[str, Any]) -> Results:
     handler, asked = position.handler, Request.model_validate(request)
 
     def bench(operation: str, /, **args: Any) -> Any:
-        reply = handler.ask_parent("fix", operation=operation, args=args)
+        reply = handler.ask_parent("fix", work=operation, args=args)
         if "problem" in reply:
             raise Stop(reply["problem"])
         return reply["result"]

@@ -35,7 +35,7 @@ class Reader:
         )
         for word in words[:12]:
             found = names(self._clone.attempt("grep", "-zlIiF", "-e", word, self._head))
-            scores.update({path.partition(":")[2]: 1 / len(found) for path in found})  # type: ignore[misc]
+            scores.update({path.partition(":")[2]: 1 / len(found) for path in found})
         ranked = sorted(files, key=lambda path: (-scores[path], path.count("/"), path))
         sources = [path for path in ranked if not is_test_file(path)][:MAX_SHOWN]
         shown = sources + [path for path in ranked if is_test_file(path)][:1]

@@ -73,7 +73,11 @@ def _write_test(work: Work) -> dict[str, Any]:
         else:
             return {"status": "ok", "repro": repro, "failure": failure}
     tries = "; ".join(f"{number}: {problem}" for number, problem in enumerate(problems, 1))
-    return {"status": "not_reproduced", "message": f"Could not reproduce ({tries}). Add detail, or give --repro-cmd."}
+    return {
+        "status": "not_reproduced",
+        "message": f"Could not reproduce ({tries}). Add detail, give --repro-cmd, or try again with --from "
+        "reconstruct.",
+    }
 
 
 def _as_repro(work: Work, test: WrittenTest) -> dict[str, Any]:

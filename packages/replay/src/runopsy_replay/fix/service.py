@@ -38,7 +38,7 @@ def serve(source: Run, order: Order) -> Iterator[Service]:
 
         def answer(asked: dict[str, Any]) -> dict[str, Any]:
             try:
-                return {"result": bench(asked["operation"], **asked["args"])}
+                return {"result": bench(asked["work"], **asked["args"])}
             except (RunopsyError, Stop) as error:
                 return {"problem": str(error)}
 

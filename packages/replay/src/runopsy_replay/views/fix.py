@@ -22,6 +22,15 @@ def _repro(repro: Repro) -> str:
     return f"run `{repro.command}`" + (f", with today's {_some(pinned)} at every commit" if pinned else "")
 
 
+def _program(job: Job) -> str:
+    """A bundle may come from a stranger, so the plan says what it starts."""
+    if job.recording is None:
+        return ""
+    from runopsy_replay.views.repro import program
+
+    return program(job.recording.bundle)
+
+
 def _stage_rows(job: Job) -> list[tuple[str, str, str]]:
     request, config = job.request, job.request.config
     talk = f"at most {config.attempts + MAX_READS} model calls"
@@ -75,6 +84,7 @@ def render_fix_plan(job: Job, colour: bool = False) -> str:
     facts = [
         ("Set-up", config.setup and f"`{config.setup}` in each worktree, WITH network, {config.setup_timeout:g} s"),
         ("Build", config.build and f"`{config.build}` in each worktree, {offline}, {config.setup_timeout:g} s"),
+        ("Replays", _program(job)),
         ("Repro", f"{offline}, {config.repro_timeout:g} s"),
         ("Suite", config.test and request.reaches("fix") and f"`{config.test}`, {offline}, {config.test_timeout:g} s"),
         ("Model", f"{job.access}; {MAX_REPLY_TOKENS:,} tokens a reply" if job.access else "none"),
