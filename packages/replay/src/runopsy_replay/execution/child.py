@@ -16,6 +16,7 @@ from runopsy_adapter.seams import stdin
 from runopsy_adapter.usercode import SourceLog
 from runopsy_adapter.workspace import WorkspaceTracker, ignore_patterns
 from runopsy_core.blobs import Blobs
+from runopsy_core.learned import report_learned
 from runopsy_core.model import Run
 from runopsy_core.settings import Settings
 from runopsy_core.snapshots import Scanner, read_delta
@@ -51,6 +52,7 @@ def prepare(job: Job) -> Replayer:
         os._exit(3)
     settings = Settings(None, job.settings, Path.cwd())
     writer = RunWriter(folder, settings.redactor())
+    report_learned(writer.redactor, job.scratch)
     source = store.load(job.order.run)
     link = Link(f"{job.scratch}/broker")
     guard = Guard(job, None if job.order.isolation == "sandbox" else job.order.home or source.header.workspace)

@@ -125,6 +125,8 @@ def _needs_this_machine(source: Run, order: Order, around: Surroundings) -> bool
 
 def _connect(address: str) -> Any:
     try:
+        # A client that is given a malformed address takes long to close.
+        distributed.comm.get_address_host_port(distributed.comm.resolve_address(address))
         client = distributed.Client(address, timeout=_PATIENCE // 2, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError, TypeError):
         raise ClusterLost(
