@@ -39,6 +39,7 @@ class ClusterWorkers(Workers):
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         self._address, self._session, self._lock = address, os.urandom(6).hex(), threading.Lock()
         self._code: dict[Path, Any] = {}
+        self._waited_for: set[Any] = set()
         self._parcel = functools.lru_cache(16)(self._make_parcel)
         with calls.unrecorded():
             self._client = _connect(address)
@@ -88,24 +89,28 @@ class ClusterWorkers(Workers):
 
     def _call(self, function: Callable[..., R], *args: Any) -> R:
         future = self._submit(function, *args)
-        while not self.stopping.is_set():
-            try:
-                return future.result(timeout=0.5)  # type: ignore[no-any-return]
-            except TimeoutError:
-                if future.status == "error":
-                    raise future.exception() from None
-                if self._client.status != "running":
-                    raise self._lost() from None
-            except distributed.KilledWorker:
-                raise _WorkersDied("Every worker that took this on died; see the workers' logs.") from None
-            except CancelledError:
-                raise self._lost() from None
-        raise CancelledError
+        self._waited_for.add(future)
+        try:
+            if self.stopping.is_set():
+                raise CancelledError
+            # No timeout: it would cancel a transfer that Dask shares among all the threads that wait.
+            return future.result()  # type: ignore[no-any-return]
+        except distributed.KilledWorker:
+            raise _WorkersDied("Every worker that took this on died; see the workers' logs.") from None
+        except (CancelledError, distributed.comm.CommClosedError):
+            raise self._lost() from None
+        finally:
+            self._waited_for.discard(future)
 
     def _lost(self) -> ClusterLost:
         return ClusterLost(f"The Dask scheduler at {self._address} has gone; start it again.")
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        if cancel_futures:
+            self.stopping.set()
+            for future in self._waited_for.copy() if self._client.status == "running" else ():
+                with calls.unrecorded(), contextlib.suppress(OSError):
+                    future.cancel()
         super().shutdown(wait, cancel_futures=cancel_futures)
         with calls.unrecorded():
             if self._client.status == "running":
