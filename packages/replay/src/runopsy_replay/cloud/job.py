@@ -65,11 +65,11 @@ def _work(order: dict[str, Any], scratch: Path) -> dict[str, Any]:
         for name in secrets:
             redactor.learn(os.environ.get(name, ""), f"[REDACTED:{name}]")
         _check(order, secrets)
-        result = _approved_replay(order, scratch)
+        result: dict[str, Any] = _approved_replay(order, scratch)
     except RunopsyError as error:
         print(error)  # Our own words: whatever the replay says is in its result.
         result = {"exit_code": error.exit_code, "report": None, "errors": str(error)}
-    result = map_strings(result, redactor.text)
+    result = dict(map_strings(result, redactor.text))
     values = [os.environ.get(name, "") for name in secrets]
     runs = cargo.pack_moved_runs(result["report"], Store(scratch / "store"), values) if result["report"] else []
     return result | {

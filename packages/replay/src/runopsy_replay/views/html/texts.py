@@ -59,7 +59,7 @@ def _blocks(left: list[str], right: list[str]) -> list[tuple[list[str], list[str
     return [(left[:start], right[:start]), *middle, (left[len(left) - end :], right[len(right) - end :])]
 
 
-def side_by_side(left: str | None, right: str | None, most: int = 400) -> list[Line]:
+def side_by_side(left: str | None, right: str | None, *, most: int = 400) -> list[Line]:
     """The whole texts are compared before anything is cut, so a difference deep in a long one still shows."""
     lines: list[Line] = []
     for old, new in _blocks(*([] if text is None else text.split("\n") for text in (left, right))):
