@@ -39,7 +39,7 @@ def _tool(
     if is_mcp or tool.name == "final_answer" or calls.current(adopt=True) is None:
         return call(tool, *args, sanitize_inputs_outputs=sanitize_inputs_outputs, **kwargs)
     if len(args) == 1 and not kwargs and isinstance(args[0], dict) and args[0].keys() <= tool.inputs.keys():
-        args, kwargs = (), args[0]
+        kwargs, args = args[0], args[1:]
     if sanitize_inputs_outputs:
         args, kwargs = handle_agent_input_types(*args, **kwargs)
     names = [*tool.inputs, *(f"#{place}" for place in range(len(tool.inputs), len(args)))][: len(args)]
