@@ -103,7 +103,7 @@ def _finish(bundle: Bundle, complete: bool, unhooked: Iterable[str], expires_in:
     top = checkout.repository_top(root)
     bundle.run, *bundle.ancestors = (_made_neutral(run, root) for run in bundle.recordings)
     run, first = bundle.run, bundle.recordings[-1].header
-    clock = first.get("clock", first["started"])
+    clock: float = first.get("clock") or first["started"]
     bundle.env = {"clock": clock, "timezone": _timezone(), "random_seed": int(clock * 1e6) % 2**32}
     whole = (
         run.entry.get("kind") in ("function", "command")

@@ -112,7 +112,7 @@ class Bench:
                 rerun=bundle.manifest.get("rerun", []),
                 unrecorded=sum(step.source != "reused" and not step.counterpart for step in replay.steps),
                 errors=errors,
-                replay=self.store and replay,
+                replay=replay if self.store else None,
             )
 
     def _run(self, bundle: Bundle, source: Run, order: Order) -> tuple[Run, str]:

@@ -52,12 +52,12 @@ def steps_to_rerun(run: Recording) -> list[int]:
         facts = {**(call.get("m") or {}), **(call.get("f") or {})}
         if call["k"] == "tool":
             if index in barred or any(map(facts.get, (*_UNCAPTURED, "shell", "server"))):
-                barred |= {index, call.get("p")}
+                barred |= {index, call.get("p") or index}
             elif (has_database and _is_mild(call)) or _caused(result, error):
                 wanted.add(index)
         if parent and (call["k"] == "sql" or index in wanted or _is_mild(parent)):
             wanted.add(parent["i"])
-    return sorted(index for index in wanted - run.with_inner(barred - {None}) if by_index[index]["k"] == "tool")
+    return sorted(index for index in wanted - run.with_inner(barred) if by_index[index]["k"] == "tool")
 
 
 def opened(bundle: Bundle, isolation: str) -> tuple[Bundle, list[str]]:

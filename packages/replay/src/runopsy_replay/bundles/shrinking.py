@@ -172,7 +172,7 @@ def _containers(trees: list[Tree]) -> Iterator[Any]:
     """Plain objects and lists, outermost first. What the caller removes from one is not visited."""
     for tree in trees:
         if type(tree) is dict and TAG in tree:
-            inner = tree.get("v")
+            inner = tree["v"]
             if tree[TAG] in ("object", "model", "tuple"):
                 yield from _containers(list(inner.values()) if type(inner) is dict else inner)
         elif type(tree) in (dict, list):

@@ -9,6 +9,7 @@ from runopsy_core.errors import RunopsyError
 from runopsy_core.redaction import is_secret_variable
 from runopsy_core.store import Store
 from runopsy_replay.bundles import archive, expiry
+from runopsy_replay.bundles.bundle import Json
 from runopsy_replay.bundles.packing import pack_run
 from runopsy_replay.cli.bundle_flags import add_recipients
 from runopsy_replay.cli.common import add_isolation, add_run, duration, report
@@ -44,7 +45,8 @@ def run(options: argparse.Namespace) -> int:
         if name not in os.environ or is_secret_variable(name):
             cause = "is named like a secret, and a bundle holds none" if name in os.environ else "is not set"
             raise RunopsyError(f"The variable {name} {cause}; leave it out of --env.")
-    fixtures, gaps = [], []
+    fixtures: list[Json] = []
+    gaps: list[str] = []
     # An imported run's databases are elsewhere, and their addresses are a stranger's word.
     imported = hasattr(source.lineage[-1].header, "clock")
     if not imported and any(step.kind == "sql" for step in source.steps):
