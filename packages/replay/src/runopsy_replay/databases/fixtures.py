@@ -3,11 +3,11 @@
 import contextlib
 import importlib.util
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
-from runopsy_core.model import Run, Step
+from runopsy_core.model import Run
 from runopsy_core.redaction import PLACEHOLDER, Redactor, from_environment
 from runopsy_core.settings import load_settings
 from runopsy_core.trees import Tree, tag_of
@@ -36,12 +36,6 @@ def collect_fixtures(run: Run) -> tuple[list[Fixture], list[str]]:
         if step.kind == "sql" and ((ok := step.status == "ok") or step.status == "error")
     ]
     return fixtures_of(made, load_settings().redactor())
-
-
-def covers(fixtures: Sequence[Fixture], step: Step) -> bool:
-    """Whether a repro sends this step's statement to a scratch database."""
-    dialects = [fixture["dialect"] for fixture in fixtures]
-    return step.kind == "sql" and bool(step.fact("database")) and step.fact("dialect") in dialects
 
 
 def fixtures_of(statements: Iterable[Made], redactor: Redactor) -> tuple[list[Fixture], list[str]]:

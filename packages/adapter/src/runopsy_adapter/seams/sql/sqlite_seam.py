@@ -98,7 +98,7 @@ class _Execution:
             args = ticket.revive(ticket.new_args)
             self.sql, self.rest = args["sql"], tuple(args[key] for key in ("params", "many") if key in args)
         try:
-            status, tree = ("ok", self._remotely(ticket, database)) if remote else self._locally(ticket.handler)
+            status, tree = self._remotely(ticket, database) if remote else self._locally(ticket.handler)
         except BaseException as error:
             ticket.fail(error)
             raise
@@ -129,18 +129,18 @@ class _Execution:
         counts = {name: result[name] for name in ("rowcount", "lastrowid") if name in result}
         sqlite_cursors.serve(self.cursor, result.get("columns", []), ticket.revive(cells(result)), **counts)
 
-    def _remotely(self, ticket: Ticket, database: Database) -> Tree:
+    def _remotely(self, ticket: Ticket, database: Database) -> tuple[str, Tree]:
         session = database.session(ticket.handler)
         if database.is_real and self.statement.effect == "read" and not session.connected:
             # The program's own functions and converters are here. The guard's authorizer keeps this a read.
             with contextlib.suppress(sqlite3.OperationalError):
-                return self._locally(ticket.handler)[1]
+                return self._locally(ticket.handler)
         fields = {key: value for key, value in ticket.call.args.items() if key != "sql"}
         result = session.run(self.sql, method=self.method, may_write=may_write(ticket), **fields)
         if tag_of(result) == "error" and "readonly database" in result["text"]:
             hold_write(ticket, str(database.path))
         self._serve(ticket, checked(result))
-        return result
+        return "ok", result
 
     def _open_transaction(self, database: Database, handler: Recorder) -> None:
         """What the driver does by itself before a statement, here without the statement."""
