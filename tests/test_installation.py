@@ -17,7 +17,7 @@ def test_the_readme_example_runs_outside_the_checkout(project, tmp_path, source)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(REPOSITORY / name, clone)
     uv = [sys.executable, "-m", "uv", "-q"]
-    project.env["UV_NATIVE_TLS"] = "1"
+    project.env["UV_SYSTEM_CERTS"] = "1"
     if source == "wheel":
         project.run(*uv, "build", "--wheel", clone, "-o", tmp_path)
         target = next(tmp_path.glob("*.whl"))

@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".runopsy"})
+CACHES = frozenset(
+    {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".runopsy", "runopsy-datasets"}
+)
 """Neither kept nor lent to a fork."""
 
 _CREDENTIAL_FILES = (

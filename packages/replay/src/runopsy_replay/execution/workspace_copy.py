@@ -36,8 +36,14 @@ class WorkspaceCopy:
         self._written = changes_before(source)
         self._redactor = settings.redactor()
         self._today = Scanner(home, None, self._redactor, skip=source.store.path, ignore=ignore_patterns(settings))
-        self._today.load_index(index_path(source.store, home))
+        # An index of its own: a checkpoint takes an indexed file's content to be in the store.
+        index = index_path(source.store, home)
+        own = index.with_suffix(".today")
+        self._today.load_index(own if own.exists() else index)
+        known = dict(self._today.index)
         self._today.scan()
+        if self._today.index != known:
+            self._today.save_index(own)
 
     def take_todays_code(self, blobs: Blobs) -> None:
         today, prefix = self._today.manifest, f"{self._source.header.workspace}/"

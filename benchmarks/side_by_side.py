@@ -1,0 +1,152 @@
+"""The same work through us and through each peer, each in an environment of its own."""
+
+import ast
+import contextlib
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.support.world import World
+
+ROOT = Path(__file__).parents[1]
+PEERS = {
+    "ours": ("runopsy_replay", [str(ROOT), "openai"]),
+    "runopsy": ("runopsy_replay", ["runopsy==0.1.9", "openai"]),
+    "tracefork": ("tracefork", ["tracefork==1.0.0"]),
+    "kinescope": ("kinescope", ["kinescope==0.0.2", "openai<3"]),  # It makes classic httpx clients.
+    "retrial": ("retrial", ["retrial==0.3.0", "openai"]),
+    "agent_vcr": ("agent_vcr", ["ai-agent-vcr==1.5.4", "openai"]),
+    "vcrpy": ("vcr", ["vcrpy==9.4.2", "openai"]),
+    "langgraph": ("langgraph.func", ["langgraph", "langgraph-checkpoint-sqlite", "openai"]),
+    "dbos": ("dbos", ["dbos==3.9.0", "openai"]),
+}
+HEAD = ("", "µs a tool call", "MB at 200 turns", "first token, ms", "import, ms", "survives `kill -9`")
+HEAD += ("charges by a fork", "fork changed the folder", "statements to record and fork")
+
+
+def environment(peer):
+    """Two peers need Python 3.12, so all get the same one: BENCH_PYTHON, or any 3.12 or later."""
+    folder, uv = ROOT / ".bench" / peer, [sys.executable, "-m", "uv", "-q"]
+    if not (folder / "ready").exists():
+        subprocess.run([*uv, "venv", "--clear", "-p", os.environ.get("BENCH_PYTHON", ">=3.12"), folder], check=True)
+    fresh = ["--reinstall-package", "runopsy-replay"] * (peer == "ours")
+    if fresh or not (folder / "ready").exists():
+        subprocess.run([*uv, "pip", "install", "--compile-bytecode", "-p", folder, *fresh, *PEERS[peer][1]], check=True)
+    (folder / "ready").touch()
+    return str(folder / "bin/python")
+
+
+@contextlib.contextmanager
+def talking_world():
+    """Replies are 1.1 kB of unique text. A request that says `slowly` is streamed over a tenth of a second."""
+    world, rng = World(), random.Random(1)
+
+    def brain(request):
+        world.model_requests.clear()
+        world.pause = 0.02 * ("slowly" in str(request["messages"][0]))
+        return " ".join(
+            "".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=6)) for _ in range(4 if world.pause else 160)
+        )
+
+    world.brain = brain
+    yield world
+    world.stop()
+
+
+def best_time(argv, rounds=7, **options):
+    def once():
+        began = time.perf_counter()
+        subprocess.run(argv, check=True, **options)
+        return time.perf_counter() - began
+
+    return min(once() for _ in range(rounds))
+
+
+def run_python(python, world, folder, *words):
+    env = {
+        **os.environ,
+        "WORLD": world.url,
+        "PYTHONPATH": str(ROOT / "benchmarks/peers"),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    done = subprocess.run(
+        [python, *map(str, words)],
+        cwd=folder,
+        env=env,
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        timeout=900,
+    )
+    if done.returncode > 0:
+        raise RuntimeError(f"{words} failed:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout.splitlines()[-1]) if done.stdout and not done.returncode else None
+
+
+def measure(peer, world):
+    python, source = environment(peer), (ROOT / f"benchmarks/peers/with_{peer}.py").read_text()
+    functions = {node.name: node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)}
+
+    def jobs(*names):
+        with tempfile.TemporaryDirectory() as folder:
+            results = [
+                run_python(python, world, folder, ROOT / "benchmarks/peers/work.py", peer, name) for name in names
+            ]
+            note = Path(folder, "note.txt")
+            return results[-1], note.exists() and note.read_text()
+
+    row = {
+        "tool_call": jobs("tool_call")[0] if "CALLS" in source else None,
+        "conversation": jobs("conversation")[0],
+        "stream": jobs("stream")[0],
+        "import": 1e3
+        * (
+            best_time([python, "-c", f"import {PEERS[peer][0]}" + "; runopsy_replay.tool(len)" * (peer == "ours")])
+            - best_time([python, "-c", ""])
+        ),
+        "survived": jobs("killed", "survived")[0],
+    }
+    if "record_and_fork" in functions:
+        said, brain = [], world.brain
+        world.ledger.clear()
+        world.brain = lambda request: said.append(brain(request)) or said[-1]
+        note = jobs("fork")[1]
+        world.brain = brain
+        row |= {
+            "charges": len(world.ledger) - 1,
+            "changed": note != f"{said[0][:20]}lost",
+            "statements": statements(functions),
+        }
+    return row
+
+
+def statements(functions):
+    """Statements and decorators in `record_and_fork` and the functions of its module that it uses."""
+    used, waiting = set(), ["record_and_fork"]
+    while waiting:
+        used.add(name := waiting.pop())
+        waiting += {
+            node.id for node in ast.walk(functions[name]) if isinstance(node, ast.Name)
+        } & functions.keys() - used
+    nodes = [node for name in used for node in ast.walk(functions[name])]
+    return sum(isinstance(node, ast.stmt) + len(getattr(node, "decorator_list", ())) for node in nodes) - 1
+
+
+def markdown(head, rows):
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
+
+
+def peer_table(results):
+    def cell(value):
+        if value is None or isinstance(value, bool):
+            return {None: "-", True: "yes", False: "no"}[value]
+        return f"{value:,.0f}" if isinstance(value, int) or value >= 10 else f"{value:.2g}"
+
+    keys = ("tool_call", "conversation", "stream", "import", "survived", "charges", "changed", "statements")
+    names = {peer: "**runopsy-replay**" if peer == "ours" else PEERS[peer][1][0].replace("==", " ") for peer in results}
+    return markdown(HEAD, [(names[peer], *(cell(row.get(key)) for key in keys)) for peer, row in results.items()])
