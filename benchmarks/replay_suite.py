@@ -34,7 +34,8 @@ def locally(project, isolation):
         return seconds
 
     before = cold_starts()
-    seconds, report = timed(lambda: project.json("replay", "--dataset", "desk", "-j", 1, "--isolation", isolation))
+    words = ("replay", "--json", "--dataset", "desk", "-j", 1, "--isolation", isolation)
+    seconds, report = timed(lambda: json.loads(project.cli(*words, timeout=None).stdout))
     ledger = len(project.world.ledger)
     cold = sum(before + cold_starts()) / (2 * PAIRS)
     verify = timed(lambda: project.cli("verify", "last", "--isolation", isolation))[0]

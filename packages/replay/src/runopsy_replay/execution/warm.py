@@ -46,7 +46,7 @@ class WarmParents:
 
     def _parent(self, launch: Launch, program: list[str]) -> "_Parent":
         env = {name: value for name, value in launch.env.items() if not name.startswith(_PER_FORK)}
-        name = launch.job.entry.get("target") or os.path.basename(program[program[0] == "-m"])
+        name = program[program[0] == "-m"] if program else launch.job.entry.get("file")
         key = repr((name, launch.sandbox is None, env))
         with self._lock:
             parent = self._parents[key] = self._parents.pop(key, None) or _Parent(env, launch.sandbox is not None)
