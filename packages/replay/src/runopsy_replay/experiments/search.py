@@ -176,7 +176,7 @@ class Search:
             return differences != {None}
         # Wald's sequential test. The rates that confirmed the step flatter it, so they are drawn together.
         low = tally(control).plus(1, 2).rate / 2 + tally(control).rate / 2
-        high = low + 0.75 * (tally(treatment).rate - low)
+        high = low + 0.5 * (tally(treatment).rate - low)
         odds = 1.0
         for _ in range(LOOKS[-1] // 2):
             count = tally(self._take("confirm", [Arm("repeated", suspect["step"])] * 2))

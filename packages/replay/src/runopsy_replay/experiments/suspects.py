@@ -1,6 +1,5 @@
 """The steps that could have decided a run, before any fork is spent."""
 
-import re
 from collections import deque
 from typing import Any
 
@@ -28,19 +27,20 @@ def forkable(run: Run, plan: Plan) -> list[Step]:
     return steps
 
 
-def _followed_by_draws(run: Run) -> set[int]:
-    """The steps after which the program drew a random value; 0 for its start."""
-    return {int(re.split(r"\D", read.place)[0] or 0) for read in run.values if ":random" in read.caller}
+def _after_draws(run: Run) -> set[Step]:
+    """The steps just before which the program, and not a tool that had ended, drew a random value."""
+    places = {(read.step, read.place.partition("/")[0]) for read in run.values if ":random" in read.caller}
+    return {step for step in run.steps if (step.parent or 0, str(step.after)) in places}
 
 
 def _as_suspects(run: Run, steps: list[Step], weights: dict[int, float]) -> list[Suspect]:
-    drew = _followed_by_draws(run)
+    drew = _after_draws(run)
     following: dict[int | None, int] = {}
     found = []
     for step in reversed(steps):
         if weight := weights.get(step.index):
             found.append(
-                Suspect(step=step.index, weight=weight, next=following.get(step.parent), after_draw=step.after in drew)
+                Suspect(step=step.index, weight=weight, next=following.get(step.parent), after_draw=step in drew)
             )
         following[step.parent] = step.index
     return found[::-1]
@@ -49,7 +49,7 @@ def _as_suspects(run: Run, steps: list[Step], weights: dict[int, float]) -> list
 def to_rerun(run: Run, plan: Plan, steps: list[Step]) -> list[Suspect]:
     """Those that may go otherwise when they run again."""
     graph, effects = causal_graph(run), {row.index: row.effect for row in plan.steps}
-    drew = _followed_by_draws(run)
+    drew = _after_draws(run)
 
     def weight(step: Step) -> float:
         if step.kind == "model" or effects[step.index] == "read":
@@ -58,7 +58,7 @@ def to_rerun(run: Run, plan: Plan, steps: list[Step]) -> list[Suspect]:
             return 0.5
         # It is never performed, so only the choice to call it can differ; a model that asked for it made that choice.
         asked = any(edge["relation"] == "asks" for edge in graph.pred[step.index].values())
-        return 0.5 if step.after in drew else 0.0 if asked else 0.1
+        return 0.5 if step in drew else 0.0 if asked else 0.1
 
     return _as_suspects(run, steps, {step.index: weight(step) for step in steps})
 
