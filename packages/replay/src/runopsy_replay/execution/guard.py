@@ -7,12 +7,12 @@ turns the refusal into a hold that says who tried what.
 import contextlib
 import os
 import sqlite3
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import Ticket
 from runopsy_adapter.seams.audit import Attempt, database_path
+from runopsy_adapter.seams.sql import sqlite_connections
 from runopsy_replay.effects.commands import classify_command
 from runopsy_replay.effects.gate import Grant
 from runopsy_replay.execution.job import Job
@@ -94,7 +94,7 @@ class Guard:
 
     def watch_databases(self) -> None:
         """SQLite writes from C, where no audit event is raised. Its authorizer tells us instead."""
-        connect: Callable[..., sqlite3.Connection] = sqlite3.connect
+        connect = sqlite_connections.beneath[-1]
         reading = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
         reading |= {sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT}
 
@@ -122,8 +122,8 @@ class Guard:
             connection.set_authorizer(authorize)
             return connection
 
-        for module in (sqlite3, sqlite3.dbapi2):
-            vars(module)["connect"] = guarded_connect
+        sqlite_connections.beneath.append(guarded_connect)
+        sqlite_connections.install()  # Even where the rest of the SQL seam cannot attach.
 
 
 def _within(path: str, root: str) -> bool:

@@ -18,6 +18,8 @@ from runopsy_core.revival import decode
 from runopsy_core.trees import Tree, tag_of
 
 _known: "weakref.WeakValueDictionary[int, Database]" = weakref.WeakValueDictionary()
+beneath: list[Callable[..., sqlite3.Connection]] = [sqlite3.connect]
+"""The last of these opens a connection. A fork's guard adds itself, and so sees the file that the seam chose."""
 _made_by_runs: set[str] = set()
 """Temporary files that a run began empty."""
 
@@ -115,11 +117,9 @@ def _is_new(path: str) -> bool:
 
 
 def install() -> None:
-    original: Callable[..., sqlite3.Connection] = sqlite3.connect
-
-    @functools.wraps(original)
+    @functools.wraps(beneath[0])
     def connect(database: Any, *args: Any, **kwargs: Any) -> sqlite3.Connection:
-        position, path = calls.current(), None
+        original, position, path = beneath[-1], calls.current(), None
         with contextlib.suppress(TypeError, ValueError):
             path = position and database_path(database)
         if not (position and position.handler and path):
