@@ -44,7 +44,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    recordings = getattr(item, "funcargs", {}).get("runopsy")
+    recordings: Any = getattr(item, "funcargs", {}).get("runopsy")
     if type(recordings).__module__ != "runopsy_replay.suites.recordings":
         return (yield)
     with recordings.watching_test():

@@ -15,7 +15,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 from runopsy_adapter import boot
 from runopsy_core.processes import Ended, run_process
@@ -49,7 +49,8 @@ class WarmParents:
         name = program[program[0] == "-m"] if program else launch.job.entry.get("file")
         key = repr((name, launch.sandbox is None, env))
         with self._lock:
-            parent = self._parents[key] = self._parents.pop(key, None) or _Parent(env, launch.sandbox is not None)
+            known = self._parents.pop(key, None)
+            parent = self._parents[key] = known or _Parent(env, launch.sandbox is not None)
             for old in list(self._parents)[:-_MAX_PARENTS]:
                 self._parents.pop(old).close()
         return parent
@@ -101,7 +102,7 @@ class _Parent:
             ended = run_process(
                 launch.sandbox.command(_PLACEHOLDER, launch.cwd) if launch.sandbox else _PLACEHOLDER,
                 env={},
-                stdin=placeholders.makefile("rb", 0),
+                stdin=cast(IO[bytes], placeholders),
                 timeout=launch.job.order.timeout,
                 capture_errors=True,
                 should_stop=should_stop,

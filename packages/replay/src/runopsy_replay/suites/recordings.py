@@ -160,8 +160,9 @@ class Recordings:
             return _ending_as(replay, function), None
         if self._mode == "none" or (self._mode == "once" and self._found):
             self._refuse_missing(call.file)
-        session = agents.start(function, options._replace(store=self._store.path, payloads="full"), args, kwargs)
-        if session is None:
+        into_our_store = agents.Options(options.workspace, options.checkpoints, store=self._store.path)
+        session = agents.start(function, into_our_store, args, kwargs)
+        if not isinstance(session, Session):
             _fail(f"{function.__name__} cannot be recorded, so it was not run; standard error says why.")
         call.run = self._new[call.file] = session.writer.id
         self._calls.append(call)

@@ -24,6 +24,8 @@ from runopsy_replay.workers.pool import ClusterLost, InDoubt, Workers
 
 try:
     import distributed
+    from distributed.comm.addressing import get_address_host_port, resolve_address
+    from distributed.comm.core import CommClosedError
 
     from runopsy_replay.workers import remote
 except ImportError:
@@ -56,8 +58,8 @@ class ClusterWorkers(Workers):
             acts = bool(order.rules.allow or order.rules.repeat or order.rules.allow_hosts)
             try:
                 if acts:
-                    permit = distributed.Queue(client=self._client)
-                    permit.put(1)
+                    permit = distributed.Queue(client=self._client)  # type: ignore[no-untyped-call]
+                    permit.put(1)  # type: ignore[no-untyped-call]
                     task.permit = permit.name
                 finished = self._call(remote.run_fork_task, task, code)
             except (ClusterLost, _WorkersDied):
@@ -97,7 +99,7 @@ class ClusterWorkers(Workers):
             return future.result()  # type: ignore[no-any-return]
         except distributed.KilledWorker:
             raise _WorkersDied("Every worker that took this on died; see the workers' logs.") from None
-        except (CancelledError, distributed.comm.CommClosedError):
+        except (CancelledError, CommClosedError):
             raise self._lost() from None
         finally:
             self._waited_for.discard(future)
@@ -131,7 +133,7 @@ def _needs_this_machine(source: Run, order: Order, around: Surroundings) -> bool
 def _connect(address: str) -> Any:
     try:
         # A client that is given a malformed address takes long to close.
-        distributed.comm.get_address_host_port(distributed.comm.resolve_address(address))
+        get_address_host_port(resolve_address(address))
         client = distributed.Client(address, timeout=_PATIENCE // 2, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError, TypeError):
         raise ClusterLost(

@@ -46,7 +46,7 @@ def run_fork_task(task: ForkTask, code: Code) -> Finished:
 def _take(permit: str) -> None:
     """Dask runs a task again when its worker or its result is lost, whatever `retries` says."""
     try:
-        Queue(permit).get(timeout=1)
+        Queue(permit).get(timeout=1)  # type: ignore[no-untyped-call]
     except TimeoutError:
         raise InDoubt(LOST) from None
 
