@@ -48,7 +48,13 @@ def _served(request: Any, reply: Served) -> Any:
             raise reply.error
         return chunk
 
-    options = {"writer": None, "continue100": None, "timer": None, "request_info": request.request_info, "traces": []}
+    options: dict[str, Any] = {
+        "writer": None,
+        "continue100": None,
+        "timer": None,
+        "request_info": request.request_info,
+        "traces": [],
+    }
     options |= {"loop": asyncio.get_running_loop(), "session": request.session}
     if "stream_writer" in inspect.signature(aiohttp.ClientResponse).parameters:
         options["stream_writer"] = types.SimpleNamespace(output_size=0)

@@ -49,7 +49,7 @@ class Gemini(Shape):
         contents = [candidate.get("content") or {} for chunk in chunks for candidate in chunk.get("candidates", ())[:1]]
         parts = [part for content in contents for part in content.get("parts", ())]
         calls = [part["functionCall"] for part in parts if "functionCall" in part]
-        usage = next((chunk["usageMetadata"] for chunk in reversed(chunks) if "usageMetadata" in chunk), {})
+        usage: Any = next((chunk["usageMetadata"] for chunk in reversed(chunks) if "usageMetadata" in chunk), {})
         return Reply(
             "".join(part.get("text", "") for part in parts if not part.get("thought")),
             tuple(ToolCall(call.get("id", ""), call["name"], call.get("args", {})) for call in calls),

@@ -34,7 +34,7 @@ class OpenAIResponses(Shape):
 
     def messages(self, args: Args) -> list[dict[str, Any]]:
         given = args.get("input") or []
-        items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        items: list[Any] = [{"role": "user", "content": given}] if isinstance(given, str) else given
         system = [{"role": "system", "content": args["instructions"]}] if args.get("instructions") else []
         return system + [
             item
@@ -55,7 +55,7 @@ class OpenAIResponses(Shape):
         return {**args, "instructions": text}
 
     def read(self, documents: list[Any]) -> Reply:
-        last = next((d.get("response", d) for d in reversed(documents) if "response" in d or "output" in d), {})
+        last: Any = next((d.get("response", d) for d in reversed(documents) if "response" in d or "output" in d), {})
         items = last.get("output") or [d["item"] for d in documents if d.get("type") == "response.output_item.done"]
         parts = [part for item in items if item.get("type") == "message" for part in item.get("content") or ()]
         calls = tuple(

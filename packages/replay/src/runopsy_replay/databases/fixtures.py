@@ -130,6 +130,6 @@ def _redacted(table: Table, rows: Iterable[Row], redactor: Redactor) -> list[Row
             value = row[name]
             hidden = isinstance(value, str) and redactor.hides_field(name, value)
             row[name] = PLACEHOLDER if hidden else redactor.tree(value)
-            if row[name] == PLACEHOLDER and (number := numbers.setdefault(value, len(numbers))):
+            if row[name] == PLACEHOLDER and (number := numbers.setdefault(str(value), len(numbers))):
                 row[name] = f"[REDACTED:{number}]"
     return kept

@@ -81,7 +81,7 @@ class Scratch(contextlib.ExitStack):
 
         if self._admin is None:
             try:
-                given = self._url and psycopg.conninfo.conninfo_to_dict(self._url.replace("+psycopg://", "://", 1))
+                given: Any = self._url and psycopg.conninfo.conninfo_to_dict(self._url.replace("+psycopg://", "://", 1))
                 self._login = dict(given or self.enter_context(throwaway_postgres()))
                 self._admin = self.enter_context(psycopg.connect(**self._login, autocommit=True))
             except psycopg.Error as error:

@@ -149,7 +149,7 @@ class _Connection(socketserver.StreamRequestHandler):
     def _converse(self, session: Session) -> None:
         query, failed = "", False
         while (kind := self.rfile.read(1)) not in (b"", b"X"):
-            body, reply = self._body(), []
+            body, reply = self._body(), list[Any]()
             if kind == b"Q":
                 reply += _messages(session.respond(body[:-1].decode()), extended=False)
             if kind in (b"Q", b"S"):
