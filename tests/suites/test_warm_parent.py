@@ -87,6 +87,11 @@ def test_the_users_module_is_imported_anew_behind_each_gate(here, isolation, col
     assert (cold_starts, here.world.ledger) == ([], [])
 
 
+def test_forks_of_one_function_share_a_parent_wherever_their_copies_are(here):
+    source = 'LOADED = "wave" in sys.modules\nimport wave\n@rr.agent(workspace=".")\ndef main(): return LOADED'
+    assert [fork.output for fork in warm_forks(here.record(source), "guard", 2)] == [False, True]
+
+
 def test_a_variable_set_before_an_import_still_reaches_the_library(here):
     source = 'os.environ["AIOHTTP_NO_EXTENSIONS"] = "1"'
     run = here.record(f"{source}\nimport aiohttp\n@rr.agent\ndef main(): return aiohttp.helpers.NO_EXTENSIONS")

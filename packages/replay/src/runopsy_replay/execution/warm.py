@@ -46,7 +46,8 @@ class WarmParents:
 
     def _parent(self, launch: Launch, program: list[str]) -> "_Parent":
         env = {name: value for name, value in launch.env.items() if not name.startswith(_PER_FORK)}
-        name = program[program[0] == "-m"] if program else launch.job.entry.get("file")
+        # Not the whole path: under `guard` that is in each fork's own copy.
+        name = os.path.basename(program[program[0] == "-m"] if program else launch.job.entry.get("file") or "")
         key = repr((name, launch.sandbox is None, env))
         with self._lock:
             known = self._parents.pop(key, None)
