@@ -1,8 +1,18 @@
 """Small bundles made in memory."""
 
+import os
+import time
+
 from runopsy_core.blobs import content_digest
 from runopsy_core.values import encode
 from runopsy_replay.bundles import building
+
+
+def from_events(events, *, entry, databases, flags=(), settings=(), unhooked=(), complete=True, expires_in=None):
+    run = building._gather(events)
+    run.entry, run.header = entry, {"id": os.urandom(6).hex(), "kind": "agent", "started": time.time()}
+    bundle = building.Bundle({}, run, databases=databases, flags=dict(flags), settings=dict(settings))
+    return building._finish(bundle, complete, unhooked, expires_in)
 
 
 def make(result=None, *, kwargs=None, rows=(), files=None, error=None, **options):
@@ -13,7 +23,7 @@ def make(result=None, *, kwargs=None, rows=(), files=None, error=None, **options
         {"t": "end", "status": "failed", "error": encode(error or KeyError("tier"))},
     ]
     databases = [{"dialect": "sqlite", "tables": [{"name": "customers", "rows": list(rows)}]}] if rows else []
-    bundle = building.from_events(events, entry={**entry, "kwargs": kwargs or {}}, databases=databases, **options)
+    bundle = from_events(events, entry={**entry, "kwargs": kwargs or {}}, databases=databases, **options)
     if files:
         bundle.files = {content_digest(content): content for content in files.values()}
         delta = {path: ["f", 0o644, content_digest(content)] for path, content in files.items()}

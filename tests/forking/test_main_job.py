@@ -217,6 +217,13 @@ def test_a_module_run_with_dash_m(project):
     assert project.fork(*DELIVERED).output == "delivered"
 
 
+def test_a_module_that_was_loaded_by_its_path(project):
+    project.agent(SHOP)
+    load = "import importlib.util as u; s = u.spec_from_file_location('other', 'agent.py'); m = u.module_from_spec(s)"
+    project.run(sys.executable, "-c", f"{load}; s.loader.exec_module(m); m.main()")
+    assert project.fork(*DELIVERED).output == "delivered"
+
+
 def test_a_notebook_function_is_sent_from_the_live_kernel(project):
     cells = [
         project.agent("").read_text().split("if __name__")[0] + "import openai\nclient = openai.OpenAI()",

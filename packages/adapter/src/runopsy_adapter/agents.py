@@ -1,6 +1,7 @@
 """`@agent`: each call of the function is a recorded run."""
 
 import contextlib
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -50,14 +51,16 @@ class Options(NamedTuple):
 def function_entry(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """How another process can call the function again."""
     target = type_name(function)  # type: ignore[arg-type]
+    # A module that was loaded by its path need not be in sys.modules.
     module = sys.modules.get(function.__module__)
-    file = getattr(module, "__file__", None)
+    namespace = vars(module) if module else getattr(inspect.unwrap(function), "__globals__", {})
+    file = namespace.get("__file__")
     importable = bool(file) and os.path.isfile(file or "") and "<" not in function.__qualname__
     return {
         "kind": "function" if importable else "live",
         "target": target,
         "file": os.path.realpath(file) if importable and file else None,
-        "package": getattr(module, "__package__", None) or None,
+        "package": namespace.get("__package__") or None,
         "args": [encode(value) for value in args],
         "kwargs": {name: encode(value) for name, value in kwargs.items()},
         "cwd": os.getcwd(),

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from runopsy_core.journal import Event, read_events
@@ -32,25 +32,6 @@ def from_run(
     bundle = Bundle({}, recordings[0], recordings[1:], databases=list(databases))
     bundle.files = {digest: run.blobs.get(digest) for digest in sorted(bundle.named_files())}
     return _finish(bundle, not any(gap.damage for gap in run.gaps), unhooked, expires_in)
-
-
-def from_events(
-    events: Iterable[Event],
-    *,
-    entry: Json,
-    databases: Sequence[Json] = (),
-    flags: Mapping[str, str] | None = None,
-    settings: Mapping[str, str] | None = None,
-    unhooked: Iterable[str] = (),
-    complete: bool = True,
-    expires_in: float | None = None,
-) -> Bundle:
-    """`events` are a journal's, with their payloads inline."""
-    run = _gather(events)
-    run.entry = entry
-    run.header = {"id": os.urandom(6).hex(), "kind": "agent", "started": time.time(), **run.header}
-    bundle = Bundle({}, run, databases=list(databases), flags=dict(flags or {}), settings=dict(settings or {}))
-    return _finish(bundle, complete, unhooked, expires_in)
 
 
 def _gather(events: Iterable[Event]) -> Recording:

@@ -23,11 +23,15 @@ from runopsy_replay.execution.job import Job
 from runopsy_replay.execution.replayer import Replayer
 
 
-def _import_script(entry: dict[str, Any]) -> Any:
-    loader = importlib.machinery.SourceFileLoader(MAIN_ALIAS, entry["file"])
-    module = type(sys)(MAIN_ALIAS)
+def _import(name: str, entry: dict[str, Any]) -> Any:
+    """By name where that finds the module; a script, or a module that was loaded by its path, from its file."""
+    if name != "__main__" and (not entry.get("file") or importlib.util.find_spec(name.partition(".")[0])):
+        return importlib.import_module(name)
+    alias = MAIN_ALIAS if name == "__main__" else name
+    loader = importlib.machinery.SourceFileLoader(alias, entry["file"])
+    module = type(sys)(alias)
     vars(module).update(__file__=entry["file"], __loader__=loader, __package__=entry.get("package"))
-    sys.modules["__main__"] = sys.modules[MAIN_ALIAS] = module
+    sys.modules[name] = sys.modules[alias] = module
     loader.exec_module(module)
     return module
 
@@ -58,7 +62,7 @@ def _find(job: Job, replayer: Replayer) -> Callable[..., Any]:
     usercode.agent_packages.update({module_name.partition(".")[0]} - {"__main__"})
     agents.on_nested_call.append(complain)
     try:
-        found: Any = _import_script(entry) if module_name == "__main__" else importlib.import_module(module_name)
+        found: Any = _import(module_name, entry)
     finally:
         agents.on_nested_call.remove(complain)
     for part in qualname.split("."):
