@@ -8,7 +8,7 @@ demo: .venv/demo
 	.venv/bin/python examples/support/demo.py
 
 test: .venv/all
-	.venv/bin/python -m pytest -q -n 2
+	.venv/bin/python -m pytest -q -n 3 --dist worksteal
 
 lint: .venv/all
 	.venv/bin/ruff check .
