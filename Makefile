@@ -7,7 +7,9 @@ UV = UV_SYSTEM_CERTS=1 .venv/bin/uv
 demo: .venv/demo
 	.venv/bin/python examples/support/demo.py
 
+# Forks cannot write bytecode, and would compile our source anew each time.
 test: .venv/all
+	.venv/bin/python -m compileall -q -x starter-pack packages
 	.venv/bin/python -m pytest -q -n 3 --dist worksteal
 
 lint: .venv/all
