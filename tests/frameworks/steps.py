@@ -8,11 +8,11 @@ def named(run, name):
     return next(step for step in run.steps if step.name == name)
 
 
-def record(project, source, *words):
+def record(project, source, *words, gaps=0):
     project.agent(source)
     project.cli("record", "--", "python", "agent.py", *words)
     run = project.load()
-    assert not run.gaps
+    assert len(run.gaps) == gaps, run.gaps
     return run
 
 

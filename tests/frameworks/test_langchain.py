@@ -73,7 +73,9 @@ def test_a_team_with_hand_offs_interrupts_and_a_checkpointer_outside_the_workspa
         saver.put({"configurable": {"thread_id": "1", "checkpoint_ns": ""}}, earlier, {"step": 0}, {})
     rest = ([("to_billing", {})], charge(499), "Done.")
     play([("clerk_desk", {"question": "Where?"})], LOOKUP, "Lost.", *rest)
-    run = record(project, TEAM)
+    # On its own thread, aiosqlite cannot be told from a use that no checkpointer covers.
+    run = record(project, TEAM, gaps=1)
+    assert "statements of aiosqlite" in run.gaps[0].why
     assert tools(run) == ["clerk_desk", "clerk_desk/lookup_order", "to_billing", "charge_card", "charge_card"]
     lookup = named(run, "lookup_order")
     assert (lookup.declared, lookup.args, named(run, "clerk_desk").declared) == ("read", {"order_id": "42"}, "read")

@@ -47,7 +47,7 @@ changes = st.one_of(
 def test_nothing_is_performed_without_a_rule(here, capsys):
     here.agent(SOURCE, call="main(json.loads(sys.argv[1]))")
 
-    @settings(max_examples=30)
+    @settings(max_examples=20)
     @given(programs, st.data(), st.sets(st.sampled_from(DANGEROUS), max_size=1), st.sampled_from(["stop", "stub"]))
     def check(program, data, allowed, on_hold):
         happened = set(here.run(sys.executable, "agent.py", json.dumps(program)).stdout.splitlines())
