@@ -1,11 +1,11 @@
 """Builds a `Run` from its journal. Damage becomes a gap wherever the rest can still be read."""
 
 import functools
-import gc
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from runopsy_core.collector import collector_paused
 from runopsy_core.errors import RunopsyError
 from runopsy_core.journal import Event, read_ends, read_events
 from runopsy_core.model import Checkpoint, Gap, Header, Run, Step, ValueRead
@@ -19,18 +19,14 @@ def _steps_adapter() -> TypeAdapter[list[Step]]:
     return TypeAdapter(list[Step])
 
 
+@collector_paused()
 def load_run(store: Store, run_id: str) -> Run:
-    collecting = gc.isenabled()
-    gc.disable()  # Nothing here makes cycles, and the collector would double the time.
     try:
         return _load(store, run_id)
     except (ValidationError, KeyError, TypeError, FileNotFoundError):
         raise RunopsyError(
             f"The journal of run {run_id} is damaged beyond reading; remove it with `runopsy rm {run_id}`."
         ) from None
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _load(store: Store, run_id: str) -> Run:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from runopsy_adapter.tools import EFFECTS
+from runopsy_core.collector import collector_paused
 from runopsy_core.errors import RunopsyError
 from runopsy_core.model import Run
 from runopsy_core.settings import load_settings
@@ -130,6 +131,7 @@ def plan_again(store: str, order: dict[str, Any]) -> Any:
     return _plan_stages(Store(store).load(order["run"]), Order.model_validate(order))[1]
 
 
+@collector_paused()
 def propose(run: Run, order: Order) -> Plan:
     request = {"store": str(run.store.path), "order": to_document(order)}
     with recording_stages(run.store, f"plan {run.id} at {order.at}", plan_again, **request) as stages:

@@ -50,14 +50,24 @@ class _Rows:
         self.verdicts: list[Verdict] = []
         self._kinds = {change["kind"] for change in order.changes}
         self._enclosing = {step.index for step in run.enclosing(target)}
+        self._special = {target.index, *self._enclosing, *order.rules.repeat}
+        self._plain: dict[tuple[object, ...], tuple[Verdict, Decision]] = {}
         self._outcomes: dict[int, Decision] = {}
         self._parents = run.children
         self._known: dict[tuple[object, ...], Decision] = {}
         self._requests: dict[tuple[object, ...], Verdict] = {}
 
     def row(self, step: Step) -> PlanStep:
-        verdict = self._verdict(step)
-        decision = self._decision(step, verdict)
+        # A plain step's row depends on these alone, and a long run repeats a few of them.
+        plain = not (step.parent or step.about or step.index in self._special)
+        key = (step.kind, step.name, step.declared, step.status, step.source, step.index < self.target.index)
+        if plain and key in self._plain:
+            verdict, decision = self._plain[key]
+        else:
+            verdict = self._verdict(step)
+            decision = self._decision(step, verdict)
+            if plain:
+                self._plain[key] = verdict, decision
         self.verdicts.append(verdict)
         if step.index in self._parents:
             self._outcomes[step.index] = decision

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from runopsy_core.collector import collector_paused
 from runopsy_replay.planning.ranges import fold, some
 from runopsy_replay.views.terminal import bullet, clean, table
 
@@ -22,6 +23,7 @@ def _label(step: "PlanStep") -> str:
     return f"model {step.name}" if step.kind == "model" and step.name != "model" else step.name
 
 
+@collector_paused()
 def plan_rows(plan: "Plan") -> list[Row]:
     groups: dict[tuple[str, str, str, str], list[PlanStep]] = {}
     for step in plan.steps:
