@@ -42,7 +42,8 @@ def test_every_command_has_help(capsys):
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for page in (REPOSITORY / "README.md", *DOCS.rglob("*.md")):
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
             assert (page.parent / target).exists(), (page, target)
     assert [
         page.name for page in DOCS.glob("*.md") if f"docs/{page.name}" not in (REPOSITORY / "README.md").read_text()
