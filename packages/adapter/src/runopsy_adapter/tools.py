@@ -10,7 +10,7 @@ from runopsy_adapter import calls
 from runopsy_adapter.arguments import Arguments
 from runopsy_adapter.calls import Call, Ticket
 from runopsy_core.errors import RunopsyError
-from runopsy_core.trees import Tree, tag_of, tagged
+from runopsy_core.trees import TAG, Tree, tag_of, tagged
 from runopsy_core.values import encode
 
 Effect = Literal["read", "write", "external", "destructive", "unknown"]
@@ -47,16 +47,17 @@ def open_ticket(spec: ToolSpec, arguments: Callable[[], dict[str, Any]]) -> Tick
     position = calls.current(adopt=True)
     if position is None:
         return None
+    name, effect, about, kind, twin = spec
     outer = position.inside
-    if outer is not None and outer.twin == spec.name:
-        outer.twin = spec.twin
+    if outer is not None and outer.twin == name:
+        outer.twin = twin
         return None
     given = arguments()
     args = encode(given)
-    if tag_of(args) == "opaque":
-        args = {name: encode(value) for name, value in given.items()}
-    ticket = calls.begin(position, Call(spec.kind, spec.name, args, spec.effect, spec.about))
-    ticket.twin = spec.twin
+    if args.get(TAG) == "opaque":
+        args = {key: encode(value) for key, value in given.items()}
+    ticket = calls.begin(position, Call(kind, name, args, effect, about))
+    ticket.twin = twin
     return ticket
 
 

@@ -26,6 +26,7 @@ class JournalWriter:
     def __init__(self, path: Path) -> None:
         self.descriptor = disk.open_for_append(path)
         self._link = _FIRST_LINK
+        self._hasher = blake3()  # Making one costs more than using it.
         self._mend()
 
     def _mend(self) -> None:
@@ -35,8 +36,9 @@ class JournalWriter:
         self._link = line[-19:-3] if line else _FIRST_LINK
 
     def append(self, event: Event) -> None:
-        body = orjson.dumps(event)[:-1]
-        link = blake3(self._link + body).hexdigest(8).encode()
+        body, hasher = orjson.dumps(event)[:-1], self._hasher
+        hasher.reset()
+        link = hasher.update(self._link + body).hexdigest(8).encode()
         try:
             disk.append(self.descriptor, b'%s,"h":"%s"}\n' % (body, link))
         except OSError:
@@ -64,12 +66,13 @@ def _last_line(descriptor: int) -> tuple[int, bytes]:
 
 def read_events(path: Path) -> Iterator[Event]:
     """The events in order, with a `gap` event for each damaged line."""
-    link = _FIRST_LINK
+    link, hasher = _FIRST_LINK, blake3()
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
-            expected = blake3(link + line[:-_TRAILER]).hexdigest(8).encode()
+            hasher.reset()
+            expected = hasher.update(link + line[:-_TRAILER]).hexdigest(8).encode()
             link = line[-19:-3]
-            if line[-_TRAILER:] == b',"h":"%s"}\n' % expected and (event := _parse(line)):
+            if line.endswith(b',"h":"%s"}\n' % expected) and (event := _parse(line)):
                 yield event
             elif line.endswith(b"\n") or link == expected:
                 yield {"t": "gap", "why": f"line {number} of the journal is damaged", "damage": True}

@@ -13,13 +13,14 @@ A delta is a manifest of what changed, with None for what was removed.
 
 import contextlib
 import json
+import operator
 import os
 import stat
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runopsy_core import disk
 from runopsy_core.blobs import Blobs, ascii_json, content_digest
@@ -51,8 +52,34 @@ def advance(manifest: Manifest, delta: Delta) -> None:
             manifest[path] = entry
 
 
-def file_signature(found: os.stat_result) -> tuple[int, ...]:
-    return found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino, found.st_mode
+file_signature: Callable[[os.stat_result], tuple[int, ...]] = operator.attrgetter(
+    "st_mtime_ns", "st_ctime_ns", "st_size", "st_ino", "st_mode"
+)
+
+
+class _Listing(NamedTuple):
+    """A folder as the last scan found it. If its plain files' status is the same, so are their entries."""
+
+    names: list[str]
+    rules: Any
+    plain: list[bytes]
+    signatures: list[tuple[int, ...]]
+    entries: Manifest
+    others: list[str]
+
+    def holds(self, descriptor: int) -> bool:
+        lstat = os.lstat
+        try:
+            return [file_signature(lstat(name, dir_fd=descriptor)) for name in self.plain] == self.signatures
+        except OSError:
+            return False
+
+
+def _signature_in(folder: int, name: str) -> tuple[int, ...] | None:
+    try:
+        return file_signature(os.lstat(name, dir_fd=folder))
+    except OSError:
+        return None
 
 
 def small_folder_files(path: str) -> list[str] | None:
@@ -99,6 +126,8 @@ class Scanner:
         self._skip = str(skip)
         self._rules = IgnoreRules().extended("", ignore)
         self._verdicts: dict[str, tuple[Any, dict[str, bool]]] = {}
+        self._listings: dict[str, _Listing] = {}
+        self._indexed = 0
 
     def scan(self) -> Delta:
         """Bring `manifest` up to date, and return what changed."""
@@ -115,7 +144,8 @@ class Scanner:
                 manifest[relative] = entry
         self.manifest = manifest
         delta: Delta = {path: entry for path, entry in manifest.items() if previous.get(path) != entry}
-        delta.update(dict.fromkeys(previous.keys() - manifest.keys()))
+        if len(previous) + sum(path not in previous for path in delta) != len(manifest):
+            delta.update(dict.fromkeys(previous.keys() - manifest.keys()))
         return delta
 
     def _scan_folder(self, prefix: str, rules: IgnoreRules, manifest: Manifest) -> list[tuple[str, IgnoreRules]]:
@@ -133,25 +163,37 @@ class Scanner:
                 rules = rules.with_file(prefix, f"{folder}.gitignore")
             if self._verdicts.get(prefix, (None,))[0] != rules.layers:
                 self._verdicts[prefix] = (rules.layers, {})
-            verdicts, index, lstat = self._verdicts[prefix][1], self.index, os.lstat
-            for name in names:
-                relative = prefix + name
+            verdicts, listing = self._verdicts[prefix][1], self._listings.get(prefix)
+            if not (listing and listing[:2] == (names, rules.layers) and listing.holds(descriptor)):
+                listing = self._listings[prefix] = self._list(prefix, descriptor, names, rules)
+            manifest.update(listing.entries)
+            learned = self._indexed, len(verdicts)
+            for name in listing.others:
                 try:
-                    found = lstat(name, dir_fd=descriptor)
+                    found = os.lstat(name, dir_fd=descriptor)
                 except OSError:
                     continue
-                mode = found.st_mode
-                known = index.get(relative)
-                signature = (found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino, mode)
-                if known and known[0] == signature and verdicts.get(name) is False:
-                    manifest[relative] = known[1]
-                elif entry := self._entry(relative, name, found, rules, verdicts):
+                if entry := self._entry(relative := prefix + name, name, found, rules, verdicts):
                     manifest[relative] = entry
                     if entry[0] == "d":
                         below.append((f"{relative}/", IgnoreRules() if name == ".git" else rules))
+            if learned != (self._indexed, len(verdicts)):
+                del self._listings[prefix]  # More of its files can be taken as plain next time.
         finally:
             os.close(descriptor)
         return below
+
+    def _list(self, prefix: str, descriptor: int, names: list[str], rules: IgnoreRules) -> _Listing:
+        listing, verdicts = _Listing(names, rules.layers, [], [], {}, []), self._verdicts[prefix][1]
+        for name in names:
+            known = self.index.get(relative := prefix + name)
+            if known and verdicts.get(name) is False and known[0] == _signature_in(descriptor, name):
+                listing.plain.append(os.fsencode(name))
+                listing.signatures.append(known[0])
+                listing.entries[relative] = known[1]
+            else:
+                listing.others.append(name)
+        return listing
 
     def _entry(
         self, relative: str, name: str, found: os.stat_result, rules: IgnoreRules, verdicts: dict[str, bool]
@@ -199,6 +241,7 @@ class Scanner:
         entry = self._keep(content, found)
         if found.st_mtime_ns < self._settled:
             self.index[relative] = (file_signature(found), entry)
+            self._indexed += 1
         return entry
 
     def _keep(self, content: bytes, found: os.stat_result) -> Entry:

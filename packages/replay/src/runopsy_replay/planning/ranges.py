@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 def fold(indexes: Sequence[int], most: int = 5) -> str:
     """`1-4,7,9`; past `most` parts, the first few, the last, and a count."""
-    parts: list[list[int]] = []
-    for index in indexes:
-        if parts and parts[-1][1] == index - 1:
-            parts[-1][1] = index
-        else:
-            parts.append([index, index])
-    texts = [str(a) if a == b else f"{a}-{b}" for a, b in (parts if len(parts) <= most else [*parts[:2], parts[-1]])]
-    return ",".join(texts) if len(parts) <= most else f"{texts[0]},{texts[1]}..{texts[2]} ({len(indexes):,})"
+    starts = [place for place, index in enumerate(indexes) if not place or indexes[place - 1] != index - 1]
+
+    def part(number: int) -> str:
+        first, last = indexes[starts[number]], indexes[starts[number + 1] - 1 if number + 1 < len(starts) else -1]
+        return str(first) if first == last else f"{first}-{last}"
+
+    if len(starts) <= most:
+        return ",".join(map(part, range(len(starts))))
+    return f"{part(0)},{part(1)}..{part(len(starts) - 1)} ({len(indexes):,})"
 
 
 def steps_phrase(indexes: Sequence[int]) -> str:
