@@ -12,6 +12,7 @@ import fastapi
 import flask
 import fsspec
 import httpx
+import psycopg
 import pytest
 import requests
 
@@ -99,6 +100,32 @@ def test_a_url_gets_the_unread_body_and_no_credential(site, tmp_path):
     assert (bundle.run.entry["kwargs"]["json"], bundle.flags) == ({"count": 3}, {"NEW_CHECKOUT": "on"})
     with zipfile.ZipFile(io.BytesIO(data)) as members:
         assert not any(b"0123456789" in members.read(name) for name in members.namelist())
+
+
+def test_what_waited_for_the_failure_is_recorded_as_if_at_once(here, postgres):
+    token = "t0ken-0123456789-abcdef"
+    echo = rr.tool(effect="read", name="echo")(lambda text: [text, requests.get(f"{here.world.url}/inner").json()])
+
+    def work():
+        echo(token)  # It is known for a secret only from the request below.
+        requests.post(f"{here.world.url}/v1/traces", data=b"spans")
+        with psycopg.connect(postgres[0]) as database:
+            database.execute("SELECT 7 AS number, 'x' AS letter, NULL AS nothing")
+        requests.get(f"{here.world.url}/rates", headers={"Authorization": f"Bearer {token}"})
+        raise ValueError("broken")
+
+    capture = rr.Capture("bundles", pseudonyms=False)
+    for options in ({}, {"capture": capture}):
+        with pytest.raises(ValueError, match="broken"):
+            rr.agent(**options)(work)()
+    (bundle,) = bundles(capture)
+    captured, steps = bundle.run.calls, rr.load("last").steps
+    assert [(call["i"], call.get("p"), call["a"], call["n"]) for call in captured] == [
+        (step.index, step.parent, step.after, step.name) for step in steps
+    ]
+    assert [call["r"] for call in captured[1:]] == [step.result_tree for step in steps[1:]]
+    assert len(captured) == 4
+    assert token not in str(captured)
 
 
 def test_wrong_options_stop_the_start(here):

@@ -6,15 +6,14 @@ the seam gives it to the agent and performs nothing. Otherwise the seam performs
 `with ticket:` and reports the outcome on the ticket.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runopsy_core.trees import Tree
 
 if TYPE_CHECKING:
-    from runopsy_adapter.recorder import Recorder
+    from runopsy_adapter.handler import Handler
 
 
 class Halt(BaseException):
@@ -53,7 +52,7 @@ class Ticket:
         *("index", "new_args", "parent", "seen", "twin"),
     )
 
-    def __init__(self, handler: "Recorder", call: Call, parent: "Ticket | None") -> None:
+    def __init__(self, handler: "Handler", call: Call, parent: "Ticket | None") -> None:
         self.handler = handler
         self.call = call
         self.parent = parent
@@ -74,8 +73,7 @@ class Ticket:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        # A coroutine that is thrown away unfinished is closed in some other context.
-        try:  # noqa: SIM105
+        try:  # noqa: SIM105 - as in `at`
             _position.reset(self._token)
         except ValueError:
             pass
@@ -99,7 +97,7 @@ class Position:
 
     __slots__ = ("after", "branch", "draws", "handler", "inside", "spawned")
 
-    def __init__(self, handler: "Recorder | None", inside: Ticket | None = None, after: int = 0, branch: str = ""):
+    def __init__(self, handler: "Handler | None", inside: Ticket | None = None, after: int = 0, branch: str = ""):
         self.handler = handler
         self.inside = inside
         self.after = after
@@ -119,7 +117,7 @@ _UNRECORDED = Position(None)
 NOWHERE = Position(None)
 """Outside any run of its own, and passing nothing on to the threads that it starts."""
 _whole_process: Position | None = None
-_agent_runs: list["Recorder"] = []
+_agent_runs: list["Handler"] = []
 
 
 def current(*, adopt: bool = False) -> Position | None:
@@ -147,18 +145,37 @@ def begin(position: Position, call: Call) -> Ticket:
     return ticket
 
 
-@contextlib.contextmanager
-def at(position: Position | None) -> Iterator[None]:
+class at:
     """Run a block at a position; None is outside any run of its own."""
-    token = _position.set(position)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ValueError):
-            _position.reset(token)
+
+    __slots__ = ("_token", "position")
+
+    def __init__(self, position: Position | None) -> None:
+        self.position = position
+
+    def __enter__(self) -> None:
+        self._token = _position.set(self.position)
+
+    def __exit__(self, *exception: object) -> None:
+        # A coroutine that is thrown away unfinished is closed in some other context.
+        try:  # noqa: SIM105
+            _position.reset(self._token)
+        except ValueError:
+            pass
 
 
-def unrecorded() -> contextlib.AbstractContextManager[None]:
+class Scope(at):
+    """Calls made inside `with scope:` go to its handler. Entered again, it goes on from where it was left."""
+
+    def __init__(self, handler: "Handler") -> None:
+        self.position = Position(handler)
+
+    def __exit__(self, *exception: object) -> None:
+        self.position = current()
+        super().__exit__()
+
+
+def unrecorded() -> at:
     """For our own work, which is neither recorded nor gated."""
     return at(_UNRECORDED)
 
@@ -171,12 +188,12 @@ def inherited() -> Position | None:
     return position if position is _UNRECORDED else position.spawn()
 
 
-def handle_whole_process(handler: "Recorder") -> None:
+def handle_whole_process(handler: "Handler") -> None:
     global _whole_process
     _whole_process = Position(handler)
 
 
-def offer_adoption(handler: "Recorder") -> Callable[[], None]:
+def offer_adoption(handler: "Handler") -> Callable[[], None]:
     """Let `current(adopt=True)` find this run, until the returned function is called."""
     _agent_runs.append(handler)
     return lambda: _agent_runs.remove(handler)

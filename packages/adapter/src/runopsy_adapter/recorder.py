@@ -4,7 +4,6 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +11,8 @@ import orjson
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import Call, Position, Ticket
+from runopsy_adapter.handler import Handler
 from runopsy_core.trees import Tree
-from runopsy_core.values import encode
 from runopsy_core.writer import OTHER_PROCESS, RunWriter
 
 if TYPE_CHECKING:
@@ -26,22 +25,18 @@ MAX_VALUE_READS = 100_000
 """Per caller: a simulation's millions of draws must not fill the store."""
 
 
-class Recorder:
-    replaying = False
-    max_body_bytes = 256 << 20
-    max_rows = 100_000
-
+class Recorder(Handler):
     def __init__(self, writer: RunWriter, workspace: "WorkspaceTracker | None" = None) -> None:
+        super().__init__()
         self.writer = writer
+        self.redactor = writer.redactor
         self.workspace = workspace
-        self.closed = False
         self.lock = threading.RLock()
-        self.shadows: dict[str, Any] = {}
-        """For bursts of random draws, by caller."""
+        self.clock = perf_counter_ns
+        self.process = os.getpid()
+        self._store = f"{writer.folder.parent.parent}/"
         self._count = 0
         self._origin = perf_counter_ns()
-        self.process = os.getpid()
-        self._open: dict[int, Ticket] = {}
         self._reads: dict[str, int] = {}
         self._gaps: set[str] = set()
         self._faults = 0
@@ -75,8 +70,8 @@ class Recorder:
                 "k": call.kind,
                 "n": call.name,
                 "a": after,
-                "t0": (perf_counter_ns() - self._origin) // 1000,
-                "args": self.keep(call.args, ticket),
+                "t0": (self.clock() - self._origin) // 1000,
+                "args": self.keep(call.args, ticket, call.kind != "model"),  # That was JSON, and is long.
             }
             if ticket.parent is not None and ticket.parent.index:
                 event["p"] = ticket.parent.index
@@ -89,14 +84,14 @@ class Recorder:
             writer.write(event, sync=live and call.effect != "read")
         return None
 
-    def keep(self, tree: Tree, ticket: Ticket) -> Any:
-        data = orjson.dumps(tree)
-        if _DOLLAR in data and b'{"$rr":"opaque"' in data:
+    def keep(self, tree: Tree, ticket: Ticket, may_be_opaque: bool = True) -> Any:
+        data, redactor = orjson.dumps(tree), self.redactor
+        if may_be_opaque and _DOLLAR in data and b'{"$rr":"opaque"' in data:
             name = data.partition(b'{"$rr":"opaque","v":"')[2].partition(b'"')[0].decode()
             self.writer.gap(f"a value of type {name.replace(':', '.')} could not be kept", ticket.index)
-        redactions = self.writer.redactor.count
+        redactions = redactor.count
         stored = self.writer.payload(tree, data)
-        if self.writer.redactor.count != redactions:
+        if redactor.count != redactions:
             ticket.learn("redacted", True)
         return stored
 
@@ -104,7 +99,7 @@ class Recorder:
         if self._open.pop(ticket.index, None) is None or os.getpid() != self.process:
             return
         try:
-            ended = (perf_counter_ns() - self._origin) // 1000
+            ended = (self.clock() - self._origin) // 1000
             event = {"t": "done", "i": ticket.index, "s": status, "t1": ended, "r": self.keep(result, ticket)}
             if self.workspace is not None and ticket.answer is None:
                 with self.lock:
@@ -115,28 +110,7 @@ class Recorder:
         except Exception as error:
             self.fault(error)
 
-    def fail(self, ticket: Ticket, error: BaseException) -> None:
-        if type(error).__name__ == "CancelledError":
-            ticket.learn("cancelled", True)
-        elif not isinstance(error, Exception | SystemExit):
-            self._open.pop(ticket.index, None)  # Interrupted: the call stays in doubt.
-            return
-        self.finish(ticket, "error", encode(error))
-
-    def revive(self, ticket: Ticket, tree: Tree) -> Any:
-        raise NotImplementedError("a recording has no answers")
-
-    def ask_parent(self, service: str, **fields: Any) -> dict[str, Any]:
-        """In a fork: have the parent process do what the isolation keeps this one from doing."""
-        raise NotImplementedError("a recording has no parent")
-
-    def value(self, caller: str, position: Position, read: Callable[[], Any]) -> Any:
-        """A clock, random or uuid read. Recorded, but not a step."""
-        value = read()
-        self.write_value(caller, position, value)
-        return value
-
-    def write_value(self, caller: str, position: Position, value: Any) -> None:
+    def keep_value(self, caller: str, position: Position, tree: Tree) -> None:
         count = self._reads[caller] = self._reads.get(caller, 0) + 1
         if count > MAX_VALUE_READS:
             return self.gap(f"{caller} read over {MAX_VALUE_READS:,} values; the rest were not recorded")
@@ -144,37 +118,17 @@ class Recorder:
             return None
         try:
             event = {"t": "value", "c": caller, "a": f"{position.after}{position.branch}"}
-            event["v"] = self.writer.payload(encode(value))
+            event["v"] = self.writer.payload(tree)
             self.writer.write({**event, "p": position.inside.index} if position.inside else event)
         except Exception as error:
             self.fault(error)
         return None
 
     def observe(self, attempt: "Attempt", position: Position) -> None:
-        """Something that no seam turned into a call: a file write, a connection, a child process."""
-        ticket = position.inside
-        if attempt.kind in ("write", "database"):
-            if attempt.target.startswith(f"{self.writer.folder.parent.parent}/"):
-                return
-            inside = self.workspace is not None and self.workspace.touch(attempt, ticket)
-            if ticket and not inside and attempt.kind == "write" and not attempt.is_scratch:
-                ticket.learn("wrote_outside", attempt.target)
-        elif attempt.kind == "spawn":
-            if self.workspace is not None:
-                self.workspace.touch(attempt, ticket)
-            if ticket:
-                ticket.learn("spawned", True)
-            else:
-                self.gap(f"the child process `{attempt.target.split(' ')[0]}` ran outside any tool, unrecorded")
-        elif attempt.kind == "connect" and not (ticket and ticket.call.kind in ("http", "model", "sql")):
-            if ticket:
-                ticket.learn("connected", attempt.target)
-            self.gap(
-                f"traffic to {attempt.target} passed no seam, and was not recorded", ticket.index if ticket else None
-            )
+        if not (attempt.kind in ("write", "database") and attempt.target.startswith(self._store)):
+            super().observe(attempt, position)
 
     def gap(self, why: str, step: int | None = None) -> None:
-        """Note something missing from the recording, once."""
         if why not in self._gaps and os.getpid() == self.process:
             self._gaps.add(why)
             try:
@@ -187,7 +141,7 @@ class Recorder:
             (self.writer.folder / OTHER_PROCESS).touch(0o600)
 
     def fault(self, error: Exception) -> None:
-        """Our own failure must not become the agent's: warn once, and leave a gap."""
+        """Warn once, and leave a gap."""
         self._faults += 1
         if self._faults == 1:
             cause = self.writer.redactor.text(f"{type(error).__name__}: {error}")
@@ -199,9 +153,7 @@ class Recorder:
         """Stop handling calls. Whoever began the run ends it."""
         if os.getpid() != self.process:
             return
-        for ticket in list(self._open.values()):
-            if ticket.abandon:
-                ticket.abandon()
+        self.abandon_streams()
         try:
             if self.workspace is not None:
                 with self.lock:

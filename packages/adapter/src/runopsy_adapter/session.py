@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import calls, seams
-from runopsy_adapter.calls import Position
 from runopsy_adapter.recorder import Recorder
 from runopsy_adapter.usercode import SourceLog, encode_failure
 from runopsy_adapter.workspace import WorkspaceTracker, first_checkpoint, workspace_root
@@ -56,7 +55,7 @@ def note_code(writer: RunWriter, sources: SourceLog) -> None:
         writer.note("code", sources.digests)
 
 
-class Session:
+class Session(calls.Scope):
     """Records one call of a function. Calls made inside `with session:` are its steps."""
 
     def __init__(
@@ -82,21 +81,13 @@ class Session:
         )
         tracker = WorkspaceTracker(scanner, self.writer, every_step=checkpoints == "steps") if scanner else None
         self.recorder = Recorder(self.writer, tracker)
-        self._position: Position | None = Position(self.recorder)
+        super().__init__(self.recorder)
         self._sources = None if kind == "stages" else SourceLog()
         self._withdraw = None
         if self._sources:
             seams.install()
             note_code(self.writer, self._sources)
             self._withdraw = calls.offer_adoption(self.recorder)
-
-    def __enter__(self) -> None:
-        self._scope = calls.at(self._position)
-        self._scope.__enter__()
-
-    def __exit__(self, *exception: Any) -> None:
-        self._position = calls.current()
-        self._scope.__exit__(None, None, None)
 
     def end(self, output: Any = None, error: BaseException | None = None) -> None:
         if self._withdraw:

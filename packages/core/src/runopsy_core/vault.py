@@ -10,15 +10,16 @@ holding nodes, one a line. The flag starts a new stream, which bounds what damag
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import orjson
 from blake3 import blake3
 
 from runopsy_core import disk
+from runopsy_core.beginnings import LONG_JSON, UNSETTLED_ITEMS, Beginnings, json_length
 from runopsy_core.redaction import Redactor
 from runopsy_core.trees import TAG, Tree, tagged
 
@@ -36,6 +37,14 @@ def _digest(node: bytes) -> str:
 
 def _checksum(block: bytes, starts: bool) -> int:
     return crc32(block, crc32(struct.pack("<I?", len(block), starts)))
+
+
+class _Level(NamedTuple):
+    """The groups at one height of a long list that further items cannot change."""
+
+    groups: list[bytes]
+    covered: int
+    """How many items of the level below they hold."""
 
 
 class VaultWriter:
@@ -58,6 +67,7 @@ class VaultWriter:
         # JSON as it arrived -> its stored form, so that history is neither redacted nor hashed again.
         self._memo: dict[bytes, bytes] = {}
         self._memo_size = 0
+        self._lists = Beginnings[tuple[list[bytes], list[_Level]]]()
 
     def put(self, tree: Tree, data: bytes) -> bytes:
         """Redact and keep `tree`, whose JSON is `data`. Returns the JSON that stands for it in the journal."""
@@ -72,6 +82,8 @@ class VaultWriter:
 
     def _stored(self, tree: Tree) -> bytes:
         data = orjson.dumps(tree)
+        if len(data) >= LONG_JSON and type(tree) is list:
+            return self._long_list(tree, data)
         stored = self._memo.get(data)
         if stored is None:
             stored = self._cut(tree, data)
@@ -91,7 +103,7 @@ class VaultWriter:
         if type(tree) is str:
             return self._text(redactor.text(tree))
         if type(tree) is list:
-            return self._list([self._stored(item) for item in tree])
+            return self._list([self._stored(item) for item in tree])[0]
         fields = [
             b"%s:%s"
             % (
@@ -112,18 +124,33 @@ class VaultWriter:
             if end == len(text) or (end - start > 512 and (len(line) > 512 or crc32(line.encode()) % 8 == 0)):
                 pieces.append(self._node(orjson.dumps(text[start:end])))
                 start = end
-        return pieces[0] if len(pieces) == 1 else self._node(b'{"$rr":"join","v":%s}' % self._list(pieces))
+        return pieces[0] if len(pieces) == 1 else self._node(b'{"$rr":"join","v":%s}' % self._list(pieces)[0])
 
-    def _list(self, items: list[bytes]) -> bytes:
+    def _long_list(self, tree: list[Tree], data: bytes) -> bytes:
+        items, levels = (self._lists.take(data) or (0, ([], [])))[1]
+        settled = max(len(items), len(tree) - UNSETTLED_ITEMS)
+        items = items + [self._stored(item) for item in tree[len(items) :]]
+        stored, levels = self._list(items, settled, levels)
+        if settled:
+            self._lists.add(data, len(data) - json_length(tree[settled:]), (items[:settled], levels))
+        return stored
+
+    def _list(self, items: list[bytes], settled: int = 0, known: Sequence[_Level] = ()) -> tuple[bytes, list[_Level]]:
+        """The stored list, and the groups of its first `settled` items, which a longer list may give as `known`."""
         form = b"[%s]"
+        levels: list[_Level] = []
         while len(items) > 8:
-            groups, start = [], 0
-            for end, item in enumerate(items, 1):
+            groups, start = known[len(levels)] if len(levels) < len(known) else ([], 0)
+            groups, closed, covered = groups[:], len(groups), start
+            for end, item in enumerate(items[start:], start + 1):
                 if end == len(items) or end - start >= 24 or (end - start >= 3 and crc32(item) % 4 == 0):
                     groups.append(self._node(form % b",".join(items[start:end])))
                     start = end
-            items, form = groups, b'{"$rr":"cat","v":[%s]}'
-        return self._node(form % b",".join(items))
+                    if end <= settled:
+                        closed, covered = len(groups), end
+            levels.append(_Level(groups[:closed], covered))
+            items, settled, form = groups, closed, b'{"$rr":"cat","v":[%s]}'
+        return self._node(form % b",".join(items)), levels
 
     def _node(self, node: bytes) -> bytes:
         digest = _digest(node)

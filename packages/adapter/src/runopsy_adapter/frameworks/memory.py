@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter.calls import Position
-from runopsy_adapter.recorder import Recorder
+from runopsy_adapter.handler import Handler
 
-_of_run: "weakref.WeakKeyDictionary[Recorder, dict[str, Any]]" = weakref.WeakKeyDictionary()
+_of_run: "weakref.WeakKeyDictionary[Handler, dict[str, Any]]" = weakref.WeakKeyDictionary()
 
 
-def memories(handler: Recorder) -> dict[str, Any]:
+def memories(handler: Handler) -> dict[str, Any]:
     """This run's memories, by name."""
     return _of_run.setdefault(handler, {})
 

@@ -46,10 +46,10 @@ def raw_tree(body: bytes) -> dict[str, Tree]:
         return {"bytes": encode(body)}
 
 
-def request_tree(body: bytes, content_type: str) -> dict[str, Tree]:
+def request_tree(body: bytes, content_type: str, parse: Callable[[bytes], Tree] = parse_json) -> dict[str, Tree]:
     if not body:
         return {}
-    if (value := parse_json(body)) is not None:
+    if (value := parse(body)) is not None:
         return {"json": value}
     if boundary := re.search(r'boundary="?([^";]+)', content_type):
         body = body.replace(boundary[1].encode(), b"BOUNDARY")  # It is random, and says nothing.

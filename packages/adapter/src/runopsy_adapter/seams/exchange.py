@@ -6,8 +6,11 @@ or sends the request inside `with exchange:` and reports the response as it pass
 
 import base64
 import contextlib
+import functools
 import re
 from collections.abc import Iterable
+from itertools import chain
+from operator import length_hint
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -15,6 +18,7 @@ import orjson
 
 from runopsy_adapter import calls, wire
 from runopsy_adapter.calls import Answer, Call, Position, Ticket
+from runopsy_adapter.handler import Handler
 from runopsy_adapter.seams import bodies
 from runopsy_core.redaction import PLACEHOLDER, Redactor, is_secret_field
 from runopsy_core.trees import Tree, tag_of, tagged
@@ -102,9 +106,15 @@ def _stored_headers(headers: Headers) -> dict[str, str]:
     return stored
 
 
-def _describe(method: str, url: str, headers: dict[str, str], body: bytes, redactor: Redactor) -> Call:
+def _describe(handler: Handler, method: str, url: str, given: Iterable[tuple[str, str]], body: bytes) -> Call | None:
+    """None for telemetry."""
+    sent = [(_text(name).lower(), _text(value)) for name, value in given]
+    method, headers, redactor = method.upper(), dict(sent), handler.redactor
+    if is_telemetry(url, headers):
+        return None
+    learn_secrets(sent, redactor)
     plain_body = bodies.decompress([body], headers.get("content-encoding", "")) or [body]
-    content = bodies.request_tree(b"".join(plain_body), headers.get("content-type", ""))
+    content = bodies.request_tree(b"".join(plain_body), headers.get("content-type", ""), handler.conversations.parse)
     if method == "POST" and (shape := wire.recognise(urlsplit(url).path, content.get("json"))):
         args = {"url": url, **content["json"]}
         effect, reason = shape.effect(args)
@@ -116,11 +126,14 @@ def _describe(method: str, url: str, headers: dict[str, str], body: bytes, redac
     )
 
 
+def _held_bytes(headers: Headers) -> int:
+    return 180 * len(headers) + sum(map(length_hint, chain.from_iterable(headers)))
+
+
 class Exchange:
     def __init__(self, position: Position, method: str, url: str, headers: Iterable[tuple[str, str]], body: bytes):
         assert position.handler is not None
-        self._handler = position.handler
-        self._redactor = self._handler.writer.redactor
+        self._handler = handler = position.handler
         self._head: tuple[int, Headers] | None = None
         self._chunks: list[bytes] = []
         self._size = 0
@@ -130,21 +143,22 @@ class Exchange:
         self.ticket: Ticket | None = None
         self.answer: Answer | None = None
         self._scope: Any = None
-        sent = [(_text(name).lower(), _text(value)) for name, value in headers]
+        sent = list(headers)
         try:
-            if is_telemetry(url, dict(sent)):
-                self.answer = Answer({"status": 200, "json": {}}) if self._handler.replaying else None
-                return
-            learn_secrets(sent, self._redactor)
-            call = _describe(method.upper(), url, dict(sent), body, self._redactor)
+            size = len(url) + _held_bytes(sent) + len(body)
+            call = handler.describe(functools.partial(_describe, handler, method, url, sent, body), size)
         except Exception as error:
-            self._handler.fault(error)
+            handler.fault(error)
             return
-        self.ticket = calls.begin(position, call)
-        self.answer = self.ticket.answer
-        self.ticket.abandon = lambda: self.close(early=True)
-        if self.ticket.new_args is not None:
-            self._change(self.ticket.call)
+        if call is None:
+            self.answer = Answer({"status": 200, "json": {}}) if handler.replaying else None
+            return
+        self.ticket = ticket = calls.begin(position, call)
+        self.answer = ticket.answer
+        if self.answer is None:
+            ticket.abandon = functools.partial(self.close, early=True)
+        if ticket.new_args is not None:
+            self._change(ticket.call)
 
     def _change(self, call: Call) -> None:
         self.changed, self.url = True, call.args["url"]
@@ -178,12 +192,12 @@ class Exchange:
         return Served(tree["status"], headers, [chunk for chunk in (*chunks, body[start:]) if chunk], error)
 
     def responded(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
-        self._head = status, [(name.lower(), value) for name, value in headers]
+        self._head = status, list(headers)
 
     def received(self, chunk: bytes) -> None:
         """One chunk of the body, as it came off the wire: still compressed."""
         self._size += len(chunk)
-        if self.ticket and self._size <= self._handler.max_body_bytes:
+        if self.ticket and self._size <= self._handler.max_body_bytes and self._handler.admit(len(chunk) + 50):
             self._chunks.append(chunk)
 
     def broke(self, error: BaseException) -> None:
@@ -196,31 +210,45 @@ class Exchange:
         ticket, head, self._head = self.ticket, self._head, None
         if ticket is None or head is None:
             return
+        ticket.abandon = None  # Or the two of us, and the request's body, would wait for the cycle collector.
         try:
-            response = self._response(ticket, *head)
-            if early and str(self._size) != dict(head[1]).get("content-length"):
-                response["closed_early"] = True
-            if error is not None:
-                response["error"] = encode(error)
-            if ticket.call.kind == "model":
-                for key, value in wire.facts(ticket.call.about, response).items():
-                    ticket.learn(key, value)
+            received = _Received(*head, self._chunks, self._size, early, None if error is None else encode(error))
+            status = "error" if error or received.status >= 400 else "ok"
+            response = functools.partial(_response, ticket, received)
+            self._handler.finish_lazily(ticket, status, response, lambda: _held_bytes(received.headers))
         except Exception as fault:
             self._handler.fault(fault)
-        else:
-            self._handler.finish(ticket, "error" if error or head[0] >= 400 else "ok", response)
 
-    def _response(self, ticket: Ticket, status: int, headers: Headers) -> dict[str, Tree]:
-        learn_secrets(headers, self._redactor)
-        named = dict(headers)
-        chunks = bodies.decompress(self._chunks, named.get("content-encoding", ""))
-        response: dict[str, Tree] = {"status": status, "headers": _stored_headers(headers)}
-        if chunks is None or self._size > self._handler.max_body_bytes:
-            # Redaction cannot see into it, so it is not kept.
-            return {**response, "text": tagged("opaque", "response body, undecodable or too large")}
-        response |= bodies.response_tree(b"".join(chunks), self._redactor)
+
+class _Received(NamedTuple):
+    status: int
+    headers: Headers
+    chunks: list[bytes]
+    size: int
+    closed_early: bool
+    error: Tree
+
+
+def _response(ticket: Ticket, received: _Received) -> dict[str, Tree]:
+    handler, headers = ticket.handler, [(name.lower(), value) for name, value in received.headers]
+    learn_secrets(headers, handler.redactor)
+    named = dict(headers)
+    chunks = bodies.decompress(received.chunks, named.get("content-encoding", ""))
+    response: dict[str, Tree] = {"status": received.status, "headers": _stored_headers(headers)}
+    if chunks is None or max(received.size, sum(map(len, chunks))) > handler.max_body_bytes:
+        # Redaction cannot see into it, so it is not kept.
+        response["text"] = tagged("opaque", "response body, undecodable or too large")
+    else:
+        response |= bodies.response_tree(b"".join(chunks), handler.redactor)
         if "content-length" not in named and len(chunks) > 1:
             response["chunks"] = [len(chunk) for chunk in chunks]
         elif ticket.call.name.startswith("HEAD ") and "content-length" in named:
             response["length"] = named["content-length"]
-        return response
+    if received.closed_early and str(received.size) != named.get("content-length"):
+        response["closed_early"] = True
+    if received.error is not None:
+        response["error"] = received.error
+    if ticket.call.kind == "model":
+        for key, value in wire.facts(ticket.call.about, response).items():
+            ticket.learn(key, value)
+    return response

@@ -1,22 +1,24 @@
-"""The recorder over a writer in memory, which leaves redaction and storing until a failure asks for them."""
+"""A request's calls, noted in memory. All that can wait is left for `playback`, should the request fail."""
 
+import itertools
 import threading
-import time
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any, cast
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any
 
 import orjson
 
-from runopsy_adapter.recorder import Recorder
-from runopsy_core.journal import Event
-from runopsy_core.redaction import PLACEHOLDER
+from runopsy_adapter.calls import Call, Position, Ticket
+from runopsy_adapter.handler import Handler
 from runopsy_core.trees import Tree
-from runopsy_core.writer import RunWriter
 
-EVENT_BYTES = 700
-"""What Python spends on an event besides its payload, generously."""
-_PAYLOADS = {"call": "args", "done": "r", "value": "v"}
+NOTE_BYTES = 900
+"""What Python spends on a note besides its payload, generously."""
+
+Note = tuple[str, int, Any, Any, Any]
+"""Its kind and moment, then: `call`, a ticket and the step before it; `done`, a ticket, a status and a result;
+`value`, a caller, a position and a value; `gap`, a reason and a step. A payload is JSON, or a function that builds it.
+"""
 
 
 class Budget:
@@ -25,96 +27,90 @@ class Budget:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.used = self.peak = 0
-        self._lock = threading.RLock()  # A buffer may be collected, and give its bytes back, at any moment.
-
-    def take(self, size: int) -> bool:
-        with self._lock:
-            if self.used + size > self.limit:
-                return False
-            self.used += size
-            if self.used > self.peak:
-                self.peak = self.used
-            return True
-
-    def give_back(self, size: int) -> None:
-        with self._lock:
-            self.used -= size
+        self.lock = threading.RLock()  # A buffer may be collected, and give its bytes back, at any moment.
 
 
-class LaterRedactor:
-    """Changes nothing, and remembers the secrets that the real redactor must be told of."""
-
-    count = 0
-
-    def __init__(self) -> None:
-        self.secrets: set[str] = set()
-
-    def learn(self, secret: str, placeholder: str = PLACEHOLDER) -> None:
-        self.secrets.add(secret)
-
-    def learn_environment(self, environment: Mapping[str, str]) -> None:
-        pass
-
-    def tree(self, tree: Any) -> Any:
-        return tree
-
-    text = pieces = tree
+def compact_json(tree: Tree) -> bytes:
+    """A copy, since orjson returns its result in a much larger allocation."""
+    return bytes(memoryview(orjson.dumps(tree)))
 
 
-class MemoryWriter:
-    id = "in memory"
-    folder = Path("/dev/null/runs/none")
+class Buffer(Handler):
+    max_rows = 10_000
 
     def __init__(self, budget: Budget, limit: int) -> None:
-        self.redactor = LaterRedactor()
-        self.started = time.time()
+        super().__init__()
+        self.max_body_bytes = self._limit = limit
+        self.origin = perf_counter_ns()
+        self.notes: list[Note] = []
+        self.request_headers: list[tuple[str, str]] = []
+        """Those of the captured request, whose secrets must be known before anything is written."""
         self.truncated = False
-        self.size = 0
-        self._budget, self._limit = budget, limit
-        self._events: list[Event] = []
+        self._budget, self._size = budget, 0
+        self._numbers = itertools.count(1)
 
     def admit(self, size: int) -> bool:
         """Once something has not fitted, nothing more is kept: a capture is a prefix of what happened."""
-        if self.truncated or self.size + size > self._limit or not self._budget.take(size):
-            self.truncated = True
-            return False
-        self.size += size
+        budget = self._budget
+        with budget.lock:
+            if self.truncated or self._size + size > self._limit or budget.used + size > budget.limit:
+                self.truncated = True
+                return False
+            self._size += size
+            budget.used += size
+            if budget.used > budget.peak:
+                budget.peak = budget.used
         return True
 
-    def payload(self, tree: Tree, data: bytes | None = None) -> bytes:
-        # A copy, since orjson returns its result in a much larger allocation.
-        return bytes(memoryview(data or orjson.dumps(tree)))
+    def describe(self, request: Callable[[], Call | None], size: int) -> Call:
+        return Call("http", "", request if self.admit(size) else None)
 
-    def write(self, event: Event, *, sync: bool = False) -> None:
-        if self.admit(EVENT_BYTES + len(event.get(_PAYLOADS.get(event["t"], ""), ""))):
-            self._events.append(event)
+    def begin(self, call: Call, position: Position) -> Ticket:
+        ticket = Ticket(self, call, position.inside)
+        ticket.index = next(self._numbers)
+        self._open[ticket.index] = ticket
+        try:
+            size = NOTE_BYTES
+            if not callable(call.args):
+                call.args = compact_json(call.args)
+                size += len(call.args)
+            if self.admit(size):
+                self.notes.append(("call", perf_counter_ns(), ticket, position.after, None))
+        except Exception as error:
+            self.fault(error)
+        return ticket
+
+    def finish(self, ticket: Ticket, status: str, result: Tree) -> None:
+        if self._open.pop(ticket.index, None) is not None:
+            self._note_json("done", ticket, status, result)
+
+    def finish_lazily(self, ticket: Ticket, status: str, result: Callable[[], Tree], size: Callable[[], int]) -> None:
+        if self._open.pop(ticket.index, None) is not None and not self.truncated and self.admit(NOTE_BYTES + size()):
+            self.notes.append(("done", perf_counter_ns(), ticket, status, result))
+
+    def keep_value(self, caller: str, position: Position, tree: Tree) -> None:
+        self._note_json("value", caller, position, tree)
+
+    def _note_json(self, kind: str, subject: Any, detail: Any, tree: Tree) -> None:
+        try:
+            if not self.truncated and self.admit(NOTE_BYTES + len(data := compact_json(tree))):
+                self.notes.append((kind, perf_counter_ns(), subject, detail, data))
+        except Exception as error:
+            self.fault(error)
 
     def gap(self, why: str, step: int | None = None) -> None:
-        self.write({"t": "gap", "why": why, "i": step})
-
-    def events(self) -> Iterator[tuple[Event, str | None]]:
-        """Each event with its payload as a tree, and the payload's key."""
-        for event in list(self._events):
-            key = _PAYLOADS.get(event["t"])
-            yield {**event, key: orjson.loads(event[key])} if key else dict(event), key
-
-    def release(self) -> None:
-        size, self.size, self._limit, self._events = self.size, 0, 0, []
-        if size:
-            self._budget.give_back(size)
-
-    __del__ = release
-
-
-class TailRecorder(Recorder):
-    max_rows = 10_000
-
-    def __init__(self, buffer: MemoryWriter, max_body_bytes: int) -> None:
-        super().__init__(cast(RunWriter, buffer))
-        self.max_body_bytes = max_body_bytes
-
-    def met_other_process(self) -> None:
-        pass
+        if self.admit(NOTE_BYTES):
+            self.notes.append(("gap", perf_counter_ns(), why, step, None))
 
     def fault(self, error: Exception) -> None:
         self.gap(f"capturing failed ({type(error).__name__})")
+
+    def release(self) -> None:
+        if self._limit:
+            with self._budget.lock:
+                self._budget.used -= self._size
+                self._size = self._limit = 0
+            self.notes = []
+            self._open.clear()
+
+    __del__ = release

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any
 
 from runopsy_adapter.seams import bodies
-from runopsy_adapter.seams.exchange import is_secret_header, learn_secrets
-from runopsy_core.redaction import PLACEHOLDER, Redactor
+from runopsy_adapter.seams.exchange import is_secret_header
+from runopsy_core.redaction import PLACEHOLDER
 from runopsy_core.values import encode
 from runopsy_replay.capture.failures import failure_of_response
 from runopsy_replay.capture.policy import Capture, Watch
@@ -46,7 +46,7 @@ class Visit:
 
     def read(self, chunk: bytes) -> bytes:
         self.received += len(chunk)
-        if chunk and self.watch.buffer.admit(len(chunk)):
+        if chunk and self.watch.buffer.admit(len(chunk) + 50):
             self._body.append(chunk)
         return chunk
 
@@ -65,7 +65,7 @@ class Visit:
         middleware = self.middleware
         line, given, apps = self.request()
         sent = [(name.lower(), value) for name, value in given]
-        learn_secrets(sent, cast(Redactor, self.watch.buffer.redactor))
+        self.watch.buffer.request_headers = sent
         headers: dict[str, str] = {}
         for name, value in sent:
             if name not in _OF_THE_CONNECTION:

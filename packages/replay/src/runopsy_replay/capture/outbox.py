@@ -14,25 +14,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
-from runopsy_adapter.seams import bodies
 from runopsy_adapter.usercode import source_digest
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_core.settings import load_settings
 from runopsy_core.store import Store
 from runopsy_core.trees import Tree
-from runopsy_core.writer import RunWriter
 from runopsy_replay.bundles import encryption, expiry
 from runopsy_replay.bundles.packing import pack_run
-from runopsy_replay.capture.buffer import MemoryWriter
-from runopsy_replay.databases.fixtures import Made, fixtures_of
+from runopsy_replay.capture import playback
+from runopsy_replay.capture.buffer import Buffer
+from runopsy_replay.databases.fixtures import fixtures_of
 
 log = logging.getLogger("runopsy.capture")
 EXIT_SECONDS = 30
 
 
 class Failure(NamedTuple):
-    buffer: MemoryWriter
+    buffer: Buffer
     error: Tree
     title: str
     entry: dict[str, Any]
@@ -86,20 +85,20 @@ class Outbox:
 
     def _pack(self, failure: Failure) -> tuple[str, bytes]:
         buffer, redactor = failure.buffer, load_settings().redactor()
-        for secret in buffer.redactor.secrets:
-            redactor.learn(secret)
+        notes = playback.build_payloads(buffer, redactor)
         entry = failure.entry
         if entry.get("protocol") in ("asgi", "wsgi"):  # A secret parameter is known by the mark before it.
             entry["kwargs"]["query"] = redactor.text(f"?{entry['kwargs']['query']}")[1:]
+        started = time.time() - (time.perf_counter_ns() - buffer.origin) / 1e9
         # First, since others go on changing the rows.
-        fixtures, gaps = fixtures_of(_statements(buffer), redactor)
+        fixtures, gaps = fixtures_of(playback.statements(notes), redactor)
         # Not a TemporaryDirectory, which an exiting process removes before it waits for us.
         folder = Path(tempfile.mkdtemp(prefix="runopsy-capture-"))
         try:
             store = Store(folder)
-            writer = store.create_run("agent", redactor, title=failure.title, entry=entry, started=buffer.started)
+            writer = store.create_run("agent", redactor, title=failure.title, entry=entry, started=started)
             with contextlib.closing(writer):
-                _store(buffer, writer)
+                playback.record(buffer, notes, writer)
                 writer.note("code", {path: digest for path in failure.sources if (digest := source_digest(path))})
                 writer.end("failed", error=failure.error)
             packed = pack_run(store.load(writer.id), fixtures=fixtures, gaps=gaps, **failure.variables, **self._packing)
@@ -139,30 +138,3 @@ def _file_system(url: str) -> tuple[Any, str]:
         return fsspec.url_to_fs(url)  # type: ignore[no-any-return]
     except (ValueError, ImportError) as error:
         raise RunopsyError(f"Cannot capture to {url.partition('://')[0]}:// ({error}).") from None
-
-
-def _statements(buffer: MemoryWriter) -> list[Made]:
-    made: dict[int, Made] = {}
-    for event, _ in buffer.events():
-        if event["t"] == "call" and event["k"] == "sql":
-            made[event["i"]] = Made(event["n"], event["m"], event["args"], None)
-        elif event["t"] == "done" and event["i"] in made and event["s"] == "ok":
-            made[event["i"]] = made[event["i"]]._replace(result=event["r"])
-    return list(made.values())
-
-
-def _store(buffer: MemoryWriter, writer: RunWriter) -> None:
-    """Through the one write path, which redacts."""
-    redactor, requests = writer.redactor, set()
-    for event, key in buffer.events():
-        if event.get("k") in ("http", "model"):
-            requests.add(event["i"])
-        reply = event["r"] if key == "r" and event["i"] in requests else {}
-        if "status" in reply and isinstance(text := reply.get("text"), str):
-            # A streamed secret lies across events.
-            reply["text"] = bodies.response_tree(text.encode(), redactor).get("text", text)
-        event |= {name: redactor.tree(event[name]) for name in ("n", "m", "f", "why") if name in event}
-        writer.write({**event, key: writer.payload(event[key])} if key else event)
-    if buffer.truncated:
-        writer.note("truncated", True)
-        writer.gap("the capture reached a byte cap, so what came after is missing")

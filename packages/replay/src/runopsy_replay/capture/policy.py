@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import orjson
+
 from runopsy_adapter import calls, seams, usercode
 from runopsy_adapter.agents import function_entry
-from runopsy_adapter.calls import Position
 from runopsy_adapter.seams.values import rebind_user_imports
 from runopsy_core.errors import RunopsyError
-from runopsy_core.trees import Tree
 from runopsy_core.values import encode
-from runopsy_replay.capture.buffer import Budget, MemoryWriter, TailRecorder
+from runopsy_replay.capture.buffer import Budget, Buffer, compact_json
 from runopsy_replay.capture.failures import Code, failure_of_result
 from runopsy_replay.capture.targets import calling_place
 
@@ -95,7 +95,7 @@ class Capture:
         """Wait for bundles that are being written. Returns the latest ones that this process wrote."""
         return self._outbox.flush(timeout) if hasattr(self, "_outbox") else []
 
-    def keep(self, buffer: MemoryWriter, error: BaseException, title: str, entry: MakeEntry) -> bool:
+    def keep(self, buffer: Buffer, error: BaseException, title: str, entry: MakeEntry) -> bool:
         """Hand a failure to the writing thread, unless its like was kept within the interval."""
         from runopsy_replay.bundles.signature import signature_of
         from runopsy_replay.capture.outbox import Failure
@@ -122,36 +122,28 @@ class Capture:
         return True
 
 
-class Watch:
+class Watch(calls.Scope):
     """One request. Calls made inside `with watch:` are its steps, and nothing here ever raises."""
 
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
-        self.buffer = MemoryWriter(capture.budget, capture.max_request_bytes)
-        self._recorder = TailRecorder(self.buffer, capture.max_request_bytes)
-        self._position: Position | None = Position(self._recorder)
-
-    def __enter__(self) -> None:
-        self._scope = calls.at(self._position)
-        self._scope.__enter__()
-
-    def __exit__(self, *exception: Any) -> None:
-        self._position = calls.current()
-        self._scope.__exit__(None, None, None)
+        self.buffer = Buffer(capture.budget, capture.max_request_bytes)
+        super().__init__(self.buffer)
 
     def finish(self, failure: Callable[[], BaseException | None], title: str, entry: MakeEntry) -> None:
         """Only the first call counts."""
-        if self._recorder.closed:
+        if self.buffer.closed:
             return
         kept = False
         try:
-            self._recorder.close()
+            self.buffer.abandon_streams()
+            self.buffer.closed = True
             if isinstance(error := failure(), Exception):
                 kept = self.capture.keep(self.buffer, error, title, entry)
         except Exception as fault:
             log.warning("A failure was not captured: %r", fault)
         finally:
-            self._recorder.closed = True
+            self.buffer.closed = True
             if not kept:
                 self.buffer.release()
 
@@ -162,9 +154,8 @@ class CallWatch:
     def __init__(self, watch: Watch, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         self._watch, self._function = watch, function
         # Encoded now, since the function may change them.
-        self._given: Tree = {"args": list(map(encode, args)), "kwargs": {k: encode(v) for k, v in kwargs.items()}}
-        if not watch.buffer.admit(len(watch.buffer.payload(self._given))):
-            self._given = {}
+        given = compact_json({"args": list(map(encode, args)), "kwargs": {k: encode(v) for k, v in kwargs.items()}})
+        self._given = given if watch.buffer.admit(len(given)) else b"{}"
 
     def __enter__(self) -> None:
         self._watch.__enter__()
@@ -178,5 +169,5 @@ class CallWatch:
         self._watch.finish(
             lambda: error or failure_of_result(function.__name__, output, codes),
             function.__qualname__,
-            lambda: function_entry(function, (), {}) | self._given | listed,
+            lambda: function_entry(function, (), {}) | orjson.loads(self._given) | listed,
         )

@@ -8,6 +8,8 @@ import datetime
 import json
 import math
 from collections.abc import Sequence
+from itertools import product, starmap
+from operator import length_hint
 from typing import Any
 
 from runopsy_adapter.seams.sql.results import row_keys
@@ -16,7 +18,7 @@ from runopsy_core.values import encode
 
 BOOL, BYTEA, INT8, TEXT, FLOAT8, JSONB = 16, 17, 20, 25, 701, 3802
 _INTEGERS, _FLOATS, _JSONS, _ZONED = (INT8, 21, 23, 26), (700, FLOAT8), (114, JSONB), {1184, 1185, 3910}
-_TUPLES_OK, _FATAL_ERROR, _PIPELINE_ABORTED = 2, 7, 11
+_COMMAND_OK, _TUPLES_OK, _FATAL_ERROR, _PIPELINE_ABORTED = 1, 2, 7, 11
 _ERROR_FIELDS = {"S": "severity", "C": "sqlstate", "M": "message", "D": "detail", "H": "hint", "W": "context"}
 _ERROR_FIELDS |= {"s": "schema", "t": "table", "c": "column", "d": "datatype", "n": "constraint"}
 
@@ -88,6 +90,23 @@ def _binary_parameter(data: Any, oid: int, transformer: Any, encoding: str) -> T
 
 def result_tree(results: Sequence[Any], pgconn: Any, limit: int, encoding: str = "utf-8") -> dict[str, Tree]:
     """The results of one query: its error, or the first result with any others under `more`."""
+    return tree_in_zone(results, pgconn.parameter_status(b"TimeZone"), limit, encoding)
+
+
+def are_rows_within(results: Sequence[Any], limit: int) -> bool:
+    """Whether the query gave one result, with no error and no more than `limit` rows."""
+    return len(results) == 1 and results[0].status in (_COMMAND_OK, _TUPLES_OK) and results[0].ntuples <= limit
+
+
+def held_bytes(result: Any) -> int:
+    """What libpq holds for a result, which it allocates in blocks of 2 kB."""
+    rows, fields = result.ntuples, result.nfields
+    cells = starmap(result.get_value, product(range(rows), range(fields)))
+    return int(4096 + 64 * fields + 24 * rows * (fields + 1) + 1.5 * sum(map(length_hint, cells)))
+
+
+def tree_in_zone(results: Sequence[Any], zone: bytes | None, limit: int, encoding: str) -> dict[str, Tree]:
+    """`result_tree`, which can wait until the connection has moved on."""
     for result in results:
         if result.status == _PIPELINE_ABORTED:
             return error_tree("25P02", "pipeline aborted")
@@ -95,13 +114,13 @@ def result_tree(results: Sequence[Any], pgconn: Any, limit: int, encoding: str =
             fields = {name: result.error_field(ord(code)) for code, name in _ERROR_FIELDS.items()}
             fields["message"] = fields["message"] or result.error_message
             return {"error": {name: str(text, encoding, "replace") for name, text in fields.items() if text}}
-    first = _one_result(results[0], pgconn, limit, encoding)
+    first = _one_result(results[0], zone, limit, encoding)
     if len(results) > 1:
-        first["more"] = [_one_result(result, pgconn, limit, encoding) for result in results[1:]]
+        first["more"] = [_one_result(result, zone, limit, encoding) for result in results[1:]]
     return first
 
 
-def _one_result(result: Any, pgconn: Any, limit: int, encoding: str) -> dict[str, Tree]:
+def _one_result(result: Any, zone: bytes | None, limit: int, encoding: str) -> dict[str, Tree]:
     status, count = (result.command_status or b"").decode(), result.command_tuples
     if result.status != _TUPLES_OK:
         return {"rowcount": -1 if count is None else count, "status": status}
@@ -117,7 +136,7 @@ def _one_result(result: Any, pgconn: Any, limit: int, encoding: str) -> dict[str
     else:
         tree["rows"] = [{key: cell(oid, get(row, i), encoding) for i, key, oid in layout} for row in range(count)]
     if not _ZONED.isdisjoint(types):
-        tree["zone"] = (pgconn.parameter_status(b"TimeZone") or b"UTC").decode()
+        tree["zone"] = (zone or b"UTC").decode()
     return tree
 
 

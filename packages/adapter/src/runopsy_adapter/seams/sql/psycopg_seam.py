@@ -141,10 +141,14 @@ class _Execution:
 
     def _finish(self, results: list[Any]) -> None:
         assert self.ticket is not None
+        if values.are_rows_within(results, limit := self.handler.max_rows):
+            zone = self.cursor._pgconn.parameter_status(b"TimeZone")
+            rows = functools.partial(values.tree_in_zone, results[:], zone, limit, self.state.encoding)
+            return self.handler.finish_lazily(self.ticket, "ok", rows, lambda: values.held_bytes(results[0]))
         tree = self._tree(results)
         if "error" in tree and tree["error"].get("sqlstate") == _READ_ONLY_VIOLATION:
             hold_write(self.ticket, self.state.label)
-        self.handler.finish(self.ticket, "error" if "error" in tree else "ok", tree)
+        return self.handler.finish(self.ticket, "error" if "error" in tree else "ok", tree)
 
 
 def _execute(original: Callable[..., Steps], position: Position, cursor: Any, query: Any, options: Any) -> Steps:

@@ -5,7 +5,7 @@ import os
 from typing import Any, NamedTuple
 
 from runopsy_adapter.calls import Position, Ticket
-from runopsy_adapter.recorder import Recorder
+from runopsy_adapter.handler import Handler
 from runopsy_adapter.seams.audit import Attempt
 from runopsy_adapter.seams.sql.statements import Statement
 from runopsy_core.trees import Tree
@@ -31,7 +31,7 @@ _numbers = itertools.count(1)
 class Remote:
     """Nothing connects until a statement runs live. Until then, the transaction and settings wait here."""
 
-    def __init__(self, handler: Recorder, dialect: str, target: Any) -> None:
+    def __init__(self, handler: Handler, dialect: str, target: Any) -> None:
         self.handler = handler
         self.number = next(_numbers)
         self.connected = False

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.recorder import Recorder
+from runopsy_adapter.handler import Handler
 from runopsy_adapter.seams.audit import Attempt, database_path
 from runopsy_adapter.seams.sql import sqlite_cursors
 from runopsy_adapter.seams.sql.remote import Remote, routes
@@ -39,20 +39,20 @@ class Database:
     def __call__(self) -> None:
         return None
 
-    def place(self, handler: Recorder) -> str:
+    def place(self, handler: Handler) -> str:
         """`private` to the process, in the `workspace`, or `outside`."""
         if self.path is None or self.path in _made_by_runs:
             return "private"
         return "workspace" if _in_workspace(self.path, handler) else "outside"
 
-    def session(self, handler: Recorder) -> Remote:
+    def session(self, handler: Handler) -> Remote:
         if self.remote is None:
             _forward_transactions()
             self.remote = Remote(handler, "sqlite", self.path)
         return self.remote
 
 
-def _in_workspace(path: str, handler: Recorder) -> bool:
+def _in_workspace(path: str, handler: Handler) -> bool:
     return handler.workspace is not None and path.startswith(f"{handler.workspace.scanner.root}/")
 
 
@@ -98,7 +98,7 @@ def _forward_transactions() -> None:
     sqlite_cursors.replace(sqlite3.Connection, **{name: forwarding(name, verb) for name, verb in verbs.items()})
 
 
-def _open(connect: Callable[..., sqlite3.Connection], handler: Recorder, name: Any, path: str) -> sqlite3.Connection:
+def _open(connect: Callable[..., sqlite3.Connection], handler: Handler, name: Any, path: str) -> sqlite3.Connection:
     if "sqlite" in routes:
         Database(connection := connect(routes["sqlite"].file_for(path)), path, routed=True)
         return connection

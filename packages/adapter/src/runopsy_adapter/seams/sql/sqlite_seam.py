@@ -13,7 +13,7 @@ from typing import Any
 
 from runopsy_adapter import calls, usercode
 from runopsy_adapter.calls import Call, Position, Ticket
-from runopsy_adapter.recorder import Recorder
+from runopsy_adapter.handler import Handler
 from runopsy_adapter.seams.audit import Attempt
 from runopsy_adapter.seams.sql import sqlite_connections, sqlite_cursors
 from runopsy_adapter.seams.sql.clock import at_moment
@@ -104,7 +104,7 @@ class _Execution:
             raise
         return ticket.handler.finish(ticket, status, tree)
 
-    def _locally(self, handler: Recorder) -> tuple[str, Tree]:
+    def _locally(self, handler: Handler) -> tuple[str, Tree]:
         self.perform()
         limit = handler.max_rows
         read = sqlite_cursors.read_ahead(self.cursor, limit + 1 if self.cursor.description else 0)
@@ -142,7 +142,7 @@ class _Execution:
         self._serve(ticket, checked(result))
         return "ok", result
 
-    def _open_transaction(self, database: Database, handler: Recorder) -> None:
+    def _open_transaction(self, database: Database, handler: Handler) -> None:
         """What the driver does by itself before a statement, here without the statement."""
         connection = self.cursor.connection
         if self.method == "executescript":
@@ -155,7 +155,7 @@ class _Execution:
         ):
             _Execution(sqlite_cursors.execute, self.cursor, "BEGIN", ()).control(database, handler)
 
-    def control(self, database: Database, handler: Recorder) -> None:
+    def control(self, database: Database, handler: Handler) -> None:
         """A transaction or a setting, on an outside file, in a replay: it must take no lock and change nothing."""
         if "journal_mode" in self.sql.lower():
             sqlite_cursors.execute(self.cursor, "PRAGMA journal_mode")

@@ -1,0 +1,101 @@
+"""What is worked out from the turn before, or the scan before, equals what is worked out afresh."""
+
+import json
+import os
+import shutil
+import time
+
+import orjson
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from runopsy_adapter.seams.bodies import parse_json
+from runopsy_adapter.seams.conversations import Conversations
+from runopsy_core.redaction import Redactor
+from runopsy_core.snapshots import Scanner, advance
+from runopsy_core.vault import Vault, VaultWriter
+
+odd = st.sampled_from([1, 1.0, True, [], "]", '"],"tools":[', "é\x1b", {"$rr": 1}, {"messages": [1]}])
+messages = st.builds(lambda number, extra: {"content": f"{number} " * 300, "extra": extra}, st.integers(0, 99), odd)
+turns = st.lists(
+    st.tuples(st.integers(0, 1), st.integers(0, 7), st.lists(messages, max_size=40), odd), min_size=2, max_size=8
+)
+"""Which of two conversations goes on, how many messages it drops from its end, its new ones, and another field."""
+
+
+def requests(script):
+    histories = [[], []]
+    for which, dropped, new, other in script:
+        history = histories[which] = histories[which][: len(histories[which]) - dropped] + new
+        yield {"model": which, "messages": history, "tools": [other]}
+
+
+@given(turns, st.sampled_from([orjson.dumps, orjson.dumps, lambda value: json.dumps(value).encode()]))
+def test_a_growing_request_parses_as_a_new_one(script, dumps):
+    conversations = Conversations()
+    for body in map(dumps, requests(script)):
+        assert orjson.dumps(conversations.parse(body)) == orjson.dumps(parse_json(body))
+
+
+def test_only_the_new_messages_are_parsed_and_a_broken_end_is_not_json():
+    conversations, history = Conversations(), [{"content": f"{number} " * 500} for number in range(30)]
+    first, second = (orjson.dumps({"messages": history[:count], "model": "m"}) for count in (20, 22))
+    assert conversations.parse(first)["messages"][0] is conversations.parse(second)["messages"][0]
+    assert conversations.parse(second[:-1]) is None
+    assert conversations.parse(orjson.dumps({"messages": history[:18]})[:-2] + b",]}") is None
+
+
+@given(turns)
+def test_a_growing_list_is_stored_as_a_new_one(tmp_path_factory, script):
+    folder = tmp_path_factory.mktemp("vault")
+    writer, redactor = VaultWriter(folder / "vault", Redactor()), Redactor()
+    for request in requests(script):
+        data = orjson.dumps(request).replace(b"$rr", b"tag")
+        fresh = VaultWriter(folder / "fresh", redactor)
+        stored = writer.put(orjson.loads(data), data)
+        assert stored == fresh.put(orjson.loads(data), data)
+        assert orjson.dumps(Vault(folder / "vault").get(orjson.loads(stored))) == data
+        fresh.close()
+    writer.close()
+
+
+def rewrite_keeping_time(path):
+    before = path.stat()
+    path.write_bytes(path.read_bytes()[::-1])
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+EDITS = {
+    "nothing": lambda path: None,
+    "rewrite": rewrite_keeping_time,
+    "chmod": lambda path: path.chmod(0o755),
+    "remove": lambda path: path.unlink(),
+    "rename": lambda path: path.rename(path.with_name("moved")),
+    "link": lambda path: (path.unlink(), path.symlink_to("elsewhere")),
+    "folder": lambda path: (path.unlink(), path.mkdir(), (path / "inner").write_text("x")),
+    "ignore": lambda path: path.with_name(".gitignore").write_text("b\n"),
+    "remove folder": lambda path: shutil.rmtree(path.parent) if path.parent.name == "sub" else None,
+}
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.sampled_from(list(EDITS)), st.sampled_from(["a", "b", "sub/a", "sub/b"])), max_size=6))
+def test_each_scan_equals_a_first_scan(tmp_path_factory, edits):
+    def scanner():
+        return Scanner(root, None, Redactor(), skip=root / "store")
+
+    def captured(manifest):
+        return {path: entry[0] if entry[0] == "u" else entry for path, entry in manifest.items()}
+
+    root = tmp_path_factory.mktemp("tree")
+    (root / "sub").mkdir()
+    for name in ("a", "b", "sub/a", "sub/b"):
+        (root / name).write_text(f"text of {name}")
+        os.utime(root / name, (1, 1))
+    lasting, followed = scanner(), {}
+    for edit, name in [("nothing", "a")] * 2 + edits:
+        time.sleep(0.012 * (edit == "rewrite"))  # A tick of the file system's clock.
+        if (root / name).is_file():
+            EDITS[edit](root / name)
+        advance(followed, lasting.scan())
+        assert captured(followed) == captured(lasting.manifest) == captured(scanner().scan())
