@@ -25,7 +25,7 @@ PEERS = {
     "langgraph": ("langgraph.func", ["langgraph", "langgraph-checkpoint-sqlite", "openai"]),
     "dbos": ("dbos", ["dbos==3.9.0", "openai"]),
 }
-HEAD = ("", "µs a tool call", "MB at 200 turns", "first token, ms", "import, ms", "survives `kill -9`")
+HEAD = ("", "µs a tool call", "MB at 200 turns", "first token, ms", "import, ms", "calls kept after `kill -9`")
 HEAD += ("charges by a fork", "fork changed the folder", "statements to record and fork")
 
 
@@ -143,8 +143,8 @@ def markdown(head, rows):
 
 def peer_table(results):
     def cell(value):
-        if value is None or isinstance(value, bool):
-            return {None: "-", True: "yes", False: "no"}[value]
+        if value is None or isinstance(value, bool | str):
+            return {None: "-", True: "yes", False: "no"}.get(value, value)
         return f"{value:,.0f}" if isinstance(value, int) or value >= 10 else f"{value:.2g}"
 
     keys = ("tool_call", "conversation", "stream", "import", "survived", "charges", "changed", "statements")

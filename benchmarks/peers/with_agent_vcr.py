@@ -21,4 +21,5 @@ def record(work):
 
 
 def survived():
-    return any(b"charge_card" in path.read_bytes() for path in Path().rglob("*") if path.is_file())
+    kept = b"".join(path.read_bytes() for path in Path().rglob("*") if path.is_file())
+    return sum(name in kept for name in (b'"ask"', b"lookup_order", b"write_note", b"charge_card"))

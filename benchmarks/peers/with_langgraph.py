@@ -23,7 +23,7 @@ def record(work):
 
 def survived():
     with SqliteSaver.from_conn_string("checkpoints.db") as saver:
-        return saver.get_tuple(THREAD).pending_writes
+        return len(saver.get_tuple(THREAD).pending_writes)
 
 
 def record_and_fork():

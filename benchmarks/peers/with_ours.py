@@ -15,7 +15,7 @@ def record(work):
 
 
 def survived():
-    return rr.load("last").steps
+    return sum(step.parent is None for step in rr.load("last").steps)
 
 
 @rr.agent(workspace=".")

@@ -34,11 +34,15 @@ def record(work):
     return agent
 
 
-def survived():
+def steps():
     store = retrial.Store()
     return store.steps_for(store.list_sessions()[0]["id"])
 
 
+def survived():
+    return len(steps())
+
+
 def record_and_fork():
     agent = record(shop)
-    retrial.fork(survived()[0]["sha"], agent=agent)
+    retrial.fork(steps()[0]["sha"], agent=agent)

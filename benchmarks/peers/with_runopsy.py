@@ -33,7 +33,7 @@ def record(work):
 
 def survived():
     with Collector.open("store") as collector:
-        return collector.events("run")
+        return len(collector.events("run")) - 1  # The first is the run's start.
 
 
 def planning_seconds(steps):

@@ -1,4 +1,4 @@
-"""It wraps the Anthropic client only."""
+"""It wraps the Anthropic client only. Its checkpoints hold model calls; tool calls wait in memory for the end."""
 
 import json
 import time
@@ -39,7 +39,8 @@ def record(work):
 
 
 def survived():
-    return tracefork.recover_checkpoint("crash.db")[0].exchanges
+    tape = tracefork.recover_checkpoint("crash.db")[0]
+    return len(tape.exchanges) + len(tape.tool_exchanges)
 
 
 def record_and_fork():

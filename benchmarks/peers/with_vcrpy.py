@@ -12,4 +12,4 @@ def record(work):
 
 
 def survived():
-    return Path("cassette.yaml").exists()
+    return sum(path.read_text().count("- request:") for path in Path().glob("cassette.yaml"))

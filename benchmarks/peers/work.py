@@ -1,8 +1,8 @@
 """The work that every recorder is given. Run in a peer's own environment: `python work.py PEER JOB`.
 
 A peer's module has `record(work)`, which calls `work(ask, tool)` while recording: `ask(messages)` is its way
-to call the model, and `tool(function)` its way to record a tool. `survived()` says whether a killed recording
-is still there, and `record_and_fork()` forks the shop agent at its first step.
+to call the model, and `tool(function)` its way to record a tool. `survived()` counts the calls that a killed recording
+still holds, and `record_and_fork()` forks the shop agent at its first step.
 """
 
 import importlib
@@ -105,7 +105,7 @@ JOBS = {
     "conversation": conversation,
     "stream": stream,
     "killed": killed,
-    "survived": lambda peer: bool(peer.survived()),
+    "survived": lambda peer: f"{peer.survived()} of 4",
     "fork": lambda peer: peer.record_and_fork(),
 }
 
