@@ -113,7 +113,7 @@ class Position:
 
 
 _position: ContextVar[Position | None] = ContextVar("runopsy_position", default=None)
-_UNRECORDED = Position(None)
+UNRECORDED = Position(None)
 NOWHERE = Position(None)
 """Outside any run of its own, and passing nothing on to the threads that it starts."""
 _whole_process: Position | None = None
@@ -127,7 +127,7 @@ def current(*, adopt: bool = False) -> Position | None:
     """
     position = _position.get()
     if position is not None:
-        if position is _UNRECORDED:
+        if position is UNRECORDED:
             return None
         if position.handler is not None and not position.handler.closed:
             return position
@@ -177,7 +177,7 @@ class Scope(at):
 
 def unrecorded() -> at:
     """For our own work, which is neither recorded nor gated."""
-    return at(_UNRECORDED)
+    return at(UNRECORDED)
 
 
 def inherited() -> Position | None:
@@ -185,7 +185,7 @@ def inherited() -> Position | None:
     position = _position.get() or _whole_process
     if position is None or position is NOWHERE:
         return None
-    return position if position is _UNRECORDED else position.spawn()
+    return position if position is UNRECORDED else position.spawn()
 
 
 def handle_whole_process(handler: "Handler") -> None:

@@ -130,7 +130,7 @@ def _held_bytes(headers: Headers) -> int:
     return 180 * len(headers) + sum(map(length_hint, chain.from_iterable(headers)))
 
 
-class Exchange:
+class Exchange(calls.at):
     def __init__(self, position: Position, method: str, url: str, headers: Iterable[tuple[str, str]], body: bytes):
         assert position.handler is not None
         self._handler = handler = position.handler
@@ -142,7 +142,7 @@ class Exchange:
         """Whether a fork's change replaced `url` or `body`."""
         self.ticket: Ticket | None = None
         self.answer: Answer | None = None
-        self._scope: Any = None
+        self.position = calls.UNRECORDED
         sent = list(headers)
         try:
             size = len(url) + _held_bytes(sent) + len(body)
@@ -154,7 +154,7 @@ class Exchange:
             self.answer = Answer({"status": 200, "json": {}}) if handler.replaying else None
             return
         self.ticket = ticket = calls.begin(position, call)
-        self.answer = ticket.answer
+        self.answer, self.position = ticket.answer, Position(handler, ticket, ticket.index)
         if self.answer is None:
             ticket.abandon = functools.partial(self.close, early=True)
         if ticket.new_args is not None:
@@ -165,14 +165,10 @@ class Exchange:
         rest = {key: value for key, value in call.args.items() if key != "url"}
         self.body = orjson.dumps(rest) if call.kind == "model" else bodies.request_bytes(rest)
 
-    def __enter__(self) -> None:
-        self._scope = self.ticket or calls.unrecorded()
-        self._scope.__enter__()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._scope.__exit__(None, None, None)
-        if error is not None and not isinstance(error, StopIteration | StopAsyncIteration):
-            self.broke(error)
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__()
+        if exception[1] is not None and not isinstance(exception[1], StopIteration | StopAsyncIteration):
+            self.broke(exception[1])
 
     def replay(self) -> Served:
         """The recorded response. Raises what the original request raised."""
