@@ -66,6 +66,7 @@ def test_only_failures_are_kept_and_each_once(site):
 
 def test_the_kill_switch_needs_no_restart(site, here):
     client, capture = site()
+    client.get("/ok", buffered=True)
     switch = here.write("bundles/OFF", "")
     assert (client.get("/crash").status_code, capture.flush()) == (500, [])
     switch.unlink()

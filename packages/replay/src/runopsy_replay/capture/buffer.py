@@ -82,6 +82,7 @@ class Buffer(Handler):
 
     def finish(self, ticket: Ticket, status: str, result: Tree) -> None:
         if self._open.pop(ticket.index, None) is not None:
+            ticket.abandon = None  # It holds a stream's items a second time.
             self._note_json("done", ticket, status, result)
 
     def finish_lazily(self, ticket: Ticket, status: str, result: Callable[[], Tree], size: Callable[[], int]) -> None:

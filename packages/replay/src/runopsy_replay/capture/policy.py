@@ -59,6 +59,7 @@ class Capture:
         self._settings = [settings] if isinstance(settings, str) else list(settings)
         self._flags = flags
         self._next_allowed: dict[str, float] = {}
+        self._on_until = 0.0
         self._lock = threading.Lock()
         if "RUNOPSY_FORK" in os.environ:
             self.enabled = False
@@ -79,12 +80,18 @@ class Capture:
     def watch(self) -> "Watch | None":
         """Begin to buffer one request, unless capture is off or this is part of a run already."""
         try:
-            if self.enabled and calls.current() is None and not os.access(self.off_file, os.F_OK):
+            if self.enabled and calls.current() is None and (time.monotonic() < self._on_until or self._is_on()):
                 rebind_user_imports()
                 return Watch(self)
         except Exception as error:
             log.warning("Capture could not begin: %r", error)
         return None
+
+    def _is_on(self) -> bool:
+        """Asked once a second while capture is on, and again before any failure is kept."""
+        on = not os.access(self.off_file, os.F_OK)
+        self._on_until = time.monotonic() + 1 if on else 0.0
+        return on
 
     def watch_call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> "CallWatch | None":
         if function.__module__ != "__main__":
@@ -100,6 +107,8 @@ class Capture:
         from runopsy_replay.bundles.signature import signature_of
         from runopsy_replay.capture.outbox import Failure
 
+        if not self._is_on():
+            return False
         tree = usercode.encode_failure(error)
         signature, now = (signature_of("failed", tree) or {})["id"], time.monotonic()
         with self._lock:

@@ -9,6 +9,8 @@ import functools
 import sqlite3
 import sys
 from collections.abc import Callable, Mapping
+from itertools import chain
+from operator import length_hint
 from typing import Any
 
 from runopsy_adapter import calls, usercode
@@ -26,7 +28,7 @@ from runopsy_core.values import encode
 
 _TOOLKITS = frozenset({"sqlalchemy", "sqlmodel", "flask_sqlalchemy", "pandas", "django", "peewee", "sqlite_utils"})
 """Libraries whose statements are their caller's."""
-_NATIVE = (int, str, float, bytes, type(None))
+_NATIVE = frozenset({int, str, float, bytes, type(None)})
 _OPENS_TRANSACTION = ("INSERT", "UPDATE", "DELETE", "REPLACE")
 
 
@@ -53,14 +55,24 @@ def _parameters(given: Any) -> Tree:
 
 
 def result_tree(cursor: sqlite3.Cursor, rows: Any, statement: Statement) -> Tree:
-    tree: dict[str, Tree] = {}
-    if cursor.description:
-        keys = row_keys(columns := [column[0] for column in cursor.description])
-        tree = {"columns": columns, "rows": [dict(zip(keys, map(encode, row), strict=True)) for row in rows]}
-    tree["rowcount"] = cursor.rowcount
-    if statement.name.startswith(("INSERT", "REPLACE")):
-        tree["lastrowid"] = cursor.lastrowid
-    return tree
+    return _tree(cursor.description, rows, _counts(cursor, statement))
+
+
+def _counts(cursor: sqlite3.Cursor, statement: Statement) -> dict[str, Tree]:
+    inserted = {"lastrowid": cursor.lastrowid} if statement.name.startswith(("INSERT", "REPLACE")) else {}
+    return {"rowcount": cursor.rowcount, **inserted}
+
+
+def _tree(description: Any, rows: Any, counts: dict[str, Tree]) -> Tree:
+    if not description:
+        return counts
+    keys = row_keys(columns := [column[0] for column in description])
+    return {"columns": columns, "rows": [dict(zip(keys, map(encode, row), strict=True)) for row in rows], **counts}
+
+
+def _held_bytes(rows: list[Any], values: list[Any]) -> int:
+    # Twice the length, for text that is not ASCII.
+    return 56 * len(rows) + 64 * len(values) + 2 * sum(map(length_hint, values))
 
 
 class _Execution:
@@ -98,21 +110,23 @@ class _Execution:
             args = ticket.revive(ticket.new_args)
             self.sql, self.rest = args["sql"], tuple(args[key] for key in ("params", "many") if key in args)
         try:
-            status, tree = self._remotely(ticket, database) if remote else self._locally(ticket.handler)
+            return self._remotely(ticket, database) if remote else self._locally(ticket)
         except BaseException as error:
             ticket.fail(error)
             raise
-        return ticket.handler.finish(ticket, status, tree)
 
-    def _locally(self, handler: Handler) -> tuple[str, Tree]:
+    def _locally(self, ticket: Ticket) -> None:
         self.perform()
-        limit = handler.max_rows
-        read = sqlite_cursors.read_ahead(self.cursor, limit + 1 if self.cursor.description else 0)
+        handler, cursor = ticket.handler, self.cursor
+        read = sqlite_cursors.read_ahead(cursor, handler.max_rows + 1 if cursor.description else 0)
         if read.error:
-            return "error", encode(read.error)
-        if len(read.rows) > limit:
-            return "ok", tagged("opaque", f"result of over {limit:,} rows")
-        return "ok", result_tree(self.cursor, read.rows, self.statement)
+            return handler.finish(ticket, "error", encode(read.error))
+        if len(rows := list(read.rows)) > handler.max_rows:
+            return ticket.finish(tagged("opaque", f"result of over {handler.max_rows:,} rows"))
+        tree = functools.partial(_tree, cursor.description, rows, _counts(cursor, self.statement))
+        if _NATIVE.issuperset(map(type, found := list(chain.from_iterable(rows)))):
+            return handler.finish_lazily(ticket, "ok", tree, lambda: _held_bytes(rows, found))
+        return ticket.finish(tree())  # A converter made these values, and the program may change them.
 
     def _reuse(self, ticket: Ticket, *, redo: bool) -> None:
         assert ticket.answer is not None
@@ -129,18 +143,18 @@ class _Execution:
         counts = {name: result[name] for name in ("rowcount", "lastrowid") if name in result}
         sqlite_cursors.serve(self.cursor, result.get("columns", []), ticket.revive(cells(result)), **counts)
 
-    def _remotely(self, ticket: Ticket, database: Database) -> tuple[str, Tree]:
+    def _remotely(self, ticket: Ticket, database: Database) -> None:
         session = database.session(ticket.handler)
         if database.is_real and self.statement.effect == "read" and not session.connected:
             # The program's own functions and converters are here. The guard's authorizer keeps this a read.
             with contextlib.suppress(sqlite3.OperationalError):
-                return self._locally(ticket.handler)
+                return self._locally(ticket)
         fields = {key: value for key, value in ticket.call.args.items() if key != "sql"}
         result = session.run(self.sql, method=self.method, may_write=may_write(ticket), **fields)
         if tag_of(result) == "error" and "readonly database" in result["text"]:
             hold_write(ticket, str(database.path))
         self._serve(ticket, checked(result))
-        return "ok", result
+        return ticket.finish(result)
 
     def _open_transaction(self, database: Database, handler: Handler) -> None:
         """What the driver does by itself before a statement, here without the statement."""
