@@ -39,16 +39,16 @@ def target_rows(world, peers):
         10 * many / call,
     )
 
-    (recorded, plain), (early, _) = cost(("model_call", 200)), cost(("model_call", 20))
+    (recorded, plain), (late, _) = cost(("model_call", 200)), cost(("model_call", 2000))
     found = f"{recorded / plain - 1:+.0%} ({recorded * 1e3:.1f} ms against {plain * 1e3:.1f})"
-    yield row("a model call at turn 200", found, "+10%", recorded <= 1.1 * plain, recorded / early)
+    yield row("a model call at turn 200", found, "+10%", recorded <= 1.1 * plain, late / recorded)
 
     recorded, plain = cost(("first_token", 0))
     yield row("first streamed token", f"{(recorded - plain) * 1e3:+.1f} ms", "+2 ms", recorded - plain <= 0.002)
 
-    small, double, tenth = (cost(("store", turns)) for turns in (200, 400, 20))
+    small, double, large = (cost(("store", turns)) for turns in (200, 400, 2000))
     found = f"{small:.2f} MB; {double / small:.2f}× at 400"
-    yield row("store after 200 turns", found, "0.6 MB; 2.2×", small <= 0.6 and double <= 2.2 * small, small / tenth)
+    yield row("store after 200 turns", found, "0.6 MB; 2.2×", small <= 0.6 and double <= 2.2 * small, large / small)
 
     (short, _), (long, memory) = (cost(("record_steps", steps), ("plan", 0)) for steps in (10_000, 100_000))
     with tempfile.TemporaryDirectory() as folder:
@@ -59,13 +59,13 @@ def target_rows(world, peers):
     met = theirs >= 30 * short and long <= 12 * short and memory < 500
     yield row("load and plan 10,000 steps", found, "30× faster than runopsy; 12× that, 500 MB", met, long / short)
 
-    (ours, git), (fewer, _) = cost(("checkpoint", 10_000)), cost(("checkpoint", 1000))
+    (ours, git), (more, _) = cost(("checkpoint", 10_000)), cost(("checkpoint", 100_000))
     yield row(
         "checkpoint of 10,000 files",
         f"{ours * 1e3:.0f} ms; git {git * 1e3:.0f} ms",
         "no slower than git",
         ours <= git,
-        ours / fewer,
+        more / ours,
     )
 
     (forked, cold), (longer, _) = cost(("fork", 1000)), cost(("fork", 10_000))

@@ -1,6 +1,6 @@
 """What tail capture adds to a healthy request that makes three queries and one HTTP call.
 
-    python benchmarks/capture_overhead.py [ROUNDS] [UPSTREAM_MS]
+    python benchmarks/capture_overhead.py [ROUNDS] [UPSTREAM_MS...]
 
 Two uvicorn servers run one FastAPI application on one Postgres. One has the middleware; the other never
 imports runopsy. They take requests in turn, so that both meet the same noise.
@@ -109,7 +109,7 @@ def main(rounds="1000", *delays):
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         servers = [start(stack, {**env, "CAPTURE": to}) for to in ("", folder)]
         measure(servers, 50)
-        for delay in delays or ("0", "10"):
+        for delay in delays or ("0", "5", "20"):
             Upstream.delay = float(delay) / 1000
             for what, (plain, captured) in measure(servers, int(rounds)).items():
                 figures = f"{plain * 1000:.2f} ms -> {captured * 1000:.2f} ms ({captured / plain - 1:+.1%})"

@@ -31,18 +31,18 @@ def tool_call(calls):
         os.write(floor, orjson.dumps({"t": "done", "result": work.lookup_order(order_id)}) + b"\n")
 
     def each(function):
-        return timed(lambda: [function(str(number)) for number in range(calls // 10)]) / (calls // 10)
+        return timed(lambda: [function(str(number)) for number in range(1000)]) / 1000
 
-    rounds = rr.agent(lambda: [(each(look), each(two_lines)) for _ in range(10)])()
+    rounds = rr.agent(lambda: [(each(look), each(two_lines)) for _ in range(calls // 1000)])()
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
-def _paired(ask_one):
+def _paired(ask_one, rounds=61):
     """Medians of a measurement recorded and not, taken in turn."""
     from runopsy_adapter.calls import unrecorded
 
     def pairs():
-        for number in range(31):
+        for number in range(rounds):
             recorded = ask_one(number)
             with unrecorded():
                 plain = ask_one(number)
@@ -52,9 +52,9 @@ def _paired(ask_one):
 
 
 def model_call(turn):
-    ask, texts = work.asker(work.openai_client()), work.pages(2 * turn + 32)
+    ask, texts = work.asker(work.openai_client()), work.pages(2 * turn + 62)
     messages = [{"role": ("user", "assistant")[number % 2], "content": text} for number, text in enumerate(texts)]
-    return _paired(lambda number: timed(ask, messages[: 2 * (turn - 15 + number)]))
+    return _paired(lambda number: timed(ask, messages[: 2 * (turn - 30 + number)]))
 
 
 def first_token(_):

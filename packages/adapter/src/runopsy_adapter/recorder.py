@@ -71,7 +71,7 @@ class Recorder(Handler):
                 "n": call.name,
                 "a": after,
                 "t0": (self.clock() - self._origin) // 1000,
-                "args": self.keep(call.args, ticket, call.kind != "model"),  # That was JSON, and is long.
+                "args": self.keep(call.args, ticket, call.kind == "model"),
             }
             if ticket.parent is not None and ticket.parent.index:
                 event["p"] = ticket.parent.index
@@ -84,14 +84,17 @@ class Recorder(Handler):
             writer.write(event, sync=live and call.effect != "read")
         return None
 
-    def keep(self, tree: Tree, ticket: Ticket, may_be_opaque: bool = True) -> Any:
-        data, redactor = orjson.dumps(tree), self.redactor
-        if may_be_opaque and _DOLLAR in data and b'{"$rr":"opaque"' in data:
-            name = data.partition(b'{"$rr":"opaque","v":"')[2].partition(b'"')[0].decode()
-            self.writer.gap(f"a value of type {name.replace(':', '.')} could not be kept", ticket.index)
-        redactions = redactor.count
-        stored = self.writer.payload(tree, data)
-        if redactor.count != redactions:
+    def keep(self, tree: Tree, ticket: Ticket, is_model_request: bool = False) -> Any:
+        redactions = self.redactor.count
+        if is_model_request:  # It came as JSON, so nothing in it is opaque, and it is too long to write out again.
+            stored = self.writer.long_payload(tree)
+        else:
+            data = orjson.dumps(tree)
+            if _DOLLAR in data and b'{"$rr":"opaque"' in data:
+                name = data.partition(b'{"$rr":"opaque","v":"')[2].partition(b'"')[0].decode()
+                self.writer.gap(f"a value of type {name.replace(':', '.')} could not be kept", ticket.index)
+            stored = self.writer.payload(tree, data)
+        if self.redactor.count != redactions:
             ticket.learn("redacted", True)
         return stored
 

@@ -69,7 +69,7 @@ class VaultWriter:
         self._memo_size = 0
         self._lists = Beginnings[tuple[list[bytes], list[_Level]]]()
 
-    def put(self, tree: Tree, data: bytes) -> bytes:
+    def put(self, tree: Tree, data: bytes | None = None) -> bytes:
         """Redact and keep `tree`, whose JSON is `data`. Returns the JSON that stands for it in the journal."""
         try:
             stored = self._cut(tree, data)
@@ -96,9 +96,9 @@ class VaultWriter:
                 self._memo_size += len(data) + 200
         return stored
 
-    def _cut(self, tree: Tree, data: bytes) -> bytes:
+    def _cut(self, tree: Tree, data: bytes | None) -> bytes:
         redactor = self._redactor
-        if len(data) <= INLINE_BYTES:
+        if data and len(data) <= INLINE_BYTES:
             return orjson.dumps(redactor.tree(tree)) if redactor.suspects(data) else data
         if type(tree) is str:
             return self._text(redactor.text(tree))
@@ -169,7 +169,7 @@ class VaultWriter:
             os.ftruncate(self.descriptor, _whole_length(self.descriptor))
         starts = self._stream is None or self._streamed > _STREAM_BYTES
         if starts:
-            self._stream, self._streamed = zstandard.ZstdCompressor(level=3).compressobj(), 0
+            self._stream, self._streamed = zstandard.ZstdCompressor(level=1).compressobj(), 0
         data, self._pending = b"\n".join(self._pending), []
         self._streamed += len(data)
         block = self._stream.compress(data) + self._stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)

@@ -102,7 +102,7 @@ def held_bytes(result: Any) -> int:
     """What libpq holds for a result, which it allocates in blocks of 2 kB."""
     rows, fields = result.ntuples, result.nfields
     cells = starmap(result.get_value, product(range(rows), range(fields)))
-    return int(4096 + 64 * fields + 24 * rows * (fields + 1) + 1.5 * sum(map(length_hint, cells)))
+    return int(2560 + 64 * fields + 24 * rows * (fields + 1) + 1.5 * sum(map(length_hint, cells)))
 
 
 def tree_in_zone(results: Sequence[Any], zone: bytes | None, limit: int, encoding: str) -> dict[str, Tree]:
