@@ -4,12 +4,13 @@ A value stays the text that Postgres sent, unless JSON says the same exactly. Th
 loaders then read a replayed value as they read the original.
 """
 
+import ctypes
 import datetime
+import functools
 import json
 import math
+import sys
 from collections.abc import Sequence
-from itertools import product, starmap
-from operator import length_hint
 from typing import Any
 
 from runopsy_adapter.seams.sql.results import row_keys
@@ -99,10 +100,15 @@ def are_rows_within(results: Sequence[Any], limit: int) -> bool:
 
 
 def held_bytes(result: Any) -> int:
-    """What libpq holds for a result, which it allocates in blocks of 2 kB."""
-    rows, fields = result.ntuples, result.nfields
-    cells = starmap(result.get_value, product(range(rows), range(fields)))
-    return int(2560 + 64 * fields + 24 * rows * (fields + 1) + 1.5 * sum(map(length_hint, cells)))
+    return int(_memory_size(type(result))(result.pgresult_ptr))
+
+
+@functools.cache
+def _memory_size(result_type: type) -> Any:
+    """libpq knows a result's size at once, where we would visit every cell. psycopg does not pass that on."""
+    module: Any = sys.modules[result_type.__module__]
+    library = module.impl.pq if module.__impl__ == "python" else ctypes.PyDLL(module.__file__)
+    return ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(("PQresultMemorySize", library))
 
 
 def tree_in_zone(results: Sequence[Any], zone: bytes | None, limit: int, encoding: str) -> dict[str, Tree]:
