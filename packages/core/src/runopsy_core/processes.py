@@ -1,4 +1,7 @@
-"""The one way of running a child process: with its output kept, a time limit, and nothing left behind."""
+"""The one way of running a child process: with its output kept, a time limit, and nothing left behind.
+
+A server that must run beside us is begun with `start_process`.
+"""
 
 import codecs
 import contextlib
@@ -9,11 +12,12 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypeAlias
 
 from runopsy_core.errors import RunopsyError, describe_os_error
 
 MAX_OUTPUT_BYTES = 32 << 20
+Process: TypeAlias = "subprocess.Popen[bytes]"
 
 
 class Ended(NamedTuple):
@@ -39,36 +43,53 @@ class Ended(NamedTuple):
         return "interrupted" if killed or self.timed_out else "failed" if self.exit_code else "ok"
 
 
+def start_process(argv: Sequence[str], **options: Any) -> Process:
+    """Begin `argv` in a session of its own, with no input. `options` are `Popen`'s. The caller must end it."""
+    try:
+        return subprocess.Popen(argv, **{"stdin": subprocess.DEVNULL, "start_new_session": True, **options})
+    except OSError as error:
+        raise RunopsyError(f"Cannot run {argv[0]}: {describe_os_error(error)}.") from None
+
+
+def stop_process(process: Process, grace: float) -> None:
+    """Give a started process `grace` seconds to end by itself, and then kill its session."""
+    try:
+        process.wait(grace)
+    except subprocess.TimeoutExpired:
+        _kill(process, foreground=False)
+        process.wait()
+
+
 def run_process(
     argv: Sequence[str],
     *,
     cwd: str | os.PathLike[str] | None = None,
     env: Mapping[str, str] | None = None,
-    stdin: IO[bytes] | None = None,
+    stdin: IO[bytes] | bytes | None = None,
     timeout: float | None = None,
     echo: IO[str] | None = None,
     capture_errors: bool = False,
     foreground: bool = False,
     capture_output: bool = True,
     should_stop: Callable[[], bool] | None = None,
+    user: str | None = None,
 ) -> Ended:
     """Run `argv` to its end, copying its standard output to `echo` as it comes.
 
     A `foreground` process keeps the terminal and gets our signals. Any other gets a session of its
     own, all of which is killed when it ends, times out, `should_stop`, or we are interrupted.
     """
-    try:
-        process = subprocess.Popen(
+    with _as_file(stdin) as given:
+        process = start_process(
             argv,
             cwd=cwd,
             env=env,
-            stdin=stdin or (None if foreground else subprocess.DEVNULL),
+            user=user,
+            stdin=given or (None if foreground else subprocess.DEVNULL),
             stdout=subprocess.PIPE if capture_output else None,
             stderr=subprocess.PIPE if capture_errors else None,
             start_new_session=not foreground,
         )
-    except OSError as error:
-        raise RunopsyError(f"Cannot run {argv[0]}: {describe_os_error(error)}.") from None
     with process, _forwarding_signals(process) if foreground else contextlib.nullcontext():
         try:
             return _follow(process, timeout, echo, should_stop, foreground)
@@ -76,13 +97,27 @@ def run_process(
             _kill(process, foreground)
 
 
-def _kill(process: "subprocess.Popen[bytes]", foreground: bool) -> None:
+@contextlib.contextmanager
+def _as_file(given: IO[bytes] | bytes | None) -> Iterator[IO[bytes] | None]:
+    """Not a pipe, which a child that does not read would fill."""
+    if not isinstance(given, bytes):
+        yield given
+        return
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        file.write(given)
+        file.seek(0)
+        yield file
+
+
+def _kill(process: Process, foreground: bool) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         process.kill() if foreground else os.killpg(process.pid, signal.SIGKILL)
 
 
 def _follow(
-    process: "subprocess.Popen[bytes]",
+    process: Process,
     timeout: float | None,
     echo: IO[str] | None,
     should_stop: Callable[[], bool] | None,
@@ -133,7 +168,7 @@ def _echo(stream: Any, chunk: bytes, decoder: Any) -> None:
 
 
 @contextlib.contextmanager
-def _forwarding_signals(process: "subprocess.Popen[bytes]") -> Iterator[None]:
+def _forwarding_signals(process: Process) -> Iterator[None]:
     def forward(number: int, _: object) -> None:
         # A terminal sends Ctrl-C to the child as well; it must not get it twice.
         with contextlib.suppress(OSError):

@@ -2,13 +2,13 @@
 
 import json
 import os
-import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from runopsy_core.model import Run, Step
+from runopsy_core.processes import Ended, run_process
 from runopsy_core.store import STORE_VARIABLE, Store
 from runopsy_replay.conformance.stand_in import Move, StandIn
 
@@ -55,9 +55,7 @@ class Conformance:
         missing, found = ([("lookup_order", {"order_id": number})] for number in ("7", "42"))
         self._world.script = [missing, found, [_CHARGE, _POSTAGE], "Replaced."]
         done = self._cli("record", "--", *self._command)
-        _expect(
-            done.returncode == 0 and "Replaced." in done.stdout, "the program should print the model's answer", done
-        )
+        _expect(done.exit_code == 0 and "Replaced." in done.stdout, "the program should print the model's answer", done)
         run = Store(self.env[STORE_VARIABLE]).load("last")
         lookups, charges = _named(run, "lookup_order"), _named(run, "charge_card")
         _expect(sum(step.kind == "model" for step in run.steps) == 4, "there should be four model steps", run.steps)
@@ -102,7 +100,7 @@ class Conformance:
         run = self.check_recording()
         self._world.stop()
         done = self._cli("verify", run.id, "--json", *_flag(isolation))
-        _expect(done.returncode == 0 and json.loads(done.stdout)["status"] == "ok", "the run should verify", done)
+        _expect(done.exit_code == 0 and json.loads(done.stdout)["status"] == "ok", "the run should verify", done)
 
     def _fork(self, script: list[Move], isolation: str | None, change: Sequence[str] = ()) -> Run:
         run, plan = self.check_recording(), f"{self.env[STORE_VARIABLE]}/conformance-plan.json"
@@ -114,7 +112,7 @@ class Conformance:
             json.dumps({"status": _CHANGED}),
         )
         planned = self._cli("plan", run.id, *change, "-o", plan, *_flag(isolation))
-        _expect(planned.returncode == 0, "the fork should be planned", planned)
+        _expect(planned.exit_code == 0, "the fork should be planned", planned)
         done = self._cli("apply", plan, "--yes", "--json")
         _expect(done.stdout, "the plan should be applied", done)
         fork = run.store.load(json.loads(done.stdout)["run"])
@@ -125,11 +123,9 @@ class Conformance:
         _expect("--error" in change or fork.status != "failed", "the fork should not fail", done)
         return fork
 
-    def _cli(self, *words: str) -> subprocess.CompletedProcess[str]:
+    def _cli(self, *words: str) -> Ended:
         command = [sys.executable, "-m", "runopsy_replay", *words]
-        return subprocess.run(
-            command, cwd=self._folder, env=self.env, input="", capture_output=True, text=True, timeout=600
-        )
+        return run_process(command, cwd=self._folder, env=self.env, capture_errors=True, timeout=600)
 
 
 def _named(run: Run, name: str) -> list[Step]:
@@ -142,5 +138,5 @@ def _flag(isolation: str | None) -> tuple[str, ...]:
 
 def _expect(holds: object, expectation: str, evidence: Any) -> None:
     if not holds:
-        shown = evidence.stdout + evidence.stderr if isinstance(evidence, subprocess.CompletedProcess) else evidence
+        shown = evidence.stdout + evidence.stderr if isinstance(evidence, Ended) else evidence
         raise AssertionError(f"Not conformant: {expectation}.\n{shown}")

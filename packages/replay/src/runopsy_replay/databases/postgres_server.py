@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from runopsy_core.errors import RunopsyError
+from runopsy_core.processes import run_process, start_process
 from runopsy_core.store import SCRATCH
 
 _PLACES = ["/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin", "/opt/homebrew/opt/postgresql*/bin"]
@@ -37,16 +38,16 @@ def throwaway_postgres() -> Iterator[dict[str, str]]:
     """How to connect to an empty database, as an owner who is no superuser."""
     binaries = find_binaries()
     folder = tempfile.mkdtemp(prefix="runopsy-postgres-", dir=SCRATCH)
-    options: dict[str, Any] = {"cwd": folder, "env": {"PATH": os.defpath, "LC_ALL": "C"}, "text": True}
+    options: dict[str, Any] = {"cwd": folder, "env": {"PATH": os.defpath, "LC_ALL": "C"}}
     try:
         if os.geteuid() == 0:  # Postgres refuses to run as root.
             shutil.chown(folder, "nobody")
             options["user"] = "nobody"
         create = [f"{binaries}/initdb", "-D", "data", "-A", "trust", "-U", "postgres", "--no-sync", "-E", "UTF8"]
-        if (made := subprocess.run(create, capture_output=True, **options)).returncode:
+        if (made := run_process(create, capture_errors=True, **options)).exit_code:
             raise RunopsyError(f"initdb failed ({made.stderr.strip()}); give the URL of an empty database instead.")
         watch = ["sh", "-c", _WATCH, f"{binaries}/postgres"]
-        with subprocess.Popen(watch, stdin=subprocess.PIPE, start_new_session=True, **options):
+        with start_process(watch, stdin=subprocess.PIPE, **options):
             login = {"host": folder, "port": "5432", "dbname": "postgres"}
             with _connect_when_ready({**login, "user": "postgres"}) as admin:
                 admin.execute("CREATE ROLE scratch LOGIN; ALTER DATABASE postgres OWNER TO scratch")

@@ -7,8 +7,6 @@ the recording started is started, and it sees the fork's workspace in place of t
 import contextlib
 import os
 import shutil
-import signal
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +15,7 @@ from typing import Any
 from runopsy_adapter.frameworks.mcp_servers import command_line
 from runopsy_core.identity import first_difference
 from runopsy_core.model import Run
+from runopsy_core.processes import Process, start_process, stop_process
 from runopsy_replay.execution.broker import Service
 from runopsy_replay.execution.job import Job
 from runopsy_replay.execution.relocation import Relocation
@@ -27,7 +26,7 @@ from runopsy_replay.planning.plan import Order
 def serve(source: Run, order: Order) -> Iterator[Service]:
     steps = (step for run in source.lineage for step in run.steps if step.fact("remote") == "stdio")
     recorded = {step.args_tree.get("server") for step in steps if step.name.startswith("mcp:")}
-    servers: list[subprocess.Popen[bytes]] = []
+    servers: list[Process] = []
 
     def start(request: dict[str, Any]) -> dict[str, Any]:
         scratch, argv = Path(request["scratch"]), request["argv"]
@@ -42,14 +41,14 @@ def serve(source: Run, order: Order) -> Iterator[Service]:
         # Opening a pipe waits for its other end, so a shell does that, not we.
         script = 'exec <"$0" >"$1"; cd "$2" && shift 2 && exec "$@"'
         command = [*_view(job, scratch / "workspace"), "/bin/sh", "-c", script, *pipes.values(), request["cwd"], *argv]
-        servers.append(subprocess.Popen(command, env=request["env"], stdin=subprocess.DEVNULL, start_new_session=True))
+        servers.append(start_process(command, env=request["env"]))
         return pipes
 
     try:
         yield start
     finally:
         for server in servers:
-            _stop(server)
+            stop_process(server, grace=2)  # It ends by itself when its input closes.
 
 
 def _view(job: Job, copy: Path) -> list[str]:
@@ -63,12 +62,3 @@ def _view(job: Job, copy: Path) -> list[str]:
         if (place.is_dir() and not any(place.iterdir())) or (place.is_file() and not place.stat().st_size):
             words += ["--ro-bind-try", f"{job.workspace}/{path}", f"{job.workspace}/{path}"]
     return [*words, "--"]
-
-
-def _stop(server: subprocess.Popen[bytes]) -> None:
-    """A server ends by itself when its input closes."""
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        server.wait(2)
-    if server.returncode is None:
-        os.killpg(server.pid, signal.SIGKILL)
-        server.wait()

@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from runopsy_adapter import boot
-from runopsy_core.processes import Ended, run_process
+from runopsy_core.errors import RunopsyError
+from runopsy_core.processes import Ended, Process, run_process, start_process
 from runopsy_core.store import SCRATCH
 from runopsy_replay.execution.fork import Surroundings, start_cold
 from runopsy_replay.execution.launch import Launch, python_calling
@@ -80,7 +81,7 @@ def _program(launch: Launch) -> list[str] | None:
 class _Parent:
     def __init__(self, env: dict[str, str], sandboxed: bool) -> None:
         self._env, self._sandboxed, self._lock = env, sandboxed, threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Process | None = None
         self._line: socket.socket | None = None
         self._lives = ["without libraries", "with libraries"]
         """A parent ends itself when a library does more than load. The next one then loads none."""
@@ -129,7 +130,7 @@ class _Parent:
                 letter.write(json.dumps(request | {"modules": modules, "variables": [*self._variables]}).encode())
                 letter.seek(0)
                 socket.send_fds(line, [b"."], [letter.fileno(), *(channel.fileno() for channel in channels)])
-            except OSError:
+            except (OSError, RunopsyError):
                 if self._process is None:
                     self._lives.clear()
                 return False
@@ -138,16 +139,14 @@ class _Parent:
     def _begin(self) -> socket.socket:
         line, theirs = socket.socketpair()
         with theirs, _read_only_python() if self._sandboxed else contextlib.nullcontext(None) as executable:
-            self._process = subprocess.Popen(
+            self._process = start_process(
                 python_calling(sys.executable, "runopsy_replay.execution.warm_parent", str(theirs.fileno())),
                 executable=executable,
                 env=self._env,
                 cwd="/",
-                stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,
             )
             theirs.close()
             line.recv(1)
@@ -183,6 +182,6 @@ def _read_only_python() -> Iterator[str]:
     ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
     with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, theirs:
         command = Sandbox(Path(folder), visible=[python, *boot.package_folders()]).command(_PLACEHOLDER, "/")
-        with subprocess.Popen(command, stdin=theirs.fileno(), stderr=subprocess.DEVNULL), ours:
+        with start_process(command, stdin=theirs.fileno(), stderr=subprocess.DEVNULL), ours:
             theirs.close()
             yield f"/proc/{greeting_from(ours)}/root{python}"

@@ -92,10 +92,8 @@ class Model:
 
     def _ask_agent(self, program: str, model: str, prompt: str) -> str:
         argv = [*_AGENT_COMMANDS[program], *(["--model", model] if model else [])]
-        with calls.unrecorded(), tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile() as stdin:
-            stdin.write(prompt.encode())
-            stdin.seek(0)
-            ended = run_process(argv, cwd=empty, stdin=stdin, timeout=self._timeout, capture_errors=True)
+        with calls.unrecorded(), tempfile.TemporaryDirectory() as empty:
+            ended = run_process(argv, cwd=empty, stdin=prompt.encode(), timeout=self._timeout, capture_errors=True)
         if ended.exit_code:
             said = " ".join(self._redactor.text(ended.stderr or ended.stdout).split())[-200:]
             raise Stop(f"`{program}` {'ran out of time' if ended.timed_out else f'failed ({said})'}.")
