@@ -65,7 +65,10 @@ def test_a_pinned_git_pack_a_command_agent_and_a_person(project):
     project.edit("../pack/broken/scenario.toml", "echo go away", "exit 7 #")
     for words in (("init", "-q"), ("add", "."), ("commit", "-qm", "first")):
         project.git("-C", "../pack", *words)
+    project.env["GIT_INDEX_FILE"] = str(index := project.folder.parent / "index")  # As in a git hook.
     pin = project.json("scenario", "add", f"file://{project.folder.parent}/pack")["pin"]
+    del project.env["GIT_INDEX_FILE"]
+    assert not index.exists()
     assert pin == project.git("-C", "../pack", "rev-parse", "HEAD")
     project.edit("../pack/greet/verifier/check.sh", "hello", "later")
     project.git("-C", "../pack", "commit", "-qam", "second")

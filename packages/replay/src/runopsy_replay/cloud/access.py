@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -11,11 +10,13 @@ from urllib.parse import urlsplit
 from runopsy_core.errors import RunopsyError
 from runopsy_core.processes import run_process
 from runopsy_replay.cloud.repository import Repository
+from runopsy_replay.git import run_git
 
 _ADDRESS = re.compile(
     r"(?:https?://(?:[^/]*@)?(?P<web>[^/@]+)/|ssh://(?:[^/]*@)?(?P<ssh>[^/:@]+)(?::\d+)?/"
     r"|(?:[^/@]*@)?(?P<scp>[^/:@]+):/?)(?P<name>[\w.-]+/[\w.-]+?)(?:\.git)?/?"
 )
+_NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "SSH_ASKPASS": "", "GCM_INTERACTIVE": "never"}
 
 
 class Place(NamedTuple):
@@ -55,7 +56,7 @@ def locate(repository: Repository) -> Place:
 
 
 def _tokens(place: Place, repository: Repository) -> Iterator[str]:
-    env = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "SSH_ASKPASS": "", "GCM_INTERACTIVE": "never"}
+    env = os.environ
     if not place.is_hosted:
         yield env.get("GH_ENTERPRISE_TOKEN", "")
     # The remote may be no GitHub at all, and must not get a token that was meant for github.com.
@@ -64,12 +65,8 @@ def _tokens(place: Place, repository: Repository) -> Iterator[str]:
     if shutil.which("gh"):
         said = run_process(["gh", "auth", "token", "--hostname", place.host], capture_errors=True, timeout=30)
         yield "" if said.exit_code else said.stdout
-    with tempfile.TemporaryFile() as question:
-        question.write(f"protocol=https\nhost={place.host}\npath={place.name}.git\n\n".encode())
-        question.seek(0)
-        said = run_process(
-            ["git", "credential", "fill"], cwd=repository.root, env=env, stdin=question, capture_errors=True, timeout=30
-        )
+    question = f"protocol=https\nhost={place.host}\npath={place.name}.git\n\n".encode()
+    said = run_git(repository.root, "credential", "fill", env=_NO_PROMPTS, given=question, timeout=30)
     yield from re.findall(r"^password=(.*)", said.stdout, re.MULTILINE)
 
 

@@ -6,21 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.processes import Ended, run_process
+from runopsy_replay.git import run_git
 
 BRANCH_PREFIX = "runopsy-replay/"
-_SETTINGS = ("core.splitIndex=false", "core.fsmonitor=false", "core.hooksPath=/dev/null", "gc.auto=0")
-
-
-def _git(folder: Path, words: tuple[str, ...], env: Mapping[str, str] | None = None) -> Ended:
-    # In the foreground, since ssh may need the terminal for a passphrase.
-    return run_process(
-        ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *words],
-        cwd=folder,
-        env={**os.environ, "GIT_LITERAL_PATHSPECS": "1", **(env or {})},
-        capture_errors=True,
-        foreground=words[0] in ("push", "ls-remote"),
-    )
 
 
 @dataclass(frozen=True)
@@ -30,13 +18,14 @@ class Repository:
 
     @classmethod
     def around(cls, folder: Path, remote: str | None = None) -> "Repository":
-        found = _git(folder, ("rev-parse", "--show-toplevel"))
+        found = run_git(folder, "rev-parse", "--show-toplevel")
         if found.exit_code:
             raise RunopsyError(f"{folder} is not in a git repository; run this in your project's clone.")
         return cls(Path(os.fsdecode(found.output).rstrip("\n")), remote or "origin")
 
     def git(self, *words: str, env: Mapping[str, str] | None = None) -> str:
-        ended = _git(self.root, words, env)
+        # ssh may need the terminal for a passphrase.
+        ended = run_git(self.root, *words, env=env, foreground=words[0] in ("push", "ls-remote"))
         if ended.status == "interrupted":
             raise KeyboardInterrupt
         if ended.exit_code:
@@ -45,7 +34,7 @@ class Repository:
 
     def ask(self, *words: str) -> str | None:
         """What git answers, or None if it has no answer."""
-        ended = _git(self.root, words)
+        ended = run_git(self.root, *words)
         return None if ended.exit_code else os.fsdecode(ended.output).rstrip("\n")
 
     def inner_path(self, name: str) -> str:

@@ -21,8 +21,8 @@ from runopsy_core.processes import Ended
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import SCRATCH, Store
 from runopsy_replay.fix import cheating, outputs, recordings
+from runopsy_replay.fix.clone import Clone, names
 from runopsy_replay.fix.edits import Edit, Malformed, apply_edits, existing, safe_path
-from runopsy_replay.fix.git import Clone, names
 from runopsy_replay.fix.history import History
 from runopsy_replay.fix.intake import named_paths
 from runopsy_replay.fix.reading import Reader

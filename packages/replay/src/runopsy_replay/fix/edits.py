@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runopsy_core.redaction import PLACEHOLDERS
-from runopsy_replay.fix.git import Clone
+from runopsy_replay.fix.clone import Clone
 
 Edit = Sequence[str]
 """A path, the text to find, and the text to put in its place. With nothing to find, the whole file."""

@@ -4,7 +4,7 @@ import bisect
 import re
 from typing import Any
 
-from runopsy_replay.fix.git import Clone, checked
+from runopsy_replay.fix.clone import Clone, checked
 
 
 class History:

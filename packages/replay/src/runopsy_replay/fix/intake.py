@@ -12,9 +12,10 @@ from runopsy_core.exclusions import is_credential_file, is_environment
 from runopsy_core.model import Run
 from runopsy_core.store import Store
 from runopsy_replay.fix.cheating import is_test_file
-from runopsy_replay.fix.git import checked, names, run_git
+from runopsy_replay.fix.clone import checked, names
 from runopsy_replay.fix.outputs import shorten
 from runopsy_replay.fix.request import Repro
+from runopsy_replay.git import run_git
 
 MAX_TEXT_BYTES = 64 << 20
 MAX_REPORT_CHARACTERS = 40_000
@@ -140,5 +141,5 @@ def _holds_any(folder: str, paths: set[str]) -> bool:
 
 def _is_product(root: str, path: str) -> bool:
     """An ignored file is likely built from the code under test, and today's would fail at every commit."""
-    ignored = run_git(root, "check-ignore", "--quiet", "--", path, env={"GIT_LITERAL_PATHSPECS": "0"}).exit_code == 0
+    ignored = run_git(root, "check-ignore", "--quiet", "--", path, literal_paths=False).exit_code == 0
     return ignored and not is_test_file(path)

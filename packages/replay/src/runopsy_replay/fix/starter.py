@@ -6,8 +6,8 @@ from pathlib import Path
 
 from runopsy_core.settings import FILE_NAME
 from runopsy_replay.fix.config import guess_test_command
-from runopsy_replay.fix.git import run_git
 from runopsy_replay.fix.request import KEY_FILE, NOTES_FILE, Config
+from runopsy_replay.git import run_git
 
 _SETTINGS = """\
 # Settings for runopsy. Commit this file; keys go in {keys}. A line that is commented out shows its default.
@@ -79,7 +79,7 @@ def _ignore_keys(folder: Path) -> str:
     """Adds a line at the end of .gitignore, unless git ignores the file already."""
     path, line = folder / ".gitignore", f"/{KEY_FILE}".encode()
     before = path.read_bytes() if path.exists() else None
-    asked = run_git(folder, "check-ignore", "--quiet", "--no-index", KEY_FILE, env={"GIT_LITERAL_PATHSPECS": "0"})
+    asked = run_git(folder, "check-ignore", "--quiet", "--no-index", KEY_FILE, literal_paths=False)
     if asked.exit_code == 0 or line in (before or b"").split():
         return "kept"
     newline = b"\r\n" if b"\r\n" in (before or b"") else b"\n"

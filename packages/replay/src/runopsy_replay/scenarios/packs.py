@@ -10,8 +10,8 @@ from typing import Any
 from runopsy_core import disk
 from runopsy_core.blobs import content_digest
 from runopsy_core.errors import RunopsyError
-from runopsy_core.processes import run_process
 from runopsy_core.store import Store, check_version
+from runopsy_replay.git import run_git
 from runopsy_replay.scenarios.definition import FILE_NAME, load_scenario
 
 PINS = Path("runopsy-packs.json")
@@ -52,9 +52,7 @@ def _fetch(store: Store, url: str, ref: str) -> Path:
         clone = Path(scratch, "clone")
 
         def git(*words: str) -> str:
-            ended = run_process(
-                ["git", *words], env={**os.environ, "GIT_TERMINAL_PROMPT": "0"}, capture_errors=True, timeout=600
-            )
+            ended = run_git(".", *words, env={"GIT_TERMINAL_PROMPT": "0"}, literal_paths=False, timeout=600)
             if ended.exit_code:
                 cause = ended.stderr.strip().partition("\n")[0] or "there is no such ref"
                 raise RunopsyError(f"Cannot fetch {ref} of the pack {url} ({cause}); check the URL and --ref.")

@@ -1,4 +1,4 @@
-"""Runs git: to read the user's repository, and to work in a private clone of it."""
+"""The private clone of the user's repository that the pipeline works in, and what git answers about either."""
 
 import os
 import tempfile
@@ -6,24 +6,12 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
-from runopsy_adapter import calls
 from runopsy_core.errors import RunopsyError
-from runopsy_core.processes import Ended, run_process
+from runopsy_core.processes import Ended
+from runopsy_replay.git import run_git
 
 _UNCONFIGURED = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 """The user's hooks, filters and diff drivers have no business in the clone."""
-
-
-def run_git(folder: str | Path, *words: str, env: Mapping[str, str] | None = None, given: bytes = b"") -> Ended:
-    # A hook's GIT_DIR or GIT_INDEX_FILE would point these commands at the user's repository.
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("GIT_") or "CONFIG" in name}
-    kept |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1", **(env or {})}
-    with tempfile.TemporaryFile() as stdin:
-        stdin.write(given)
-        stdin.seek(0)
-        argv = ["git", "-C", str(folder), "-c", "core.quotePath=false", *words]
-        with calls.unrecorded():
-            return run_process(argv, env=kept, stdin=stdin, capture_errors=True)
 
 
 def checked(ended: Ended, what: str) -> Ended:
@@ -49,7 +37,7 @@ class Clone:
     def attempt(self, *words: str) -> Ended:
         return run_git(self.path, *words, env=_UNCONFIGURED)
 
-    def run(self, *words: str, given: bytes = b"", **env: str) -> Ended:
+    def run(self, *words: str, given: bytes | None = None, **env: str) -> Ended:
         return checked(run_git(self.path, *words, env=_UNCONFIGURED | env, given=given), words[0])
 
     def text(self, *words: str) -> str:
