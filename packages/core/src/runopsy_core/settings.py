@@ -1,14 +1,16 @@
-"""`runopsy.toml`: the one place where settings are read."""
+"""`runopsy.toml`: the one place where settings are read and edited."""
 
-import io
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from runopsy_core.errors import RunopsyError, describe_os_error
+from runopsy_core.errors import RunopsyError
 from runopsy_core.exclusions import is_credential_file
 from runopsy_core.redaction import Redactor
+from runopsy_core.user_files import read_text, read_toml, read_variables
 
 FILE_NAME = "runopsy.toml"
 SECTIONS = ("tools", "commands", "endpoints", "mcp", "redact", "workspace", "capture", "replay", "fix", "cloud")
@@ -49,11 +51,7 @@ class Settings(NamedTuple):
         # The program loads these itself, where the process that keeps its output cannot see them.
         for path in (*self.start.glob(".env"), *self.start.glob(".env.*")):
             if path.is_file() and is_credential_file(path.name) and os.access(path, os.R_OK):
-                import dotenv
-
-                text = path.read_text(encoding="utf-8-sig", errors="replace")
-                variables = dotenv.dotenv_values(stream=io.StringIO(text), interpolate=False)
-                redactor.learn_environment({name: value for name, value in variables.items() if value})
+                redactor.learn_environment(read_variables(path))
         return redactor
 
 
@@ -69,17 +67,24 @@ def load_settings(start: str | Path | None = None) -> Settings:
 
 
 def _read(path: Path, start: Path) -> Settings:
-    import tomllib
-
-    try:
-        settings = Settings(path, tomllib.loads(path.read_text(encoding="utf-8-sig")), start)
-    except UnicodeDecodeError:
-        raise RunopsyError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise RunopsyError(f"{path} is not valid TOML ({error}); correct that line.") from None
-    except OSError as error:
-        raise RunopsyError(f"Cannot read the settings: {describe_os_error(error)}.") from None
+    settings = Settings(path, read_toml(path), start)
     for name in settings.data:
         if name not in SECTIONS:
             raise settings.problem(f"there is no section [{name}]; use one of {', '.join(SECTIONS)}")
     return settings
+
+
+@contextlib.contextmanager
+def editing_settings(path: Path) -> Iterator[Any]:
+    """The file as a `tomlkit` document. It is saved with its comments, line ends and mode, and through a link."""
+    import tomlkit
+
+    path = path.resolve()
+    document = tomlkit.parse(read_text(path) if path.exists() else "")
+    yield document
+    draft = path.with_name(f".{path.name}.new")
+    newline = "\r\n" if path.exists() and b"\r\n" in path.read_bytes() else "\n"
+    draft.write_text(tomlkit.dumps(document), encoding="utf-8", newline=newline)
+    if path.exists():
+        draft.chmod(path.stat().st_mode)
+    draft.replace(path)

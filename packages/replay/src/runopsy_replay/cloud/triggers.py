@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from runopsy_core.settings import FILE_NAME, Settings
+from runopsy_core.settings import FILE_NAME, Settings, editing_settings
 from runopsy_replay.cloud import workflow
 from runopsy_replay.cloud.repository import BRANCH_PREFIX
 
@@ -105,13 +105,8 @@ def unacknowledged(triggers: list[Trigger], settings: Settings) -> list[Trigger]
 
 
 def acknowledge(triggers: list[Trigger], settings: Settings, root: Path) -> Path:
-    import tomlkit
-
     path = settings.path or root / FILE_NAME
-    document = tomlkit.parse(path.read_text(encoding="utf-8-sig") if path.exists() else "")
     paths = [*settings.strings("cloud", "acknowledged"), *(trigger.path for trigger in triggers)]
-    document.setdefault("cloud", tomlkit.table())["acknowledged"] = paths
-    draft = path.with_name(f".{path.name}.new")
-    draft.write_text(tomlkit.dumps(document), encoding="utf-8")
-    draft.replace(path)
+    with editing_settings(path) as document:
+        document.setdefault("cloud", {})["acknowledged"] = paths
     return path

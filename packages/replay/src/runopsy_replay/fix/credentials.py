@@ -1,7 +1,6 @@
 """Finds a way to a model: an explicit key, then a gateway, then a local agent that is logged in."""
 
 import contextlib
-import io
 import os
 import shutil
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 from runopsy_core.errors import RunopsyError
 from runopsy_core.processes import run_process
 from runopsy_core.redaction import Redactor
+from runopsy_core.user_files import read_variables
 from runopsy_replay.fix.request import KEY_FILE
 
 NO_MODEL = (
@@ -47,17 +47,8 @@ class Access:
         return f"{self.model} at {urlsplit(self.url).netloc.rpartition('@')[2]}, with {self.setting} from {self.origin}"
 
 
-def _key_file(folder: Path) -> dict[str, str]:
-    import dotenv
-
-    if not (path := folder / KEY_FILE).is_file():
-        return {}
-    text = io.StringIO(path.read_text(encoding="utf-8-sig", errors="replace"))
-    return {name: value for name, value in dotenv.dotenv_values(stream=text, interpolate=False).items() if value}
-
-
 def find_access(folder: Path, model: str, redactor: Redactor, *, local_agents: bool = True) -> Access | None:
-    filed = _key_file(folder)
+    filed = read_variables(folder / KEY_FILE) if (folder / KEY_FILE).is_file() else {}
     redactor.learn_environment(filed)
     claude_first = ["ANTHROPIC_API_KEY"] if model.lower().startswith("claude") else []
     for setting in (*claude_first, *_KEYS):

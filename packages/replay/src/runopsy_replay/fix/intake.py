@@ -11,6 +11,7 @@ from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.exclusions import is_credential_file, is_environment
 from runopsy_core.model import Run
 from runopsy_core.store import Store
+from runopsy_core.user_files import read_text
 from runopsy_replay.fix.cheating import is_test_file
 from runopsy_replay.fix.clone import checked, names
 from runopsy_replay.fix.outputs import shorten
@@ -58,13 +59,10 @@ def uncommitted(root: str) -> list[str]:
     return [line[3:] for line in names(listed)]
 
 
-def read_text(path: Path) -> str:
+def read_for_model(path: Path) -> str:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise RunopsyError(f"{path} is over {MAX_TEXT_BYTES >> 20} MiB; keep the part that matters.")
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise RunopsyError(f"{path} is not UTF-8 text; save it as UTF-8.")
-    return shorten(text.strip(), MAX_REPORT_CHARACTERS)
+    return shorten(read_text(path).strip(), MAX_REPORT_CHARACTERS)
 
 
 def named_run(bug: str, store: Store) -> Run | None:
@@ -79,7 +77,7 @@ def named_run(bug: str, store: Store) -> Run | None:
 def read_report(bug: str) -> str:
     """BUG as a sentence, or as the name of a file that holds the report."""
     if os.path.isfile(bug):
-        report = read_text(Path(bug))
+        report = read_for_model(Path(bug))
     elif len(bug.split()) == 1 and bug.lower().endswith((*_REPORT_SUFFIXES, ".repro")):
         raise RunopsyError(f"There is no file {bug}; check the path, or describe the bug in a sentence.")
     else:

@@ -41,7 +41,7 @@ def _read_bug(bug: str, command: str | None, files: Sequence[str], root: str, st
 def _read_notes(settings: Settings, folder: Path, name: str, root: str) -> str:
     path = (folder / name).resolve()
     if path.is_file() and path.is_relative_to(root):
-        return re.sub(r"<!--.*?(?:-->|\Z)", "", intake.read_text(path), flags=re.DOTALL).strip()
+        return re.sub(r"<!--.*?(?:-->|\Z)", "", intake.read_for_model(path), flags=re.DOTALL).strip()
     if name not in ("", NOTES_FILE):
         raise settings.problem(f"`notes` in [fix] names {name}, which is not a file in the repository")
     return ""

@@ -7,7 +7,6 @@ solution/       seen only by the reference solution, as $SOLUTION
 """
 
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -15,8 +14,9 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from runopsy_core.blobs import ascii_json, content_digest
-from runopsy_core.errors import RunopsyError, describe_os_error
+from runopsy_core.errors import RunopsyError
 from runopsy_core.store import check_version
+from runopsy_core.user_files import read_text, read_toml
 from runopsy_replay.scenarios.files import Files, read_files
 
 FILE_NAME = "scenario.toml"
@@ -66,35 +66,27 @@ class Scenario:
 
 def load_scenario(folder: Path) -> Scenario:
     path = folder / FILE_NAME
+    data = read_toml(path)
+    check_version(data.get("version", 1), str(path))
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        data = tomllib.loads(text)
-        check_version(data.get("version", 1), str(path))
         definition = Definition.model_validate(data)
-    except OSError as error:
-        raise RunopsyError(f"Cannot read the scenario: {describe_os_error(error)}.") from None
-    except UnicodeDecodeError:
-        raise RunopsyError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        line = found[1] if (found := re.search(r"line (\d+)", str(error))) else len(text.splitlines())
-        raise RunopsyError(f"{path}, line {line}: not valid TOML ({error}).") from None
     except ValidationError as error:
         # A misspelt key is also a missing one, and the first says more.
         first = min(error.errors(), key=lambda problem: problem["type"] == "missing")
         keys = [key for key in first["loc"] if isinstance(key, str)]
         cause = {"missing": "is missing", "extra_forbidden": "is not a setting of a scenario"}.get(first["type"])
         raise RunopsyError(
-            f"{path}, line {_line_of(text, keys)}: `{'.'.join(keys)}` {cause or 'is wrong: ' + first['msg'].lower()}."
+            f"{path}, line {_line_of(path, keys)}: `{'.'.join(keys)}` {cause or 'is wrong: ' + first['msg'].lower()}."
         ) from None
     ports = [service.port for service in definition.services.values()]
     if len(set(ports)) < len(ports):
-        raise RunopsyError(f"{path}, line {_line_of(text, ['services'])}: two services have the same port.")
+        raise RunopsyError(f"{path}, line {_line_of(path, ['services'])}: two services have the same port.")
     return Scenario(folder.absolute().name, folder.resolve(), definition, read_files(folder))
 
 
-def _line_of(text: str, keys: list[str]) -> int:
+def _line_of(path: Path, keys: list[str]) -> int:
     """The line of the deepest of `keys` that the file has."""
-    lines, found = text.splitlines(), 0
+    lines, found = read_text(path).splitlines(), 0
     for key in keys:
         pattern = re.compile(rf"""(^|[\[.{{,])\s*["']?{re.escape(key)}["']?\s*[=.\]]""")
         found = next((number for number in range(found, len(lines)) if pattern.search(lines[number])), found)
