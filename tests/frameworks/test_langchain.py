@@ -1,3 +1,6 @@
+import contextlib
+import sqlite3
+
 from tests.frameworks.steps import LOOKUP, charge, named, record, tools
 
 TEAM = """
@@ -73,9 +76,7 @@ def test_a_team_with_hand_offs_interrupts_and_a_checkpointer_outside_the_workspa
         saver.put({"configurable": {"thread_id": "1", "checkpoint_ns": ""}}, earlier, {"step": 0}, {})
     rest = ([("to_billing", {})], charge(499), "Done.")
     play([("clerk_desk", {"question": "Where?"})], LOOKUP, "Lost.", *rest)
-    # On its own thread, aiosqlite cannot be told from a use that no checkpointer covers.
-    run = record(project, TEAM, gaps=1)
-    assert "statements of aiosqlite" in run.gaps[0].why
+    run = record(project, TEAM)
     assert tools(run) == ["clerk_desk", "clerk_desk/lookup_order", "to_billing", "charge_card", "charge_card"]
     lookup = named(run, "lookup_order")
     assert (lookup.declared, lookup.args, named(run, "clerk_desk").declared) == ("read", {"order_id": "42"}, "read")
@@ -88,3 +89,23 @@ def test_a_team_with_hand_offs_interrupts_and_a_checkpointer_outside_the_workspa
     assert fork.output == run.output.replace("Lost.", "Clerk: found")
     assert "Yesterday." in fork.output
     assert (len(world.ledger), memory.read_bytes()) == (1, kept)
+
+
+SHARED_CONNECTION = """
+import asyncio
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+async def amain():
+    async with AsyncSqliteSaver.from_conn_string(sys.argv[1]) as saver:
+        await saver.setup()
+        await saver.conn.execute("CREATE TABLE orders (id)")
+
+def main():
+    asyncio.run(amain())
+"""
+
+
+def test_the_programs_own_statement_on_a_checkpointers_connection_is_a_gap(project, tmp_path):
+    with contextlib.closing(sqlite3.connect(memory := tmp_path / "memory.db")) as connection:
+        connection.execute("CREATE TABLE earlier (id)")
+    assert "statements of aiosqlite" in record(project, SHARED_CONNECTION, memory, gaps=1).gaps[0].why

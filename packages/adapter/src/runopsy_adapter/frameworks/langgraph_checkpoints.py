@@ -1,10 +1,12 @@
 """LangGraph's checkpointers. Their ids are new in every run, so what they send to a database cannot be replayed."""
 
+import contextlib
 import copy
 import functools
 import inspect
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from runopsy_adapter import calls
@@ -17,14 +19,44 @@ MAX_CHECKPOINTS = 200
 _METHODS = ("get_tuple", "put", "put_writes", "delete_thread", "get_delta_channel_history", "get_transcript")
 _UPKEEP = ("setup", "prune", "aprune", "delete_for_runs", "adelete_for_runs")
 _seeding = threading.RLock()
+_saving = ContextVar("runopsy_checkpointing", default=False)
 
 
 def patch(module: Any) -> None:
+    import wrapt
+
+    wrapt.register_post_import_hook(_patch_aiosqlite, "aiosqlite")
     around(module.BaseCheckpointSaver, "__init__", _made)
     waiting = module.BaseCheckpointSaver.__subclasses__()
     while waiting:
         _attach(cls := waiting.pop())
         waiting += cls.__subclasses__()
+
+
+def _patch_aiosqlite(module: Any) -> None:
+    # Without this private method a checkpointer's statements only show as a gap.
+    if hasattr(getattr(module, "Connection", None), "_execute"):
+        around(module.Connection, "_execute", _on_its_thread)
+
+
+async def _on_its_thread(execute: Callable[..., Any], connection: Any, job: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """aiosqlite's thread does not know who sent a job. A checkpointer's is unrecorded there too; any other is not."""
+
+    def unrecorded() -> Any:
+        with calls.unrecorded():
+            return job(*args, **kwargs)
+
+    return await (execute(connection, unrecorded) if _saving.get() else execute(connection, job, *args, **kwargs))
+
+
+@contextlib.contextmanager
+def _checkpointing() -> Iterator[None]:
+    token = _saving.set(True)
+    try:
+        with calls.unrecorded():
+            yield
+    finally:
+        _saving.reset(token)
 
 
 def _made(init: Callable[..., None], saver: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -97,7 +129,7 @@ def _call(name: str, method: Callable[..., Any], saver: Any, /, *args: Any, **kw
         return method(saver, *args, **kwargs)
     if position.handler.replaying:
         return None if name in _UPKEEP else getattr(_stand_in(position, saver, args, kwargs), name)(*args, **kwargs)
-    with calls.unrecorded():
+    with _checkpointing():
         if (thread := _unread_thread(position, args, kwargs)) is not None:
             try:
                 history = list(_history(saver, "list", thread))
@@ -114,7 +146,7 @@ async def _acall(name: str, method: Callable[..., Any], saver: Any, /, *args: An
         return await method(saver, *args, **kwargs)
     if position.handler.replaying:
         return _call(name if name in _UPKEEP else name[1:], method, saver, *args, **kwargs)
-    with calls.unrecorded():
+    with _checkpointing():
         if (thread := _unread_thread(position, args, kwargs)) is not None:
             try:
                 history = [saved async for saved in _history(saver, "alist", thread)]
