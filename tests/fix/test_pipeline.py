@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from runopsy_core.maintenance import collect
 from runopsy_core.store import SCRATCH
 from tests.fix.repositories import JAVASCRIPT, PYTHON, candidate_of, edit, linear, stage_of
 from tests.support.project import stored_bytes
@@ -205,6 +207,11 @@ def test_a_fork_at_localize_reuses_the_bisect(keyed):
     run = keyed.load(redone["run"])
     assert (run.parent, run.header.at) == (first["run"], at)
     assert [step.name for step in run.steps if step.source == "live"] == ["localize", "third"]
+    os.utime(folder := Path(first["patch"]).parent, (0, 0))
+    for path in folder.rglob("*"):
+        os.utime(path, (0, 0))
+    assert not collect(keyed.store, older_than=3600).fixes
+    assert folder.name in collect(keyed.store, older_than=0).fixes
 
 
 AGENT = """

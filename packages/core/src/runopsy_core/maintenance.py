@@ -1,18 +1,22 @@
 """Removing runs, and finding damage."""
 
+import contextlib
+import fcntl
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import orjson
 
 from runopsy_core import disk
 from runopsy_core.blobs import Blobs, content_digest
 from runopsy_core.errors import RunopsyError
 from runopsy_core.journal import read_events
 from runopsy_core.snapshots import read_delta
-from runopsy_core.store import IGNORE_EVERYTHING, SCRATCH, RunSummary, Store
+from runopsy_core.store import FORMAT_VERSION, IGNORE_EVERYTHING, SCRATCH, RunSummary, Store
 from runopsy_core.writer import JOURNAL
 
 
@@ -21,6 +25,8 @@ class Removal(NamedTuple):
     workspaces: list[str]
     freed: int
     """Bytes."""
+    experiments: Sequence[str] = ()
+    fixes: Sequence[str] = ()
 
 
 def size_of(path: Path) -> int:
@@ -55,8 +61,8 @@ def remove_runs(store: Store, names: Iterable[str], *, with_forks: bool = False)
 def collect(
     store: Store, *, older_than: float | None = None, max_bytes: int | None = None, dry_run: bool = False
 ) -> Removal:
-    """Remove finished forks' workspaces and unused objects; then runs past an age, and the oldest past a size."""
-    if not store.ids():
+    """Remove what nothing needs; then runs and fixes past an age, and the oldest past a size."""
+    if not (store.ids() or (store.path / "store.json").exists()):
         return Removal([], [], 0)
     with store.lock(exclusive=True):
         summaries = store.summaries()
@@ -78,10 +84,47 @@ def collect(
                     users[digest] -= 1
                     if not users[digest] and (path := store.path / "objects" / digest).exists():
                         remaining -= path.stat().st_size
+        fixes = []
+        # A patch may be the only copy, so it goes only for a limit, and after the runs that could write it again.
+        for written, folder in _fixes_without_runs(store, summaries, set(chosen)):
+            if (cutoff is not None and written < cutoff) or (max_bytes is not None and remaining > max_bytes):
+                fixes.append(folder.name)
+                remaining -= size_of(folder)
         for summary in summaries if not dry_run else ():
             for folder in SCRATCH.glob(f"runopsy-{summary.id}-*") if summary.status == "interrupted" else ():
                 disk.remove_tree(folder)  # Left by a fork whose parent was killed.
-        return _remove(store, chosen, workspaces, objects, dry_run=dry_run)
+        return _remove(store, chosen, workspaces, objects, fixes, dry_run=dry_run)
+
+
+def _named_by_us(parent: Path, digits: int) -> list[Path]:
+    """Any other folder there is the user's, made with `--out` or by hand."""
+    named = (path for path in sorted(parent.glob("*")) if re.fullmatch(f"[0-9a-f]{{{digits}}}", path.name))
+    return [path for path in named if path.is_dir() and not path.is_symlink()]
+
+
+def _fixes_without_runs(store: Store, summaries: list[RunSummary], going: set[str]) -> list[tuple[float, Path]]:
+    """Each with the time of its last change, oldest first. One is named by a run's id, or by the key in its title."""
+    staying = [summary for summary in summaries if summary.id not in going]
+    named = {summary.id for summary in staying}
+    named |= {found[1] for summary in staying if (found := re.match(r"fix (\w+)", summary.title))}
+    folders = (folder for folder in _named_by_us(store.path / "fixes", 12) if folder.name not in named)
+    return sorted((max(path.lstat().st_mtime for path in (folder, *folder.rglob("*"))), folder) for folder in folders)
+
+
+def _cannot_resume(folder: Path, store: Store, going: set[str]) -> bool:
+    """Whether an experiment is idle, and finished, never begun, or without its run. What cannot be read stays."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(BlockingIOError, RunopsyError, ValueError, KeyError, TypeError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            if not (folder / "plan").exists():
+                return True
+            state = orjson.loads(disk.read_sealed(folder / "plan"))
+            if state["version"] == FORMAT_VERSION:
+                return state.get("finished") or state["run"] in going or not store.run_folder(state["run"]).exists()
+        return False
+    finally:
+        os.close(descriptor)
 
 
 def _forks_first(summaries: list[RunSummary]) -> list[tuple[RunSummary, float]]:
@@ -111,13 +154,21 @@ def _objects_by_run(store: Store) -> dict[str, set[str]]:
 
 
 def _remove(
-    store: Store, runs: list[str], workspaces: list[str], objects: dict[str, set[str]], *, dry_run: bool
+    store: Store,
+    runs: list[str],
+    workspaces: list[str],
+    objects: dict[str, set[str]],
+    fixes: Sequence[str] = (),
+    *,
+    dry_run: bool,
 ) -> Removal:
     going = set(runs)
     needed = set().union(*(digests for run_id, digests in objects.items() if run_id not in going))
     unused = [path for path in (store.path / "objects").glob("*") if path.name not in needed]
     folders = [store.run_folder(run_id) for run_id in runs]
     folders += [store.workspace_folder(run_id) for run_id in going | set(workspaces)]
+    experiments = [path for path in _named_by_us(store.path / "experiments", 32) if _cannot_resume(path, store, going)]
+    folders += [*experiments, *(store.path / "fixes" / name for name in fixes)]
     if unused:
         folders.insert(0, store.path / "cache")  # It vouches for objects being present.
     freed = sum(map(size_of, folders)) + sum(path.stat().st_size for path in unused)
@@ -126,7 +177,7 @@ def _remove(
             disk.remove_tree(folder)
         for path in unused:
             path.unlink()
-    return Removal(runs, workspaces, freed)
+    return Removal(runs, workspaces, freed, [path.name for path in experiments], fixes)
 
 
 def find_damage(store: Store) -> Iterator[str]:
