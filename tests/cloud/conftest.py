@@ -3,6 +3,7 @@ import json
 import pytest
 
 from runopsy_replay.cli.main import main
+from runopsy_replay.cloud import following
 from tests.cloud.standin import TOKEN, StandIn
 
 AGENT = """
@@ -37,6 +38,7 @@ def github(here, tmp_path, monkeypatch, capsys):
     }.items():
         here.env[name] = value
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr(following, "LONGEST_PAUSE", 0.25)
     here.git("init", "--bare", server.remote)
     here.git("init")
     here.git("remote", "add", "origin", server.remote)

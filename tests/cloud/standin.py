@@ -61,6 +61,8 @@ class StandIn:
         """False: an older server, which refuses `return_run_details` and answers 204."""
         self.mode = "run"
         """Or `queue`: the job never starts; `cancel`: somebody cancels it; `drop`: no run appears."""
+        self.installs = False
+        """Whether a job runs its slow installing step, which finds everything installed here."""
         self.faults = []
         """Each (part of a path, whether the call takes effect, the answer given instead) is used once."""
 
@@ -165,6 +167,8 @@ class StandIn:
         for step in run["workflow"]["jobs"]["replay"]["steps"]:
             # This is no GitHub-hosted machine, so the step that sets one up is skipped.
             if not {None: not failed, "${{ !cancelled() }}": True}.get(step.get("if")):
+                continue
+            if step.get("name") == "Install the project's dependencies" and not self.installs:
                 continue
             action, script = step.get("uses", "").partition("@")[0], step.get("run")
             if action == "actions/checkout":

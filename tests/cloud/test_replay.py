@@ -19,6 +19,7 @@ def repository_files(project):
 
 
 def test_an_uncommitted_tree_gives_the_local_result_and_leaks_nothing(github, here, world, cli, monkeypatch):
+    github.installs = True
     for question in ("changes", "breaks"):
         here.run("python", "agent.py", question)
     here.write("untracked.py", "PRICES = {'changes': 1}\n")

@@ -25,6 +25,7 @@ from runopsy_replay.cloud.snapshot import Snapshot
 APPEARS_WITHIN = 600.0
 APPEARS_WITHIN_IF_UNANSWERED = 60.0
 LONGEST_QUEUE = 1800.0
+LONGEST_PAUSE = 10.0
 _LARGEST_RESULT = 1 << 30
 _WORKFLOW = f"/actions/workflows/{workflow.FILE_NAME}"
 _WORKFLOW_ADVICE = f"{workflow.PATH} must be pushed to the default branch, valid and enabled"
@@ -52,7 +53,7 @@ def _polls(seconds: float) -> Iterator[None]:
     yield
     while (left := deadline - time.monotonic()) > 0:
         time.sleep(min(pause, left))
-        pause = min(pause * 1.5, 10)
+        pause = min(pause * 1.5, LONGEST_PAUSE)
         yield
 
 
