@@ -30,27 +30,54 @@ def main(steps):
         pay(n, text)
         witness(f"finished {n}")
 """
+AGAIN_AND_AGAIN = """
+import os, sys
+
+def again_and_again(work):
+    # Each line of input starts a process to kill, which has paid for its imports already.
+    for _ in sys.stdin:
+        if not os.fork():
+            os.setsid()
+            print(os.getpid(), flush=True)
+            work()
+            os._exit(1)
+        os.wait()
+        print("dead", flush=True)
+"""
+APPLYING = """
+import runopsy_replay.cli.apply_command
+from runopsy_replay.cli.main import main as cli
+
+again_and_again(lambda: cli(["apply", "../plan.json", "--yes"]))
+"""
 
 
-def kill_during(here, argv, rng, first_line):
-    with subprocess.Popen(
-        argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, start_new_session=True
-    ) as process:
-        lines = []
-        while not lines or not lines[-1].startswith(first_line):
-            lines.append(process.stdout.readline())
-            assert lines[-1]
+def start(script):
+    return subprocess.Popen([sys.executable, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def read_until(stream, text):
+    lines = []
+    while not lines or text not in lines[-1]:
+        lines.append(stream.readline())
+        assert lines[-1] and ("dead" not in lines[-1] or text == "dead"), lines
+    return lines
+
+
+def kill_during(here, parent, rng, first_line):
+    print(file=parent.stdin, flush=True)
+    victim = int(parent.stdout.readline())
+    try:
+        lines = read_until(parent.stdout, first_line)
         time.sleep(rng.uniform(0, 0.02 if first_line == "began" else 0.4))
-        os.killpg(process.pid, signal.SIGKILL)
-        lines += process.stdout.readlines()
+    finally:
+        os.killpg(victim, signal.SIGKILL)
+    lines += read_until(parent.stdout, "dead")[:-1]
     deadline = time.monotonic() + 30
     while any(summary.status == "running" for summary in here.store.summaries()):
         assert time.monotonic() < deadline
         time.sleep(0.01)
-    return [
-        [int(line.split()[1]) for line in lines if line.startswith(word) and line.endswith("\n")]
-        for word in ("began", "finished")
-    ]
+    return [[int(line.split()[1]) for line in lines if line.startswith(word)] for word in ("began", "finished")]
 
 
 def check_survivor(run, began, finished):
@@ -65,11 +92,12 @@ def check_survivor(run, began, finished):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_killed_while_recording(here, seed):
-    here.agent(SOURCE, call="main(10**6)")
+    here.agent(SOURCE + AGAIN_AND_AGAIN, call="main(0); again_and_again(lambda: main(10**6))")
     rng = random.Random(seed)
-    for _ in range(40):
-        began, finished = kill_during(here, [sys.executable, "agent.py"], rng, "began")
-        check_survivor(rr.load(), began, finished)
+    with start("agent.py") as parent:
+        for _ in range(40):
+            began, finished = kill_during(here, parent, rng, "began")
+            check_survivor(rr.load(), began, finished)
     assert here.json("check")["ok"]
 
 
@@ -78,13 +106,13 @@ def test_killed_during_apply(here, seed):
     here.agent(SOURCE.replace("range(steps)", 'range(steps if text == "recorded " else 10**6)'), call="main(1)")
     here.run(sys.executable, "agent.py")
     source, rng = rr.load(), random.Random(seed)
-    for number in range(20):
-        plan = rr.plan(source, 1, rr.Result("new "), allow="pay")
-        (here.folder.parent / "plan.json").write_text(plan.model_dump_json())
-        argv = [sys.executable, "-m", "runopsy_replay", "apply", "../plan.json", "--yes"]
-        began, finished = kill_during(here, argv, rng, "began" if number % 2 else "Fork run")
-        if began:
-            check_survivor(rr.load(), began, finished)
-            with pytest.raises(rr.Refused, match="already applied"):
-                rr.execute(plan.approve())
+    with start(here.write("../apply.py", AGAIN_AND_AGAIN + APPLYING)) as parent:
+        for number in range(20):
+            plan = rr.plan(source, 1, rr.Result("new "), allow="pay")
+            (here.folder.parent / "plan.json").write_text(plan.model_dump_json())
+            began, finished = kill_during(here, parent, rng, "began" if number % 2 else "Fork run")
+            if began:
+                check_survivor(rr.load(), began, finished)
+                with pytest.raises(rr.Refused, match="already applied"):
+                    rr.execute(plan.approve())
     assert here.json("check")["ok"]
