@@ -14,7 +14,7 @@ from runopsy_core.store import Store
 from runopsy_core.user_files import read_text
 from runopsy_replay.fix.cheating import is_test_file
 from runopsy_replay.fix.clone import checked, names
-from runopsy_replay.fix.outputs import shorten
+from runopsy_replay.fix.outputs import shorten, without_colour
 from runopsy_replay.fix.request import Repro
 from runopsy_replay.git import run_git
 
@@ -62,7 +62,7 @@ def uncommitted(root: str) -> list[str]:
 def read_for_model(path: Path) -> str:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise RunopsyError(f"{path} is over {MAX_TEXT_BYTES >> 20} MiB; keep the part that matters.")
-    return shorten(read_text(path).strip(), MAX_REPORT_CHARACTERS)
+    return shorten(without_colour(read_text(path)).strip(), MAX_REPORT_CHARACTERS)
 
 
 def named_run(bug: str, store: Store) -> Run | None:

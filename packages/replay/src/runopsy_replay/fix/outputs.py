@@ -25,8 +25,12 @@ _CUT_SHORT = re.compile(r"stopping after \d+ failures|Interrupted: \d+ errors?|^
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 
 
+def without_colour(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
 def readable(output: str) -> str:
-    return "\n".join(line[:2000] for line in _COLOUR.sub("", output).splitlines())
+    return "\n".join(line[:2000] for line in without_colour(output).splitlines())
 
 
 def shorten(text: str, limit: int) -> str:
