@@ -15,8 +15,9 @@ from runopsy_core import disk
 from runopsy_core.blobs import Blobs, content_digest
 from runopsy_core.errors import RunopsyError
 from runopsy_core.journal import read_events
+from runopsy_core.scratch import scratch_of
 from runopsy_core.snapshots import read_delta
-from runopsy_core.store import FORMAT_VERSION, IGNORE_EVERYTHING, SCRATCH, RunSummary, Store
+from runopsy_core.store import FORMAT_VERSION, IGNORE_EVERYTHING, RunSummary, Store
 from runopsy_core.writer import JOURNAL
 
 
@@ -91,7 +92,7 @@ def collect(
                 fixes.append(folder.name)
                 remaining -= size_of(folder)
         for summary in summaries if not dry_run else ():
-            for folder in SCRATCH.glob(f"runopsy-{summary.id}-*") if summary.status == "interrupted" else ():
+            for folder in scratch_of(summary.id) if summary.status == "interrupted" else ():
                 disk.remove_tree(folder)  # Left by a fork whose parent was killed.
         return _remove(store, chosen, workspaces, objects, fixes, dry_run=dry_run)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,8 +16,8 @@ from runopsy_core.learned import LearnedSecrets
 from runopsy_core.model import Run
 from runopsy_core.processes import Ended, run_process
 from runopsy_core.restore import first_state
+from runopsy_core.scratch import make_scratch
 from runopsy_core.settings import Settings, load_settings
-from runopsy_core.store import SCRATCH
 from runopsy_core.trees import contains_tag
 from runopsy_core.writer import OTHER_PROCESS, RunWriter
 from runopsy_replay.execution.alteration import standing_changes
@@ -182,7 +181,7 @@ def prepare_fork(source: Run, order: Order, around: Surroundings) -> Iterator[Pr
     store, entry = source.store, order.entry or source.entry
     settings = load_settings(order.home or entry["cwd"])
     run_id = around.run_id or os.urandom(6).hex()
-    scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix=f"runopsy-{run_id}-", dir=SCRATCH)))
+    scratch = make_scratch(run_id)
     writer = None
     try:
         with calls.unrecorded():

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import itertools
 import os
-import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +18,8 @@ from runopsy_core.blobs import content_digest
 from runopsy_core.errors import RunopsyError
 from runopsy_core.processes import Ended
 from runopsy_core.redaction import Redactor
-from runopsy_core.store import SCRATCH, Store
+from runopsy_core.scratch import make_scratch, scratch_of
+from runopsy_core.store import Store
 from runopsy_replay.fix import cheating, outputs, recordings
 from runopsy_replay.fix.clone import Clone, names
 from runopsy_replay.fix.edits import Edit, Malformed, apply_edits, existing, safe_path
@@ -198,7 +198,7 @@ def _result(outcome: str, why: str, output: str) -> dict[str, Any]:
 
 def remove_scratch(run_id: str) -> None:
     """Remove what a killed run left."""
-    for folder in SCRATCH.glob(f"runopsy-{run_id}-*"):
+    for folder in scratch_of(run_id):
         for replay in folder.glob("worktree-*/store/runs/*"):
             remove_scratch(replay.name)
         disk.remove_tree(folder)
@@ -207,7 +207,7 @@ def remove_scratch(run_id: str) -> None:
 @contextlib.contextmanager
 def open_bench(request: Request, store: Store, run_id: str, redactor: Redactor, *, online: bool) -> Iterator[Bench]:
     """The scratch folder is named as a fork's is, so `gc` removes one that a killed run left."""
-    scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix=f"runopsy-{run_id}-", dir=SCRATCH)))
+    scratch = make_scratch(run_id)
     try:
         with contextlib.closing(Bench(request, store, scratch, redactor, online=online)) as bench:
             yield bench

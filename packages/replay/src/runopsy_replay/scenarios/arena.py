@@ -19,7 +19,7 @@ from runopsy_adapter.boot import package_folders
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_core.processes import Ended, run_process
-from runopsy_core.store import SCRATCH
+from runopsy_core.scratch import make_scratch
 from runopsy_replay.execution.relay import host_and_port, hosts_file, relay, relay_addresses
 from runopsy_replay.execution.sandbox import Sandbox, paths_in
 from runopsy_replay.scenarios.definition import Scenario
@@ -201,7 +201,7 @@ def _listening(path: Path) -> Iterator[socket.socket]:
 @contextlib.contextmanager
 def open_arena(scenario: Scenario, variant: str, hidden: Sequence[str] = ()) -> Iterator[Arena]:
     """The scenario with the variant's fault in place and its services up."""
-    scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix="runopsy-scenario-", dir=SCRATCH)))
+    scratch = make_scratch("scenario")
     with contextlib.ExitStack() as stack:
         stack.callback(disk.remove_tree, scratch)
         arena = Arena(scenario, scratch, hidden)

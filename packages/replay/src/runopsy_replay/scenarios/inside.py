@@ -10,11 +10,12 @@ import json
 import os
 import signal
 import socket
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
+from runopsy_core.errors import RunopsyError
+from runopsy_core.processes import start_process
 from runopsy_replay.execution.relay import host_and_port, relay
 
 
@@ -27,7 +28,7 @@ def connect_unix(path: str) -> socket.socket:
 def _host_services(order: dict[str, Any]) -> int:
     with open(order["log"], "ab") as log:
         for service in order["services"]:
-            subprocess.Popen(service["command"], shell=True, stdout=log, stderr=log)
+            start_process(["/bin/sh", "-c", service["command"]], stdout=log, stderr=log, start_new_session=False)
     for service in order["services"]:
         listener = socket.create_server(f"{order['sockets']}/{service['port']}", family=socket.AF_UNIX)
         relay(listener, functools.partial(socket.create_connection, ("127.0.0.1", service["port"])))
@@ -47,7 +48,11 @@ def _play(order: dict[str, Any]) -> int:
     for address, path in order["relays"].items():
         relay(socket.create_server(host_and_port(address)), functools.partial(connect_unix, path))
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the player's shell.
-    code = subprocess.call(order["argv"])
+    try:
+        code = start_process(order["argv"], stdin=None, start_new_session=False).wait()
+    except RunopsyError as error:
+        print(error, file=sys.stderr)
+        return 127
     return code if code >= 0 else 128 - code
 
 

@@ -1,0 +1,16 @@
+"""Folders to work in, named by their owner so that what a killed run left can be found."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from runopsy_core.store import SCRATCH
+
+
+def make_scratch(owner: str) -> Path:
+    return Path(os.path.realpath(tempfile.mkdtemp(prefix=f"runopsy-{owner}-", dir=SCRATCH)))
+
+
+def scratch_of(owner: str) -> Iterator[Path]:
+    return SCRATCH.glob(f"runopsy-{owner}-*")
