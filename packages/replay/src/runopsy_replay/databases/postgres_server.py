@@ -5,14 +5,13 @@ import glob
 import os
 import shutil
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from runopsy_core.errors import RunopsyError
 from runopsy_core.processes import run_process, start_process
-from runopsy_core.store import SCRATCH
+from runopsy_core.scratch import make_scratch
 
 _PLACES = ["/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin", "/opt/homebrew/opt/postgresql*/bin"]
 _PLACES += ["/usr/local/opt/postgresql*/bin"]
@@ -37,7 +36,7 @@ def find_binaries() -> str:
 def throwaway_postgres() -> Iterator[dict[str, str]]:
     """How to connect to an empty database, as an owner who is no superuser."""
     binaries = find_binaries()
-    folder = tempfile.mkdtemp(prefix="runopsy-postgres-", dir=SCRATCH)
+    folder = str(make_scratch("postgres"))
     options: dict[str, Any] = {"cwd": folder, "env": {"PATH": os.defpath, "LC_ALL": "C"}}
     try:
         if os.geteuid() == 0:  # Postgres refuses to run as root.

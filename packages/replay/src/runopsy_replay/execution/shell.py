@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,15 +9,15 @@ from runopsy_core import disk
 from runopsy_core.model import Run
 from runopsy_core.processes import run_process
 from runopsy_core.restore import state_before
+from runopsy_core.scratch import make_scratch
 from runopsy_core.settings import load_settings
-from runopsy_core.store import SCRATCH
 from runopsy_replay.execution.sandbox import Sandbox, paths_in
 from runopsy_replay.execution.workspace_copy import WorkspaceCopy
 
 
 def open_shell(run: Run, at: int, argv: Sequence[str]) -> int:
     state, home = state_before(run, at), Path(run.header.workspace or "")
-    scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix="runopsy-shell-", dir=SCRATCH)))
+    scratch = make_scratch("shell")
     try:
         copy = WorkspaceCopy(run, state, scratch, home, load_settings(home))
         copy.build(run.blobs, mount=True)

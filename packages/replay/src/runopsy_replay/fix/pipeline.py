@@ -88,7 +88,7 @@ def fix_again(request: dict[str, Any]) -> Results:
             raise Stop(reply["problem"])
         return reply["result"]
 
-    redactor = handler.writer.redactor
+    redactor = handler.redactor
     access = find_access(Path(asked.root, asked.folder), asked.model, redactor, local_agents=False)
     results: Results = {}
     try:
