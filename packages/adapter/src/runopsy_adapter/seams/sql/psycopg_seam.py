@@ -93,6 +93,8 @@ class _Execution:
         self.position, self.handler, self.cursor = position, position.handler, cursor
         self.state = state = _state(cursor)
         self.ticket: Ticket | None = None
+        self.params: list[Tree] | None = None
+        """None unless the statement is a step."""
         self.on_results: Results | None = None
         self.answer: Callable[[], Tree] | None = None
         self.sql = sql = str(query.query, state.encoding, "replace")
@@ -108,23 +110,24 @@ class _Execution:
             self._introspect(query)
         else:
             self.params = values.parameters(query, cursor._tx, state.encoding)
-            self.on_results = self._finish
 
-    def begin(self, query: Any, binary: bool) -> None:
-        if self.on_results != self._finish:
-            return
+    def begin(self, query: Any, binary: bool) -> Results | None:
+        """Returns what takes the results. Kept on `self`, it would leave the cursor to the cycle collector."""
+        if self.params is None:
+            return self.on_results
         self.ticket = ticket = _begin(self.position, self.state, self.statement, self.sql, self.params)
         if not self.handler.replaying:
-            return
+            return self._finish
         if self.state.session is None:
             ticket.revive(tagged("opaque", "connection that `psycopg.connect` did not make"))
         if ticket.answer is None:
             changes = {} if ticket.new_args is None else _changed(ticket.call.args)
             self.answer = _live(self.state, query, binary, may_write=may_write(ticket), **changes)
-            return
+            return self._finish
         if tag_of(tree := ticket.answer.tree):
             raise ticket.revive(tree)
-        self.answer, self.on_results = functools.partial(as_result, tree), None
+        self.answer = functools.partial(as_result, tree)
+        return None
 
     def _introspect(self, query: Any) -> None:
         """A value, not a step: a pool that connected before the recording began will ask anew in a replay."""
@@ -159,8 +162,7 @@ def _execute(original: Callable[..., Steps], position: Position, cursor: Any, qu
     except Exception as error:
         position.handler.fault(error)
         return (yield from original(cursor, query, **options))
-    execution.begin(query, binary)
-    state = execution.state
+    on_results, state = execution.begin(query, binary), execution.state
     if state.session:
         options = {"prepare": False, "binary": False}
         if execution.answer:
@@ -171,7 +173,7 @@ def _execute(original: Callable[..., Steps], position: Position, cursor: Any, qu
                 (),
                 None,
             )
-    state.waiting.append(entry := (cursor, execution.on_results))
+    state.waiting.append(entry := (cursor, on_results))
     try:
         return (yield from original(cursor, query, **options))
     except BaseException as error:
