@@ -62,6 +62,7 @@ class Bench:
     python: str | None = None
     plugins: Sequence[tuple[str, Any]] = ()
     stubs: Mapping[str, Any] | None = None
+    start: Callable[[Launch, Surroundings, Callable[[], bool]], Ended] = start_cold
     _stack: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     _scratch: Any = None
 
@@ -119,7 +120,7 @@ class Bench:
         errors = []
 
         def start(launch: Launch, around: Surroundings, should_stop: Callable[[], bool]) -> Ended:
-            ended = start_cold(launch, around, should_stop)
+            ended = self.start(launch, around, should_stop)
             errors.append(ended.stderr)
             return ended
 

@@ -1,6 +1,7 @@
 """Take rows, mocks, files and request fields out of a bundle, for as long as it fails in the same way."""
 
 import argparse
+import contextlib
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
@@ -8,6 +9,7 @@ from runopsy_replay.bundles import archive, encryption
 from runopsy_replay.bundles.shrinking import MAX_REPLAYS, shrink
 from runopsy_replay.cli.bundle_flags import add_bundle, add_recipients, approved_bundle
 from runopsy_replay.cli.common import count, report
+from runopsy_replay.execution.warm import WarmParents
 from runopsy_replay.views.progress import progress
 from runopsy_replay.views.repro import render_shrunk
 
@@ -30,7 +32,8 @@ def run(options: argparse.Namespace) -> int:
     question = f"Run this bundle, up to {options.max_replays} times?"
     bundle, bench, _ = approved_bundle(options, "shrink", question)
     bench.timeout = bench.timeout or _TIMEOUT_SECONDS
-    with bench, progress("Shrinking", None) as advance:
+    with bench, contextlib.closing(WarmParents()) as warm, progress("Shrinking", None) as advance:
+        bench.start = warm.start
         shrunk = shrink(bundle, bench, options.max_replays, lambda: advance(1))
     path = options.output or options.file.with_suffix(".min.repro")
     archive.write(shrunk.bundle, path, options.recipient)
