@@ -3,7 +3,8 @@
 import json
 import sys
 
-from runopsy_replay.bundles import archive, building, importing
+from runopsy_replay.bundles import addresses, archive, building, importing
+from runopsy_replay.bundles.bundle import Recording
 from tests.bundles.shop import FIX, PLANTED, members
 from tests.support.project import SHOP, Project
 
@@ -185,3 +186,33 @@ def test_a_streaming_sdk_agent_reproduces_with_no_key_and_its_data_files_pseudon
     (project.folder / "customer.json").unlink()
     result = project.json(*REPRO, code=1)
     assert (result["verdict"], result["divergence"], len(project.world.requests)) == ("reproduced", None, 2)
+
+
+def test_the_variables_that_named_its_servers_travel_and_say_no_more_than_its_calls():
+    calls = [
+        {"k": "http", "args": {"url": "https://pay.example/v2/charges?id=1"}},
+        {"k": "sql", "m": {"dialect": "postgres", "database": "shop"}},
+    ]
+    environment = {
+        "PAY": "https://pay.example/v2/",
+        "DATABASE_URL": "postgresql+psycopg://app:hunter2@db.internal:5433/shop?sslmode=require",
+        "OTHER_PATH": "https://pay.example/v",
+        "OTHER_HOST": "https://pay.ex",
+        "OTHER_DATABASE": "postgres://db.internal/billing",
+        "WITH_LOGIN": "https://me:hunter2@pay.example/v2",
+    }
+    assert addresses.address_variables(Recording({}, calls=calls), environment) == {
+        "PAY": "https://pay.example/v2/",
+        "DATABASE_URL": "postgresql+psycopg://localhost/shop",
+    }
+
+
+def test_a_setting_that_the_bundle_lacks_is_named_as_the_likely_cause(project):
+    project.env["REGION"] = "eu"
+    project.record("@rr.agent\ndef main(): return get('/' + os.environ['REGION'])['missing']", code=1)
+    project.cli("pack", "last", "-o", "bug.repro", "--no-check")
+    project.cli("pack", "last", "-o", "set.repro", "--no-check", "--env", "REGION")
+    project.env |= {"REGION": "us", "WORLD": "http://laptop.invalid"}
+    said = project.cli(*REPRO, code=2).stdout
+    assert "--env NAME" in " ".join(said.split()) and "--stub" not in said
+    assert project.json("repro", "set.repro", "--yes", code=1)["verdict"] == "reproduced"

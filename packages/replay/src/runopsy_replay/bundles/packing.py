@@ -10,6 +10,7 @@ from runopsy_core.model import Run
 from runopsy_core.redaction import is_secret_variable
 from runopsy_core.settings import load_settings
 from runopsy_replay.bundles import archive, building, checkout, encryption, expiry
+from runopsy_replay.bundles.addresses import address_variables
 from runopsy_replay.bundles.bundle import Bundle, Json, Recording
 from runopsy_replay.bundles.minimising import minimise
 from runopsy_replay.bundles.pseudonyms import Pseudonyms
@@ -64,7 +65,7 @@ def pack_run(
     bundle = raw = building.from_run(run, expires_in=expires, databases=fixtures, unhooked=gaps)
     raw.flags, raw.settings = (
         {name: redactor.text(str(text)) for name, text in (given or {}).items() if not is_secret_variable(name)}
-        for given in (flags, settings)
+        for given in (flags, {**address_variables(raw.run, os.environ), **(settings or {})})
     )
     found = None
     if pseudonyms:

@@ -141,8 +141,9 @@ class Inventor:
 
 def _search(bundle: Bundle, finder: Finder) -> None:
     for table in bundle.tables:
+        name = table["name"].replace('"', "")
         for row in table["rows"]:
-            finder.in_record(row, table["name"], table["name"])
+            finder.in_record(row, name, name)
     for run in bundle.recordings:
         finder.in_tree([run.entry.get(key) for key in ("kwargs", "args", "argv")], "input")
         for call in run.calls:

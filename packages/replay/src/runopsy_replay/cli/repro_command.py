@@ -42,7 +42,8 @@ def run(options: argparse.Namespace) -> int:
         result = bench.reproduce(bundle)
     for line in result.errors.splitlines()[-60:]:
         print(clean(line), file=sys.stderr)
-    mocked = [] if code_is_as_recorded(bundle, bench.home) else mocked_tools(bundle)
+    same_code = code_is_as_recorded(bundle, bench.home)
+    mocked = [] if same_code else mocked_tools(bundle)
     document = {
         "verdict": result.verdict,
         "reason": result.reason,
@@ -52,5 +53,5 @@ def run(options: argparse.Namespace) -> int:
         "warnings": warned,
         "test": test and str(test),
     }
-    report(options, lambda: document, lambda _: render_reproduction(result, mocked) + said)
+    report(options, lambda: document, lambda _: render_reproduction(result, mocked, same_code=same_code) + said)
     return EXIT_CODES[result.verdict]

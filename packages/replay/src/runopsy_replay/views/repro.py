@@ -21,6 +21,10 @@ _ISOLATIONS = {
     "sandbox": "sandbox: no network, and your files are read-only",
     "guard": "guard: Python's own connections and writes are refused",
 }
+_SETTINGS_DIFFER = (
+    "The code is as recorded, so look at the settings: give this command the environment variables that the "
+    "program had, or carry them with `pack --env NAME` or `rr.Capture(settings=[...])`."
+)
 
 
 def _count(number: int, noun: str) -> str:
@@ -89,14 +93,16 @@ def render_intent(bundle: Bundle, home: Path, isolation: str, warned: list[str] 
     return "\n".join([*table(rows), *["Warnings"] * bool(warned), *(f"  ! {clean(line)}" for line in warned)])
 
 
-def render_reproduction(result: "Reproduction", mocked: list[str]) -> str:
+def render_reproduction(result: "Reproduction", mocked: list[str], *, same_code: bool) -> str:
     """`mocked` names the tools whose code may have changed unseen."""
     lines = [clean(f"{result.verdict}: {result.reason}")]
     if result.divergence and (step := result.divergence["step"]):
         lines.append(bullet("-", f"It left the recording at step {step}: {result.divergence['reason']}"))
     if result.verdict == "reproduced" and mocked:
         lines.append(bullet("-", f"Mocked: {_some(mocked)}. If the fix is inside one, add --rerun TOOL."))
-    if result.verdict == "incomplete" and result.unrecorded:
+    if same_code and (result.verdict == "different" or (result.verdict == "incomplete" and result.unrecorded)):
+        lines.append(bullet("-", _SETTINGS_DIFFER))
+    elif result.verdict == "incomplete" and result.unrecorded:
         lines.append(bullet("-", "If the fix is meant to make that call, give its result with --stub NAME=JSON."))
     return "\n".join(lines)
 
