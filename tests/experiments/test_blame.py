@@ -93,6 +93,9 @@ def test_the_ceiling_of_forks_holds_and_a_check_that_cannot_pass_is_quoted(here)
     assert (report.verdict, report.forks) == ("inconclusive", 3)
     assert sum(summary.kind == "sample" for summary in here.store.summaries()) == 3
     assert "missing.sh" in str(report) and "ceiling" in report.reason
+    with pytest.raises(rr.RunopsyError, match="no program 'pyhton'"):
+        blame(run, "pyhton check.py")
+    assert sum(summary.kind == "sample" for summary in here.store.summaries()) == 3
 
 
 def test_runs_that_cannot_be_searched(here):
@@ -101,6 +104,8 @@ def test_runs_that_cannot_be_searched(here):
         blame(run)
     with pytest.raises(rr.RunopsyError, match="no other results"):
         blame(run, good=run)
+    with pytest.raises(rr.RunopsyError, match="ended as `failed`"):
+        blame(run, good=here.record("@rr.agent\ndef main(): 1 / 0", code=1))
     with pytest.raises(rr.RunopsyError, match="no finished step"):
         blame(here.record("@rr.agent\ndef main(): pass"))
 

@@ -28,6 +28,8 @@ functions: dict[str, CheckFunction] = {}
 _DEFAULT_TIMEOUT = 600
 _OWN_FAULT = (400, 413, 422)
 """Statuses with which a provider that is there rejects what the agent sent."""
+_NO_PROGRAM = re.compile(r"^/bin/sh: (?:.*: )?([^\s/]+): (?:command )?not found$")
+"""Not one named by its path: the agent may have failed to make that."""
 
 
 class Judgement(NamedTuple):
@@ -129,6 +131,8 @@ class Judge(NamedTuple):
                 "check_error", f"the check took over {timeout:g} s" if ended.timed_out else "it was killed"
             )
         said = (ended.stderr.strip() or ended.stdout.strip()).rpartition("\n")[2]
+        if ended.exit_code == 127 and (missing := _NO_PROGRAM.search(said)):
+            raise RunopsyError(f"The check cannot run, as there is no program {missing[1]!r}; correct it, or PATH.")
         return (
             Judgement("failed", clean(f"exit {ended.exit_code} {said}".strip()))
             if ended.exit_code

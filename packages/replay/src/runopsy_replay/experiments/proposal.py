@@ -105,6 +105,8 @@ def propose_blame(
         raise RunopsyError(f"Run {source.id} has no finished step to blame; see `runopsy show {source.id}`.")
     if good is not None and (good.id == source.id or good.header.payloads == "hashes"):
         raise RunopsyError(f"Run {good.id} has no other results to lend; give --good a run that passed, with payloads.")
+    if good is not None and check is None and good.status != "ok":
+        raise RunopsyError(f"Run {good.id} ended as `{good.status}`; give --good a run that passed, or add --check.")
     first, last = (
         _harmless(make_order(source, step.index, on_hold="stub", **rules)) for step in (finished[0], finished[-1])
     )
