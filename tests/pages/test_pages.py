@@ -179,12 +179,14 @@ def test_blame_and_experiment_pages_plot_their_intervals(project, visit):
     del project.env["STOCK"]
     page = visit(page_of(project, "blame", run.id, "--yes"))
     expect(page.locator("h1")).to_contain_text("step 2 (read) decided it")
+    assert page.locator("#tree").count() == 0, "samples are not forks"
     page.keyboard.press("End")
     page.locator("#plot .chosen circle").first.click()
     expect(page.locator("#detail")).to_contain_text("Confirmation on fresh samples")
     project.plan("--at", 2, "--result", '"fine"', "--samples", 2, run=run.id)
     page = visit(page_of(project, "apply", "../plan.json", "--yes"))
     assert (page.locator("#plot .estimate").count(), page.locator(".row").count()) == (2, 4)
+    expect(visit(page_of(project, "show", run.id)).get_by_text("Error: AssertionError")).to_be_in_viewport()
 
 
 def test_a_replay_page_opens_at_the_item_that_broke(project, visit):

@@ -77,6 +77,12 @@ def step_summary(step: Step) -> str:
     return f"{given} -> {show_result(step, step.result_tree, 50)}".strip() if step.has_result else given
 
 
+def error_lines(run: Run) -> list[str]:
+    if isinstance(run.error, dict) and "error" in run.error:
+        return [f"Error: {clean(run.error['error'])}: {clean(run.error['message'])[:400]}"]
+    return []
+
+
 def render_run(run: Run, colour: bool = False) -> str:
     origin = f", fork of {run.parent} at step {run.header.at}" if run.header.at else ""
     lines = [
@@ -96,8 +102,7 @@ def render_run(run: Run, colour: bool = False) -> str:
     lines += [*table(rows, indent="  ", colour=colour), ""] if rows else []
     if run.output is not None:
         lines.append(f"Output: {clean(preview(run.output_tree, 400))}")
-    if isinstance(run.error, dict) and "error" in run.error:
-        lines.append(f"Error: {clean(run.error['error'])}: {clean(run.error['message'])[:400]}")
+    lines += error_lines(run)
     if stop := run.notes.get("stop"):
         lines.append(f"Stopped: {clean(stop['reason'])}")
     if run.gaps:

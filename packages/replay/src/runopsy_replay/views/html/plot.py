@@ -14,6 +14,8 @@ class Estimate(NamedTuple):
     said: str
     step: int | None = None
     chosen: bool = False
+    hollow: bool = False
+    """Of a second series, drawn just beside the first."""
 
 
 @dataclass

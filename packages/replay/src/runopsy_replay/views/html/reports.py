@@ -10,6 +10,7 @@ from runopsy_replay.views.html.timelines import family, first_place, timeline
 from runopsy_replay.views.replay import counted, headline
 
 Document = dict[str, Any]
+_UNDONE = {"live": "Run again from here", "borrowed": "Borrowed here"}
 
 
 def _rate(arm: Document) -> str:
@@ -34,13 +35,12 @@ def _arms(measured: Document, value: float | None, treated: str, untreated: str)
 
 
 def _report_page(title: str, report: Document, run: Run) -> Page:
-    apart = [f"Forks counted apart, as {why}: {count}." for why, count in report["apart"].items() if count]
     check = report["check"] or "the agent's own success"
     return Page(
         title,
         report["verdict"],
         [report["reason"], f"Check: {check}. {report['forks']:,} forks, {report['tokens']:,} tokens."],
-        [*(caveat["message"] for caveat in report["caveats"]), *apart, *report["notes"]],
+        [*(caveat["message"] for caveat in report["caveats"]), *report["notes"]],
         family(run),
         [run.id],
     )
@@ -54,7 +54,7 @@ def blame_page(report: Document, run: Run) -> str:
     evidence: dict[int, list[Section]] = {}
     estimates = []
     for effect in effects:
-        step, how = effect["step"], "Borrowed here" if effect["how"] == "borrowed" else "Run again from here"
+        step, how = effect["step"], _UNDONE[effect["how"]]
         text = _arms(effect, effect["effect"], how, "Kept as recorded")
         evidence.setdefault(step, []).append(Section("Evidence from the search", text))
         low, high = effect["interval"]
@@ -65,15 +65,16 @@ def blame_page(report: Document, run: Run) -> str:
                 effect["effect"],
                 low,
                 high,
-                f"Step {step}: {_difference(effect['effect'], effect)}",
+                f"Step {step}, {how.lower()}: {_difference(effect['effect'], effect)}",
                 step,
-                step == found,
+                chosen=(step, effect["how"]) == (found, report["how"]),
+                hollow=effect["how"] == "borrowed",
             )
         )
     if confirmed := report["confirmation"]:
         section = Section(
             "Confirmation on fresh samples",
-            _arms(confirmed, confirmed["difference"], "With the step replaced", "Control"),
+            _arms(confirmed, confirmed["difference"], _UNDONE[report["how"]], "Kept as recorded"),
         )
         (evidence.setdefault(found, []) if found else page.sections).insert(0, section)
     chances = {candidate["step"]: candidate["probability"] for candidate in reversed(report["candidates"])}
@@ -92,7 +93,9 @@ def blame_page(report: Document, run: Run) -> str:
     page.plot = Plot(
         "Effect by step",
         "How much more often the check passes when the run is done again from this step than when the step "
-        "is kept, with its interval.",
+        "is kept, with its interval."
+        + " A hollow point has the good run's result instead."
+        * any(estimate.hollow for estimate in estimates),
         estimates,
     )
     return render(page)

@@ -41,7 +41,10 @@ def as_text(value: Any) -> str:
     for label, item in entries:
         nested = bool(item) and (isinstance(item, dict | list) or (isinstance(item, str) and "\n" in item))
         text = f'"{item}"' if isinstance(item, str) and not nested else as_text(item)
-        lines.append(f"{label}\n{textwrap.indent(text, '  ')}" if nested else f"{label} {text}")
+        if nested and label == "-":
+            lines.append(f"- {textwrap.indent(text, '  ').removeprefix('  ')}")
+        else:
+            lines.append(f"{label}\n{textwrap.indent(text, '  ')}" if nested else f"{label} {text}")
     return "\n".join(lines)
 
 

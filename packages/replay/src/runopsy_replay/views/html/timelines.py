@@ -7,7 +7,7 @@ from runopsy_core.errors import RunopsyError
 from runopsy_core.model import Run
 from runopsy_core.restore import changes_before, first_state
 from runopsy_core.snapshots import Entry
-from runopsy_core.store import RunSummary
+from runopsy_core.store import INNER_KINDS, RunSummary
 from runopsy_replay.comparison import Diff, StepDiff
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.views.diff import step_detail
@@ -16,7 +16,7 @@ from runopsy_replay.views.html.steps import Timeline
 from runopsy_replay.views.html.texts import as_text, side_by_side
 from runopsy_replay.views.outlines import diff_outline, plan_outline, run_caveats
 from runopsy_replay.views.plan import other_rows
-from runopsy_replay.views.runs import fork_tree
+from runopsy_replay.views.runs import error_lines, fork_tree
 
 _MOST_FILES = 200
 _LARGEST_FILE = 2 << 20
@@ -24,8 +24,11 @@ _LARGEST_FILE = 2 << 20
 
 def family(*runs: Run) -> list[tuple[int, RunSummary]]:
     """The fork trees that hold these runs; none for a run that stands alone."""
+    shown = {ancestor.id for run in runs for ancestor in run.lineage}
+    # One search makes dozens of samples, which would bury the forks.
+    summaries = [s for s in runs[0].store.summaries() if s.kind not in INNER_KINDS or s.id in shown]
     trees: list[list[tuple[int, RunSummary]]] = []
-    for depth, summary in fork_tree(runs[0].store.summaries()):
+    for depth, summary in fork_tree(summaries):
         if depth == 0:
             trees.append([])
         trees[-1].append((depth, summary))
@@ -49,7 +52,7 @@ def run_page(run: Run, at: int | None = None) -> str:
         Page(
             f"Run {run.id}",
             run.status,
-            [f"{run.header.title} ({run.kind}{origin})"],
+            [f"{run.header.title} ({run.kind}{origin})", *error_lines(run)],
             run_caveats(run),
             family(run),
             [run.id],
