@@ -45,9 +45,29 @@ def test_plans_and_diffs_print_as_markdown(project):
     change = ("--at", 1, "--result", '{"status": "delivered"}')
     plan = to_html(project.cli("plan", "last", *change, "--markdown").stdout)
     assert plan.index("Caveats") < plan.index("<td>block</td>\n<td><code>charge_card</code>")
+    assert re.search(r"<p>Change: <code>[^<]*lost[^<]*delivered[^<]*</code></p>", plan)
     project.fork(*change)
     assert "<code>note.txt</code>" in to_html(project.cli("diff", "last", "--markdown").stdout)
     assert "one of them" in project.cli("diff", "last", "--markdown", "--json", code=2).stderr
+
+
+def test_a_diff_names_the_argument_that_a_reply_changed_and_numbers_no_two_steps_alike(project):
+    run = project.record(
+        """
+        @rr.tool(effect="read")
+        def search():
+            return get("/flights")
+
+        @rr.agent
+        def main():
+            search()
+            post("/v1/chat/completions", model="m", messages=[])
+        """
+    )
+    project.world.brain = lambda request: [("lookup_order", {"order_id": "43"})]
+    project.fork("--at", 1, "--result", "{}", run=run.id)
+    said = " ".join(project.cli("diff", "last").stdout.split())
+    assert "was 2 removed GET" in said and '2 changed m reply.tool_calls[0].arguments.order_id: "42" -> "43"' in said
 
 
 def test_plans_and_diffs_render_in_a_notebook(here):

@@ -2,19 +2,19 @@
 
 import dataclasses
 import itertools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
+from runopsy_core.identity import first_difference
 from runopsy_core.trees import preview
+from runopsy_replay.comparison import Diff, StepDiff, essence
 from runopsy_replay.planning.fitting import show_result
 from runopsy_replay.planning.ranges import fold
 from runopsy_replay.views.runs import step_summary
 from runopsy_replay.views.terminal import clean, table
 
-if TYPE_CHECKING:
-    from runopsy_replay.comparison import Diff, StepDiff
 
-
-def diff_document(diff: "Diff") -> dict[str, Any]:
+def diff_document(diff: Diff) -> dict[str, Any]:
     return {
         "left": diff.left.id,
         "right": diff.right.id,
@@ -26,21 +26,32 @@ def diff_document(diff: "Diff") -> dict[str, Any]:
     }
 
 
-def step_detail(diff: "Diff", row: "StepDiff") -> str:
+def step_detail(diff: Diff, row: StepDiff) -> str:
     if row.left is None or row.right is None:
         return step_summary((diff.right if row.right else diff.left).step(row.index))
     old, new = diff.left.step(row.left), diff.right.step(row.right)
     if row.kind == "model" and old.has_result and new.has_result:
         before, after = show_result(old, old.result_tree, 40), show_result(new, new.result_tree, 40)
+        # A cut preview of two long replies may stop short of where they part.
+        found = first_difference(essence(old), essence(new), "reply")
+        if found and (before == after or ".arguments" in found.field):
+            return str(found)
         if before != after:
             return f"{before} -> {after}"
     return row.detail or ""
 
 
-def render_diff(diff: "Diff", colour: bool = False) -> str:
+def step_labels(diff: Diff) -> Callable[[StepDiff], str]:
+    """A removed step has its number in the left run, which the right run may have given to another."""
+    renumbered = any(row.right is None and row.left in diff.right.by_index for row in diff.steps)
+    return lambda row: f"was {row.index}" if renumbered and row.right is None else str(row.index)
+
+
+def render_diff(diff: Diff, colour: bool = False) -> str:
     left, right, first = diff.left, diff.right, diff.first_difference
     said = "no step differs" if first is None else f"first difference at step {first}"
     rows: list[tuple[object, ...]] = []
+    label = step_labels(diff)
     for same, group in itertools.groupby(diff.steps, key=lambda row: row.change == "same"):
         steps = list(group)
         if same:
@@ -53,7 +64,7 @@ def render_diff(diff: "Diff", colour: bool = False) -> str:
                 )
             )
         else:
-            rows += [(row.index, row.change, row.name, step_detail(diff, row)) for row in steps]
+            rows += [(label(row), row.change, row.name, step_detail(diff, row)) for row in steps]
     lines = [f"Run {left.id[:8]} ({left.status}) -> run {right.id[:8]} ({right.status}): {said}", ""]
     lines += [*table(rows, indent="  ", colour=colour, wrap=True), ""]
     if diff.files:

@@ -8,7 +8,8 @@ from runopsy_replay.planning.plan import Plan
 from runopsy_replay.views.outlines import Outline, Table, diff_outline, plan_outline
 from runopsy_replay.views.terminal import clean
 
-_WORD = re.compile(r"`([^`]+)`(?=[\s.,;:]|$)([.,;:]?)|\S+")
+_WORD = re.compile(r"(\(?)`([^`]+)`(?=[\s.,;:)]|$)([.,;:)]?)|\S+")
+_RECORDED_LINE = re.compile(r"((?:Change|Check): )(?!none;)(.*)", re.DOTALL)
 _ACTIVE = re.compile(r"[\\`*\[\]<&~$@#|]|://|www\.|:[\w+-]+:|(?<![^\W_])_|_(?![^\W_])", re.IGNORECASE)
 
 
@@ -21,11 +22,17 @@ def _code(text: str) -> str:
 
 def _prose(text: str) -> str:
     def word(match: re.Match[str]) -> str:
-        if match[1]:
-            return _code(match[1]) + match[2]
+        if match[2]:
+            return match[1] + _code(match[2]) + match[3]
         return _code(match[0]) if _ACTIVE.search(match[0]) else match[0]
 
     return _WORD.sub(word, clean(text))
+
+
+def _line(text: str) -> str:
+    """JSON or a command goes in one span; word by word it would be a patchwork."""
+    match = _RECORDED_LINE.fullmatch(text)
+    return match[1] + _code(clean(match[2])) if match else _prose(text)
 
 
 def _table(table: Table) -> str:
@@ -38,7 +45,7 @@ def _table(table: Table) -> str:
 
 
 def _render(outline: Outline) -> str:
-    blocks = [f"### {_prose(outline.title)}", *map(_prose, outline.lines)]
+    blocks = [f"### {_prose(outline.title)}", *map(_line, outline.lines)]
     if outline.caveats:
         blocks += ["**Caveats**", "\n".join(f"- {_prose(caveat)}" for caveat in outline.caveats)]
     return "\n\n".join([*blocks, *(_table(table) for table in outline.tables if table.rows)])

@@ -9,7 +9,7 @@ from runopsy_core.trees import preview
 from runopsy_replay.comparison import Diff
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.ranges import fold
-from runopsy_replay.views.diff import step_detail
+from runopsy_replay.views.diff import step_detail, step_labels
 from runopsy_replay.views.plan import other_rows, plan_rows, workspace_line
 
 MOST_ROWS = 100
@@ -71,9 +71,10 @@ def diff_outline(diff: Diff) -> Outline:
         for same, group in itertools.groupby(diff.steps, key=lambda step: step.change == "same")
         for part in ([list(group)] if same else [[step] for step in group])
     ]
+    label = step_labels(diff)
     rows = (
         (
-            fold([step.index for step in steps]),
+            fold([step.index for step in steps]) if len(steps) > 1 else label(steps[0]),
             steps[0].change,
             steps[0].name if len(steps) == 1 else f"{len(steps):,} steps",
             "" if steps[0].change == "same" else step_detail(diff, steps[0]),

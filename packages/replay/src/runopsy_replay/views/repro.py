@@ -103,7 +103,7 @@ def render_reproduction(result: "Reproduction", mocked: list[str], *, same_code:
     if same_code and (result.verdict == "different" or (result.verdict == "incomplete" and result.unrecorded)):
         lines.append(bullet("-", _SETTINGS_DIFFER))
     elif result.verdict == "incomplete" and result.unrecorded:
-        lines.append(bullet("-", "If the fix is meant to make that call, give its result with --stub NAME=JSON."))
+        lines.append(bullet("-", "If the fix is meant to make that call, give its result with --stub TOOL=JSON."))
     return "\n".join(lines)
 
 
