@@ -121,10 +121,13 @@ def test_only_a_recipient_opens_an_encrypted_bundle(tmp_path, monkeypatch):
     ):
         with pytest.raises(RunopsyError, match=cause):
             archive.from_bytes(content, identities=keys)
+    (tmp_path / "bug.repro").write_bytes(data)
+    assert main(["import", f"{tmp_path}/bug.repro", "-i", f"{tmp_path}/key", "--store", f"{tmp_path}/store"]) == 0
     monkeypatch.setenv("RUNOPSY_IDENTITY", str(tmp_path / "key"))
     assert archive.from_bytes(data) == archive.from_bytes(GOOD)
-    with pytest.raises(RunopsyError, match="not an age recipient"):
-        archive.to_bytes(make(), ["age1nonsense"])
+    for recipient, cause in (("age1nonsense", "not an age recipient"), (f"{tmp_path}/key", "is a private key")):
+        with pytest.raises(RunopsyError, match=cause):
+            archive.to_bytes(make(), [recipient])
 
 
 @pytest.mark.parametrize("scheme", ["", "file://"])

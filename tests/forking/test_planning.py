@@ -147,6 +147,8 @@ def test_bad_input_gets_one_sentence_and_exit_2(project):
         done = project.cli(*command.split(), code=2)
         assert said in done.stderr, command
         assert (len(done.stderr.splitlines()), done.stdout) == (1, ""), command
+    below = project.write("src/deep/module.py", "").parent
+    assert "--store ../../.runopsy" in project.cli("show", "last", cwd=below, code=2).stderr
     header = project.store.path / "store.json"
     intact = header.read_bytes()
     for content, said in ((intact.replace(b'"version":1', b'"version":2'), "version 2"), (b"{", "damaged")):

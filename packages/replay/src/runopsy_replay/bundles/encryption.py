@@ -42,10 +42,19 @@ def parse_recipients(recipients: Sequence[str]) -> list[Any]:
                 parsed.append((pyrage.ssh if key.startswith("ssh-") else pyrage.x25519).Recipient.from_str(key))
             except pyrage.RecipientError:
                 raise RunopsyError(
-                    f"{given[:12]!r}... is not an age recipient; give a public key (age1... or ssh-...) or a "
+                    f"{_why_not_a_recipient(given, key)}; give a public key (age1..., ssh-ed25519 or ssh-rsa), or a "
                     "file of them."
                 ) from None
     return parsed
+
+
+def _why_not_a_recipient(given: str, key: str) -> str:
+    if key.startswith(("AGE-SECRET-KEY-", "-----BEGIN")):
+        return "That recipient is a private key"
+    if os.path.isfile(given):
+        return f"{given} holds a line that is not an age recipient"
+    # Cut short, for it may be a secret that was pasted by mistake.
+    return f"{given[:12]!r}... is not an age recipient, nor a file that exists"
 
 
 def encrypt(data: bytes, recipients: Sequence[str]) -> bytes:
@@ -61,7 +70,10 @@ def _parse_identities(given: str | Path) -> list[Any]:
         return [pyrage.x25519.Identity.from_str(line) for line in _key_lines(text)]
     except pyrage.IdentityError:
         what = "The key given" if inline else str(given)
-        raise RunopsyError(f"{what} is not an age identity; give the file that `age-keygen` wrote.") from None
+        raise RunopsyError(
+            f"{what} is not an age identity; give the file that `age-keygen` wrote, or an SSH private key with no "
+            "passphrase. For one with a passphrase, decrypt with the `age` program first."
+        ) from None
 
 
 def decrypt(data: bytes, name: str, identities: Sequence[str | Path]) -> bytes:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,8 @@ from runopsy_replay.execution.relocation import Relocation
 _HEADER_KEYS = ("kind", "title", "at", "workspace", "checkpoints", "isolation", "format")
 
 
-def import_bundle_file(store: Store, path: Path) -> list[str]:
-    return [import_bundle(open_bundle(path, store, "import"), store).id]
+def import_bundle_file(store: Store, path: Path, identities: Sequence[str] = ()) -> list[str]:
+    return [import_bundle(open_bundle(path, store, "import", identities), store).id]
 
 
 def import_bundle(

@@ -10,7 +10,7 @@ from runopsy_replay.bundles import checkout, rerunning
 from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.bundles.openings import open_bundle
 from runopsy_replay.bundles.reproducing import Bench
-from runopsy_replay.cli.common import add_isolation, add_yes, seek_approval
+from runopsy_replay.cli.common import add_identities, add_isolation, add_yes, seek_approval
 from runopsy_replay.execution.verification import choose_isolation
 from runopsy_replay.views.repro import render_intent, warnings
 
@@ -22,8 +22,7 @@ def add_recipients(parser: argparse.ArgumentParser) -> None:
 
 def add_bundle(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a .repro bundle")
-    said = "the age identity file that decrypts it (default: RUNOPSY_IDENTITY)"
-    parser.add_argument("-i", "--identity", action="append", default=[], metavar="FILE", help=said)
+    add_identities(parser)
     parser.add_argument("--database-url", metavar="URL", help="an empty Postgres database (default: a throw-away one)")
     add_isolation(parser)
     add_yes(parser)

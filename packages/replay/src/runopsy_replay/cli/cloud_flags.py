@@ -3,6 +3,7 @@
 import argparse
 
 from runopsy_core.errors import RunopsyError
+from runopsy_replay.cli.common import add_variables
 
 _ONLY_WITH_CLOUD = ("detach", "preview", "ref", "env", "allow_file", "request_id", "remote")
 
@@ -13,7 +14,7 @@ def add_cloud_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--preview", action="store_true", help="list what would be sent, and send nothing")
     group.add_argument("--detach", action="store_true", help="start it and return; `runopsy cloud watch` fetches it")
     group.add_argument("--ref", help="run this branch or tag of the remote instead of the working tree")
-    group.add_argument("--env", action="append", default=[], metavar="NAME=VALUE", help="a variable; never a secret")
+    add_variables(group)
     group.add_argument(
         "--allow-file", action="append", default=[], metavar="PATH", help="send a file that looks like a credential"
     )

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -48,6 +49,23 @@ def size(text: str) -> int:
     for power, letter in enumerate("kmgt", 1):
         units |= {letter: 1000**power, f"{letter}b": 1000**power, f"{letter}ib": 1024**power}
     return int(_quantity(text, units, "500MB or 2GB"))
+
+
+def variable(text: str) -> str:
+    """`NAME=VALUE`; a name alone has its present value."""
+    if "=" not in text and text not in os.environ:
+        raise argparse.ArgumentTypeError(f"{text} is not set, so give NAME=VALUE")
+    return text if "=" in text else f"{text}={os.environ[text]}"
+
+
+def add_variables(group: "argparse._ActionsContainer") -> None:
+    said = "carry this environment variable; never a secret"
+    group.add_argument("--env", action="append", type=variable, default=[], metavar="NAME[=VALUE]", help=said)
+
+
+def add_identities(parser: argparse.ArgumentParser) -> None:
+    said = "the age or SSH private key file that decrypts a bundle (default: RUNOPSY_IDENTITY)"
+    parser.add_argument("-i", "--identity", action="append", default=[], metavar="FILE", help=said)
 
 
 def parse_json(text: str, flag: str) -> Any:

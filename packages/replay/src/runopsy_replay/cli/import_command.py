@@ -9,7 +9,7 @@ from runopsy_adapter.importers.files import FORMATS, Imported, NotATrace, find_t
 from runopsy_core.errors import RunopsyError
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import Store
-from runopsy_replay.cli.common import report
+from runopsy_replay.cli.common import add_identities, report
 from runopsy_replay.planning.ranges import some
 from runopsy_replay.views.progress import progress
 from runopsy_replay.views.terminal import clean
@@ -22,16 +22,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", type=str.lower, metavar="NAME", help=f"{', '.join(FORMATS)}; default: recognised by content"
     )
+    add_identities(parser)
 
 
-def _import(store: Store, path: Path, wanted: str | None, advance: Callable[[float], None]) -> Imported:
+def _import(
+    store: Store, path: Path, wanted: str | None, identities: list[str], advance: Callable[[float], None]
+) -> Imported:
     from runopsy_replay.bundles.archive import is_bundle
 
     if wanted == _BUNDLE or (wanted is None and path.is_file() and is_bundle(path)):
         from runopsy_replay.bundles.importing import import_bundle_file
 
         before = set(store.ids())
-        runs = import_bundle_file(store, path)
+        runs = import_bundle_file(store, path, identities)
         return Imported(_BUNDLE, runs, len(set(runs) - before))
     return import_file(store, path, wanted, advance)
 
@@ -48,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
     with progress("Importing", sum(path.stat().st_size for path in paths if path.exists())) as advance:
         for path, in_folder in paths.items():
             try:
-                results[path] = _import(store, path, wanted, advance)
+                results[path] = _import(store, path, wanted, options.identity, advance)
             except RunopsyError as error:
                 if len(paths) == 1:
                     raise

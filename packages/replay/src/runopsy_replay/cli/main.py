@@ -3,8 +3,10 @@
 import argparse
 import importlib
 import os
+import shlex
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from runopsy_core.errors import RunopsyError, describe_os_error
@@ -49,6 +51,8 @@ COMMANDS: dict[str, dict[str, str]] = {
         "rm": "remove runs",
     },
 }
+_NEED_NO_RUNS = ("record", "init", "import", "repro", "shrink", "apply")
+"""A plan names its own store."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -88,7 +92,21 @@ def _dispatch(words: list[str]) -> int:
     parser.add_argument("--store", metavar="DIR", help="the store (default: RUNOPSY_STORE, or .runopsy)")
     parser.add_argument("--json", action="store_true", help="print one JSON document; all else goes to standard error")
     module.configure(parser)
-    return int(module.run(parser.parse_args([*leading, *words[1:]])))
+    options = parser.parse_args([*leading, *words[1:]])
+    if name not in _NEED_NO_RUNS:
+        _point_to_store_above(options)
+    return int(module.run(options))
+
+
+def _point_to_store_above(options: argparse.Namespace) -> None:
+    """In a subfolder every run seems to be gone. Another folder's store is never used unasked."""
+    from runopsy_core.store import STORE_VARIABLE
+
+    if options.store or os.environ.get(STORE_VARIABLE) or os.path.exists(".runopsy"):
+        return
+    stores = (folder / ".runopsy" for folder in Path.cwd().parents)
+    if above := next((store for store in stores if os.path.exists(store / "store.json")), None):
+        _say(f"This folder has no store; for the one above it, add --store {shlex.quote(os.path.relpath(above))}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -108,8 +126,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, code: int) -> int:
+    _say(message)
+    return code
+
+
+def _say(message: str) -> None:
     from runopsy_core.redaction import Redactor
     from runopsy_replay.views.terminal import clean
 
     print("runopsy:", "\n".join(map(clean, Redactor().text(message).split("\n"))), file=sys.stderr)
-    return code

@@ -1,7 +1,6 @@
 """Write a run as one portable file, with pseudonyms for personal data, and check that it still goes the same way."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from runopsy_replay.bundles import archive, expiry
 from runopsy_replay.bundles.bundle import Json
 from runopsy_replay.bundles.packing import pack_run
 from runopsy_replay.cli.bundle_flags import add_recipients
-from runopsy_replay.cli.common import add_isolation, add_run, duration, report
+from runopsy_replay.cli.common import add_isolation, add_run, add_variables, duration, report
 from runopsy_replay.views.repro import redaction_warning, render_packed
 from runopsy_replay.views.terminal import clean
 
@@ -27,8 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     said = "such as 7d, or never (default: 30d)"
     parser.add_argument("--expires", type=lifetime, default=expiry.DEFAULT_SECONDS, metavar="TIME", help=said)
     add_recipients(parser)
+    add_variables(parser)
     for flag, metavar, said in (
-        ("--env", "NAME", "carry this environment variable's present value"),
         ("--personal-field", "NAME", "also pseudonymise the values of this field or column"),
         ("--personal", "TEXT", "also pseudonymise this text"),
         ("--keep", "NAME", "leave this field as it is, or include this file that is not text"),
@@ -41,10 +40,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     source = Store(options.store).load(options.run)
-    for name in options.env:
-        if name not in os.environ or is_secret_variable(name):
-            cause = "is named like a secret, and a bundle holds none" if name in os.environ else "is not set"
-            raise RunopsyError(f"The variable {name} {cause}; leave it out of --env.")
+    settings = dict(pair.split("=", 1) for pair in options.env)
+    if secret := next(filter(is_secret_variable, settings), None):
+        raise RunopsyError(f"{secret} is named like a secret, and a bundle holds none; leave it out of --env.")
     fixtures: list[Json] = []
     gaps: list[str] = []
     # An imported run's databases are elsewhere, and their addresses are a stranger's word.
@@ -63,7 +61,7 @@ def run(options: argparse.Namespace) -> int:
         personal_fields=options.personal_field,
         personal_values=options.personal,
         keep=options.keep,
-        settings={name: os.environ[name] for name in options.env},
+        settings=settings,
         self_check=not options.no_check,
         isolation=options.isolation,
         timeout=options.timeout,

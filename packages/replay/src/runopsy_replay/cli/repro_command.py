@@ -4,12 +4,13 @@ import argparse
 import sys
 from pathlib import Path
 
-from runopsy_core.errors import RunopsyError
+from runopsy_replay.bundles.encryption import IDENTITY_VARIABLE
 from runopsy_replay.bundles.regression import emit_test
 from runopsy_replay.bundles.reproducing import EXIT_CODES, code_is_as_recorded
 from runopsy_replay.bundles.rerunning import mocked_tools
 from runopsy_replay.cli.bundle_flags import add_bundle, approved_bundle
-from runopsy_replay.cli.common import parse_json, report
+from runopsy_replay.cli.common import report
+from runopsy_replay.cli.fork_flags import read_stubs
 from runopsy_replay.views.repro import render_reproduction
 from runopsy_replay.views.terminal import clean
 
@@ -17,7 +18,7 @@ from runopsy_replay.views.terminal import clean
 def configure(parser: argparse.ArgumentParser) -> None:
     add_bundle(parser)
     said = "the result of a call that the fix adds"
-    parser.add_argument("--stub", action="append", default=[], metavar="NAME=JSON", help=said)
+    parser.add_argument("--stub", action="append", default=[], metavar="TOOL=JSON", help=said)
     said = "run this tool's body, confined, in place of its mock"
     parser.add_argument("--rerun", action="append", default=[], metavar="TOOL", help=said)
     said = "also write a pytest test that fails until the fix (default: into tests/)"
@@ -25,11 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    stubs = {}
-    for name, equals, text in (stub.partition("=") for stub in options.stub):
-        if not (name and equals):
-            raise RunopsyError("--stub takes NAME=JSON, with an equals sign between them.")
-        stubs[name] = parse_json(text, f"--stub {name}")
+    stubs = read_stubs(options)
     bundle, bench, warned = approved_bundle(options, "repro", "Run this bundle?", options.rerun)
     bench.stubs, test, said = stubs, None, ""
     if options.emit_test is not None:
@@ -38,6 +35,7 @@ def run(options: argparse.Namespace) -> int:
         test = emit_test(bundle, options.file, bench.home, destination, flags)
         expires = bundle.manifest["expires"]
         said = f"\nWrote {test}." + f" It needs the bundle, which expires at {expires}." * bool(expires)
+        said += f" Set {IDENTITY_VARIABLE} where it runs, as it holds no key." * bool(options.identity)
     with bench:
         result = bench.reproduce(bundle)
     for line in result.errors.splitlines()[-60:]:
