@@ -216,3 +216,4 @@ def test_a_setting_that_the_bundle_lacks_is_named_as_the_likely_cause(project):
     said = project.cli(*REPRO, code=2).stdout
     assert "--env NAME" in " ".join(said.split()) and "--stub" not in said
     assert project.json("repro", "set.repro", "--yes", code=1)["verdict"] == "reproduced"
+    assert "REGION=eu" in project.cli("import", "set.repro").stderr

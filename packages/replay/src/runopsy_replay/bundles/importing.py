@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +18,9 @@ from runopsy_core.writer import RunWriter
 from runopsy_replay.bundles import constants
 from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, ROOT, Bundle, Json, Recording
 from runopsy_replay.bundles.checkout import find_home
-from runopsy_replay.bundles.openings import open_bundle
 from runopsy_replay.execution.relocation import Relocation
 
 _HEADER_KEYS = ("kind", "title", "at", "workspace", "checkpoints", "isolation", "format")
-
-
-def import_bundle_file(store: Store, path: Path, identities: Sequence[str] = ()) -> list[str]:
-    return [import_bundle(open_bundle(path, store, "import", identities), store).id]
 
 
 def import_bundle(

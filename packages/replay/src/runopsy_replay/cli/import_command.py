@@ -1,6 +1,8 @@
 """Read other tools' traces, or bundles, into the store. Importing a file twice adds nothing."""
 
 import argparse
+import os
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -31,11 +33,17 @@ def _import(
     from runopsy_replay.bundles.archive import is_bundle
 
     if wanted == _BUNDLE or (wanted is None and path.is_file() and is_bundle(path)):
-        from runopsy_replay.bundles.importing import import_bundle_file
+        from runopsy_replay.bundles.environment import variables_of
+        from runopsy_replay.bundles.importing import import_bundle
+        from runopsy_replay.bundles.openings import open_bundle
 
-        before = set(store.ids())
-        runs = import_bundle_file(store, path, identities)
-        return Imported(_BUNDLE, runs, len(set(runs) - before))
+        bundle, before = open_bundle(path, store, "import", identities), set(store.ids())
+        run = import_bundle(bundle, store).id
+        # A fork may go live, so a stranger's file never chooses its addresses.
+        if other := [f"{name}={text}" for name, text in variables_of(bundle).items() if os.environ.get(name) != text]:
+            note = f"A fork gets your environment, and the run had: {shlex.join(other)}"
+            print("runopsy:", clean(note), file=sys.stderr)
+        return Imported(_BUNDLE, [run], int(run not in before))
     return import_file(store, path, wanted, advance)
 
 
