@@ -141,6 +141,7 @@ def test_bad_input_gets_one_sentence_and_exit_2(project):
         "import junk.json": "junk.json",
         "diff last": "not a fork",
         "record -- no-such-program": "no program",
+        "shell last --at 1 --json": "leave out --json",
         "shwo": "Did you mean `show`",
     }
     for command, said in cases.items():

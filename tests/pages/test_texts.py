@@ -60,14 +60,17 @@ def test_a_diff_names_the_argument_that_a_reply_changed_and_numbers_no_two_steps
 
         @rr.agent
         def main():
-            search()
-            post("/v1/chat/completions", model="m", messages=[])
+            history = [{"role": "user", "content": str(search())}]
+            for _ in range(3):
+                post("/v1/chat/completions", model="m", messages=history)
         """
     )
-    project.world.brain = lambda request: [("lookup_order", {"order_id": "43"})]
+    orders = iter(["43", "42", "42"])
+    project.world.brain = lambda request: [("lookup_order", {"order_id": next(orders)})]
     project.fork("--at", 1, "--result", "{}", run=run.id)
     said = " ".join(project.cli("diff", "last").stdout.split())
     assert "was 2 removed GET" in said and '2 changed m reply.tool_calls[0].arguments.order_id: "42" -> "43"' in said
+    assert "3 changed m args.messages[0].content" in said and "4 changed m as in step 3" in said
 
 
 def test_plans_and_diffs_render_in_a_notebook(here):

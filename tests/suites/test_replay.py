@@ -36,6 +36,7 @@ def test_a_committed_dataset_shows_what_a_change_moved(here, cli, tmp_path, monk
     here.folder = tmp_path / "clone"
     monkeypatch.chdir(here.folder)
     assert counts(cli("replay", "--dataset", "desk", "--limit", 7)) == (7, 0, 0)
+    assert cli("runs", json_output=False) == f"And {len(cli('runs'))} from verify and replay, which --all lists.\n"
 
     change_desk(here, altered=[1, 2], broken=[5])
     here.write(".env", "PASSWORD=afterwards\n")

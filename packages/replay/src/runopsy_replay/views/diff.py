@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 from runopsy_core.identity import first_difference
@@ -41,30 +41,33 @@ def step_detail(diff: Diff, row: StepDiff) -> str:
     return row.detail or ""
 
 
-def step_labels(diff: Diff) -> Callable[[StepDiff], str]:
-    """A removed step has its number in the left run, which the right run may have given to another."""
-    renumbered = any(row.right is None and row.left in diff.right.by_index for row in diff.steps)
-    return lambda row: f"was {row.index}" if renumbered and row.right is None else str(row.index)
+def row_groups(diff: Diff) -> list[list[StepDiff]]:
+    """Neighbours that are the same share a row; each other step has its own."""
+    return [
+        part
+        for same, group in itertools.groupby(diff.steps, key=lambda step: step.change == "same")
+        for part in ([list(group)] if same else [[step] for step in group])
+    ]
+
+
+def diff_rows(diff: Diff, groups: list[list[StepDiff]]) -> Iterator[tuple[str, str, str, str]]:
+    # A removed step has its number in the left run, which the right run may have given to another.
+    clash = any(row.right is None and row.left in diff.right.by_index for row in diff.steps)
+    first_said: dict[str, int] = {}
+    for steps in groups:
+        row = steps[0]
+        detail = "" if row.change == "same" else step_detail(diff, row)
+        # A conversation sends its history again each turn, and with it the same difference.
+        if row.kind == "model" and detail.startswith("args") and first_said.setdefault(detail, row.index) != row.index:
+            detail = f"as in step {first_said[detail]}"
+        number = "was " * (clash and row.right is None) + fold([step.index for step in steps])
+        yield number, row.change, row.name if len(steps) == 1 else f"{len(steps):,} steps", detail
 
 
 def render_diff(diff: Diff, colour: bool = False) -> str:
     left, right, first = diff.left, diff.right, diff.first_difference
     said = "no step differs" if first is None else f"first difference at step {first}"
-    rows: list[tuple[object, ...]] = []
-    label = step_labels(diff)
-    for same, group in itertools.groupby(diff.steps, key=lambda row: row.change == "same"):
-        steps = list(group)
-        if same:
-            rows.append(
-                (
-                    fold([row.index for row in steps]),
-                    "same",
-                    steps[0].name if len(steps) == 1 else f"{len(steps):,} steps",
-                    "",
-                )
-            )
-        else:
-            rows += [(label(row), row.change, row.name, step_detail(diff, row)) for row in steps]
+    rows = list(diff_rows(diff, row_groups(diff)))
     lines = [f"Run {left.id[:8]} ({left.status}) -> run {right.id[:8]} ({right.status}): {said}", ""]
     lines += [*table(rows, indent="  ", colour=colour, wrap=True), ""]
     if diff.files:

@@ -9,7 +9,7 @@ from runopsy_core.trees import preview
 from runopsy_replay.comparison import Diff
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.ranges import fold
-from runopsy_replay.views.diff import step_detail, step_labels
+from runopsy_replay.views.diff import diff_rows, row_groups
 from runopsy_replay.views.plan import other_rows, plan_rows, workspace_line
 
 MOST_ROWS = 100
@@ -66,21 +66,7 @@ def run_caveats(run: Run) -> list[str]:
 
 def diff_outline(diff: Diff) -> Outline:
     left, right, first = diff.left, diff.right, diff.first_difference
-    groups = [
-        part
-        for same, group in itertools.groupby(diff.steps, key=lambda step: step.change == "same")
-        for part in ([list(group)] if same else [[step] for step in group])
-    ]
-    label = step_labels(diff)
-    rows = (
-        (
-            fold([step.index for step in steps]) if len(steps) > 1 else label(steps[0]),
-            steps[0].change,
-            steps[0].name if len(steps) == 1 else f"{len(steps):,} steps",
-            "" if steps[0].change == "same" else step_detail(diff, steps[0]),
-        )
-        for steps in groups
-    )
+    groups = row_groups(diff)
     files = _first(((change, path) for path, change in diff.files.items()), len(diff.files))
     outputs = [(run.id[:8], preview(run.output_tree, 300)) for run in (left, right)] if diff.output_changed else []
     return Outline(
@@ -88,7 +74,7 @@ def diff_outline(diff: Diff) -> Outline:
         ["No step differs." if first is None else f"First difference at step {first}."],
         list(dict.fromkeys([*run_caveats(right), *(f"In run {left.id[:8]}: {said}" for said in run_caveats(left))])),
         [
-            Table(("Steps", "Change", "Call", "Difference"), _first(rows, len(groups)), [2, 3]),
+            Table(("Steps", "Change", "Call", "Difference"), _first(diff_rows(diff, groups), len(groups)), [2, 3]),
             Table(("Change", "File"), files, [1]),
             Table(("Run", "Output"), outputs, [1]),
         ],

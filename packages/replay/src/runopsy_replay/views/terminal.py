@@ -69,7 +69,13 @@ def at_terminal() -> bool:
 
 def confirm(question: str) -> bool:
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    answer = ""
+    try:
+        answer = sys.stdin.readline()
+    finally:
+        if not answer.endswith("\n"):  # Ctrl-C and Ctrl-D leave the line open.
+            print(file=sys.stderr)
+    return answer.strip().lower() in ("y", "yes")
 
 
 def ask_about_call() -> Callable[[str], bool] | None:

@@ -25,8 +25,8 @@ _LARGEST_FILE = 2 << 20
 def family(*runs: Run) -> list[tuple[int, RunSummary]]:
     """The fork trees that hold these runs; none for a run that stands alone."""
     shown = {ancestor.id for run in runs for ancestor in run.lineage}
-    # One search makes dozens of samples, which would bury the forks.
-    summaries = [s for s in runs[0].store.summaries() if s.kind not in INNER_KINDS or s.id in shown]
+    # Samples and verifications come by the dozen, and would bury the forks.
+    summaries = [s for s in runs[0].store.summaries() if s.kind not in (*INNER_KINDS, "verify") or s.id in shown]
     trees: list[list[tuple[int, RunSummary]]] = []
     for depth, summary in fork_tree(summaries):
         if depth == 0:
