@@ -61,6 +61,7 @@ def test_a_plan_leads_with_its_caveats_and_gives_each_action_a_reason(project, v
     assert page.locator("#caveats").bounding_box()["y"] < page.locator("#list").bounding_box()["y"]
     assert page.locator(".row .tag").all_text_contents() == [step["action"] for step in plan["steps"]]
     assert page.locator(".row .quiet").all_text_contents() == [step["reason"] for step in plan["steps"]]
+    expect(page.locator("#detail")).to_contain_text("Recorded result")
 
 
 def test_a_fork_is_shown_beside_its_parent_with_files_holds_and_the_tree(project, visit):

@@ -146,8 +146,8 @@ def _candidates(source: Run, search: Search, finding: Finding) -> list[Document]
 
 def _blame_reason(plan: BlamePlan, search: Search, finding: Finding) -> str:
     if finding.ending == "found":
-        undone = "it runs again" if finding.how == "live" else f"it has the result of run {plan.good}"
-        return f"The run recovers when {undone}, and far less often when it stays as recorded."
+        undone = "runs again" if finding.how == "live" else f"has the result of run {plan.good}"
+        return f"The run recovers when that step {undone}, and far less often when it stays as recorded."
     if finding.ending == "no_cause" and not tally(search.samples).passed:
         hint = "" if plan.good else " If a result is bad every time, --good RUN borrows from a run that passed."
         return f"No fork passed, wherever it started.{hint}"

@@ -63,10 +63,15 @@ def run_page(run: Run, at: int | None = None) -> str:
     )
 
 
+def _as_recorded(row: Row) -> Row:
+    """In a plan, a bare "Result" would read as what the fork will get."""
+    return row._replace(sections=[s._replace(title=s.title.replace("Result", "Recorded result")) for s in row.sections])
+
+
 def plan_page(plan: Plan, source: Run, notes: Sequence[str] = ()) -> str:
     outline, steps = plan_outline(plan, notes), Timeline(source)
     rows = [
-        steps.row(source.step(step.index))._replace(
+        _as_recorded(steps.row(source.step(step.index)))._replace(
             action=step.action, reason=step.reason, notable=step.action in ("change", "ask", "block", "stub")
         )
         for step in plan.steps
