@@ -61,6 +61,7 @@ def test_a_plan_leads_with_its_caveats_and_gives_each_action_a_reason(project, v
     assert page.locator("#caveats").bounding_box()["y"] < page.locator("#list").bounding_box()["y"]
     assert page.locator(".row .tag").all_text_contents() == [step["action"] for step in plan["steps"]]
     assert page.locator(".row .quiet").all_text_contents() == [step["reason"] for step in plan["steps"]]
+    expect(page.locator("#detail")).to_contain_text("Recorded result")
 
 
 def test_a_fork_is_shown_beside_its_parent_with_files_holds_and_the_tree(project, visit):
@@ -179,12 +180,14 @@ def test_blame_and_experiment_pages_plot_their_intervals(project, visit):
     del project.env["STOCK"]
     page = visit(page_of(project, "blame", run.id, "--yes"))
     expect(page.locator("h1")).to_contain_text("step 2 (read) decided it")
+    assert page.locator("#tree").count() == 0, "samples are not forks"
     page.keyboard.press("End")
     page.locator("#plot .chosen circle").first.click()
     expect(page.locator("#detail")).to_contain_text("Confirmation on fresh samples")
     project.plan("--at", 2, "--result", '"fine"', "--samples", 2, run=run.id)
     page = visit(page_of(project, "apply", "../plan.json", "--yes"))
     assert (page.locator("#plot .estimate").count(), page.locator(".row").count()) == (2, 4)
+    expect(visit(page_of(project, "show", run.id)).get_by_text("Error: AssertionError")).to_be_in_viewport()
 
 
 def test_a_replay_page_opens_at_the_item_that_broke(project, visit):

@@ -18,14 +18,9 @@ from runopsy_core.writer import RunWriter
 from runopsy_replay.bundles import constants
 from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, ROOT, Bundle, Json, Recording
 from runopsy_replay.bundles.checkout import find_home
-from runopsy_replay.bundles.openings import open_bundle
 from runopsy_replay.execution.relocation import Relocation
 
 _HEADER_KEYS = ("kind", "title", "at", "workspace", "checkpoints", "isolation", "format")
-
-
-def import_bundle_file(store: Store, path: Path) -> list[str]:
-    return [import_bundle(open_bundle(path, store, "import"), store).id]
 
 
 def import_bundle(

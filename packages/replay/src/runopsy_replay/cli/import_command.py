@@ -1,6 +1,8 @@
 """Read other tools' traces, or bundles, into the store. Importing a file twice adds nothing."""
 
 import argparse
+import os
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +11,7 @@ from runopsy_adapter.importers.files import FORMATS, Imported, NotATrace, find_t
 from runopsy_core.errors import RunopsyError
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import Store
-from runopsy_replay.cli.common import report
+from runopsy_replay.cli.common import add_identities, report
 from runopsy_replay.planning.ranges import some
 from runopsy_replay.views.progress import progress
 from runopsy_replay.views.terminal import clean
@@ -22,17 +24,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", type=str.lower, metavar="NAME", help=f"{', '.join(FORMATS)}; default: recognised by content"
     )
+    add_identities(parser)
 
 
-def _import(store: Store, path: Path, wanted: str | None, advance: Callable[[float], None]) -> Imported:
+def _import(
+    store: Store, path: Path, wanted: str | None, identities: list[str], advance: Callable[[float], None]
+) -> Imported:
     from runopsy_replay.bundles.archive import is_bundle
 
     if wanted == _BUNDLE or (wanted is None and path.is_file() and is_bundle(path)):
-        from runopsy_replay.bundles.importing import import_bundle_file
+        from runopsy_replay.bundles.environment import variables_of
+        from runopsy_replay.bundles.importing import import_bundle
+        from runopsy_replay.bundles.openings import open_bundle
 
-        before = set(store.ids())
-        runs = import_bundle_file(store, path)
-        return Imported(_BUNDLE, runs, len(set(runs) - before))
+        bundle, before = open_bundle(path, store, "import", identities), set(store.ids())
+        run = import_bundle(bundle, store).id
+        # A fork may go live, so a stranger's file never chooses its addresses.
+        if other := [f"{name}={text}" for name, text in variables_of(bundle).items() if os.environ.get(name) != text]:
+            note = f"A fork gets your environment, and the run had: {shlex.join(other)}"
+            print("runopsy:", clean(note), file=sys.stderr)
+        return Imported(_BUNDLE, [run], int(run not in before))
     return import_file(store, path, wanted, advance)
 
 
@@ -48,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
     with progress("Importing", sum(path.stat().st_size for path in paths if path.exists())) as advance:
         for path, in_folder in paths.items():
             try:
-                results[path] = _import(store, path, wanted, advance)
+                results[path] = _import(store, path, wanted, options.identity, advance)
             except RunopsyError as error:
                 if len(paths) == 1:
                     raise
