@@ -34,6 +34,8 @@ def _reader() -> Read | None:
     frame: Any = sys._getframe(2)
     while frame.f_back and (frame.f_globals.get("__name__") in _PASS_THROUGH or frame.f_code is _Function.CALL):
         frame = frame.f_back
+    if frame.f_globals.get("__name__") == "sqlalchemy.sql.schema":  # A column's `default=uuid.uuid4`.
+        return Read(position, "sqlalchemy:default")
     module = usercode.user_module_name(frame.f_globals)
     if module is None:
         return None

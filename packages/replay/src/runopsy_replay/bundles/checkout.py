@@ -6,8 +6,8 @@ import shlex
 import shutil
 from pathlib import Path
 
-from runopsy_core.processes import run_process
 from runopsy_replay.bundles.bundle import ROOT, Bundle, Json, Recording
+from runopsy_replay.git import run_git
 
 LOCK_FILES = {
     "uv.lock": "uv sync --frozen",
@@ -31,7 +31,7 @@ def commit_of(folder: Path, before: float | None = None) -> str | None:
     if not (folder.is_dir() and repository_top(folder) and shutil.which("git")):
         return None
     limit = [f"--before=@{int(before)} +0000"] if before else []
-    ended = run_process(["git", "rev-list", "-1", *limit, "HEAD", "--"], cwd=folder, capture_errors=True, timeout=20)
+    ended = run_git(folder, "rev-list", "-1", *limit, "HEAD", "--", timeout=20)
     return ended.stdout.strip() or (commit_of(folder) if before else None)
 
 

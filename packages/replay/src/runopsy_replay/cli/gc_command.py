@@ -1,6 +1,6 @@
-"""Free space. Alone it removes finished forks' workspaces and unused objects; with a limit, runs too.
+"""Free space. Alone it removes forks' workspaces, unused objects and spent experiments; with a limit, runs too.
 
-A run stays while it is being recorded, or while a fork that stays needs it.
+A run stays while it is being recorded, or while a fork that stays needs it. A fix's files go after its runs.
 """
 
 import argparse
@@ -30,7 +30,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def report_removal(
     options: argparse.Namespace, removal: Removal, verb: str = "Removed", bundles: Sequence[str] = ()
 ) -> None:
-    counts = f"{len(removal.runs)} run(s) and {len(removal.workspaces)} workspace(s)"
+    counts = f"{len(removal.runs)} run(s), {len(removal.workspaces)} workspace(s), "
+    counts += f"{len(removal.experiments)} experiment(s) and {len(removal.fixes)} fix(es)"
     said = f"{verb} {counts}: {removal.freed / 1e6:.1f} MB."
     lines = [*removal.runs, *(f"expired: {clean(name)}" for name in bundles), said]
     report(options, lambda: {**removal._asdict(), "bundles": list(bundles)}, lambda _: "\n".join(lines))

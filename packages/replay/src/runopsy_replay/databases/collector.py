@@ -18,7 +18,12 @@ _KEYS_A_QUERY = 200
 
 
 def _key(row: Row, columns: Iterable[str]) -> tuple[str, ...]:
-    return tuple(str(row.get(column)) for column in columns)
+    return tuple(_spelled(str(row.get(column))) for column in columns)
+
+
+def _spelled(text: str) -> str:
+    """psycopg sends a UUID without its dashes, and Postgres answers with them."""
+    return text.replace("-", "") if len(text) == 36 and text.count("-") == 4 else text
 
 
 class Collector:
@@ -156,7 +161,8 @@ class Collector:
             self.first_inserted[table] = min(numbered)
             if self.dialect == "sqlite":  # It numbers a new row after the last.
                 self._fetch(table, [self._query(table, f"rowid < {min(numbered)} ORDER BY rowid DESC", 1)])
-        keys = [{name: row[name] for name in table.primary_key} for row in returned]
+        keyed = returned or [row for row in rows if table.primary_key and row.keys() >= {*table.primary_key}]
+        keys = [{name: row[name] for name in table.primary_key} for row in keyed]
         seen = self._seen.get(table, {})
         new = [row for row in keys or rows if row and _key(row, table.primary_key) not in seen]
         self._inserted.setdefault(table, []).extend(new)

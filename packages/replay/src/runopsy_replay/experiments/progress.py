@@ -68,13 +68,12 @@ class Progress:
 def open_progress(store: Store, plan: SampledPlan) -> Iterator[Progress]:
     """The same request, planned again, finds the same progress. Two functions may share a name, so not theirs."""
     key = plan.id if plan.check_is_function else document_id({**to_document(plan), "stages_run": ""}, store)
-    disk.make_folder(folder := store.path / "experiments" / key)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Refused("This plan is already in progress in another process; wait for that to end.") from None
+    with contextlib.ExitStack() as held:
+        with store.lock():  # So that `gc` cannot remove the folder before it is ours.
+            disk.make_folder(folder := store.path / "experiments" / key)
+            held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Refused("This plan is already in progress in another process; wait for that to end.") from None
         yield Progress(folder, store, plan)
-    finally:
-        os.close(descriptor)

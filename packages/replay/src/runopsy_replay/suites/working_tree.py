@@ -8,11 +8,11 @@ from typing import Any
 from runopsy_adapter.usercode import source_digest
 from runopsy_core.blobs import ascii_json, content_digest
 from runopsy_core.exclusions import is_credential_file
-from runopsy_core.processes import run_process
 from runopsy_core.settings import load_settings
 from runopsy_core.snapshots import Scanner
 from runopsy_core.store import Store
 from runopsy_replay.bundles.checkout import repository_top
+from runopsy_replay.git import run_git
 
 MAX_DIFF = 1 << 20
 
@@ -23,7 +23,7 @@ def describe_checkout() -> dict[str, Any]:
         return {"branch": None, "commit": None, "diff": None, "untracked": []}
 
     def git(*words: str) -> str:
-        ended = run_process(["git", "--no-optional-locks", *words], cwd=top, capture_errors=True, timeout=60)
+        ended = run_git(top, *words, literal_paths=False, timeout=60)
         return "" if ended.exit_code else ended.stdout
 
     # Unlike `git diff`, diff-index never rewrites the index.
