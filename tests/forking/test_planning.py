@@ -61,6 +61,25 @@ def test_a_long_run_fits_one_screen_and_keeps_its_decisions(here):
     assert any(line.split()[:3] == ["1502", "block", "refund_order"] for line in printed.splitlines())
 
 
+def test_a_request_that_fits_nothing_says_so(here):
+    rr.agent(rr.tool(effect="external", name="charge_card")(lambda: 1))()
+
+    def said(change=None, **rules):
+        return {caveat.code: caveat.message for caveat in rr.plan("last", 1, change, **rules).caveats}
+
+    assert "did you mean charge_card?" in said(stub={"chargecard": 1})["matches_nothing"]
+    assert "called no model" in said(rr.Model("other"))["matches_nothing"]
+    assert "matches_nothing" not in said(stub={"charge_car*": 1, "refund": 1})
+    for wrong, cause in (
+        (lambda: said(rr.Resample), "Call the change"),
+        (lambda: said({"status": "lost"}), "dict is not a change"),
+        (lambda: said(stub=["charge_card"]), "maps names to results"),
+        (lambda: rr.plan(3, 1), "named by its id"),
+    ):
+        with pytest.raises(rr.RunopsyError, match=cause):
+            wrong()
+
+
 def test_hashes_only_keeps_no_payload_and_can_be_planned_and_compared(project):
     from tests.support.project import stored_bytes
 

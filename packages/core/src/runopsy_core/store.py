@@ -182,6 +182,8 @@ class Store:
 
     def resolve(self, name: str) -> str:
         """The id for an id, a unique prefix, or `last`."""
+        if not isinstance(name, str):
+            raise RunopsyError(f'A run is named by its id or "last", not by {name!r}; `runopsy runs` lists them.')
         given, name = name, name.strip().lower()
         if name == "last":
             for summary in self.summaries():

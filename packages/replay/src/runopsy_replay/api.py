@@ -28,7 +28,7 @@ def load(run: str = "last", *, store: str | os.PathLike[str] | None = None) -> R
 
 
 def as_run(run: Run | str) -> Run:
-    return load(run) if isinstance(run, str) else run
+    return run if isinstance(run, Run) else load(run)
 
 
 def plan(

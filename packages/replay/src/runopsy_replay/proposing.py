@@ -30,7 +30,8 @@ from runopsy_replay.views.plan import outline
 
 
 def _listed(value: Any) -> list[Any]:
-    return [] if value is None else [value] if isinstance(value, str | int | Change) else list(value)
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    return [] if value is None else list(value) if several else [value]
 
 
 def make_order(
@@ -52,7 +53,11 @@ def make_order(
     """Check a request against its run, and put it in the form that a plan holds: with no secret in it."""
     changes = _listed(change) or [Resample()]
     if strange := [item for item in changes if not isinstance(item, Change)]:
+        if isinstance(strange[0], type) and issubclass(strange[0], Change):
+            raise RunopsyError(f"Call the change, as in rr.{strange[0].__name__}(...).")
         raise RunopsyError(f"{type(strange[0]).__name__} is not a change; wrap it, as in rr.Result(value).")
+    if not isinstance(stub, Mapping | None):
+        raise RunopsyError('stub maps names to results, as in stub={"charge_card": "ok"}.')
     if on_hold not in ("stop", "stub"):
         raise RunopsyError(f"on_hold is stop or stub, not {on_hold!r}.")
     if timeout is not None and not 0 < timeout < 1e9:

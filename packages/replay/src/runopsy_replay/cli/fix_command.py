@@ -31,15 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--from", dest="redo", help="do this stage and the later ones again", **stage)  # type: ignore[arg-type]
     add("--status", action="store_true", help="show where BUG, or the last bug, stands; nothing runs")
     add("--fresh", action="store_true", help="reuse nothing from earlier runs")
-    add(
-        "-o",
-        "--output",
-        "--out",
-        dest="out",
-        type=Path,
-        metavar="DIR",
-        help="where the files go (default: in the store)",
-    )
+    add("-o", "--output", dest="out", type=Path, metavar="DIR", help="where the files go (default: in the store)")
     add("--test-cmd", dest="test", metavar="CMD", help="the whole suite")
     add("--setup-cmd", dest="setup", metavar="CMD", help="makes a fresh checkout ready; it may use the network")
     add("--build-cmd", dest="build", metavar="CMD", help="compiles, after a candidate's edits too; no network")

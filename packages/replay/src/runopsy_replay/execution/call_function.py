@@ -82,6 +82,14 @@ def _complete(result: Any) -> Any:
     return list(result) if inspect.isgenerator(result) else result
 
 
+def _from_users_code(error: BaseException) -> str:
+    """The traceback, without the frames that only started the program."""
+    link = error.__traceback__
+    while link is not None and not usercode.user_module_name(link.tb_frame.f_globals):
+        link = link.tb_next
+    return "".join(traceback.format_exception(type(error), error, link or error.__traceback__))
+
+
 def main(job_path: str) -> None:
     job = Job.model_validate_json(Path(job_path).read_bytes())
     replayer = prepare(job)
@@ -108,7 +116,7 @@ def main(job_path: str) -> None:
     except BaseException as raised:
         error = raised
         if replayer.stop is None and isinstance(raised, Exception):
-            print(replayer.writer.redactor.text(traceback.format_exc()), end="", file=sys.stderr)
+            print(replayer.writer.redactor.text(_from_users_code(raised)), end="", file=sys.stderr)
     status, tree = outcome(error)
     writer, relocation = replayer.writer, replayer.relocation
     with calls.unrecorded():

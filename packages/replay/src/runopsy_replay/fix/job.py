@@ -134,7 +134,7 @@ def plan_job(request: Request, store: Store, *, redo: str | None, fresh: bool, o
     request = request.model_copy(update={"model": access.model if access else request.config.model})
     out = out.absolute() if out else default_folder(store, request)
     if out.exists() and not out.is_dir():
-        raise RunopsyError(f"--out {out} is a file; name a folder.")
+        raise RunopsyError(f"--output {out} is a file; name a folder.")
     recording = recordings.Recording(request.repro, store) if request.repro and not request.repro.command else None
     return Job(request, store, redactor, access, source, redo, out, intake.uncommitted(request.root), recording)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 import orjson
 
@@ -9,6 +10,7 @@ from runopsy_core.model import Run, Step
 from runopsy_replay.effects.classification import ToolFacts
 from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL
 from runopsy_replay.effects.names import classify
+from runopsy_replay.effects.policy import matching
 from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.planning.machine import Machine
 from runopsy_replay.planning.plan import Caveat, Order, PlanStep
@@ -206,6 +208,23 @@ def multiple_variables(s: Situation) -> str | None:
     )
 
 
+def matches_nothing(s: Situation) -> str | None:
+    rules, found = s.order.rules, []
+    if named := [*rules.allow, *rules.confine, *rules.stubs]:
+        recorded = {row.name for row in s.rows}
+        for name in (name for name in named if not any(matching([name], other) for other in recorded)):
+            found += [
+                f"No call is named {name}; did you mean {near}?" for near in get_close_matches(name, recorded, 1, 0.9)
+            ]
+    kinds = [change["kind"] for change in s.order.changes if change["kind"] in ("model", "system")]
+    if kinds and not any(row.kind == "model" and row.index >= s.target.index for row in s.rows):
+        found.append(
+            f"The original called no model from step {s.target.index} on, so the {kinds[0]} change may alter "
+            "nothing; fork at a model step."
+        )
+    return " ".join(found) or None
+
+
 def inside_tool(s: Situation) -> str | None:
     outer = [step for step in s.run.enclosing(s.target) if not step.fact("scope")][::-1]
     if not outer:
@@ -311,6 +330,7 @@ CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     uncaptured_files,
     code_changed,
     multiple_variables,
+    matches_nothing,
     inside_tool,
     concurrent_steps,
     guessed_effects,
