@@ -61,12 +61,22 @@ def test_request_rows_and_mocks_still_join_and_keep_their_shape():
         ({"address": {"street": "12 Larkspur Row", "zip": "94107"}}, ["larkspur", "94107"]),
         ({"date_of_birth": "1984-03-09", "ip": "203.0.113.77"}, ["1984-03-09", "203.0.113.77"]),
         ({"session": "a81f6c0d93be47aa", "log": f"used {TOKEN}"}, ["a81f6c0d93be47aa", TOKEN[4:]]),
+        ({"scan": "\\x" + f"\0{EMAIL}".encode().hex()}, [b"quintanilla".hex()]),
+        ('--b\r\nContent-Disposition: form-data; name="surname"\r\n\r\nQuintanilla\r\n--b--', ["quintanilla"]),
         ((EMAIL.encode(), {EMAIL}, ValueError(EMAIL)), ["quintanilla"]),
     ],
 )
 def test_personal_data_is_found_in_every_spelling(planted, hidden):
     text = everything(pseudonymise(make(planted), KEY))
     assert [word for word in hidden if word.lower() in text] == []
+
+
+def test_a_search_for_a_name_in_lower_case_still_finds_its_row():
+    raw = make(kwargs={"query": "q=quintanilla"}, rows=[PLANTED])
+    raw.run.calls[0] |= {"k": "sql", "args": {"sql": "select 1 where name like ?", "params": ["%quintanilla%"]}}
+    bundle = pseudonymise(raw, KEY)
+    assert "quintanilla" not in everything(bundle)
+    assert bundle.run.entry["kwargs"]["query"] == f"q={bundle.tables[0]['rows'][0]['name'].split()[1].lower()}"
 
 
 def test_what_is_not_personal_stays():

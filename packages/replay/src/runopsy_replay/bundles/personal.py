@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, unquote
 from runopsy_adapter.seams.bodies import parse_json
 from runopsy_core.redaction import PLACEHOLDERS, Redactor, Span, is_secret_field
 from runopsy_core.trees import TAG, Tree
+from runopsy_replay.bundles.phrases import bytea_text
 
 Kind = Literal["name", "email", "number", "birth", "ip", "token", "text"]
 
@@ -48,6 +49,8 @@ _CARD = re.compile(
     r"(?<![^\W_])(?<!\d\.)(?=[2-6])(?:\d{13,19}|\d{4}([ -])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))(?![^\W_])"
 )
 _ESCAPE = re.compile(r"\\[nrt]|\\u([0-9a-f]{4})")
+_PART = re.compile(r'(?i)form-data; name="([^"]{1,64})"\r\n(?:[\w-]{1,40}: [^\r]{1,200}\r\n)*\r\n([^\r]{1,500})\r\n--')
+"""A field of a multipart form."""
 _QUERY = re.compile(r"(?:^|[?&])([\w.%\[\]-]{1,64}=[^&#\s\"']*)")
 
 
@@ -136,6 +139,9 @@ class Finder(Redactor):
         if len(text) < 5 or (text, field) in self._read:
             return
         self._read.add((text, field))
+        text = bytea_text(text) or text
+        for key, value in _PART.findall(text):
+            self._in_field(value.strip(), key, key, False)
         if (document := parse_json(text.encode(errors="replace"))) is not None:
             self.in_tree(document, field)
         if prose and "=" in text:

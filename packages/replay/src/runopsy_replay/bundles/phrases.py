@@ -24,6 +24,12 @@ _STRUCTURE = frozenset({TAG, "type", "cls", "zone", "encoding", "at", "factory",
 """The keys of a tagged tree that hold no data."""
 
 
+def bytea_text(text: str) -> str | None:
+    """What Postgres spells in hexadecimal, a character a byte."""
+    is_bytea = text.startswith("\\x") and re.fullmatch(r"(?:[\da-f]{2})++", text[2:])
+    return bytes.fromhex(text[2:]).decode("latin-1") if is_bytea else None
+
+
 def _decoded(raw: str) -> str:
     if "\\" in raw:
         raw = json.loads(_BACKSLASHES.sub(r"\\", f'"{raw}"'))
@@ -90,7 +96,8 @@ class Substitution(Redactor):
 
     def tree(self, tree: Tree) -> Tree:
         if type(tree) is str:
-            return self.text(tree)
+            inner = bytea_text(tree)
+            return self.text(tree) if inner is None else "\\x" + self.text(inner).encode("latin-1", "replace").hex()
         if type(tree) is int:
             return int(self.table[str(tree),][0]) if tree > 9999 and (str(tree),) in self.table else tree
         if type(tree) is list:

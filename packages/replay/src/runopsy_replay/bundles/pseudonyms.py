@@ -161,6 +161,18 @@ def _search(bundle: Bundle, finder: Finder) -> None:
                 finder.in_record(row, name, name)
         elif text := as_text(content):
             finder.in_file(path, text)
+    _add_search_terms(bundle, finder)
+
+
+def _add_search_terms(bundle: Bundle, finder: Finder) -> None:
+    """Alone, a name's word counts only with its capital. One that a statement looks for is the name in any case."""
+    names = (finding for finding in finder.found if finding.kind == "name")
+    fields = {fold(word): finder.found[name] for name in names for word in words_of(name.value) if len(word) > 2}
+    for call in (call for run in bundle.recordings for call in run.calls if call["k"] == "sql"):
+        params = call["args"].get("params") if isinstance(call.get("args"), dict) else None
+        for param in params.values() if isinstance(params, dict) else params if isinstance(params, list) else ():
+            if isinstance(param, str) and (term := fold(param.strip("%"))) in fields:
+                finder.add("name", term, next(iter(fields[term])))
 
 
 class Pseudonyms:
