@@ -3,6 +3,7 @@
 Libraries, and `time.monotonic` everywhere, keep real time, so timeouts and event loops work.
 """
 
+import contextlib
 import ctypes
 import datetime
 import functools
@@ -152,6 +153,17 @@ def _swapped(value: Any) -> Any:
     return _replacements.get(value, value) if type(value) in (types.BuiltinFunctionType, types.FunctionType) else value
 
 
+def _rebind_column_defaults(table: Any) -> None:
+    """SQLAlchemy keeps a column's `default=datetime.now` in a closure."""
+    if (type(table).__module__, type(table).__name__) != ("sqlalchemy.sql.schema", "Table"):
+        return
+    for default in (default for column in table.columns for default in (column.default, column.onupdate)):
+        wrapper = getattr(default, "arg", None)
+        for cell in wrapper.__closure__ or () if type(wrapper) is types.FunctionType else ():
+            with contextlib.suppress(ValueError):  # An empty cell.
+                cell.cell_contents = _swapped(cell.cell_contents)
+
+
 def rebind_user_imports() -> None:
     """Catch up with `from time import time` and `default_factory=datetime.now`, written before we patched."""
     global _modules_seen
@@ -162,6 +174,7 @@ def rebind_user_imports() -> None:
         for name, value in list(vars(module).items()):
             if (swapped := _swapped(value)) is not value:
                 setattr(module, name, swapped)
+            _rebind_column_defaults(vars(value).get("__table__") if issubclass(type(value), type) else value)
             function = vars(value).get("__init__") if type(value) is type else value
             if type(function) is types.FunctionType and function.__globals__ is vars(module):
                 function.__defaults__ = function.__defaults__ and tuple(map(_swapped, function.__defaults__))

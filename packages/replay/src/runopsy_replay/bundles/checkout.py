@@ -113,3 +113,10 @@ def differences(bundle: Bundle, home: Path) -> list[str]:
         install = LOCK_FILES.get(name, "install from it")
         found.append(f"The lock file {name} {state}; to match: {restore}{install}")
     return found
+
+
+def has_moved_on(bundle: Bundle, home: Path) -> bool:
+    """Whether a fix may lie outside the Python files: in another commit, the lock file or an edited template."""
+    tracked = commit_of(home) and run_git(home, "status", "--porcelain", "--untracked-files=no", timeout=20).stdout
+    moved = bundle.manifest.get("commit") and commit_of(home) not in (None, bundle.manifest["commit"])
+    return bool(tracked or moved or lock_of(home) != bundle.manifest.get("lock"))

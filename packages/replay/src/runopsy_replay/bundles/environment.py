@@ -1,8 +1,10 @@
 """The variables, time zone and random seed of a repro. They are set inside the isolated process, never outside it."""
 
+import importlib.util
 import os
 import random
 import re
+import tempfile
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +39,8 @@ def plugin_for(bundle: "Bundle") -> tuple[str, Any]:
                 variables[f"{provider}_BASE_URL"] = base[1]
                 defaults[f"{provider}_API_KEY"] = PLACEHOLDER
     seed = bundle.env.get("random_seed")
-    return __name__, {"variables": variables | variables_of(bundle), "defaults": defaults, "seed": seed}
+    wsgi = bundle.run.entry.get("protocol") == "wsgi"
+    return __name__, {"variables": variables | variables_of(bundle), "defaults": defaults, "seed": seed, "wsgi": wsgi}
 
 
 def prepare(job: Any, replayer: Any, argument: dict[str, Any]) -> None:
@@ -45,4 +48,13 @@ def prepare(job: Any, replayer: Any, argument: dict[str, Any]) -> None:
     for name, text in argument["defaults"].items():
         os.environ.setdefault(name, text)
     time.tzset()
+    if argument["wsgi"] and importlib.util.find_spec("flask"):
+        _lend_instance_folder()
     random.seed(argument["seed"])
+
+
+def _lend_instance_folder() -> None:
+    """Flask applications make theirs as they start. Git leaves it out of a checkout, which is read-only here."""
+    application = importlib.import_module("flask").Flask
+    find, lent = application.auto_find_instance_path, tempfile.mkdtemp()
+    application.auto_find_instance_path = lambda app: path if os.path.isdir(path := find(app)) else lent

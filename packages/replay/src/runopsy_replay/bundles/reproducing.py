@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from runopsy_adapter.seams.sql.remote import READS_UNREAD
 from runopsy_adapter.usercode import source_digest
 from runopsy_core import disk
 from runopsy_core.model import Run
@@ -14,9 +15,8 @@ from runopsy_core.processes import Ended
 from runopsy_core.settings import load_settings
 from runopsy_core.store import Store
 from runopsy_core.values import encode
-from runopsy_replay.bundles import constants, environment, rerunning
+from runopsy_replay.bundles import checkout, constants, environment, rerunning
 from runopsy_replay.bundles.bundle import ROOT, Bundle, Json
-from runopsy_replay.bundles.checkout import missing_program
 from runopsy_replay.bundles.importing import import_bundle
 from runopsy_replay.bundles.signature import describe, is_same, recorded_signature, signature_of
 from runopsy_replay.effects.gate import Rules
@@ -78,13 +78,34 @@ class Bench:
         if result.verdict != expected and result.rerun and code_is_as_recorded(bundle, self.home):
             # Nothing was fixed, so a tool that ran again must need something which was not captured.
             mocked = self.replay(replace(bundle, manifest={**bundle.manifest, "rerun": []}))
-            return mocked if mocked.verdict == expected else result
+            result = mocked if mocked.verdict == expected else result
+        if not result.expected or result.verdict not in ("passed", "different"):
+            return result
+        if result.verdict == "different":
+            doubt = self._unfaithful_rows(bundle)
+            return replace(result, reason=f"{result.reason} {doubt}") if doubt else result
+        if (bundle.manifest.get("self_check") or {}).get("verdict") == "reproduced":
+            return result  # It is known to hold the failure, so whatever changed has fixed it.
+        if doubt := self._unfaithful_rows(bundle) or self._nothing_was_fixed(bundle):
+            return replace(result, verdict="incomplete", reason=f"It does not fail, but that proves nothing. {doubt}")
         return result
+
+    def _unfaithful_rows(self, bundle: Bundle) -> str | None:
+        bundle = constants.restored(bundle, self.home)
+        numbers = bundle.scratch_steps()
+        steps = [call for call in bundle.run.calls if call["i"] in numbers]
+        found = steps and self._scratch.mismatch(bundle.databases, steps, bundle.env["clock"])
+        return f"The bundle's database is not as the run found it: {found}." if found else None
+
+    def _nothing_was_fixed(self, bundle: Bundle) -> str | None:
+        if self.stubs or not code_is_as_recorded(bundle, self.home) or checkout.has_moved_on(bundle, self.home):
+            return None
+        return "The code is as it was when it failed, so the failure needs something that the bundle lacks."
 
     def replay(self, bundle: Bundle) -> Reproduction:
         bundle = constants.restored(bundle, self.home)
         expected, isolation = recorded_signature(bundle.run), choose_isolation(self.isolation)
-        if reason := missing_program(bundle, self.home):
+        if reason := checkout.missing_program(bundle, self.home):
             return Reproduction("incomplete", reason, expected)
         opened, confined = rerunning.opened(bundle, isolation)
         opened.run = opened.run.without(bundle.scratch_steps())
@@ -176,6 +197,12 @@ def _judge(bundle: Bundle, expected: Json | None, replay: Run) -> tuple[Verdict,
         return "incomplete", f"The replay did not finish: {stop.get('reason', 'it was killed')}.", None
     if not bundle.manifest["complete"]:
         return "incomplete", f"The capture is not complete, so this outcome ({describe(found)}) proves nothing.", found
+    if (
+        expected
+        and not found
+        and (gap := next((it.why for it in replay.gaps if it.why.startswith(READS_UNREAD)), None))
+    ):
+        return "incomplete", f"It does not fail, but it reads a table that the run never did, and {gap}.", None
     if found:
         return "different", f"It fails with {describe(found)}; the bundle has {describe(expected)}.", found
     return "passed", f"It no longer fails with {describe(expected)}." if expected else "It does not fail.", None

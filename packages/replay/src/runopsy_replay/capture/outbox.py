@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 import re
+import sys
 import tempfile
 import threading
 import time
@@ -28,6 +29,8 @@ from runopsy_replay.databases.fixtures import fixtures_of
 
 log = logging.getLogger("runopsy.capture")
 EXIT_SECONDS = 30
+_UNRECORDED_DRIVERS = ("psycopg2", "MySQLdb")
+"""They connect from C, where nothing sees it."""
 
 
 class Failure(NamedTuple):
@@ -92,6 +95,7 @@ class Outbox:
         started = time.time() - (time.perf_counter_ns() - buffer.origin) / 1e9
         # First, since others go on changing the rows.
         fixtures, gaps = fixtures_of(playback.statements(notes), redactor)
+        gaps += [f"any statements made through {name}" for name in _UNRECORDED_DRIVERS if name in sys.modules]
         # Not a TemporaryDirectory, which an exiting process removes before it waits for us.
         folder = Path(tempfile.mkdtemp(prefix="runopsy-capture-"))
         try:

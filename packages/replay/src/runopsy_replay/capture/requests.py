@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import inspect
 import io
+import re
 import sys
 from collections.abc import AsyncIterator, Callable
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
 import orjson
 
@@ -16,6 +17,8 @@ from runopsy_adapter.seams import bodies
 from runopsy_core.redaction import PLACEHOLDERS
 from runopsy_replay.capture import failures
 from runopsy_replay.capture.failures import ERROR_KEY, Code, FailedResponse
+
+_SIGN_IN = re.compile(r"(?i)log[-_]?[io]n|sign[-_]?in|\b(o?auth|authorize|sso)\b")
 
 
 class _Request:
@@ -34,10 +37,13 @@ class _Request:
         if self.body or self.method not in ("GET", "HEAD"):
             self.headers["content-length"] = str(len(self.body))
 
-    def outcome(self, endpoint: str | None, status: int, body: bytes, error: BaseException | None) -> dict[str, Any]:
+    def outcome(
+        self, endpoint: str | None, status: int, location: str, body: bytes, error: BaseException | None
+    ) -> dict[str, Any]:
         if failure := failures.failure_of_response(endpoint, status, body, self.codes):
             raise error or failure
-        if status in (401, 403) and PLACEHOLDERS.search(str([self.headers, self.query])):
+        refused = status in (401, 403) or (300 <= status < 400 and _SIGN_IN.search(location))
+        if refused and PLACEHOLDERS.search(unquote(str([self.headers, self.query, self.body]))):
             raise FailedResponse(f"the request was turned away ({status}): its credentials were redacted")
         value = bodies.parse_json(body)
         return {"status": status, **({"text": body.decode(errors="replace")} if value is None else {"json": value})}
@@ -81,11 +87,12 @@ def _send_wsgi(app: Any, request: _Request) -> dict[str, Any]:
         "wsgi.errors": sys.stderr,
         **dict.fromkeys(("wsgi.multithread", "wsgi.multiprocess", "wsgi.run_once"), False),
     }
-    head: list[Any] = [None, 500]
+    head: list[Any] = [None, 500, ""]
     chunks: list[bytes] = []
 
-    def start_response(status: str, *_: Any, **__: Any) -> Callable[[bytes], None]:
-        head[:] = failures.flask_endpoint(), int(status[:3])
+    def start_response(status: str, headers: list[tuple[str, str]], *_: Any, **__: Any) -> Callable[[bytes], None]:
+        location = next((value for name, value in headers if name.lower() == "location"), "")
+        head[:] = failures.flask_endpoint(), int(status[:3]), location
         return chunks.append
 
     failures.listen_to_flask()
@@ -95,7 +102,7 @@ def _send_wsgi(app: Any, request: _Request) -> dict[str, Any]:
     finally:
         if hasattr(body, "close"):
             body.close()
-    return request.outcome(head[0], head[1], b"".join(chunks), environ.get(ERROR_KEY))
+    return request.outcome(head[0], head[1], head[2], b"".join(chunks), environ.get(ERROR_KEY))
 
 
 @contextlib.asynccontextmanager
@@ -167,4 +174,6 @@ async def _send_asgi(app: Any, request: _Request) -> dict[str, Any]:
         await app(scope, receive, send)
     endpoint = getattr(scope.get("endpoint"), "__name__", None)
     body = b"".join(message.get("body", b"") for message in sent)
-    return request.outcome(endpoint, sent[0]["status"] if sent else 500, body, errors[0] if errors else None)
+    start = sent[0] if sent else {"status": 500}
+    location = dict(start.get("headers", ())).get(b"location", b"").decode("latin-1")
+    return request.outcome(endpoint, start["status"], location, body, errors[0] if errors else None)

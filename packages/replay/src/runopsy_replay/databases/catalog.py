@@ -21,6 +21,8 @@ class Table:
     primary_key: list[str] = field(default_factory=list)
     foreign_keys: list[dict[str, Any]] = field(default_factory=list)
     unique_keys: list[list[str]] = field(default_factory=list)
+    required: set[str] = field(default_factory=set)
+    """The columns that take no NULL."""
     view: str | None = None
     """The query, if this is a view."""
     serial: str | None = None

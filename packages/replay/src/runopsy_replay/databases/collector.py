@@ -36,6 +36,7 @@ class Collector:
         """What the program saw first of each row. It may have changed the row since."""
         self._inserted: dict[Table, list[Row]] = {}
         self._updated: set[Table] = set()
+        self._read_from: set[Table] = set()
         self._asked: set[str] = set()
         self._bytes = 0
 
@@ -48,7 +49,11 @@ class Collector:
             elif isinstance(statement, exp.Select) and result and not result.get("binary"):
                 self._note_seen(statement, result)
             elif isinstance(statement, exp.Update) and (table := self._table(statement.this)):
+                if result and not result.get("binary"):
+                    self._note_update(statement, result)
                 self._updated.add(table)
+            elif isinstance(statement, exp.Delete) and (table := self._table(statement.this)):
+                self._note_delete(statement, table, result)
 
     def _table(self, source: Any) -> Table | None:
         return self.catalog.find(queries.table_name(source, self.dialect)) if isinstance(source, exp.Table) else None
@@ -67,6 +72,7 @@ class Collector:
                     self._asked.add(table.view)
                     self.take(table.view, None, None)
                 elif table and not table.view:
+                    self._read_from.add(table)
                     columns = self._columns(table)
                     tries = queries.row_queries(statement, select, source, columns, self.dialect, MAX_TABLE_ROWS + 1)
                     self._fetch(table, [*tries, self._query(table, "TRUE")])
@@ -97,7 +103,9 @@ class Collector:
                     return
                 kept[key] = row
 
-    def _fetch_by(self, table: Table, columns: list[str], keys: Iterable[Iterable[Tree]]) -> None:
+    def _fetch_by(
+        self, table: Table, columns: list[str], keys: Iterable[Iterable[Tree]], limit: int = MAX_TABLE_ROWS + 1
+    ) -> None:
         written = (", ".join(literal(value, self.dialect) for value in key) for key in keys)
         listed = [f"({key})" if len(columns) > 1 else key for key in dict.fromkeys(written)]
         # SQLite compares rows of values only with a query.
@@ -105,7 +113,7 @@ class Collector:
         for start in range(0, len(listed), _KEYS_A_QUERY):
             some = ", ".join(listed[start : start + _KEYS_A_QUERY])
             condition = f"({', '.join(map(identifier, columns))}) IN ({opening}{some})"
-            self._fetch(table, [self._query(table, condition)])
+            self._fetch(table, [self._query(table, condition, limit)])
 
     def _note_seen(self, select: Any, result: Row) -> None:
         if not queries.clause(select, exp.From) or select.args.get("group"):
@@ -124,24 +132,82 @@ class Collector:
             if any(node.is_star for node in select.expressions):
                 whole = len(sources) == len(select.expressions) == 1 and not select.args.get("joins")
                 layout = [table.column(name) for name in result.get("columns", ()) if whole]
-            fixed = {
+            equal = {
                 name: value[0]
                 for part in queries.conditions(select)
-                if isinstance(part, exp.EQ) and (name := own(part.this)) in table.primary_key
-                if name and (value := queries.value_of(part.expression))
+                if isinstance(part, exp.EQ) and (name := own(part.this))
+                if (value := queries.value_of(part.expression))
             }
-            for values in cells(result):
+            fixed = {name: equal[name] for name in table.primary_key if name in equal}
+            found = cells(result)
+            if len(found) == len(sources) == 1 and any(layout) and not {*table.primary_key} <= {*layout, *fixed}:
+                fixed = self._only_match(table, select, source) or fixed
+            for values in found:
                 row = {name: value for name, value in zip(layout, values, strict=False) if name}
                 row = fixed | {name: value for name, value in row.items() if tag_of(value) in (None, "bytes")}
                 if all(row.get(name) is not None for name in table.primary_key):
                     seen, key = self._seen.setdefault(table, {}), _key(row, table.primary_key)
                     seen[key] = row | seen.get(key, {})
 
+    def _only_match(self, table: Table, select: Any, source: Any) -> Row | None:
+        """The key of a row that was read without it, if its conditions still pick out one row."""
+        whole = select.copy()
+        whole.set("limit", None)
+        query = queries.row_queries(whole, whole, source, table.primary_key, self.dialect, 2)[0]
+        with contextlib.suppress(QueryFailed):
+            if len(found := self.catalog.select(query)) == 1:
+                return dict(zip(table.primary_key, found[0], strict=True))
+        return None
+
+    def _note_update(self, update: Any, result: Row) -> None:
+        """Works back to what the rows held: from the conditions, and from what `SET n = n + 1` returned."""
+        select, returning = next(queries.selects(update)), queries.clause(update, exp.Returning)
+        assigned = {part.this.name: part.expression for part in update.expressions if isinstance(part, exp.EQ)}
+        returned = [node.unalias() for node in returning.expressions] if returning else []
+        names = (
+            result.get("columns", [])
+            if any(node.is_star for node in returned)
+            else [node.name if isinstance(node, exp.Column) else "" for node in returned]
+        )
+        if len(queries.sources(select)) > 1 or len(assigned) < len(update.expressions):
+            return
+        before = {
+            part.this.name: value[0]
+            for part in queries.conditions(select)
+            if isinstance(part, exp.EQ) and isinstance(part.this, exp.Column) and part.this.name in assigned
+            if (value := queries.value_of(part.expression))
+        }
+        for values in cells(result) if returning else [[]] * (result.get("rowcount") == 1):
+            row = {}
+            for name, value in zip(names, values, strict=False):
+                if name and name not in assigned:
+                    row[name] = value
+                elif name and type(value) is int and (step := queries.increment(name, assigned[name])) is not None:
+                    row[name] = value - step
+            row |= before
+            select.set("expressions", [exp.column(name) for name in row])
+            if result.get("rowcount") == 1 or {*row} >= {*getattr(self._table(update.this), "primary_key", ())}:
+                self._note_seen(select, {"columns": list(row), "rows": [row]})
+
+    def _note_delete(self, delete: Any, table: Table, result: Row | None) -> None:
+        if result is None:  # A row that refers to one of these may have stood in its way.
+            for child in self.rows:
+                for key in child.foreign_keys:
+                    if self.catalog.find(key["table"]) is table:
+                        references = [table.column(name) or name for name in key["references"]] or table.primary_key
+                        keys = [[row.get(name) for name in references] for row in self.rows[table].values()]
+                        self._fetch_by(child, key["columns"], keys, limit=1)
+        elif (returning := queries.clause(delete, exp.Returning)) and not result.get("binary"):
+            select = next(queries.selects(delete))
+            select.set("expressions", [node.copy() for node in returning.expressions])
+            self._note_seen(select, result)
+
     def _note_insert(self, insert: Any, result: Row | None) -> None:
         listed = isinstance(insert.this, exp.Schema)
         table = self._table(insert.this.this if listed else insert.this)
         if table is None or table.view:
             return
+        self._read_from.add(table)
         names = [table.column(node.name) or "" for node in insert.this.expressions] if listed else table.names
         given = insert.expression.expressions if isinstance(insert.expression, exp.Values) else []
         rows = [
@@ -185,7 +251,10 @@ class Collector:
                 if key in kept or row.keys() >= {*table.names}:
                     kept[key] = kept.get(key, {}) | row
                 elif table not in self._inserted and len(kept) < MAX_TABLE_ROWS:
-                    self.gaps.append(f"a row that was read from {table.name} has been deleted since")
+                    gap = f"a row that was read from {table.name} has been deleted since"
+                    if row.keys() >= table.required:
+                        kept[key], gap = row, f"{gap}, so the columns that the run did not see are NULL"
+                    self.gaps.append(gap)
         counts: dict[Table, int] = {}
         while grown := [table for table, rows in self.rows.items() if len(rows) != counts.get(table, 0)]:
             for table in grown:
@@ -195,3 +264,13 @@ class Collector:
             for columns in {tuple(row) for row in inserted}:
                 made = {_key(row, columns) for row in inserted if tuple(row) == columns}
                 self.rows[table] = {key: row for key, row in self.rows[table].items() if _key(row, columns) not in made}
+
+    def unread(self) -> list[str]:
+        """The tables that have rows, of which the run asked for none."""
+        names = []
+        for table in (table for table, rows in self.rows.items() if not rows and table not in self._read_from):
+            with contextlib.suppress(QueryFailed):
+                if not self.catalog.select(f"SELECT 1 FROM {table.name} LIMIT 1"):
+                    continue
+            names.append(table.name)
+        return names

@@ -115,6 +115,7 @@ def _collect(catalog: Catalog, name: str, statements: list[Made], redactor: Reda
         "schema": redactor.tree(catalog.schema),
         "after_rows": redactor.tree(catalog.after_rows),
         "tables": tables,
+        "unread": collector.unread(),
         "gaps": list(dict.fromkeys(collector.gaps)),
     }
 

@@ -13,7 +13,8 @@ from runopsy_core.trees import Tree, plain, tag_of
 from runopsy_replay.databases.catalog import identifier, literal
 from runopsy_replay.databases.fixtures import FIXTURE_VERSION
 
-_DDL = r"(?is)\s*(CREATE\s+(UNIQUE\s+|VIRTUAL\s+)?(TABLE|INDEX|VIEW|TRIGGER|TYPE|SCHEMA|EXTENSION)|ALTER\s+TABLE)\b"
+_DEFINED = "TABLE|INDEX|VIEW|TRIGGER|TYPE|SCHEMA|EXTENSION|SEQUENCE"
+_DDL = rf"(?is)\s*(CREATE\s+(UNIQUE\s+|VIRTUAL\s+)?({_DEFINED})|ALTER\s+TABLE)\b"
 _TABLE_NAME = r'^([\w$]+|"([^"]|"")+")(\.([\w$]+|"([^"]|"")+"))?$'
 
 
@@ -31,6 +32,7 @@ class Loadable(BaseModel):
     before_rows: list[str] = Field(alias="schema")
     after_rows: list[str] = []
     tables: list[TableRows] = []
+    unread: list[str] = []
 
 
 def checked_fixture(fixture: dict[str, Any]) -> Loadable:

@@ -39,6 +39,16 @@ SELECT 1, format('CREATE SCHEMA IF NOT EXISTS %I', nspname) FROM pg_namespace n 
 UNION ALL SELECT 2, format('CREATE EXTENSION IF NOT EXISTS %I', extname) FROM pg_extension WHERE extname <> 'plpgsql'
 UNION ALL SELECT 3, format('CREATE TYPE %s AS ENUM (%s)', enumtypid::regtype,
   string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder)) FROM pg_enum GROUP BY enumtypid
+UNION ALL SELECT 3 + c.oid::bigint, format('CREATE TYPE %s AS (%s)', c.reltype::regtype,
+  string_agg(format('%I %s', attname, format_type(atttypid, atttypmod)), ', ' ORDER BY attnum))
+  FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_attribute ON attrelid = c.oid
+  WHERE relkind = 'c' AND NOT attisdropped AND {OWN_SCHEMA} AND {_NOT_OF_EXTENSION.format("c.reltype")}
+  GROUP BY c.oid, c.reltype
+UNION ALL SELECT 3, format('CREATE SEQUENCE %I.%I INCREMENT %s START %s', schemaname, sequencename, increment_by,
+  coalesce(last_value, start_value)) FROM pg_sequences
+  WHERE schemaname !~ '^pg_' AND (schemaname, sequencename) NOT IN (
+    SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    JOIN pg_depend ON objid = c.oid AND classid = 'pg_class'::regclass AND deptype IN ('a', 'i', 'e'))
 ORDER BY 1, 2"""
 
 
@@ -96,6 +106,7 @@ class PostgresCatalog:
             elif default:
                 self.after_rows.append(f"ALTER TABLE {table.name} ALTER {identifier(name)} SET DEFAULT {default}")
             definitions[oid].append(definition)
+            table.required |= {name} if required else set()
             table.columns.append({"name": name, "type": kind, "keep": keep})
         self.schema += [f"CREATE TABLE {tables[oid].name} ({', '.join(parts)})" for oid, parts in definitions.items()]
 

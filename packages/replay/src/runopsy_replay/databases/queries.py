@@ -17,13 +17,13 @@ _CLAUSES = ("expressions", "order", "limit", "offset", "group", "having", "disti
 def parse(sql: str, params: Tree, dialect: str) -> list[Any]:
     """The statements in `sql`, with the parameters written in."""
     try:
-        text = _bind(sql, params, dialect)
+        text = bind(sql, params, dialect)
         return list(filter(None, Dialect.get_or_raise(dialect).parse(text)))
     except (SqlglotError, LookupError, TypeError, RecursionError):
         raise QueryFailed("it could not be parsed") from None
 
 
-def _bind(sql: str, params: Tree, dialect: str) -> str:
+def bind(sql: str, params: Tree, dialect: str) -> str:
     tokens = tokenize(sql, dialect) if params else []
     parts, done, numbers = [], 0, dict[Any, int]()
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
@@ -65,9 +65,13 @@ def selects(statement: Any) -> Iterator[Any]:
 
 
 def sources(select: Any) -> list[Any]:
+    """The tables that it names, also inside brackets: Postgres writes a view's joins so."""
     named = [clause(select, exp.From).this, *(join.this for join in select.args.get("joins") or ())]
-    nested = [join.this for source in named if isinstance(source, exp.Table) for join in source.args.get("joins") or ()]
-    return [source for source in named + nested if isinstance(source, exp.Table) and source.name]
+    for source in named:  # It grows as we go.
+        if isinstance(source, exp.Table | exp.Subquery):
+            named += [source.this] * isinstance(source, exp.Subquery)
+            named += [join.this for join in source.args.get("joins") or ()]
+    return [source for source in named if isinstance(source, exp.Table) and source.name]
 
 
 def table_name(source: Any, dialect: str) -> str:
@@ -127,3 +131,13 @@ def _rows_passed(select: Any) -> int | None:
     counts = [value_of(select.args[key].expression) for key in ("limit", "offset") if select.args.get(key)]
     numbers = [count[0] for count in counts if count and isinstance(count[0], int) and count[0] >= 0]
     return sum(numbers) if len(numbers) == len(counts) else None
+
+
+def increment(column: str, node: Any) -> int | None:
+    """By how much, if `node` is the column plus or minus a whole number."""
+    node = node.unnest()
+    if isinstance(node, exp.Add | exp.Sub) and isinstance(node.this, exp.Column) and node.this.name == column:
+        step = value_of(node.expression)
+        if step and type(step[0]) is int:
+            return step[0] if isinstance(node, exp.Add) else -step[0]
+    return None

@@ -19,7 +19,8 @@ SELECT CASE relkind WHEN 'v' THEN 'VIEW ' WHEN 'm' THEN 'MATERIALIZED VIEW ' WHE
   || 'IF EXISTS ' || o.oid::regclass FROM pg_class o JOIN pg_namespace n ON n.oid = relnamespace
   WHERE relkind IN ('r', 'p', 'v', 'm', 'S') AND {_OWN} AND {_NOT_OF_EXTENSION}
 UNION ALL SELECT 'TYPE IF EXISTS ' || o.oid::regtype FROM pg_type o JOIN pg_namespace n ON n.oid = typnamespace
-  WHERE typtype = 'e' AND {_OWN} AND {_NOT_OF_EXTENSION}
+  WHERE (typtype = 'e' OR typrelid IN (SELECT oid FROM pg_class WHERE relkind = 'c'))
+  AND {_OWN} AND {_NOT_OF_EXTENSION}
 UNION ALL SELECT format('SCHEMA IF EXISTS %I', nspname) FROM pg_namespace n WHERE {_OWN}
 UNION ALL SELECT format('EXTENSION IF EXISTS %I', extname) FROM pg_extension"""
 
@@ -29,6 +30,11 @@ class Routing(NamedTuple):
 
     plugins: list[tuple[str, Any]]
     services: dict[str, Service]
+
+
+def _options(fixture: Any) -> list[str]:
+    settings = {name: fixture.settings.get(name) for name in ("TimeZone", "search_path")}
+    return [f"-c{name}=" + value.replace(" ", "") for name, value in settings.items() if value]
 
 
 class Scratch(contextlib.ExitStack):
@@ -57,11 +63,30 @@ class Scratch(contextlib.ExitStack):
                     loading.load_postgres(self._admin, fixture)
             services = {}
             if postgres:
-                settings = {name: postgres[0].settings.get(name) for name in ("TimeZone", "search_path")}
-                options = [f"-c{name}=" + value.replace(" ", "") for name, value in settings.items() if value]
+                options = _options(postgres[0])
                 services["sql"] = stack.enter_context(sessions(lambda request: self._locate(request, options)))
             images = {name: base64.b64encode(image).decode() for name, image in files.items()}
-            yield Routing([(__name__, {"postgres": bool(postgres), "sqlite": images})] if checked else [], services)
+            unread = [name for fixture in checked for name in fixture.unread]
+            argument = {"postgres": bool(postgres), "sqlite": images, "unread": unread}
+            yield Routing([(__name__, argument)] if checked else [], services)
+
+    def mismatch(
+        self, fixtures: Sequence[dict[str, Any]], steps: Sequence[dict[str, Any]], moment: float
+    ) -> str | None:
+        """How the first of the recorded `steps` differs that these rows do not answer as it was answered."""
+        from runopsy_replay.databases import fidelity, loading
+
+        with self.loaded(fixtures), calls.unrecorded():
+            for fixture in map(loading.checked_fixture, fixtures):
+                own = [
+                    it
+                    for it in steps
+                    if (it["m"]["dialect"], it["m"]["database"]) == (fixture.dialect, fixture.database)
+                ]
+                login = self._locate({"dialect": "postgres"}, _options(fixture))
+                if found := fidelity.mismatch(fixture, login, own, moment):
+                    return found
+        return None
 
     def _locate(self, request: dict[str, Any], options: list[str]) -> dict[str, Any]:
         if request["dialect"] != "postgres":
@@ -111,4 +136,5 @@ def prepare(job: object, replayer: Any, argument: dict[str, Any]) -> None:
         descriptor, files[name] = tempfile.mkstemp(suffix=".db")
         with open(descriptor, "wb") as file:
             file.write(base64.b64decode(image))
-    routes.update({dialect: Route(moment, files) for dialect in ("postgres", "sqlite") if argument[dialect]})
+    route = Route(moment, files, tuple(argument["unread"]))
+    routes.update({dialect: route for dialect in ("postgres", "sqlite") if argument[dialect]})

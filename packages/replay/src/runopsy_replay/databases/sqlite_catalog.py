@@ -44,6 +44,7 @@ class SqliteCatalog:
             return table  # A virtual table whose module only the program loads.
         for _, column, kind, *_ in columns:
             table.columns.append({"name": column, "type": kind, "keep": bool(re.search("(?i)date|time|bool", kind))})
+        table.required = {column[1] for column in columns if column[3]}
         table.primary_key = [column[1] for column in sorted(columns, key=lambda column: column[5]) if column[5]]
         if [column[2].upper() for column in columns if column[5]] == ["INTEGER"]:
             table.serial = table.primary_key[0]

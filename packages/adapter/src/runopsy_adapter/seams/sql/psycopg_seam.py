@@ -10,7 +10,6 @@ from urllib.parse import quote
 from runopsy_adapter import calls
 from runopsy_adapter.calls import Call, Position, Ticket
 from runopsy_adapter.seams.sql import postgres_values as values
-from runopsy_adapter.seams.sql.clock import at_moment
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result
 from runopsy_adapter.seams.sql.statements import Statement, classify_statement
@@ -104,7 +103,7 @@ class _Execution:
                 state.about = {**state.about, "setting": sql}
         elif state.session and "postgres" in routes:
             self.answer = _live(
-                state, query, binary, may_write=True, sql=at_moment(sql, "postgres", routes["postgres"].moment)
+                state, query, binary, may_write=True, sql=routes["postgres"].prepared(sql, "postgres", self.handler)
             )
         elif sql.startswith(_TYPE_LOOKUP) or (sql in _INTROSPECTION and "sqlalchemy" in sys.modules):
             self._introspect(query)

@@ -2,13 +2,18 @@
 
 import itertools
 import os
+import re
 from typing import Any, NamedTuple
 
 from runopsy_adapter.calls import Position, Ticket
 from runopsy_adapter.handler import Handler
 from runopsy_adapter.seams.audit import Attempt
+from runopsy_adapter.seams.sql.clock import at_moment
 from runopsy_adapter.seams.sql.statements import Statement
 from runopsy_core.trees import Tree
+
+READS_UNREAD = "the bundle holds no rows of"
+_SOURCE = re.compile(r"""(?i)\b(?:FROM|JOIN|UPDATE)[\s(]+(?:"?\w+"?\.)?["`]?(\w+)""")
 
 
 class Route(NamedTuple):
@@ -18,6 +23,17 @@ class Route(NamedTuple):
     """When the run began."""
     files: dict[str, str]
     """For SQLite: a database's file name -> its scratch file."""
+    unread: tuple[str, ...] = ()
+    """Tables that are empty here only because the run never asked for their rows."""
+
+    def prepared(self, sql: str, dialect: str, handler: Handler) -> str:
+        """The statement as the scratch database gets it."""
+        if self.unread and not getattr(handler, "importing", False):
+            named = {name.lower() for name in _SOURCE.findall(sql)}
+            for table in self.unread:
+                if table.rpartition(".")[2].strip('"').lower() in named:
+                    handler.gap(f"{READS_UNREAD} {table}")
+        return at_moment(sql, dialect, self.moment)
 
     def file_for(self, path: str) -> str:
         # Another machine has the file elsewhere, and perhaps under another name.

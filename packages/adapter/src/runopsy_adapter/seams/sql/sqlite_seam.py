@@ -18,7 +18,6 @@ from runopsy_adapter.calls import Call, Position, Ticket
 from runopsy_adapter.handler import Handler
 from runopsy_adapter.seams.audit import Attempt
 from runopsy_adapter.seams.sql import sqlite_connections, sqlite_cursors
-from runopsy_adapter.seams.sql.clock import at_moment
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result, cells, row_keys
 from runopsy_adapter.seams.sql.sqlite_connections import Database, checked, database_of
@@ -189,7 +188,7 @@ def _run(original: Callable[..., Any], position: Position, cursor: sqlite3.Curso
     except sqlite3.Error:
         return original(cursor, sql, *rest)  # type: ignore[no-any-return]  # It is closed, and SQLite will say so.
     if database.routed:
-        return original(cursor, at_moment(sql, "sqlite", routes["sqlite"].moment), *rest)  # type: ignore[no-any-return]
+        return original(cursor, routes["sqlite"].prepared(sql, "sqlite", handler), *rest)  # type: ignore[no-any-return]
     place = database.place(handler)
     is_ping = sql == "SELECT 1" and frame.f_code.co_name == "do_ping"
     if is_ping or not _is_programs(frame, position, place):
