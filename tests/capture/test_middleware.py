@@ -194,7 +194,11 @@ def test_a_factory_with_a_lifespan_and_a_listed_code_is_reproduced(project):
     project.write(
         "shop.py",
         """
-        import contextlib, fastapi, runopsy_replay as rr
+        import contextlib, uuid, fastapi, httpx, pydantic, runopsy_replay as rr
+
+        class Order(pydantic.BaseModel):
+            id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
+            count: int
 
         @contextlib.asynccontextmanager
         async def lifespan(app):
@@ -205,11 +209,12 @@ def test_a_factory_with_a_lifespan_and_a_listed_code_is_reproduced(project):
             app.add_middleware(rr.CaptureASGI, capture=rr.Capture("bundles", codes=[409]))
 
             @app.post("/orders")
-            def order(request: fastapi.Request, body: dict):
-                if body["count"] > request.state.stock:
+            def order(request: fastapi.Request, body: Order):
+                httpx.get(f"WORLD/{body.id}", verify=False)
+                if body.count > request.state.stock:
                     raise fastapi.HTTPException(409)
             return app
-        """,
+        """.replace("WORLD", project.world.url),
     )
     visit = "import shop, fastapi.testclient as t\nwith t.TestClient(shop.create_app()) as c: c.post('/orders', json={'count': 3})"
     project.run(sys.executable, "-c", visit)

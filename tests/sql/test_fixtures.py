@@ -125,6 +125,8 @@ def test_writes_are_worked_back_or_the_rows_are_known_to_be_wrong(here, database
     )
     assert not mismatch(("update orders set cents = cents - ? where user_id = 2 returning cents", 5))
     assert not mismatch(("update orders set status = 'paid' where id = ? and status = 'new'", 1))
+    claim = "update orders set status = 'taken' where id = (select id from orders where status = 'paid') returning *"
+    assert not mismatch((claim,))
     assert not mismatch(("delete from orders where status = ? returning *", "old"))
     assert not mismatch(("select id, cents from orders where id = 1",), ("delete from orders where id = 1",))
     assert "changed 2 row(s), and here changes 0" in mismatch(("update orders set status = 'x' where status = 'new'",))

@@ -22,6 +22,7 @@ from runopsy_adapter.seams.draws import Read, recorded_draw, words_in
 
 _PASS_THROUGH = frozenset({"random", "uuid", "pydantic.main", "pydantic.fields", "pydantic._internal._fields"})
 """Modules that read on their caller's behalf."""
+_CALL_DEFAULTS = frozenset({"sqlalchemy.sql.schema", "pydantic.type_adapter"})
 _real_time_ns = time.time_ns
 _replacements: dict[Any, Any] = {}
 _modules_seen = 0
@@ -35,8 +36,11 @@ def _reader() -> Read | None:
     frame: Any = sys._getframe(2)
     while frame.f_back and (frame.f_globals.get("__name__") in _PASS_THROUGH or frame.f_code is _Function.CALL):
         frame = frame.f_back
-    if frame.f_globals.get("__name__") == "sqlalchemy.sql.schema":  # A column's `default=uuid.uuid4`.
-        return Read(position, "sqlalchemy:default")
+    if (name := frame.f_globals.get("__name__")) in _CALL_DEFAULTS:
+        if name == "sqlalchemy.sql.schema":  # A column's `default=uuid.uuid4`.
+            return Read(position, "sqlalchemy:default")
+        if str(frame.f_back.f_globals.get("__name__")).startswith("fastapi."):  # A body's `default_factory`.
+            return Read(position, "fastapi:default")
     module = usercode.user_module_name(frame.f_globals)
     if module is None:
         return None

@@ -82,7 +82,7 @@ class Bench:
         if not result.expected or result.verdict not in ("passed", "different"):
             return result
         if result.verdict == "different":
-            doubt = self._unfaithful_rows(bundle)
+            doubt = self._unfaithful_rows(bundle) or (code_is_as_recorded(bundle, self.home) and _missed(bundle))
             return replace(result, reason=f"{result.reason} {doubt}") if doubt else result
         if (bundle.manifest.get("self_check") or {}).get("verdict") == "reproduced":
             return result  # It is known to hold the failure, so whatever changed has fixed it.
@@ -100,7 +100,8 @@ class Bench:
     def _nothing_was_fixed(self, bundle: Bundle) -> str | None:
         if self.stubs or not code_is_as_recorded(bundle, self.home) or checkout.has_moved_on(bundle, self.home):
             return None
-        return "The code is as it was when it failed, so the failure needs something that the bundle lacks."
+        said = "The code is as it was when it failed, so the failure needs something that the bundle lacks."
+        return f"{said} {_missed(bundle)}".strip()
 
     def replay(self, bundle: Bundle) -> Reproduction:
         bundle = constants.restored(bundle, self.home)
@@ -180,6 +181,10 @@ def reproduce(bundle: Bundle, home: str | Path, **options: Any) -> Reproduction:
 def code_is_as_recorded(bundle: Bundle, home: Path) -> bool:
     code = bundle.run.notes.get("code", {})
     return bool(code) and all(source_digest(path.replace(ROOT, str(home), 1)) == code[path] for path in code)
+
+
+def _missed(bundle: Bundle) -> str:
+    return "".join(f"Not captured: {why}." for why in bundle.manifest["unhooked"][:1])
 
 
 def _judge(bundle: Bundle, expected: Json | None, replay: Run) -> tuple[Verdict, str, Json | None]:

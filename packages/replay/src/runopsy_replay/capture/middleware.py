@@ -8,7 +8,7 @@ from runopsy_adapter.seams import bodies
 from runopsy_adapter.seams.exchange import is_secret_header
 from runopsy_core.redaction import PLACEHOLDER
 from runopsy_core.values import encode
-from runopsy_replay.capture.failures import failure_of_response
+from runopsy_replay.capture.failures import UNREAD_BODY, failure_of_response
 from runopsy_replay.capture.policy import Capture, Watch
 from runopsy_replay.capture.targets import calling_place, check_target, find_target, request_entry
 
@@ -75,7 +75,7 @@ class Visit:
                 )
         length = dict(sent).get("content-length", "")
         if length.isdecimal() and int(length) > self.received:
-            self.watch.buffer.gap("the application did not read all of the request's body")
+            self.watch.buffer.gap(UNREAD_BODY)
             self.watch.buffer.truncated = True
         body = b"".join(self._body)
         if plain := bodies.decompress([body], headers.get("content-encoding", "")):

@@ -11,6 +11,7 @@ from runopsy_core.redaction import Redactor
 from runopsy_core.trees import tagged
 from runopsy_core.writer import RunWriter
 from runopsy_replay.capture.buffer import Buffer, Note
+from runopsy_replay.capture.failures import UNREAD_BODY
 from runopsy_replay.databases.fixtures import Made
 
 
@@ -75,4 +76,5 @@ def record(buffer: Buffer, notes: list[Note], writer: RunWriter) -> None:
             recorder.gap(subject, numbers.get(detail))
     if buffer.truncated:
         writer.note("truncated", True)
-        writer.gap("the capture reached a byte cap, so what came after is missing")
+        if not any(note[0] == "gap" and note[2] == UNREAD_BODY for note in notes):
+            writer.gap("the capture reached a byte cap, so what came after is missing")

@@ -173,7 +173,7 @@ class Collector:
             return
         before = {
             part.this.name: value[0]
-            for part in queries.conditions(select)
+            for part in queries.conditions(select) + queries.conditions_of_pick(select)
             if isinstance(part, exp.EQ) and isinstance(part.this, exp.Column) and part.this.name in assigned
             if (value := queries.value_of(part.expression))
         }

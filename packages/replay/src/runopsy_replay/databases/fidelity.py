@@ -53,7 +53,7 @@ def _sqlite(fixture: loading.Loadable) -> Iterator[Ask]:
 def _postgres(login: dict[str, Any]) -> Iterator[Ask]:
     import psycopg
 
-    with psycopg.connect(**login, autocommit=True) as database:
+    with contextlib.closing(psycopg.connect(**login, autocommit=True)) as database:
         database.execute("SET statement_timeout = '10s'")
 
         def ask(sql: str) -> Answer | None:
@@ -103,6 +103,8 @@ def mismatch(
     """Commits are no steps, so this ends at a statement that failed, where a rollback is likely."""
     with _postgres(login) if fixture.dialect == "postgres" else _sqlite(fixture) as ask:
         for step in steps:
+            if tag_of(step.get("r")) == "opaque":  # Such as COPY, whose data is not kept.
+                return None
             try:
                 args, setting = step["args"], step["m"].get("setting")
                 if setting:

@@ -84,6 +84,16 @@ def conditions(select: Any) -> list[Any]:
     return list(condition.flatten()) if isinstance(condition, exp.And) else [condition] if condition else []
 
 
+def conditions_of_pick(select: Any) -> list[Any]:
+    """Those inside `id IN (SELECT id FROM the_same_table WHERE ...)`, which is how a queue's job is claimed."""
+    found = []
+    for part in conditions(select):
+        inner = part.find(exp.Select) if isinstance(part, exp.EQ | exp.In) else None
+        if inner and clause(inner, exp.From) and inner.expressions == [part.this] and sources(inner) == sources(select):
+            found += conditions(inner)
+    return found
+
+
 def value_of(node: Any) -> tuple[Tree, ...]:
     """The value, alone in a tuple, if `node` is a constant."""
     while isinstance(node, exp.Cast | exp.Paren):
