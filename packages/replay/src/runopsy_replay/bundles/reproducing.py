@@ -82,7 +82,9 @@ class Bench:
         if not result.expected or result.verdict not in ("passed", "different"):
             return result
         if result.verdict == "different":
-            doubt = self._unfaithful_rows(bundle) or (code_is_as_recorded(bundle, self.home) and _missed(bundle))
+            doubt = self._unfaithful_rows(bundle) or (
+                _missed(bundle) if code_is_as_recorded(bundle, self.home) else None
+            )
             return replace(result, reason=f"{result.reason} {doubt}") if doubt else result
         if (bundle.manifest.get("self_check") or {}).get("verdict") == "reproduced":
             return result  # It is known to hold the failure, so whatever changed has fixed it.

@@ -174,6 +174,6 @@ async def _send_asgi(app: Any, request: _Request) -> dict[str, Any]:
         await app(scope, receive, send)
     endpoint = getattr(scope.get("endpoint"), "__name__", None)
     body = b"".join(message.get("body", b"") for message in sent)
-    start = sent[0] if sent else {"status": 500}
+    start: dict[str, Any] = sent[0] if sent else {"status": 500}
     location = dict(start.get("headers", ())).get(b"location", b"").decode("latin-1")
     return request.outcome(endpoint, start["status"], location, body, errors[0] if errors else None)

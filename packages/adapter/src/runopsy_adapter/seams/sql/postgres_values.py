@@ -100,7 +100,7 @@ def are_rows_within(results: Sequence[Any], limit: int) -> bool:
 
 
 def held_bytes(result: Any) -> int:
-    return int(_memory_size(type(result))(result.pgresult_ptr))
+    return int(_memory_size(result.__class__)(result.pgresult_ptr))
 
 
 @functools.cache
