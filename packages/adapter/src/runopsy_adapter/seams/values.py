@@ -3,6 +3,7 @@
 Libraries, and `time.monotonic` everywhere, keep real time, so timeouts and event loops work.
 """
 
+import contextlib
 import ctypes
 import datetime
 import functools
@@ -21,6 +22,7 @@ from runopsy_adapter.seams.draws import Read, recorded_draw, words_in
 
 _PASS_THROUGH = frozenset({"random", "uuid", "pydantic.main", "pydantic.fields", "pydantic._internal._fields"})
 """Modules that read on their caller's behalf."""
+_CALL_DEFAULTS = frozenset({"sqlalchemy.sql.schema", "pydantic.type_adapter"})
 _real_time_ns = time.time_ns
 _replacements: dict[Any, Any] = {}
 _modules_seen = 0
@@ -34,8 +36,11 @@ def _reader() -> Read | None:
     frame: Any = sys._getframe(2)
     while frame.f_back and (frame.f_globals.get("__name__") in _PASS_THROUGH or frame.f_code is _Function.CALL):
         frame = frame.f_back
-    if frame.f_globals.get("__name__") == "sqlalchemy.sql.schema":  # A column's `default=uuid.uuid4`.
-        return Read(position, "sqlalchemy:default")
+    if (name := frame.f_globals.get("__name__")) in _CALL_DEFAULTS:
+        if name == "sqlalchemy.sql.schema":  # A column's `default=uuid.uuid4`.
+            return Read(position, "sqlalchemy:default")
+        if str(frame.f_back.f_globals.get("__name__")).startswith("fastapi."):  # A body's `default_factory`.
+            return Read(position, "fastapi:default")
     module = usercode.user_module_name(frame.f_globals)
     if module is None:
         return None
@@ -152,6 +157,17 @@ def _swapped(value: Any) -> Any:
     return _replacements.get(value, value) if type(value) in (types.BuiltinFunctionType, types.FunctionType) else value
 
 
+def _rebind_column_defaults(table: Any) -> None:
+    """SQLAlchemy keeps a column's `default=datetime.now` in a closure."""
+    if (type(table).__module__, type(table).__name__) != ("sqlalchemy.sql.schema", "Table"):
+        return
+    for default in (default for column in table.columns for default in (column.default, column.onupdate)):
+        wrapper = getattr(default, "arg", None)
+        for cell in wrapper.__closure__ or () if type(wrapper) is types.FunctionType else ():
+            with contextlib.suppress(ValueError):  # An empty cell.
+                cell.cell_contents = _swapped(cell.cell_contents)
+
+
 def rebind_user_imports() -> None:
     """Catch up with `from time import time` and `default_factory=datetime.now`, written before we patched."""
     global _modules_seen
@@ -162,6 +178,7 @@ def rebind_user_imports() -> None:
         for name, value in list(vars(module).items()):
             if (swapped := _swapped(value)) is not value:
                 setattr(module, name, swapped)
+            _rebind_column_defaults(vars(value).get("__table__") if issubclass(type(value), type) else value)
             function = vars(value).get("__init__") if type(value) is type else value
             if type(function) is types.FunctionType and function.__globals__ is vars(module):
                 function.__defaults__ = function.__defaults__ and tuple(map(_swapped, function.__defaults__))
