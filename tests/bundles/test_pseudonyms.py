@@ -11,12 +11,16 @@ from hypothesis import strategies as st
 from runopsy_adapter.seams.bodies import documents
 from runopsy_replay.bundles import archive
 from runopsy_replay.bundles.personal import passes_luhn
-from runopsy_replay.bundles.pseudonyms import Pseudonyms, pseudonymise
+from runopsy_replay.bundles.pseudonyms import Pseudonyms
 from tests.bundles.samples import make
 from tests.bundles.shop import PLANTED, members
 
 KEY = b"key"
 NAME, EMAIL, CARD, TOKEN = PLANTED.values()
+
+
+def pseudonymise(bundle, key, keep=(), **options):
+    return Pseudonyms(bundle, key, **options).apply(keep)
 
 
 def shape(text):

@@ -219,9 +219,3 @@ class Pseudonyms:
         listed = constants.in_source(bundle, self._home, substitution) if self._home else []
         bundle.manifest |= {"pseudonymised": True, "kept": patterns, "constants": listed}
         return bundle
-
-
-def pseudonymise(
-    bundle: Bundle, key: bytes, *, fields: Iterable[str] = (), values: Iterable[str] = (), keep: Iterable[str] = ()
-) -> Bundle:
-    return Pseudonyms(bundle, key, fields=fields, values=values).apply(keep)
