@@ -19,14 +19,14 @@ from benchmarks.side_by_side import (
 def target_rows(world, peers):
     python = environment("ours")
 
-    def cost(*jobs):
+    def cost(job, size):
         with tempfile.TemporaryDirectory() as folder:
-            return [run_python(python, world, folder, ROOT / "benchmarks/own_costs.py", *job) for job in jobs][-1]
+            return run_python(python, world, folder, ROOT / "benchmarks/own_costs.py", job, size)
 
     def row(work, found, target, met, growth=None):
         return work, found, target, "yes" if met else "**no**", "-" if growth is None else f"{growth:.1f}×"
 
-    (call, floor), (many, _) = cost(("tool_call", 20_000)), cost(("tool_call", 200_000))
+    (call, floor), (many, _) = cost("tool_call", 20_000), cost("tool_call", 200_000)
     fastest = min(
         (found["tool_call"] for peer, found in peers.items() if peer != "ours" and found["tool_call"]), default=0
     )
@@ -39,18 +39,18 @@ def target_rows(world, peers):
         10 * many / call,
     )
 
-    (recorded, plain), (late, _) = cost(("model_call", 200)), cost(("model_call", 2000))
+    (recorded, plain), (late, _) = cost("model_call", 200), cost("model_call", 2000)
     found = f"{recorded / plain - 1:+.0%} ({recorded * 1e3:.1f} ms against {plain * 1e3:.1f})"
     yield row("a model call at turn 200", found, "+10%", recorded <= 1.1 * plain, late / recorded)
 
-    recorded, plain = cost(("first_token", 0))
+    recorded, plain = cost("first_token", 0)
     yield row("first streamed token", f"{(recorded - plain) * 1e3:+.1f} ms", "+2 ms", recorded - plain <= 0.002)
 
-    small, double, large = (cost(("store", turns)) for turns in (200, 400, 2000))
+    small, double, large = (cost("store", turns) for turns in (200, 400, 2000))
     found = f"{small:.2f} MB; {double / small:.2f}× at 400"
     yield row("store after 200 turns", found, "0.6 MB; 2.2×", small <= 0.6 and double <= 2.2 * small, large / small)
 
-    (short, _), (long, memory) = (cost(("record_steps", steps), ("plan", 0)) for steps in (10_000, 100_000))
+    short, long, memory = cost("plan", 10_000)
     with tempfile.TemporaryDirectory() as folder:
         theirs = run_python(
             environment("runopsy"), world, folder, "-c", "import with_runopsy as p; print(p.planning_seconds(10_000))"
@@ -59,7 +59,7 @@ def target_rows(world, peers):
     met = theirs >= 30 * short and long <= 12 * short and memory < 500
     yield row("load and plan 10,000 steps", found, "30× faster than runopsy; 12× that, 500 MB", met, long / short)
 
-    (ours, git), (more, _) = cost(("checkpoint", 10_000)), cost(("checkpoint", 100_000))
+    (ours, git), (more, _) = cost("checkpoint", 10_000), cost("checkpoint", 100_000)
     yield row(
         "checkpoint of 10,000 files",
         f"{ours * 1e3:.0f} ms; git {git * 1e3:.0f} ms",
@@ -68,7 +68,7 @@ def target_rows(world, peers):
         more / ours,
     )
 
-    (forked, cold), (longer, _) = cost(("fork", 1000)), cost(("fork", 10_000))
+    (forked, cold), (longer, _) = cost("fork", 1000), cost("fork", 10_000)
     found = f"cold start ({cold:.2f} s) + {forked - cold:.2f} s"
     yield row(
         "`apply` to the first live call, 1,000 steps",

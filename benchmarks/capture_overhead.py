@@ -109,7 +109,7 @@ def main(rounds="1000", *delays):
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         servers = [start(stack, {**env, "CAPTURE": to}) for to in ("", folder)]
         measure(servers, 50)
-        for delay in delays or ("0", "5", "20"):
+        for delay in delays or ("0", "5", "10", "50"):
             Upstream.delay = float(delay) / 1000
             for what, (plain, captured) in measure(servers, int(rounds)).items():
                 figures = f"{plain * 1000:.2f} ms -> {captured * 1000:.2f} ms ({captured / plain - 1:+.1%})"

@@ -68,16 +68,18 @@ def store(turns):
     return work.conversation(with_ours, turns)
 
 
-def record_steps(steps):
+def plan(steps):
+    """Seconds to load, plan and print a run, and one ten times as long, taken in turn; and the peak megabytes."""
     tools = [rr.tool(effect="read", name=name)(str) for name in ("get_page", "list_files", "search")]
-    rr.agent(lambda: [tools[number % 3](number) for number in range(steps)] and None)()
+    for store, count in (("short", steps), ("long", 10 * steps)):
+        rr.agent(store=store)(lambda count: [tools[number % 3](number) for number in range(count)] and None)(count)
 
+    def once(store):
+        return timed(lambda: str(rr.plan(rr.load("last", store=store), at=1)))
 
-def plan(_):
-    """Seconds to load and plan the run that `record_steps` left, and the peak megabytes."""
-    _ = rr.plan  # Imports are no part of it, as they are not for the peer.
-    seconds = min(timed(lambda: str(rr.plan(rr.load("last"), at=1))) for _ in range(3))
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    once("short")  # Imports are no part of it, as they are not for the peer.
+    rounds = [(statistics.mean(once("short") for _ in range(10)), once("long")) for _ in range(5)]
+    return *map(statistics.median, zip(*rounds, strict=True)), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 
 
 def checkpoint(files):

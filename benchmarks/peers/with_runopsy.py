@@ -2,7 +2,6 @@
 
 import functools
 import json
-import types
 from pathlib import Path
 
 from runopsy_collector import Collector, PayloadVault
@@ -42,11 +41,16 @@ def planning_seconds(steps):
     from runopsy_core import AnalysisContext
     from runopsy_replay import build_plan
 
-    events = []
-    recorder = RunRecorder("run", types.SimpleNamespace(record=events.append))
-    recorder.start_run(task="work", runtime="python")
-    for number in range(steps):
-        recorder.tool_call(("get_page", "write_file", "send_email")[number % 3], arguments=str(number), output="ok")
-    began = time.perf_counter()  # Its loading is left out, in its favour.
-    build_plan(AnalysisContext.from_events("run", events), 1)
-    return time.perf_counter() - began
+    with Collector.open("store") as collector:
+        recorder = RunRecorder("run", collector)
+        recorder.start_run(task="work", runtime="python")
+        for number in range(steps):
+            recorder.tool_call(("get_page", "list_files", "search")[number % 3], arguments=str(number), output="ok")
+
+    def once():
+        began = time.perf_counter()
+        with Collector.open("store") as collector:
+            build_plan(AnalysisContext.from_events("run", collector.events("run")), 1)
+        return time.perf_counter() - began
+
+    return sorted(once() for _ in range(3))[1]

@@ -3,6 +3,8 @@
 A torn last line is how a killed run normally ends. Any other line that breaks the chain is damage.
 """
 
+import contextlib
+import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +20,7 @@ Event = dict[str, Any]
 # Every line ends with ,"h":"<16 hex digits>"} and a newline.
 _TRAILER = 25
 _FIRST_LINK = b"0" * 16
+_BATCH_BYTES = 64 << 10
 
 
 class JournalWriter:
@@ -66,16 +69,39 @@ def _last_line(descriptor: int) -> tuple[int, bytes]:
 
 def read_events(path: Path) -> Iterator[Event]:
     """The events in order, with a `gap` event for each damaged line."""
-    link, hasher = _FIRST_LINK, blake3()
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            hasher.reset()
-            expected = hasher.update(link + line[:-_TRAILER]).hexdigest(8).encode()
-            link = line[-19:-3]
-            if line.endswith(b',"h":"%s"}\n' % expected) and (event := _parse(line)):
-                yield event
-            elif line.endswith(b"\n") or link == expected:
-                yield {"t": "gap", "why": f"line {number} of the journal is damaged", "damage": True}
+    return itertools.chain.from_iterable(read_batches(path))
+
+
+def read_batches(path: Path) -> Iterator[list[Event]]:
+    """`read_events`, some hundreds at a time, which is quicker than line by line."""
+    link, number, hasher = _FIRST_LINK, 1, blake3()
+    with path.open("rb") as file:
+        while lines := file.readlines(_BATCH_BYTES):
+            trailers = []
+            for line in lines:
+                hasher.reset()
+                trailers.append(f',"h":"{hasher.update(link + line[:-_TRAILER]).hexdigest(8)}"}}\n'.encode())
+                link = line[-19:-3]
+            intact = all(map(bytes.endswith, lines, trailers))
+            yield (intact and _parse_together(lines)) or list(_sift(lines, trailers, number))
+            number += len(lines)
+
+
+def _parse_together(lines: list[bytes]) -> list[Event]:
+    """Empty unless each line is an event."""
+    with contextlib.suppress(orjson.JSONDecodeError, KeyError, TypeError):
+        events: list[Event] = orjson.loads(b"[%s]" % b",".join(lines))
+        if len([event["t"] for event in events]) == len(lines):
+            return events
+    return []
+
+
+def _sift(lines: list[bytes], trailers: list[bytes], first: int) -> Iterator[Event]:
+    for number, (line, trailer) in enumerate(zip(lines, trailers, strict=True), first):
+        if line.endswith(trailer) and (event := _parse(line)):
+            yield event
+        elif line.endswith(b"\n") or line[-19:-3] == trailer[-19:-3]:
+            yield {"t": "gap", "why": f"line {number} of the journal is damaged", "damage": True}
 
 
 def read_ends(path: Path) -> tuple[Event, Event]:

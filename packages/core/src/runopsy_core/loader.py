@@ -1,13 +1,15 @@
 """Builds a `Run` from its journal. Damage becomes a gap wherever the rest can still be read."""
 
 import functools
+import itertools
+import operator
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from runopsy_core.collector import collector_paused
 from runopsy_core.errors import RunopsyError
-from runopsy_core.journal import Event, read_ends, read_events
+from runopsy_core.journal import Event, read_batches, read_ends
 from runopsy_core.model import Checkpoint, Gap, Header, Run, Step, ValueRead
 from runopsy_core.store import Store, check_version, stopped_status
 from runopsy_core.vault import Vault
@@ -35,24 +37,28 @@ def _load(store: Store, run_id: str) -> Run:
     unfinished: Any = stopped_status(folder)
     if version := read_ends(folder / JOURNAL)[0].get("version"):
         check_version(version, f"Run {run_id}")
-    events = read_events(folder / JOURNAL)
-    first = next(events, None) or {"t": "run", "id": run_id, "kind": "unknown", "started": 0.0}
-    run = Run(store, Header.model_validate(first), Vault(folder / VAULT))
+    batches = read_batches(folder / JOURNAL)
+    first, *rest = next(batches, None) or [{"t": "run", "id": run_id, "kind": "unknown", "started": 0.0}]
+    run = Run(store, Header.model_validate(first), vault := Vault(folder / VAULT))
     run.status = unfinished
-    calls: dict[int, Event] = {}
-    event = first
-    for event in events:
-        kind = event["t"]
-        if kind == "call":
-            event["vault"] = run.vault
-            calls[event["i"]] = event
-        elif kind == "done":
-            if event["i"] in calls:
-                calls[event["i"]].update(event)
-        else:
-            _absorb(run, kind, event)
+    validate, begun, event = _steps_adapter().validate_python, dict[int, Event](), first
+    for batch in itertools.chain([rest], batches):
+        # Steps are built as they end, so that a long run's events are not all in memory at once.
+        ended = []
+        for event in batch:
+            kind = event["t"]
+            if kind == "call":
+                event["vault"] = vault
+                begun[event["i"]] = event
+            elif kind != "done":
+                _absorb(run, kind, event)
+            elif call := begun.pop(event["i"], None):
+                call.update(event)
+                ended.append(call)
+        run.steps += validate(ended)
     run.head = event.get("h", "")
-    run.steps = _steps_adapter().validate_python([calls[index] for index in sorted(calls)])
+    run.steps += validate(list(begun.values()))
+    run.steps.sort(key=operator.attrgetter("index"))
     if (folder / OTHER_PROCESS).exists():
         run.gaps.append(Gap("another process made calls, which were not recorded"))
     if run.ending and not run.vault.is_whole():

@@ -233,13 +233,18 @@ class Run:
         """Names a call across a lineage: a reused step shares this with the step that it stands for."""
         return step.origin or (self.id, step.index)
 
-    @functools.cached_property
+    @property
     def lineage(self) -> list["Run"]:
         """This run, its parent, and so on."""
+        return [self, *self._ancestors]
+
+    @functools.cached_property
+    def _ancestors(self) -> list["Run"]:
+        """Without the run itself, which would then be freed only by the cycle collector."""
         runs = [self]
         while (parent := runs[-1].parent) and all(run.id != parent for run in runs):
             runs.append(self.store.load(parent))
-        return runs
+        return runs[1:]
 
     @functools.cached_property
     def blobs(self) -> Blobs:
