@@ -14,6 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from runopsy_replay.opening import open_project
+
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import blame_agent
@@ -83,7 +85,9 @@ class Case:
         assert 10 <= len(run.steps) <= 100
         before = len(self.world.ledger)
         # As rr.execute does, but with one warm parent for all agents.
-        report = run_sampled(to_document(rr.blame(run, self.check, good=good)), run.store, lambda *_: None, workers)
+        report = run_sampled(
+            open_project(run.store.path), to_document(rr.blame(run, self.check, good=good)), lambda *_: None, workers
+        )
         return {
             "steps": len(run.steps),
             "top_steps": len(self.script),

@@ -11,6 +11,7 @@ from collections import Counter
 
 import runopsy_replay as rr
 from runopsy_replay.experiments.running import run_sampled
+from runopsy_replay.opening import open_project
 from runopsy_replay.planning.documents import to_document
 from runopsy_replay.workers import open_workers
 
@@ -36,7 +37,7 @@ def main(experiments=100, samples=8):
             plan = rr.experiment(
                 run, 1, rr.Result("hi"), samples=samples, check=lambda fork, workspace: fork.output, stop_early=True
             )
-            report = run_sampled(to_document(plan), run.store, lambda *_: None, workers)
+            report = run_sampled(open_project(run.store.path), to_document(plan), lambda *_: None, workers)
             verdicts[report.verdict] += 1
             forks += report.treatment.samples + report.control.samples
     print(dict(verdicts), f"{forks:,} forks judged")

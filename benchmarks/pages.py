@@ -12,7 +12,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import runopsy_replay as rr
-from runopsy_replay.views.html import run_page
+from runopsy_replay.pages.timelines import run_page
 
 QUIET = "gpu quic background-networking component-update sync"
 SCROLL = """() => {

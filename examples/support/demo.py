@@ -32,15 +32,17 @@ def main():
     if not model:
         env |= {"OPENAI_BASE_URL": f"{shop.url}/v1", "OPENAI_API_KEY": "none"}
 
-    def run(program, *words):
+    def run(program, *words, stdout=None):
         print(f"\n$ {shlex.join([program, *words])}", flush=True)
         start = [sys.executable] + ["-m", "runopsy_replay"] * (program == "runopsy")
-        subprocess.run([*start, *words], cwd=folder, env=env, check=True)
+        subprocess.run([*start, *words], cwd=folder, env=env, check=True, stdout=stdout)
 
     run("python", "agent.py")
     ledger, files = list(shop.ledger), files_in(folder)
     run("runopsy", "show", "last")
-    run("runopsy", "plan", "last", "--at", "2", "--result", '{"status": "delivered"}', "-o", ".runopsy/plan.json")
+    change = ("--at", "2", "--result", '{"status": "delivered"}')
+    # `apply` prints the plan before it runs, so once is enough.
+    run("runopsy", "plan", "last", *change, "-o", ".runopsy/plan.json", stdout=subprocess.DEVNULL)
     run("runopsy", "apply", ".runopsy/plan.json", "--yes")
     run("runopsy", "diff", "last")
     print("\nThe shop's ledger after both runs:")

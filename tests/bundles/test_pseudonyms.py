@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runopsy_adapter.seams.bodies import documents
+from runopsy_adapter.wire.bodies import documents
 from runopsy_replay.bundles import archive
 from runopsy_replay.bundles.personal import passes_luhn
 from runopsy_replay.bundles.pseudonyms import Pseudonyms

@@ -9,8 +9,8 @@ import orjson
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runopsy_adapter.seams.bodies import parse_json
-from runopsy_adapter.seams.conversations import Conversations
+from runopsy_adapter.wire.bodies import parse_json
+from runopsy_adapter.wire.request_cache import RequestCache
 from runopsy_core.redaction import Redactor
 from runopsy_core.snapshots import Scanner, advance
 from runopsy_core.vault import Vault, VaultWriter
@@ -32,13 +32,13 @@ def requests(script):
 
 @given(turns, st.sampled_from([orjson.dumps, orjson.dumps, lambda value: json.dumps(value).encode()]))
 def test_a_growing_request_parses_as_a_new_one(script, dumps):
-    conversations = Conversations()
+    conversations = RequestCache()
     for body in map(dumps, requests(script)):
         assert orjson.dumps(conversations.parse(body)) == orjson.dumps(parse_json(body))
 
 
 def test_only_the_new_messages_are_parsed_and_a_broken_end_is_not_json():
-    conversations, history = Conversations(), [{"content": f"{number} " * 500} for number in range(30)]
+    conversations, history = RequestCache(), [{"content": f"{number} " * 500} for number in range(30)]
     first, second = (orjson.dumps({"messages": history[:count], "model": "m"}) for count in (20, 22))
     assert conversations.parse(first)["messages"][0] is conversations.parse(second)["messages"][0]
     assert conversations.parse(second[:-1]) is None

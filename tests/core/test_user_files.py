@@ -5,8 +5,8 @@ import pytest
 from runopsy_core.errors import RunopsyError
 from runopsy_core.settings import load_settings
 from runopsy_replay.fix.intake import read_report
+from runopsy_replay.operations.tool_listing import ListedTool, write_tools
 from runopsy_replay.scenarios.definition import load_scenario
-from runopsy_replay.tool_listing import ListedTool, write_tools
 
 READERS = {
     "runopsy.toml": ('[fix]\n\ntest = "café"\n', lambda path: load_settings(path.parent).section("fix")["test"]),

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runopsy_core.decoding import decode
 from runopsy_core.redaction import Redactor
-from runopsy_core.revival import decode
 from runopsy_core.trees import plain, tag_of
 from runopsy_core.values import encode
 from runopsy_core.vault import Vault, VaultWriter

@@ -79,7 +79,7 @@ def test_a_held_call_can_be_performed_once_and_later_forks_reuse_it(project):
     project.plan(*DEARER)
     held = project.apply(code=3)
     assert [hold["name"] for hold in held["held"]] == ["charge_card"]
-    assert "cents: 499 -> 999" in project.load().steps[-1].fact("nearest")["difference"]
+    assert "cents: 499 -> 999" in project.load().steps[-1].facts.get("nearest")["difference"]
     project.cli(*shlex.split(held["continue"]["perform"])[1:])
     project.cli("apply", "plan.json", "--yes")
     assert [json.loads(body)["cents"] for _, body in project.world.ledger] == [499, 999]

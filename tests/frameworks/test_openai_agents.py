@@ -90,5 +90,5 @@ def test_shell_patch_and_custom_tools_are_steps(project, world):
     )
     run = record(project, BUILT_IN)
     assert tools(run) == ["shell", "apply_patch", "get_echo"]
-    assert (named(run, "apply_patch").fact("wrote"), named(run, "get_echo").result) == ("a.txt", "abab")
+    assert (named(run, "apply_patch").facts.get("wrote"), named(run, "get_echo").result) == ("a.txt", "abab")
     assert next(step for step in project.plan("--at", 1)["steps"] if step["name"] == "shell")["action"] == "block"

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import runopsy_replay as rr
-from runopsy_replay.views import markdown
-from runopsy_replay.views.html.texts import side_by_side
-from runopsy_replay.views.outlines import Outline, Table
-from runopsy_replay.views.terminal import clean
+from runopsy_replay.pages import markdown
+from runopsy_replay.pages.texts import side_by_side
+from runopsy_replay.text.outline import Outline, Table
+from runopsy_replay.text.terminal import clean
 from tests.support.project import SHOP
 
 PIECES = [*"`*_|\\[]()<>#&~ \n\x1ba", "<img src=x>", "![a](b)", "@team", "http://example.com", "&amp;", "``"]

@@ -7,6 +7,7 @@ import pytest
 
 import runopsy_replay as rr
 from runopsy_adapter.seams.sql.clock import at_moment
+from runopsy_core.redaction import Redactor
 from runopsy_replay.bundles import building
 from runopsy_replay.databases import loading
 from runopsy_replay.databases.fixtures import collect_fixtures
@@ -36,7 +37,7 @@ def fixture_after(here, database, *statements):
                     connection.execute(sql if database.dialect == "sqlite" else sql.replace("?", "%s"), params)
 
     main()
-    (fixture,), gaps = collect_fixtures(here.load())
+    (fixture,), gaps = collect_fixtures(here.load(), Redactor())
     assert [gap for gap in gaps if "did not see are NULL" not in gap] == []
     return fixture
 

@@ -4,8 +4,9 @@ import threading
 import pytest
 
 import runopsy_replay as rr
-from runopsy_replay.execution.fork import Surroundings
-from runopsy_replay.proposing import make_order
+from runopsy_replay.forks.parent.fork import RunOptions
+from runopsy_replay.opening import open_project
+from runopsy_replay.operations.proposing import Asked, make_spec
 from runopsy_replay.workers import InDoubt, open_workers
 from tests.suites.desk import Cluster, change_desk, counts, items_kept, record_desk, start_replay, wait_until
 
@@ -46,12 +47,12 @@ def test_a_lost_fork_that_may_act_is_in_doubt_and_not_run_again(here, cluster, w
         released.wait(120)
 
     with open_workers(scheduler=cluster.address) as workers:
-        harmless = workers.run_fork(run, make_order(run, 2, rr.Result("done")), Surroundings())
+        harmless = workers.run_fork(run, make_spec(open_project(), run, 2, rr.Result("done")), RunOptions())
         assert (harmless.status, (harmless.workspace / "agent.py").exists()) == ("ok", True)
         assert workers.run_task(abs, -2) == 2
         world.routes["/refunds"] = slow_refund
-        order = make_order(run, 1, rr.Result({"cents": 7}), allow="refund")
-        future = workers.submit(workers.run_fork, run, order, Surroundings())
+        order = make_spec(open_project(), run, 1, rr.Result({"cents": 7}), Asked(allow="refund"))
+        future = workers.submit(workers.run_fork, run, order, RunOptions())
         wait_until(lambda: arrived or future.done())
         doomed.kill()
         cluster.add_workers("two")

@@ -6,25 +6,25 @@ import sys
 
 import pytest
 
-from runopsy_replay.execution import warm
-from runopsy_replay.execution.fork import Surroundings, run_fork
-from runopsy_replay.execution.verification import verify_order
+from runopsy_replay.forks.parent.fork import RunOptions, run_fork
+from runopsy_replay.forks.warm import parents
+from runopsy_replay.operations.verifying import verify_spec
 from runopsy_replay.workers import open_workers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks start cold elsewhere")
-AROUND = Surroundings(kind="verify")
+AROUND = RunOptions(kind="verify")
 
 
 @pytest.fixture
 def cold_starts(monkeypatch):
-    starts, start = [], warm.start_cold
-    monkeypatch.setattr(warm, "start_cold", lambda *args: starts.append(1) or start(*args))
+    starts, start = [], parents.start_cold
+    monkeypatch.setattr(parents, "start_cold", lambda *args: starts.append(1) or start(*args))
     return starts
 
 
 def warm_forks(run, isolation, count=3):
     with open_workers(1) as workers:
-        return [workers.run_fork(run, verify_order(run, isolation), AROUND) for _ in range(count)]
+        return [workers.run_fork(run, verify_spec(run, isolation), AROUND) for _ in range(count)]
 
 
 DESCRIBING = """
@@ -52,7 +52,7 @@ def test_a_warm_command_sees_what_a_cold_one_does(here, isolation, cold_starts):
     here.cli("record", "--", sys.executable, "agent.py", json.dumps(ours), code=4)
     run = here.load()
     forks = warm_forks(run, isolation)
-    cold, *seen = (json.loads(fork.output) for fork in (run_fork(run, verify_order(run, isolation), AROUND), *forks))
+    cold, *seen = (json.loads(fork.output) for fork in (run_fork(run, verify_spec(run, isolation), AROUND), *forks))
     assert cold_starts == []
     assert [pair for one in seen for pair in zip(one["alike"], cold["alike"], strict=True) if pair[0] != pair[1]] == []
     assert [one["loaded"] for one in seen] == [False, True, True]

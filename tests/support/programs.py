@@ -10,7 +10,7 @@ import tempfile
 
 import pytest
 
-from runopsy_replay.execution import sandbox
+from runopsy_replay.isolation import sandbox
 from tests.support.project import SHARED
 
 

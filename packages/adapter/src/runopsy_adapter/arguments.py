@@ -6,6 +6,8 @@ from typing import Any
 
 from runopsy_core.errors import RunopsyError
 
+Keywords = dict[str, Any]
+"""Any function's arguments, by name."""
 _SIMPLE = (str, int, float, bool, type(None))
 
 
@@ -22,7 +24,7 @@ class Arguments:
         self._defaults = {p.name: p.default for p in parameters if type(p.default) in _SIMPLE}
         self._receiver = self._positional[0] if self._positional[:1] in (["self"], ["cls"]) else None
 
-    def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def by_name(self, args: tuple[Any, ...], kwargs: Keywords) -> Keywords:
         named = dict(zip(self._positional, args))  # noqa: B905 - `strict` costs more than the rest of the line.
         if len(args) > len(self._positional):
             named[self._rest] = list(args[len(self._positional) :])
@@ -35,9 +37,7 @@ class Arguments:
             named.pop(self._receiver, None)
         return named
 
-    def replaced(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], changes: dict[str, Any]
-    ) -> tuple[list[Any], dict[str, Any]]:
+    def replaced(self, args: tuple[Any, ...], kwargs: Keywords, changes: Keywords) -> tuple[list[Any], Keywords]:
         new_args, new_kwargs = list(args), dict(kwargs)
         for name, value in changes.items():
             if name in self._positional[: len(args)]:

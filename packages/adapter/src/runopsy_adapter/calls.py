@@ -1,19 +1,23 @@
 """Calls, and the handler that each one is handed to.
 
 Whatever an agent asks of the world is a call. A seam turns its own kind of call into a `Call`, and
-`begin` hands that to the current handler, which returns a `Ticket`. If the ticket has an answer,
+`begin` hands that to the current handler, which returns a `PendingCall`. If that has an answer,
 the seam gives it to the agent and performs nothing. Otherwise the seam performs the call inside
-`with ticket:` and reports the outcome on the ticket.
+`with pending:` and reports the outcome on it.
 """
 
+import functools
+import os
+import tempfile
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Unpack
 
+from runopsy_adapter.wire.request_cache import RequestCache
+from runopsy_core.records import About, Seen
+from runopsy_core.redaction import Redactor
 from runopsy_core.trees import Tree
-
-if TYPE_CHECKING:
-    from runopsy_adapter.handler import Handler
+from runopsy_core.values import encode
 
 
 class Halt(BaseException):
@@ -23,16 +27,14 @@ class Halt(BaseException):
 class Call:
     __slots__ = ("about", "args", "effect", "kind", "name")
 
-    def __init__(
-        self, kind: str, name: str, args: Tree, effect: str | None = None, about: dict[str, Any] | None = None
-    ) -> None:
+    def __init__(self, kind: str, name: str, args: Tree, effect: str | None = None, about: About | None = None) -> None:
         self.kind = kind
         self.name = name
         self.args = args
         self.effect = effect
         """What the tool or the seam declares."""
         self.about = about
-        """Small facts that stay readable in a hashes-only run; see `Step.about`."""
+        """Small facts that stay readable in a hashes-only run."""
 
 
 class Answer(NamedTuple):
@@ -44,15 +46,15 @@ class Answer(NamedTuple):
     """Seconds that the original ran before its task was cancelled."""
 
 
-class Ticket:
+class PendingCall:
     """One call in progress."""
 
     __slots__ = (
         *("_token", "abandon", "answer", "call", "grant", "handler"),
-        *("index", "new_args", "parent", "seen", "twin"),
+        *("index", "new_args", "parent", "seen", "duplicate_name"),
     )
 
-    def __init__(self, handler: "Handler", call: Call, parent: "Ticket | None") -> None:
+    def __init__(self, handler: "Handler", call: Call, parent: "PendingCall | None") -> None:
         self.handler = handler
         self.call = call
         self.parent = parent
@@ -60,26 +62,26 @@ class Ticket:
         self.answer: Answer | None = None
         self.new_args: Tree = None
         """The arguments to perform the call with, when a change replaced them."""
-        self.seen: dict[str, Any] | None = None
+        self.seen: Seen | None = None
         self.grant: Any = None
         """What the gate lets this call do."""
-        self.twin: str | None = None
+        self.duplicate_name: str | None = None
         """The name of a call that may come inside this one and is this same call."""
         self.abandon: Callable[[], None] | None = None
         """Finishes a stream that is still open when the run ends."""
 
-    def __enter__(self) -> "Ticket":
-        self._token = _position.set(Position(self.handler, self, self.index))
+    def __enter__(self) -> "PendingCall":
+        self._token = _context.set(CallContext(self.handler, self, self.index))
         return self
 
     def __exit__(self, *exception: object) -> None:
         try:  # noqa: SIM105 - as in `at`
-            _position.reset(self._token)
+            _context.reset(self._token)
         except ValueError:
             pass
 
-    def learn(self, key: str, value: Any) -> None:
-        self.seen = {**(self.seen or {}), key: value}
+    def learn(self, **facts: Unpack[Seen]) -> None:
+        self.seen = {**self.seen, **facts} if self.seen else facts
 
     def finish(self, result: Tree) -> None:
         self.handler.finish(self, "ok", result)
@@ -92,12 +94,12 @@ class Ticket:
         return self.handler.revive(self, tree)
 
 
-class Position:
+class CallContext:
     """Where in a run a task or thread stands."""
 
     __slots__ = ("after", "branch", "draws", "handler", "inside", "spawned")
 
-    def __init__(self, handler: "Handler | None", inside: Ticket | None = None, after: int = 0, branch: str = ""):
+    def __init__(self, handler: "Handler | None", inside: PendingCall | None = None, after: int = 0, branch: str = ""):
         self.handler = handler
         self.inside = inside
         self.after = after
@@ -107,59 +109,179 @@ class Position:
         self.spawned = 0
         self.draws: dict[Any, Any] | None = None
 
-    def spawn(self) -> "Position":
+    def spawn(self) -> "CallContext":
         self.spawned += 1
-        return Position(self.handler, self.inside, self.after, f"{self.branch}/{self.spawned}")
+        return CallContext(self.handler, self.inside, self.after, f"{self.branch}/{self.spawned}")
 
 
-_position: ContextVar[Position | None] = ContextVar("runopsy_position", default=None)
-UNRECORDED = Position(None)
-NOWHERE = Position(None)
+class AuditEvent(NamedTuple):
+    kind: str
+    """`write`, `database`, `connect`, `spawn` or `signal`."""
+    target: str
+    """A real path, an address, a command line or a process id."""
+
+    @property
+    def is_scratch(self) -> bool:
+        """A file of the `tempfile` module, or of a cache."""
+        temporary = os.path.realpath(tempfile.tempdir or "/tmp")
+        return self.target.startswith(f"{temporary}/tmp") or "/.cache/" in self.target
+
+
+class WatchedFolder(Protocol):
+    root: str
+
+    def touch(self, event: AuditEvent, pending: PendingCall | None) -> bool: ...
+
+
+class Handler:
+    """The recorder, the replayer that extends it, or the buffer that capture puts in front of the recorder."""
+
+    replaying = False
+    max_body_bytes = 256 << 20
+    max_rows = 100_000
+    workspace: WatchedFolder | None = None
+    redactor: Redactor
+
+    def __init__(self) -> None:
+        self.closed = False
+        self.shadows: dict[str, Any] = {}
+        """For bursts of random draws, by caller."""
+        self._open: dict[int, PendingCall] = {}
+
+    @functools.cached_property
+    def request_cache(self) -> RequestCache:
+        return RequestCache()
+
+    def begin(self, call: Call, context: CallContext) -> PendingCall:
+        raise NotImplementedError
+
+    def finish(self, pending: PendingCall, status: str, result: Tree) -> None:
+        raise NotImplementedError
+
+    def describe(self, request: Callable[[], Call | None], size: int) -> Call | None:
+        """The call that an HTTP request is, if any. Capture leaves the work for later, and counts `size` bytes."""
+        return request()
+
+    def finish_lazily(
+        self, pending: PendingCall, status: str, result: Callable[[], Tree], size: Callable[[], int]
+    ) -> None:
+        """`finish`, for a result that is costly to build from bytes that no longer change."""
+        self.finish(pending, status, result())
+
+    def admit(self, size: int) -> bool:
+        """Whether a seam may hold this many more bytes for us."""
+        return True
+
+    def fail(self, pending: PendingCall, error: BaseException) -> None:
+        if type(error).__name__ == "CancelledError":
+            pending.learn(cancelled=True)
+        elif not isinstance(error, Exception | SystemExit):
+            self._open.pop(pending.index, None)  # Interrupted: the call stays in doubt.
+            return
+        self.finish(pending, "error", encode(error))
+
+    def revive(self, pending: PendingCall, tree: Tree) -> Any:
+        raise NotImplementedError("a recording has no answers")
+
+    def ask_parent(self, service: str, request: object) -> Any:
+        """In a fork: have the parent process do what the isolation keeps this one from doing."""
+        raise NotImplementedError("a recording has no parent")
+
+    def value(self, caller: str, context: CallContext, read: Callable[[], Any]) -> Any:
+        """A clock, random or uuid read. Recorded, but not a step."""
+        value = read()
+        self.write_value(caller, context, value)
+        return value
+
+    def write_value(self, caller: str, context: CallContext, value: Any) -> None:
+        self.keep_value(caller, context, encode(value))
+
+    def keep_value(self, caller: str, context: CallContext, tree: Tree) -> None:
+        raise NotImplementedError
+
+    def observe(self, event: AuditEvent, context: CallContext) -> None:
+        """Something that no seam turned into a call: a file write, a connection, a child process."""
+        pending = context.inside
+        if event.kind == "connect":
+            return self._observe_traffic(event.target, pending)
+        inside = event.kind != "signal" and self.workspace is not None and self.workspace.touch(event, pending)
+        if event.kind == "write" and pending and not inside and not event.is_scratch:
+            pending.learn(wrote_outside=event.target)
+        elif event.kind == "spawn" and pending:
+            pending.learn(spawned=True)
+        elif event.kind == "spawn":
+            self.gap(f"the child process `{event.target.split(' ')[0]}` ran outside any tool, unrecorded")
+        return None
+
+    def _observe_traffic(self, address: str, pending: PendingCall | None) -> None:
+        if pending and pending.call.kind in ("http", "model", "sql"):
+            return
+        if pending:
+            pending.learn(connected=address)
+        self.gap(f"traffic to {address} passed no seam, and was not recorded", pending.index if pending else None)
+
+    def gap(self, why: str, step: int | None = None, cause: str | None = None) -> None:
+        """Note something missing from the recording, once."""
+        raise NotImplementedError
+
+    def fault(self, error: Exception) -> None:
+        """Our own failure must not become the agent's."""
+        raise NotImplementedError
+
+    def abandon_streams(self) -> None:
+        for pending in list(self._open.values()):
+            if pending.abandon:
+                pending.abandon()
+
+
+_context: ContextVar[CallContext | None] = ContextVar("runopsy_context", default=None)
+UNRECORDED = CallContext(None)
+NOWHERE = CallContext(None)
 """Outside any run of its own, and passing nothing on to the threads that it starts."""
-_whole_process: Position | None = None
+_whole_process: CallContext | None = None
 _agent_runs: list["Handler"] = []
 
 
-def current(*, adopt: bool = False) -> Position | None:
-    """The position in the run that this code belongs to, if any.
+def current(*, adopt: bool = False) -> CallContext | None:
+    """The context in the run that this code belongs to, if any.
 
     With `adopt`, a thread older than the run joins it, provided that only one run is being recorded.
     """
-    position = _position.get()
-    if position is not None:
-        if position is UNRECORDED:
+    context = _context.get()
+    if context is not None:
+        if context is UNRECORDED:
             return None
-        if position.handler is not None and not position.handler.closed:
-            return position
+        if context.handler is not None and not context.handler.closed:
+            return context
     if adopt and _whole_process is None and len(runs := _agent_runs[:]) == 1:
-        return Position(runs[0])
+        return CallContext(runs[0])
     return _whole_process
 
 
-def begin(position: Position, call: Call) -> Ticket:
+def begin(context: CallContext, call: Call) -> PendingCall:
     """Hand a call to the handler. In a replay this raises `Halt` if the call is held or diverges."""
-    handler = position.handler
+    handler = context.handler
     assert handler is not None
-    ticket = handler.begin(call, position)
-    _position.set(Position(handler, position.inside, ticket.index))
-    return ticket
+    pending = handler.begin(call, context)
+    _context.set(CallContext(handler, context.inside, pending.index))
+    return pending
 
 
 class at:
-    """Run a block at a position; None is outside any run of its own."""
+    """Run a block at a context; None is outside any run of its own."""
 
-    __slots__ = ("_token", "position")
+    __slots__ = ("_token", "context")
 
-    def __init__(self, position: Position | None) -> None:
-        self.position = position
+    def __init__(self, context: CallContext | None) -> None:
+        self.context = context
 
     def __enter__(self) -> None:
-        self._token = _position.set(self.position)
+        self._token = _context.set(self.context)
 
     def __exit__(self, *exception: object) -> None:
         # A coroutine that is thrown away unfinished is closed in some other context.
         try:  # noqa: SIM105
-            _position.reset(self._token)
+            _context.reset(self._token)
         except ValueError:
             pass
 
@@ -168,10 +290,10 @@ class Scope(at):
     """Calls made inside `with scope:` go to its handler. Entered again, it goes on from where it was left."""
 
     def __init__(self, handler: "Handler") -> None:
-        self.position = Position(handler)
+        self.context = CallContext(handler)
 
     def __exit__(self, *exception: object) -> None:
-        self.position = current()
+        self.context = current()
         super().__exit__()
 
 
@@ -180,17 +302,17 @@ def unrecorded() -> at:
     return at(UNRECORDED)
 
 
-def inherited() -> Position | None:
-    """The position for a thread or job that starts here."""
-    position = _position.get() or _whole_process
-    if position is None or position is NOWHERE:
+def inherited() -> CallContext | None:
+    """The context for a thread or job that starts here."""
+    context = _context.get() or _whole_process
+    if context is None or context is NOWHERE:
         return None
-    return position if position is UNRECORDED else position.spawn()
+    return context if context is UNRECORDED else context.spawn()
 
 
 def handle_whole_process(handler: "Handler") -> None:
     global _whole_process
-    _whole_process = Position(handler)
+    _whole_process = CallContext(handler)
 
 
 def offer_adoption(handler: "Handler") -> Callable[[], None]:

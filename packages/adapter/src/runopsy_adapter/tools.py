@@ -7,9 +7,10 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, overload
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Arguments
-from runopsy_adapter.calls import Call, Ticket
+from runopsy_adapter.arguments import Arguments, Keywords
+from runopsy_adapter.calls import Call, PendingCall
 from runopsy_core.errors import RunopsyError
+from runopsy_core.records import About
 from runopsy_core.trees import TAG, Tree, tag_of, tagged
 from runopsy_core.values import encode
 
@@ -19,17 +20,16 @@ EFFECTS: tuple[Effect, ...] = ("read", "write", "unknown", "external", "destruct
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Changes = dict[str, Any]
+Changes = Keywords
 """The arguments that a fork's change replaced, by name. Empty nearly always."""
 
 
 class ToolSpec(NamedTuple):
     name: str
     effect: str | None = None
-    about: dict[str, Any] | None = None
-    """`shell` names the parameter that holds a command; MCP tools add `server` and `annotations`."""
+    about: About | None = None
     kind: str = "tool"
-    twin: str | None = None
+    duplicate_name: str | None = None
     """A tool of this name, called directly inside this one, is the same call seen by a second seam."""
 
 
@@ -42,90 +42,90 @@ def check_effect(effect: str | None) -> None:
         raise RunopsyError(f"There is no effect {effect!r}; use one of {', '.join(EFFECTS)}.")
 
 
-def open_ticket(spec: ToolSpec, arguments: Callable[[], dict[str, Any]]) -> Ticket | None:
+def begin_tool(spec: ToolSpec, arguments: Callable[[], Keywords]) -> PendingCall | None:
     """Begin a tool call. None means: just perform it, for there is no run, or it has its step already."""
-    position = calls.current(adopt=True)
-    if position is None:
+    context = calls.current(adopt=True)
+    if context is None:
         return None
-    name, effect, about, kind, twin = spec
-    outer = position.inside
-    if outer is not None and outer.twin == name:
-        outer.twin = twin
+    name, effect, about, kind, duplicate_name = spec
+    outer = context.inside
+    if outer is not None and outer.duplicate_name == name:
+        outer.duplicate_name = duplicate_name
         return None
     given = arguments()
     args = encode(given)
     if args.get(TAG) == "opaque":
         args = {key: encode(value) for key, value in given.items()}
-    ticket = calls.begin(position, Call(kind, name, args, effect, about))
-    ticket.twin = twin
-    return ticket
+    pending = calls.begin(context, Call(kind, name, args, effect, about))
+    pending.duplicate_name = duplicate_name
+    return pending
 
 
-def _changes(ticket: Ticket) -> Changes:
-    return {} if ticket.new_args is None else ticket.revive(ticket.new_args)
+def _changes(pending: PendingCall) -> Changes:
+    return {} if pending.new_args is None else pending.revive(pending.new_args)
 
 
-def _served(ticket: Ticket) -> Any:
-    assert ticket.answer is not None
-    value = ticket.revive(ticket.answer.tree)
-    if ticket.answer.failed:
+def _served(pending: PendingCall) -> Any:
+    assert pending.answer is not None
+    value = pending.revive(pending.answer.tree)
+    if pending.answer.failed:
         raise value
     return value
 
 
-async def await_cancellation(ticket: Ticket) -> None:
+async def await_cancellation(pending: PendingCall) -> None:
     """The original was cancelled while it waited, so wait for the program to cancel it again."""
-    if ticket.answer is not None and ticket.answer.cancelled_after is not None:
+    if pending.answer is not None and pending.answer.cancelled_after is not None:
         import asyncio
 
-        await asyncio.sleep(2 * ticket.answer.cancelled_after + 2)
-        ticket.revive(tagged("opaque", "result: the original call was cancelled, and this one was not"))
+        await asyncio.sleep(2 * pending.answer.cancelled_after + 2)
+        pending.revive(tagged("opaque", "result: the original call was cancelled, and this one was not"))
 
 
-def call_tool(spec: ToolSpec, arguments: Callable[[], dict[str, Any]], perform: Callable[[Changes], R]) -> R:
+def call_tool(spec: ToolSpec, arguments: Callable[[], Keywords], perform: Callable[[Changes], R]) -> R:
     """Make one tool call through the current handler. `perform` runs only if the call is to be live."""
-    ticket = open_ticket(spec, arguments)
-    if ticket is None:
+    pending = begin_tool(spec, arguments)
+    if pending is None:
         return perform({})
-    if ticket.answer is not None:
-        return _served(ticket)  # type: ignore[no-any-return]
+    if pending.answer is not None:
+        return _served(pending)  # type: ignore[no-any-return]
     try:
-        with ticket:
-            result = perform(_changes(ticket))
+        with pending:
+            result = perform(_changes(pending))
     except BaseException as error:
-        ticket.fail(error)
+        pending.fail(error)
         raise
-    ticket.finish(encode(result))
+    pending.finish(encode(result))
     return result
 
 
 async def acall_tool(
-    spec: ToolSpec, arguments: Callable[[], dict[str, Any]], perform: Callable[[Changes], Awaitable[R]]
+    spec: ToolSpec, arguments: Callable[[], Keywords], perform: Callable[[Changes], Awaitable[R]]
 ) -> R:
     """`call_tool` for a coroutine."""
-    ticket = open_ticket(spec, arguments)
-    if ticket is None:
+    pending = begin_tool(spec, arguments)
+    if pending is None:
         return await perform({})
-    if ticket.answer is not None:
-        await await_cancellation(ticket)
-        return _served(ticket)  # type: ignore[no-any-return]
+    if pending.answer is not None:
+        await await_cancellation(pending)
+        return _served(pending)  # type: ignore[no-any-return]
     try:
-        with ticket:
-            result = await perform(_changes(ticket))
+        with pending:
+            result = await perform(_changes(pending))
     except BaseException as error:
-        ticket.fail(error)
+        pending.fail(error)
         raise
-    ticket.finish(encode(result))
+    pending.finish(encode(result))
     return result
 
 
 class _Yields:
     """Collects what a live generator yields. Its one step lasts until it is exhausted or closed."""
 
-    def __init__(self, ticket: Ticket) -> None:
-        self.ticket = ticket
+    def __init__(self, pending: PendingCall) -> None:
+        self.pending = pending
         self.items: list[Tree] = []
-        ticket.abandon = self.finish
+        pending.abandon = self.finish
 
     def add(self, item: Any) -> Any:
         self.items.append(encode(item))
@@ -133,40 +133,40 @@ class _Yields:
 
     def finish(self, returned: Any = None) -> None:
         more = {} if returned is None else {"returned": encode(returned)}
-        self.ticket.finish(tagged("stream", self.items, **more))
+        self.pending.finish(tagged("stream", self.items, **more))
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, Exception):
-            self.ticket.handler.finish(self.ticket, "error", tagged("stream", self.items, error=encode(error)))
+            self.pending.handler.finish(self.pending, "error", tagged("stream", self.items, error=encode(error)))
         elif isinstance(error, GeneratorExit):
             self.finish()
         else:
-            self.ticket.fail(error)
+            self.pending.fail(error)
 
 
-def _served_stream(ticket: Ticket) -> Generator[Any, Any, Any]:
-    assert ticket.answer is not None
-    tree = ticket.answer.tree
+def _served_stream(pending: PendingCall) -> Generator[Any, Any, Any]:
+    assert pending.answer is not None
+    tree = pending.answer.tree
     if tag_of(tree) != "stream":
-        value = _served(ticket)
+        value = _served(pending)
         yield from value if isinstance(value, list | tuple) else [value]
         return None
     for item in tree["v"]:
-        yield ticket.revive(item)
+        yield pending.revive(item)
     if "error" in tree:
-        raise ticket.revive(tree["error"])
-    return ticket.revive(tree.get("returned"))
+        raise pending.revive(tree["error"])
+    return pending.revive(tree.get("returned"))
 
 
 def stream_tool(
-    spec: ToolSpec, arguments: Callable[[], dict[str, Any]], perform: Callable[[Changes], Generator[Any, Any, Any]]
+    spec: ToolSpec, arguments: Callable[[], Keywords], perform: Callable[[Changes], Generator[Any, Any, Any]]
 ) -> Generator[Any, Any, Any]:
-    ticket = open_ticket(spec, arguments)
-    if ticket is None or ticket.answer is not None:
-        return (yield from perform({}) if ticket is None else _served_stream(ticket))
-    yields = _Yields(ticket)
+    pending = begin_tool(spec, arguments)
+    if pending is None or pending.answer is not None:
+        return (yield from perform({}) if pending is None else _served_stream(pending))
+    yields = _Yields(pending)
     try:
-        result = yield from drive(perform(_changes(ticket)), ticket, yields.add)
+        result = yield from drive(perform(_changes(pending)), pending, yields.add)
     except BaseException as error:
         yields.fail(error)
         raise
@@ -210,22 +210,22 @@ async def adrive(source: AsyncGenerator[Any, Any], scope: Any, seen: Callable[[A
 
 
 async def astream_tool(
-    spec: ToolSpec, arguments: Callable[[], dict[str, Any]], perform: Callable[[Changes], AsyncGenerator[Any, Any]]
+    spec: ToolSpec, arguments: Callable[[], Keywords], perform: Callable[[Changes], AsyncGenerator[Any, Any]]
 ) -> AsyncGenerator[Any, Any]:
-    ticket = open_ticket(spec, arguments)
-    if ticket is None:
+    pending = begin_tool(spec, arguments)
+    if pending is None:
         async with contextlib.aclosing(perform({})) as source:
             async for item in source:
                 yield item
         return
-    if ticket.answer is not None:
-        await await_cancellation(ticket)
-        for item in _served_stream(ticket):
+    if pending.answer is not None:
+        await await_cancellation(pending)
+        for item in _served_stream(pending):
             yield item
         return
-    yields = _Yields(ticket)
+    yields = _Yields(pending)
     try:
-        async with contextlib.aclosing(adrive(perform(_changes(ticket)), ticket, yields.add)) as source:
+        async with contextlib.aclosing(adrive(perform(_changes(pending)), pending, yields.add)) as source:
             async for item in source:
                 yield item
     except BaseException as error:
@@ -238,7 +238,7 @@ def wrap(function: Callable[..., Any], spec: ToolSpec) -> Callable[..., Any]:
     """A function of the same sort and signature, whose calls go through the current handler."""
     binder = Arguments(function)
 
-    def parts(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
+    def parts(args: tuple[Any, ...], kwargs: Keywords) -> tuple[Any, Any, Any]:
         def perform(changes: Changes) -> Any:
             if not changes:
                 return function(*args, **kwargs)

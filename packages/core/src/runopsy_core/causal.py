@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import networkx as nx
 
 if TYPE_CHECKING:
-    from runopsy_core.model import Run, Step
+    from runopsy_core.model import Step
+    from runopsy_core.store import Run
 
 
 def causal_graph(run: "Run") -> "nx.DiGraph[int]":
@@ -33,7 +34,7 @@ def causal_graph(run: "Run") -> "nx.DiGraph[int]":
         if step.kind == "model":
             for tool in _take_finished(unread.setdefault(step.parent, []), step):
                 graph.add_edge(tool.index, step.index, relation="feeds")
-            for name in step.fact("asks", ()):
+            for name in step.facts.get("asks", ()):
                 asked.setdefault((step.parent, name), []).append(step.index)
         elif askers := asked.get((step.parent, step.name)):
             graph.add_edge(askers.pop(), step.index, relation="asks")

@@ -1,19 +1,23 @@
-"""Builds a `Run` from its journal. Damage becomes a gap wherever the rest can still be read."""
+"""Builds a trace from its journal. Damage becomes a gap wherever the rest can still be read."""
 
 import functools
 import itertools
 import operator
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from runopsy_core.collector import collector_paused
 from runopsy_core.errors import RunopsyError
+from runopsy_core.gc_pause import gc_paused
 from runopsy_core.journal import Event, read_batches, read_ends
-from runopsy_core.model import Checkpoint, Gap, Header, Run, Step, ValueRead
-from runopsy_core.store import Store, check_version, stopped_status
+from runopsy_core.layout import check_version, stopped_status
+from runopsy_core.model import Checkpoint, Gap, Header, Step, Trace, ValueRead
 from runopsy_core.vault import Vault
 from runopsy_core.writer import JOURNAL, OTHER_PROCESS, VAULT
+
+T = TypeVar("T", bound=Trace)
 
 
 @functools.cache
@@ -21,25 +25,25 @@ def _steps_adapter() -> TypeAdapter[list[Step]]:
     return TypeAdapter(list[Step])
 
 
-@collector_paused()
-def load_run(store: Store, run_id: str) -> Run:
+@gc_paused()
+def load_trace(folder: Path, make: Callable[[Header, Vault], T]) -> T:
     try:
-        return _load(store, run_id)
+        return _load(folder, make)
     except (ValidationError, KeyError, TypeError, FileNotFoundError):
         raise RunopsyError(
-            f"The journal of run {run_id} is damaged beyond reading; remove it with `runopsy rm {run_id}`."
+            f"The journal of run {folder.name} is damaged beyond reading; remove it with `runopsy rm {folder.name}`."
         ) from None
 
 
-def _load(store: Store, run_id: str) -> Run:
-    folder = store.run_folder(run_id)
+def _load(folder: Path, make: Callable[[Header, Vault], T]) -> T:
+    run_id = folder.name
     # Asked before reading, so that a run which ends meanwhile is not taken for an interrupted one.
     unfinished: Any = stopped_status(folder)
     if version := read_ends(folder / JOURNAL)[0].get("version"):
         check_version(version, f"Run {run_id}")
     batches = read_batches(folder / JOURNAL)
     first, *rest = next(batches, None) or [{"t": "run", "id": run_id, "kind": "unknown", "started": 0.0}]
-    run = Run(store, Header.model_validate(first), vault := Vault(folder / VAULT))
+    run = make(Header.model_validate(first), vault := Vault(folder / VAULT))
     run.status = unfinished
     validate, begun, event = _steps_adapter().validate_python, dict[int, Event](), first
     for batch in itertools.chain([rest], batches):
@@ -66,13 +70,13 @@ def _load(store: Store, run_id: str) -> Run:
     return run
 
 
-def _absorb(run: Run, kind: str, event: Event) -> None:
+def _absorb(run: Trace, kind: str, event: Event) -> None:
     if kind == "value":
         run.values.append(ValueRead(event["c"], event.get("p", 0), event["a"], run.vault.get(event["v"])))
     elif kind == "files":
         run.checkpoints.append(Checkpoint(event["when"], event["i"], event["ref"]))
     elif kind == "gap":
-        run.gaps.append(Gap(event["why"], event.get("i"), event.get("damage", False)))
+        run.gaps.append(Gap(event["why"], event.get("i"), event.get("damage", False), event.get("cause")))
     elif kind == "note":
         run.notes[event["key"]] = event["v"]
     elif kind == "end":

@@ -15,9 +15,10 @@ from runopsy_core import disk
 from runopsy_core.blobs import Blobs, content_digest
 from runopsy_core.errors import RunopsyError
 from runopsy_core.journal import read_events
+from runopsy_core.layout import FORMAT_VERSION, IGNORE_EVERYTHING, RunSummary
 from runopsy_core.scratch import scratch_of
 from runopsy_core.snapshots import read_delta
-from runopsy_core.store import FORMAT_VERSION, IGNORE_EVERYTHING, RunSummary, Store
+from runopsy_core.store import Store
 from runopsy_core.writer import JOURNAL
 
 

@@ -1,17 +1,15 @@
-"""The trace model: a run and its steps, as read from a journal."""
+"""The trace model: what one journal holds."""
 
 import functools
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, cast
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 from pydantic.dataclasses import dataclass
 
-from runopsy_core.blobs import Blobs
 from runopsy_core.errors import RunopsyError
-from runopsy_core.identity import fingerprint
-from runopsy_core.store import Store
+from runopsy_core.journal import Event
+from runopsy_core.records import About, Entry, Facts, HeldCall, Seen, Stop
 from runopsy_core.trees import Tree, plain, tag_of
 from runopsy_core.vault import Vault
 
@@ -44,10 +42,8 @@ class Step:
     """The run and step where the call was first made, if this step stands for an earlier one."""
     counterpart: Annotated[int | None, Field(alias="x")] = None
     """The step of the parent run that this one matched."""
-    about: Annotated[dict[str, Any] | None, Field(alias="m")] = None
-    """What was known before the call: `shell`, `annotations`, `server`, `method`, `shape`."""
-    seen: Annotated[dict[str, Any] | None, Field(alias="f")] = None
-    """What was learned from it: `tokens`, `asks`, `wrote`, `spawned`, `connected`, `held`."""
+    about: Annotated[About | None, Field(alias="m"), SkipValidation] = None
+    seen: Annotated[Seen | None, Field(alias="f"), SkipValidation] = None
     _args: Annotated[Any, Field(alias="args")] = None
     _asked: Annotated[Any, Field(alias="asked")] = None
     _result: Annotated[Any, Field(alias="r")] = None
@@ -84,11 +80,13 @@ class Step:
         """Whether a change replaced the arguments that the program gave."""
         return self._asked is not None
 
-    def fact(self, key: str, default: Any = None) -> Any:
-        """One entry of `seen` or `about`."""
-        if self.seen and key in self.seen:
-            return self.seen[key]
-        return self.about.get(key, default) if self.about else default
+    @property
+    def facts(self) -> Facts:
+        return cast(Facts, {**self.about, **self.seen} if self.about and self.seen else self.about or self.seen or {})
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.seen.get("tokens", ())) if self.seen else 0
 
     def __repr__(self) -> str:
         return f"<Step {self.index} {self.kind} {self.name} {self.status}>"
@@ -117,6 +115,7 @@ class Gap(NamedTuple):
     why: str
     step: int | None = None
     damage: bool = False
+    cause: str | None = None
 
 
 class Checkpoint(NamedTuple):
@@ -140,11 +139,10 @@ class ValueRead(NamedTuple):
     value: Tree
 
 
-class Run:
-    """A recorded run. Reading one never imports or runs the code that it names."""
+class Trace:
+    """The part of a run that needs no store."""
 
-    def __init__(self, store: Store, header: Header, vault: Vault) -> None:
-        self.store = store
+    def __init__(self, header: Header, vault: Vault) -> None:
         self.header = header
         self.vault = vault
         self.id = header.id
@@ -156,7 +154,7 @@ class Run:
         self.checkpoints: list[Checkpoint] = []
         self.values: list[ValueRead] = []
         self.notes: dict[str, Any] = {}
-        self.ending: dict[str, Any] = {}
+        self.ending: Event = {}
         self.head = ""
         """The journal's last hash, which names everything before it."""
 
@@ -175,29 +173,33 @@ class Run:
         return plain(self.vault.get(self.ending.get("error", self.notes.get("error"))))
 
     @property
-    def entry(self) -> dict[str, Any]:
-        """How to start the program again; empty when the run does not say."""
+    def entry(self) -> Entry | None:
+        """How to start the program again; None when the run does not say."""
         entry = self.vault.get(self.header.entry)
-        return entry if isinstance(entry, dict) and not tag_of(entry) else {}
+        return cast(Entry, entry) if isinstance(entry, dict) and entry and not tag_of(entry) else None
 
     @property
-    def workspace(self) -> Path | None:
-        """A fork's own copy of the workspace, as the fork left it."""
-        folder = self.store.workspace_folder(self.id)
-        return folder if folder.is_dir() else None
+    def stop(self) -> Stop | None:
+        """Why a replay was ended early, if it was."""
+        return self.notes.get("stop")
 
     @property
-    def held(self) -> list[dict[str, Any]]:
+    def divergence(self) -> Stop | None:
+        """Where a replay that may go on after a difference first left its recording."""
+        return self.notes.get("divergence")
+
+    @property
+    def held(self) -> list[HeldCall]:
         """The calls that the gate did not perform, each with `step`, `name` and `reason`."""
-        steps = [
-            {"step": step.index, "name": step.name, "reason": step.seen["held"]}
+        held = [
+            HeldCall(step=step.index, name=step.name, reason=step.seen["held"])
             for step in self.steps
             if step.seen and "held" in step.seen
         ]
-        stop = self.notes.get("stop", {})
-        if stop.get("status") == "held" and all(hold["step"] != stop["step"] for hold in steps):
-            steps.append({"step": stop["step"], "name": stop["name"], "reason": stop["reason"]})
-        return steps
+        stop = self.stop
+        if stop and stop["status"] == "held" and all(hold["step"] != stop["step"] for hold in held):
+            held.append(HeldCall(step=stop["step"], name=stop["name"], reason=stop["reason"]))
+        return held
 
     @functools.cached_property
     def by_index(self) -> dict[int, Step]:
@@ -232,28 +234,3 @@ class Run:
     def root_of(self, step: Step) -> tuple[str, int]:
         """Names a call across a lineage: a reused step shares this with the step that it stands for."""
         return step.origin or (self.id, step.index)
-
-    @property
-    def lineage(self) -> list["Run"]:
-        """This run, its parent, and so on."""
-        return [self, *self._ancestors]
-
-    @functools.cached_property
-    def _ancestors(self) -> list["Run"]:
-        """Without the run itself, which would then be freed only by the cycle collector."""
-        runs = [self]
-        while (parent := runs[-1].parent) and all(run.id != parent for run in runs):
-            runs.append(self.store.load(parent))
-        return runs[1:]
-
-    @functools.cached_property
-    def blobs(self) -> Blobs:
-        own = [self.store.run_folder(run.id) / "objects" for run in self.lineage]
-        return Blobs(self.store.path / "objects", *own)
-
-    def digest(self, tree: Tree) -> str:
-        """What a hashes-only run keeps of `tree`, so that runs of both sorts can be compared."""
-        return str(tree["v"]) if tag_of(tree) == "hash" else fingerprint(tree, self.store.key)
-
-    def __repr__(self) -> str:
-        return f"<Run {self.id} {self.kind} {self.status}, {len(self.steps)} steps>"

@@ -13,7 +13,7 @@ from runopsy_core.errors import RunopsyError
 from runopsy_core.snapshots import Delta, Entry, Manifest, advance, read_delta
 
 if TYPE_CHECKING:
-    from runopsy_core.model import Run
+    from runopsy_core.store import Run
 
 
 def first_state(run: "Run") -> Manifest | None:

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from runopsy_core.store import SCRATCH
+from runopsy_core.layout import SCRATCH
 
 
 def make_scratch(owner: str) -> Path:

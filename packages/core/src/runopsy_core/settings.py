@@ -55,9 +55,9 @@ class Settings(NamedTuple):
         return redactor
 
 
-def load_settings(start: str | Path | None = None) -> Settings:
-    """The nearest `runopsy.toml` in `start` (the working directory) or above it, within one repository."""
-    here = Path(start or ".").absolute()
+def load_settings(start: str | Path) -> Settings:
+    """The nearest `runopsy.toml` in `start` or above it, within one repository."""
+    here = Path(start).absolute()
     for folder in (here, *here.parents):
         if (folder / FILE_NAME).is_file():
             return _read(folder / FILE_NAME, here)

@@ -19,7 +19,7 @@ import orjson
 from blake3 import blake3
 
 from runopsy_core import disk
-from runopsy_core.beginnings import LONG_JSON, UNSETTLED_ITEMS, Beginnings, json_length
+from runopsy_core.prefix_cache import LONG_JSON, UNSETTLED_ITEMS, PrefixCache, json_length
 from runopsy_core.redaction import Redactor
 from runopsy_core.trees import TAG, Tree, tagged
 
@@ -67,7 +67,7 @@ class VaultWriter:
         # JSON as it arrived -> its stored form, so that history is neither redacted nor hashed again.
         self._memo: dict[bytes, bytes] = {}
         self._memo_size = 0
-        self._lists = Beginnings[tuple[list[bytes], list[_Level]]]()
+        self._lists = PrefixCache[tuple[list[bytes], list[_Level]]]()
 
     def put(self, tree: Tree, data: bytes | None = None) -> bytes:
         """Redact and keep `tree`, whose JSON is `data`. Returns the JSON that stands for it in the journal."""

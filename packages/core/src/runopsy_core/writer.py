@@ -67,8 +67,8 @@ class RunWriter:
                     disk.sync(self._vault.descriptor)
                 disk.sync(self._journal.descriptor)
 
-    def gap(self, why: str, step: int | None = None) -> None:
-        self.write({"t": "gap", "why": self.redactor.text(why), "i": step})
+    def gap(self, why: str, step: int | None = None, cause: str | None = None) -> None:
+        self.write({"t": "gap", "why": self.redactor.text(why), "i": step, "cause": cause})
 
     def note(self, key: str, value: Tree) -> None:
         """A fact about the whole run. It stays readable in a hashes-only run, so it holds no payload."""

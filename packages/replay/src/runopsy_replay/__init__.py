@@ -8,10 +8,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runopsy_adapter.agents import agent
+    from runopsy_adapter.recording.agents import agent
     from runopsy_adapter.tools import tool
     from runopsy_core.errors import Refused, RunopsyError
-    from runopsy_core.model import Run, Step
+    from runopsy_core.model import Step
+    from runopsy_core.store import Run
     from runopsy_replay.api import blame, diff, execute, experiment, load, plan, verify
     from runopsy_replay.capture.asgi import CaptureASGI
     from runopsy_replay.capture.policy import Capture
@@ -53,10 +54,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "runopsy_adapter.agents": "agent",
+    "runopsy_adapter.recording.agents": "agent",
     "runopsy_adapter.tools": "tool",
     "runopsy_core.errors": "Refused RunopsyError",
-    "runopsy_core.model": "Run Step",
+    "runopsy_core.model": "Step",
+    "runopsy_core.store": "Run",
     "runopsy_replay.api": "blame diff execute experiment load plan verify",
     "runopsy_replay.capture.asgi": "CaptureASGI",
     "runopsy_replay.capture.policy": "Capture",
@@ -68,12 +70,14 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names.split():
-            value = globals()[name] = getattr(importlib.import_module(module), name)
-            return value
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if not TYPE_CHECKING:  # Or a type checker would accept any name.
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names.split():
+                value = globals()[name] = getattr(importlib.import_module(module), name)
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -3,23 +3,26 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 
-from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.model import Run
-from runopsy_core.store import Store
-from runopsy_replay.applying import SAMPLED, apply_plan
-from runopsy_replay.comparison import Diff, compare
-from runopsy_replay.execution.fork import Surroundings
-from runopsy_replay.execution.verification import Verification, verify_run
+from runopsy_core.errors import Refused
+from runopsy_core.store import Run, Store
+from runopsy_replay.forks.parent.fork import RunOptions
+from runopsy_replay.opening import open_project
+from runopsy_replay.operations.applying import SAMPLED, apply_plan
+from runopsy_replay.operations.diff import Diff, diff_runs
+from runopsy_replay.operations.proposing import Asked, make_spec, propose
+from runopsy_replay.operations.verifying import Verification, verify_run
 from runopsy_replay.planning.changes import Change
 from runopsy_replay.planning.documents import to_document
 from runopsy_replay.planning.plan import Approval, Plan
-from runopsy_replay.proposing import make_order, propose
-from runopsy_replay.views.terminal import ask_about_call
+from runopsy_replay.text.progress import progress
+from runopsy_replay.text.terminal import ask_about_call
 
 if TYPE_CHECKING:
     from runopsy_replay.experiments.checks import Check
+    from runopsy_replay.experiments.findings import BlameReport, ExperimentReport
+    from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan
 
 
 def load(run: str = "last", *, store: str | os.PathLike[str] | None = None) -> Run:
@@ -49,22 +52,9 @@ def plan(
 ) -> Plan:
     """Plan a fork of `run` at step `at`. Nothing runs. The options are those of `runopsy plan`."""
     source = as_run(run)
-    order = make_order(
-        source,
-        at,
-        change,
-        allow=allow,
-        confine=confine,
-        stub=stub,
-        repeat=repeat,
-        on_hold=on_hold,
-        allow_host=allow_host,
-        allow_path=allow_path,
-        isolation=isolation,
-        timeout=timeout,
-        agent=agent,
-    )
-    return propose(source, order)
+    project = open_project(source.store.path)
+    asked = Asked(allow, confine, stub, repeat, on_hold, allow_host, allow_path, isolation, timeout, agent)
+    return propose(project, source, make_spec(project, source, at, change, asked))
 
 
 def experiment(
@@ -81,7 +71,7 @@ def experiment(
     on_hold: Literal["stop", "stub"] = "stub",
     isolation: Literal["sandbox", "guard"] | None = None,
     timeout: float | None = None,
-) -> Plan:
+) -> "ExperimentPlan":
     """Plan `samples` forks with the change and as many without. Nothing runs; `execute` gives the report.
 
     `check` is a shell command, or a function of the finished run and its workspace that returns whether it passed.
@@ -89,10 +79,10 @@ def experiment(
     from runopsy_replay.experiments.proposal import propose_experiment
 
     source = as_run(run)
-    order = make_order(
-        source, at, change, confine=confine, stub=stub, on_hold=on_hold, isolation=isolation, timeout=timeout
-    )
-    return propose_experiment(source, order, samples, check, max_tokens, stop_early)
+    project = open_project(source.store.path)
+    asked = Asked(confine=confine, stub=stub, on_hold=on_hold, isolation=isolation, timeout=timeout)
+    spec = make_spec(project, source, at, change, asked)
+    return propose_experiment(project, source, spec, samples, check, max_tokens, stop_early)
 
 
 def blame(
@@ -106,46 +96,50 @@ def blame(
     stub: Mapping[str, Any] | None = None,
     isolation: Literal["sandbox", "guard"] | None = None,
     timeout: float | None = None,
-) -> Plan:
+) -> "BlamePlan":
     """Plan a search for the step that decided a failure. Nothing runs; `execute` gives the report."""
     from runopsy_replay.experiments.proposal import propose_blame
 
     source = as_run(run)
     lender = source.store.load(good) if isinstance(good, str) else good
-    return propose_blame(
-        source, check, lender, max_forks, max_tokens, confine=confine, stub=stub, isolation=isolation, timeout=timeout
-    )
+    asked = Asked(confine=confine, stub=stub, isolation=isolation, timeout=timeout)
+    return propose_blame(open_project(source.store.path), source, check, lender, max_forks, max_tokens, asked)
 
 
-def execute(approval: Approval, *, jobs: int | None = None, scheduler: str | None = None) -> Any:
+@overload
+def execute(  # type: ignore[overload-overlap]
+    approval: Approval["ExperimentPlan"], *, jobs: int | None = ..., scheduler: str | None = ...
+) -> "ExperimentReport": ...
+@overload
+def execute(  # type: ignore[overload-overlap]
+    approval: Approval["BlamePlan"], *, jobs: int | None = ..., scheduler: str | None = ...
+) -> "BlameReport": ...
+@overload
+def execute(approval: Approval[Plan], *, jobs: int | None = ..., scheduler: str | None = ...) -> Run: ...
+def execute(approval: Approval[Plan], *, jobs: int | None = None, scheduler: str | None = None) -> Any:
     """Run an approved plan, once. Raises `Refused` if it is edited, stale or used.
 
     Returns the fork, a `Run`. For an experiment or a search it returns the report, and runs `jobs` forks at once.
     """
     if not isinstance(approval, Approval):
         raise Refused("Only an approved plan runs: read it, then pass plan.approve().")
-    document, store = to_document(approval.plan), Store(approval.plan.store)
+    document, project = to_document(approval.plan), open_project(approval.plan.store)
     if document["kind"] not in SAMPLED:
-        return apply_plan(document, store, lambda _: None, Surroundings(echo=sys.stdout, ask=ask_about_call()))
+        return apply_plan(project, document, lambda _: None, RunOptions(echo=sys.stdout, ask=ask_about_call()))
     from runopsy_replay.experiments.running import run_sampled
     from runopsy_replay.workers import open_workers
 
     with open_workers(jobs, scheduler) as workers:
-        return run_sampled(document, store, lambda plan, done: None, workers)
+        return run_sampled(project, document, lambda plan, done: None, workers, progress)
 
 
 def verify(
     run: Run | str, *, isolation: Literal["sandbox", "guard"] | None = None, timeout: float | None = None
 ) -> Verification:
     """Run today's code over the recording, with nothing live, and say whether it went as recorded."""
-    return verify_run(as_run(run), Surroundings(kind="verify", keep_workspace=False), isolation, timeout)
+    return verify_run(as_run(run), isolation, timeout)
 
 
 def diff(run: Run | str, other: Run | str | None = None) -> Diff:
     """Compare two runs, or one fork with its parent."""
-    first = as_run(run)
-    if other is not None:
-        return compare(first, as_run(other))
-    if first.parent is None:
-        raise RunopsyError(f"Run {first.id} is not a fork; name a second run to compare it with.")
-    return compare(first.lineage[1], first)
+    return diff_runs(as_run(run), None if other is None else as_run(other))

@@ -56,7 +56,7 @@ def _in_ci() -> bool:
     return any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in names)
 
 
-def _record_mode(config: pytest.Config, marked: dict[str, Any]) -> str:
+def _record_mode(config: pytest.Config, marked: dict[str, object]) -> str:
     mode = str(config.getoption(_FLAG) or marked.get("record_mode", "once")).lower()
     if mode not in MODES or marked.keys() - {"record_mode"}:
         pytest.fail(f"The marker takes only record_mode, which is one of {', '.join(MODES)}.", pytrace=False)
@@ -82,5 +82,5 @@ def runopsy(request: pytest.FixtureRequest, _runopsy_workers: "Workers") -> Iter
     marked = {**dict(zip(("record_mode", "more"), marker.args, strict=False)), **marker.kwargs} if marker else {}
     mode, isolation = _record_mode(request.config, marked), request.config.getoption("--runopsy-isolation")
     name = request.node.nodeid.partition("::")[2]
-    with Recordings(request.path, name, mode, isolation, _runopsy_workers).in_use() as recordings:
+    with Recordings(request.path, name, mode, isolation, _runopsy_workers, Path.cwd()).in_use() as recordings:
         yield recordings

@@ -9,10 +9,7 @@ def package_folders() -> list[str]:
     """Where this package and its dependencies are imported from."""
     import orjson
 
-    import runopsy_adapter
-    import runopsy_core
-
-    modules = [runopsy_core, runopsy_adapter, sys.modules.get("runopsy_replay"), orjson]
+    modules = [*map(sys.modules.get, ("runopsy_core", "runopsy_adapter", "runopsy_replay")), orjson]
     files = [module.__file__ for module in modules if module and module.__file__]
     return list(dict.fromkeys(os.path.dirname(os.path.dirname(file)) for file in files))
 

@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from runopsy_adapter.exporters.exact import began, exact_run
-from runopsy_adapter.exporters.turns import Turn, turns
-from runopsy_adapter.importers.chat import Json, Message, as_text
 from runopsy_adapter.importers.exact import KEY
-from runopsy_core.model import Run, Step
+from runopsy_adapter.wire.conversation import Json, Message, as_text
+from runopsy_adapter.wire.turns import Turn, turns
+from runopsy_core.model import Step
+from runopsy_core.store import Run
 
 _VERSION = "ATIF-v1.7"
 
@@ -54,7 +55,7 @@ def _agent_step(run: Run, turn: Turn, inner: list[Json]) -> Json:
         entry["timestamp"] = datetime.fromtimestamp(began(run) + step.began / 1e6, UTC).isoformat()
     if turn.step:
         entry["model_name"] = turn.step.name
-        if tokens := turn.step.fact("tokens"):
+        if tokens := turn.step.facts.get("tokens"):
             entry["metrics"] = {"prompt_tokens": tokens[0], "completion_tokens": tokens[1]}
     results = []
     for use in turn.uses:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from runopsy_adapter.importers.chat import Json
 from runopsy_adapter.importers.exact import ABOUT
 from runopsy_adapter.importers.trace import digest
-from runopsy_core.model import Run, Step
-from runopsy_core.store import FORMAT_VERSION
+from runopsy_adapter.wire.conversation import Json
+from runopsy_core.layout import FORMAT_VERSION
+from runopsy_core.model import Step
+from runopsy_core.store import Run
 from runopsy_core.trees import plain
 
 
@@ -19,7 +20,7 @@ def began(run: Run) -> float:
 def _record(step: Step) -> Json:
     record = {"index": step.index, "parent": step.parent, "kind": step.kind, "name": step.name, "status": step.status}
     record |= {"source": step.source, "effect": step.declared, "result": step.result}
-    facts = {key: step.fact(key) for key in (*ABOUT, "asks", "tokens", "given", "refused") if step.fact(key)}
+    facts = {key: step.facts.get(key) for key in (*ABOUT, "asks", "tokens", "given", "refused") if step.facts.get(key)}
     return {
         **record,
         **facts,

@@ -3,10 +3,10 @@
 from typing import Any
 
 from runopsy_adapter.exporters.exact import exact_run
-from runopsy_adapter.exporters.turns import turns
-from runopsy_adapter.importers.chat import Message, write_message
 from runopsy_adapter.importers.exact import KEY
-from runopsy_core.model import Run
+from runopsy_adapter.wire.conversation import Message, write_message
+from runopsy_adapter.wire.turns import turns
+from runopsy_core.store import Run
 
 
 def export(run: Run, exact: bool) -> Any:

@@ -3,11 +3,12 @@
 from typing import Any
 
 from runopsy_adapter.exporters.exact import began, exact_run
-from runopsy_adapter.exporters.turns import Turn, request, turns
-from runopsy_adapter.importers.chat import Json, Message, as_text
 from runopsy_adapter.importers.otel import EXACT_ATTRIBUTE
 from runopsy_adapter.importers.trace import digest
-from runopsy_core.model import Run, Step
+from runopsy_adapter.wire.conversation import Json, Message, as_text
+from runopsy_adapter.wire.turns import Turn, request, turns
+from runopsy_core.model import Step
+from runopsy_core.store import Run
 
 _INTERNAL, _CLIENT = 1, 3
 _STATUS_CODES = {"ok": 1, "error": 2, "failed": 2}
@@ -67,7 +68,7 @@ class _Spans:
         return span if step.kind in ("tool", "stage") else {**span, "kind": _CLIENT}
 
     def _model(self, step: Step) -> Json:
-        reply, tokens = self._turns[step].reply, step.fact("tokens", (None, None))
+        reply, tokens = self._turns[step].reply, step.facts.get("tokens", (None, None))
         output = [{**_message(reply), "finish_reason": "tool_call" if reply.asks else "stop"}]
         return {
             "gen_ai.operation.name": "chat",

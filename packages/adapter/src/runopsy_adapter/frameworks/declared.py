@@ -23,7 +23,7 @@ def describe_tool(name: str, *functions: object, effect: Effect | None = None) -
     for function in functions:
         if isinstance(own := getattr(function, DECLARATION, None), ToolSpec):
             renamed = own.name != getattr(function, "__name__", own.name)
-            return ToolSpec(own.name if renamed else name, own.effect or said, own.about, twin=own.name)
+            return ToolSpec(own.name if renamed else name, own.effect or said, own.about, duplicate_name=own.name)
     return ToolSpec(name, said)
 
 

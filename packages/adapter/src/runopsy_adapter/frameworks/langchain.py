@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Arguments
+from runopsy_adapter.arguments import Arguments, Keywords
 from runopsy_adapter.frameworks.declared import Effects, checked, declaring, describe_tool
 from runopsy_adapter.frameworks.patching import around, definer, mcp_makes_the_step
 from runopsy_adapter.tools import Changes, acall_tool, call_tool
@@ -36,7 +36,7 @@ def patch(_module: object = None) -> None:
     around(BaseTool, "arun", _arun)
 
 
-def _expect(tool: Any, options: dict[str, Any]) -> Any:
+def _expect(tool: Any, options: Keywords) -> Any:
     if calls.current(adopt=True) is None or _is_mcp(tool):
         return _invocation.set(None)
     for name, wrapper in (("_run", _body), ("_arun", _abody)):
@@ -68,7 +68,7 @@ async def _arun(run: Callable[..., Any], tool: Any, /, *args: Any, **kwargs: Any
 
 
 class _Step:
-    def __init__(self, invocation: _Invocation, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, invocation: _Invocation, method: Any, args: tuple[Any, ...], kwargs: Keywords) -> None:
         from runopsy_adapter.frameworks.langgraph_commands import Turn
 
         invocation.begun = True
@@ -81,7 +81,7 @@ class _Step:
         self._binder = Arguments(self._functions[0])
         self.turn = Turn(invocation.call_id, kwargs.values())
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> Keywords:
         from langchain_core.tools.base import _get_runnable_config_param
 
         named = self._tool._filter_injected_args(self._binder.by_name(self._args, self._kwargs))
@@ -102,7 +102,7 @@ class _Step:
         )
 
 
-def _begin(tool: Any, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Step | None:
+def _begin(tool: Any, method: Any, args: tuple[Any, ...], kwargs: Keywords) -> _Step | None:
     invocation = _invocation.get()
     waiting = invocation is not None and invocation.tool is tool and not invocation.begun
     return _Step(invocation, method, args, kwargs) if invocation and waiting else None

@@ -10,7 +10,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.calls import Position
+from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.calls import CallContext
 from runopsy_adapter.frameworks.memory import first_contents, memories
 from runopsy_adapter.frameworks.patching import around
 
@@ -39,14 +40,16 @@ def _patch_aiosqlite(module: Any) -> None:
         around(module.Connection, "_execute", _on_its_thread)
 
 
-async def _on_its_thread(execute: Callable[..., Any], connection: Any, job: Any, /, *args: Any, **kwargs: Any) -> Any:
+async def _on_its_thread(
+    execute: Callable[..., Any], connection: Any, config: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     """aiosqlite's thread does not know who sent a job. A checkpointer's is unrecorded there too; any other is not."""
 
     def unrecorded() -> Any:
         with calls.unrecorded():
-            return job(*args, **kwargs)
+            return config(*args, **kwargs)
 
-    return await (execute(connection, unrecorded) if _saving.get() else execute(connection, job, *args, **kwargs))
+    return await (execute(connection, unrecorded) if _saving.get() else execute(connection, config, *args, **kwargs))
 
 
 @contextlib.contextmanager
@@ -74,7 +77,7 @@ def _attach(cls: type) -> None:
     around(cls, "alist", _alist)
 
 
-def _unread_thread(position: Position, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+def _unread_thread(position: CallContext, args: tuple[Any, ...], kwargs: Keywords) -> str | None:
     """The thread that a call is about, if the run has not used it before."""
     config = kwargs.get("config", args[0] if args else None)
     thread = config.get("configurable", {}).get("thread_id") if isinstance(config, dict) else None
@@ -90,7 +93,7 @@ def _history(saver: Any, method: str, thread: str) -> Any:
     return getattr(saver, method)({"configurable": {"thread_id": thread}}, limit=MAX_CHECKPOINTS)
 
 
-def _keep(position: Position, thread: str, history: list[Any]) -> None:
+def _keep(position: CallContext, thread: str, history: list[Any]) -> None:
     from runopsy_adapter.frameworks.langgraph_commands import keepable
 
     assert position.handler is not None
@@ -99,7 +102,7 @@ def _keep(position: Position, thread: str, history: list[Any]) -> None:
         first_contents(position, _name(thread), lambda: keepable([tuple(saved) for saved in history]))
 
 
-def _stand_in(position: Position, saver: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _stand_in(position: CallContext, saver: Any, args: tuple[Any, ...], kwargs: Keywords) -> Any:
     from langgraph.checkpoint.memory import InMemorySaver
 
     from runopsy_adapter.frameworks.langgraph_commands import restored

@@ -8,12 +8,12 @@ from typing import Any
 import anyio
 
 from runopsy_adapter import calls
-from runopsy_adapter.calls import Position
+from runopsy_adapter.calls import AuditEvent, CallContext
 from runopsy_adapter.frameworks import mcp_results, mcp_transports
 from runopsy_adapter.frameworks.declared import Effects, checked, declaring, describe_tool
 from runopsy_adapter.frameworks.patching import around
-from runopsy_adapter.seams.audit import Attempt
 from runopsy_adapter.tools import Changes, ToolSpec, acall_tool
+from runopsy_core.records import About
 
 __all__ = ["middleware"]
 
@@ -39,17 +39,17 @@ class _Line:
         self.session = session
         self.server = mcp_transports.server_of(session)
         self.tools: dict[str, dict[str, Any]] | None = None
-        self.asking: Position | None = None
+        self.asking: CallContext | None = None
         """The latest live call: what the server asks of the client is part of it."""
         self._unsent: list[Send] = []
         self._live = False
         self._listing, self._catching_up = anyio.Lock(), anyio.Lock()
 
-    def _about(self) -> dict[str, Any]:
-        about = {"server": info.name} if (info := self.session.server_info) else {}
+    def _about(self) -> About:
+        about: About = {"server": info.name} if (info := self.session.server_info) else {}
         return {**about, "remote": self.server.transport} if self.server else about
 
-    def _carrying(self, position: Position) -> contextlib.AbstractContextManager[None]:
+    def _carrying(self, position: CallContext) -> contextlib.AbstractContextManager[None]:
         return mcp_transports.carrying(position) if self.server else contextlib.nullcontext()
 
     async def _send(self, send: Send) -> Any:
@@ -59,7 +59,7 @@ class _Line:
         grant = position.inside and position.inside.grant
         if self.server and grant and grant.level not in ("read", "allowed"):
             # Nothing confines what a server does, so this is traffic past the gate.
-            position.handler.observe(Attempt("connect", f"the MCP server `{self.server.address}`"), position)
+            position.handler.observe(AuditEvent("connect", f"the MCP server `{self.server.address}`"), position)
         with self._carrying(position):
             async with self._catching_up:
                 while self._unsent:
@@ -67,7 +67,7 @@ class _Line:
                 self._live = True
             return await send()
 
-    async def notify(self, position: Position, send: Send) -> None:
+    async def notify(self, position: CallContext, send: Send) -> None:
         if position.handler and position.handler.replaying and not self._live:
             return self._unsent.append(send)
         with self._carrying(self.asking or position):

@@ -12,9 +12,10 @@ from typing import Any
 import anyio
 
 from runopsy_adapter import calls
-from runopsy_adapter.calls import Call, Position, Ticket
-from runopsy_adapter.frameworks.mcp_servers import Server, command_line
+from runopsy_adapter.calls import Call, CallContext, PendingCall
+from runopsy_adapter.frameworks.mcp_servers import Server, StartServer, command_line
 from runopsy_adapter.frameworks.patching import everywhere
+from runopsy_core.records import stop
 
 _RELAY = 'exec 3<&0; cat <&3 >"$0" & exec cat <"$1"'
 
@@ -36,17 +37,17 @@ def server_of(session: Any) -> Server | None:
     return _servers.get(id(getattr(session._dispatcher, "_write_stream", None)))
 
 
-def carrying(position: Position) -> contextlib.AbstractContextManager[None]:
+def carrying(position: CallContext) -> contextlib.AbstractContextManager[None]:
     """Traffic in this block, and in the tasks that it starts, is part of a call that has been let through."""
     assert position.handler is not None
-    carrier = Ticket(position.handler, Call("http", "an MCP transport", None), position.inside)
+    carrier = PendingCall(position.handler, Call("http", "an MCP transport", None), position.inside)
     if position.inside is not None and position.inside.grant is not None:
         carrier.grant = position.inside.grant._replace(network=True)
-    return calls.at(Position(position.handler, carrier))
+    return calls.at(CallContext(position.handler, carrier))
 
 
 def _http(connect: Callable[..., Any], url: Any, *args: Any, **kwargs: Any) -> Any:
-    def opened(position: Position | None) -> Any:
+    def opened(position: CallContext | None) -> Any:
         transport = connect(url, *args, **kwargs)
         return _ends_within(lambda: carrying(position), transport) if position else transport
 
@@ -54,7 +55,7 @@ def _http(connect: Callable[..., Any], url: Any, *args: Any, **kwargs: Any) -> A
 
 
 def _stdio(connect: Callable[..., Any], server: Any, *args: Any, **kwargs: Any) -> Any:
-    def opened(position: Position | None) -> Any:
+    def opened(position: CallContext | None) -> Any:
         handler = position and position.handler
         parameters = _started_by_parent(handler, server) if handler and handler.replaying else server
         return _ends_within(calls.unrecorded, connect(parameters, *args, **kwargs))
@@ -66,15 +67,11 @@ def _started_by_parent(handler: Any, server: Any) -> Any:
     """The isolation would cut the server off from what it serves, so we only relay to it."""
     from mcp.client.stdio import get_default_environment
 
-    started = handler.ask_parent(
-        "mcp",
-        argv=[server.command, *server.args],
-        env={**get_default_environment(), **(server.env or {})},
-        cwd=os.path.abspath(server.cwd or "."),
-        scratch=os.path.dirname(handler.link._path),
-    )
+    env = {**get_default_environment(), **(server.env or {})}
+    request = StartServer(argv=[server.command, *server.args], env=env, cwd=os.path.abspath(server.cwd or "."))
+    started = handler.ask_parent("mcp", request)
     if "refused" in started:
-        handler.halt({"status": "held", "step": None, "name": "an MCP server", "reason": started["refused"]})
+        handler.halt(stop("held", "escape", "an MCP server", started["refused"]))
     relay = {
         "command": "/bin/sh",
         "args": ["-c", _RELAY, started["stdin"], started["stdout"]],
@@ -84,7 +81,7 @@ def _started_by_parent(handler: Any, server: Any) -> Any:
     return server.model_copy(update=relay)
 
 
-Connect = Callable[[Position | None], Any]
+Connect = Callable[[CallContext | None], Any]
 
 
 @contextlib.asynccontextmanager

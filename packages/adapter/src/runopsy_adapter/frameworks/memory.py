@@ -8,8 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from runopsy_adapter.calls import Position
-from runopsy_adapter.handler import Handler
+from runopsy_adapter.calls import CallContext, Handler
 
 _of_run: "weakref.WeakKeyDictionary[Handler, dict[str, Any]]" = weakref.WeakKeyDictionary()
 
@@ -19,7 +18,7 @@ def memories(handler: Handler) -> dict[str, Any]:
     return _of_run.setdefault(handler, {})
 
 
-def first_contents(position: Position, name: str, read: Callable[[], list[Any]]) -> list[Any]:
+def first_contents(position: CallContext, name: str, read: Callable[[], list[Any]]) -> list[Any]:
     handler = position.handler
     assert handler is not None
 
@@ -28,4 +27,4 @@ def first_contents(position: Position, name: str, read: Callable[[], list[Any]])
         return []
 
     # Outside any tool: a served tool's values are skipped, and the program may need this one later.
-    return list(handler.value(f"{name}:memory", Position(handler), unknown if handler.replaying else read))
+    return list(handler.value(f"{name}:memory", CallContext(handler), unknown if handler.replaying else read))

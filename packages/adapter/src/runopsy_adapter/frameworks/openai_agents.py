@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from runopsy_adapter import calls
+from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.frameworks import openai_handoffs, openai_sessions
 from runopsy_adapter.frameworks.declared import describe_tool
 from runopsy_adapter.frameworks.patching import around, mcp_makes_the_step
@@ -101,7 +102,7 @@ async def _custom(tool: Any, invoke: Callable[..., Any], context: Any, text: str
 async def _shell(tool: Any, executor: Callable[..., Any], request: Any) -> Any:
     action, is_argv = request.data.action, hasattr(request.data.action, "command")
 
-    def arguments() -> dict[str, Any]:
+    def arguments() -> Keywords:
         if not is_argv:
             return {"command": "\n".join(action.commands)}
         variables = [f"{name}={shlex.quote(value)}" for name, value in (action.env or {}).items()]

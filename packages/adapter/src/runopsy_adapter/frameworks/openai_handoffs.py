@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.calls import Call, Position
+from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.calls import Call, CallContext
 from runopsy_adapter.frameworks.patching import everywhere
 from runopsy_core.trees import tagged
 from runopsy_core.values import encode
@@ -23,7 +24,7 @@ def patch() -> None:
     everywhere(run_loop, "run_single_turn_streamed", _turn)
 
 
-def arguments_in(text: str) -> dict[str, Any]:
+def arguments_in(text: str) -> Keywords:
     """A tool call's arguments. A model may send anything, and the SDK has its own answer to that."""
     try:
         parsed = json.loads(text or "{}")
@@ -42,12 +43,12 @@ async def _turn(run_turn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
         result = await run_turn(*args, **kwargs)
         reached = calls.current() or outer
     if agent := getattr(result.next_step, "new_agent", None):
-        reached = _hand_off(Position(outer.handler, outer.inside, reached.after), result, agent)
+        reached = _hand_off(CallContext(outer.handler, outer.inside, reached.after), result, agent)
     setattr(tracker, _TAKEN_OVER, reached)
     return result
 
 
-def _hand_off(position: Position, result: Any, agent: Any) -> Position:
+def _hand_off(position: CallContext, result: Any, agent: Any) -> CallContext:
     items = result.session_step_items or result.new_step_items
     asked = next(item.raw_item for item in items if item.type == "handoff_call_item")
     ticket = calls.begin(
@@ -56,4 +57,4 @@ def _hand_off(position: Position, result: Any, agent: Any) -> Position:
     if ticket.answer is not None:
         ticket.revive(tagged("opaque", "hand-off, which cannot be given a result,"))
     ticket.finish(agent.name)
-    return Position(position.handler, ticket, ticket.index)
+    return CallContext(position.handler, ticket, ticket.index)

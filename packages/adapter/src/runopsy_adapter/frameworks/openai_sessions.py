@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.calls import Position
+from runopsy_adapter.calls import CallContext
 from runopsy_adapter.frameworks.memory import first_contents, memories
 from runopsy_adapter.frameworks.patching import around
 
@@ -38,13 +38,13 @@ def _attach(module: Any) -> None:
         around(cls, "__init__", _open)
 
 
-def _outside(session: Any) -> Position | None:
+def _outside(session: Any) -> CallContext | None:
     """The position in the run, unless the session needs nothing of us: a fork has its own copy of the workspace."""
     position = calls.current(adopt=True)
     if position is None or position.handler is None or type(session).__name__ not in _STORES.values():
         return None
     path, workspace = str(getattr(session, "db_path", "")), position.handler.workspace
-    copied = path and workspace and os.path.realpath(path).startswith(f"{workspace.scanner.root}/")
+    copied = path and workspace and os.path.realpath(path).startswith(f"{workspace.root}/")
     return None if copied or path == ":memory:" else position
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.frameworks.declared import Effects, checked, declaring, describe_tool
 from runopsy_adapter.frameworks.patching import around, definer, mcp_makes_the_step
 from runopsy_adapter.frameworks.run_context import call_with_context
@@ -41,7 +42,7 @@ def _attach(toolset: Any) -> None:
 
 
 async def _call_tool(
-    call: Callable[..., Any], toolset: Any, /, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any
+    call: Callable[..., Any], toolset: Any, /, name: str, tool_args: Keywords, ctx: Any, tool: Any
 ) -> Any:
     identity = (ctx.run_id, ctx.tool_call_id, name)
     if _begun.get() == identity:

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from runopsy_adapter import calls
+from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.tools import Changes, ToolSpec, acall_tool
 from runopsy_core.trees import contains_tag
 from runopsy_core.values import encode
@@ -40,7 +41,7 @@ def _put(context: Any, name: Any, value: Any) -> None:
 
 
 async def call_with_context(
-    context: Any, spec: ToolSpec, arguments: Callable[[], dict[str, Any]], perform: Callable[[Changes], Awaitable[Any]]
+    context: Any, spec: ToolSpec, arguments: Callable[[], Keywords], perform: Callable[[Changes], Awaitable[Any]]
 ) -> Any:
     """`acall_tool`, for a tool that may change `context`."""
     if calls.current(adopt=True) is None or not (isinstance(context, dict) or _fields(context)):

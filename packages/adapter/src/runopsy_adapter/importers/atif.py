@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from runopsy_adapter.importers import exact
-from runopsy_adapter.importers.chat import Json, Message, joined, read_message
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.sources import Source
 from runopsy_adapter.importers.trace import Tokens, Trace, Transcript, seconds
+from runopsy_adapter.wire.conversation import Json, Message, joined, read_message
 from runopsy_core.errors import RunopsyError
 
 

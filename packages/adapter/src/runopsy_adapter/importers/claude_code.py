@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from runopsy_adapter.importers.chat import Json, Message, read_message
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.history import History
 from runopsy_adapter.importers.sources import Source
 from runopsy_adapter.importers.trace import Tokens, Trace, Transcript, digest, seconds
+from runopsy_adapter.wire.conversation import Json, Message, read_message
 
 _REFUSALS = (
     "The user doesn't want to proceed with this tool use",

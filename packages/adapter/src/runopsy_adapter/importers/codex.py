@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from runopsy_adapter.importers.chat import Ask, Json, Message, by_name, read_message, read_messages
 from runopsy_adapter.importers.dialogue import Dialogue
-from runopsy_adapter.importers.sources import Source, embedded
+from runopsy_adapter.importers.sources import Source
 from runopsy_adapter.importers.trace import NOT_KEPT, Tokens, Trace, Transcript, seconds
+from runopsy_adapter.wire.conversation import Json, Message, ToolCall, by_name, embedded, read_message, read_messages
 
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)", re.MULTILINE)
 _FAILURES = ("Script failed", "apply_patch verification failed", "execution error", "failed ", "aborted")
@@ -79,7 +79,7 @@ class _Rollout:
     def _read_item(self, item: Json) -> None:
         dialogue, kind = self._dialogue, item["type"]
         if kind in _PROVIDER_CALLS:
-            ask = Ask(item.get("id"), kind.removesuffix("_call"), by_name(item.get("action")))
+            ask = ToolCall(item.get("id"), kind.removesuffix("_call"), by_name(item.get("action")))
             (step,) = dialogue.reply(Message("assistant", None, (ask,)), key=self._turn)
             dialogue.answer(Message("tool", NOT_KEPT, (), ask.id or f"call_{step}", item.get("status") == "failed"))
         elif kind == "message" or kind.endswith(("_call", "_output")):

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from runopsy_adapter.importers.chat import Ask, Json, Message, merged, read_message
 from runopsy_adapter.importers.history import History
 from runopsy_adapter.importers.trace import NOT_KEPT, Tokens, Transcript
+from runopsy_adapter.wire.conversation import Json, Message, ToolCall, merged, read_message
 from runopsy_core.trees import Tree
 from runopsy_core.values import encode
 
@@ -71,7 +71,7 @@ class Dialogue:
             history = self.history
             step = transcript.begin_model(self.model, history, self.parent) if model else None
             self._reply, self._replies, self._latest = _Reply(step, key, transcript.now), self._replies + 1, []
-        asks: list[Ask] = []
+        asks: list[ToolCall] = []
         steps = []
         for ask in message.asks:
             steps.append(transcript.begin_tool(ask.name, ask.arguments, self.parent, shell=shell))

@@ -6,11 +6,11 @@ They count only while those fields are as they were exported, so an edit of the 
 from collections.abc import Iterable
 from typing import Any, get_args
 
-from runopsy_adapter.importers.chat import Json
 from runopsy_adapter.importers.history import History
 from runopsy_adapter.importers.trace import Tokens, Transcript, digest
+from runopsy_adapter.wire.conversation import Json
+from runopsy_core.layout import check_version
 from runopsy_core.model import RunStatus, StepKind, StepStatus
-from runopsy_core.store import check_version
 from runopsy_core.values import encode
 
 KEY = "runopsy"

@@ -12,10 +12,10 @@ from typing import Any, Protocol
 from runopsy_adapter.importers import atif, claude_code, codex, inspect_logs, messages, openhands, otel, swe_agent
 from runopsy_adapter.importers.eval_archive import MAGIC, Archive
 from runopsy_adapter.importers.sources import CUT_SHORT, Source
-from runopsy_adapter.importers.trace import MALFORMED, Trace, digest, importing, is_stored
+from runopsy_adapter.importers.trace import Trace, digest, importing, is_stored
+from runopsy_adapter.wire.conversation import MALFORMED
 from runopsy_core.errors import RunopsyError, describe_os_error
 from runopsy_core.redaction import Redactor
-from runopsy_core.settings import load_settings
 from runopsy_core.store import Store
 
 
@@ -165,10 +165,14 @@ class _Import:
 
 
 def import_file(
-    store: Store, path: Path, format_name: str | None = None, advance: Callable[[float], None] = lambda _: None
+    store: Store,
+    path: Path,
+    format_name: str | None = None,
+    advance: Callable[[float], None] = lambda _: None,
+    redactor: Redactor | None = None,
 ) -> Imported:
     """`advance` is told of progress, in bytes of the file."""
-    wanted, redactor = format_named(format_name), load_settings().redactor()
+    wanted, redactor = format_named(format_name), redactor or Redactor()
     try:
         path.stat()
     except OSError as error:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from runopsy_adapter.importers.chat import Json, Message, by_name, joined, read_message, read_messages
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.eval_archive import Archive
 from runopsy_adapter.importers.observed import Observer
 from runopsy_adapter.importers.sources import Source
 from runopsy_adapter.importers.trace import Tokens, Trace, Transcript, seconds
+from runopsy_adapter.wire.conversation import Json, Message, by_name, joined, read_message, read_messages
 from runopsy_core.trees import map_strings
 
 _SAMPLE = re.compile(r"(samples/.+_epoch_\d+)(?:/sample)?\.json")

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from runopsy_adapter.importers.chat import Ask, Json, Message
 from runopsy_adapter.importers.history import History
 from runopsy_adapter.importers.trace import NOT_KEPT, Tokens, Transcript
+from runopsy_adapter.wire.conversation import Json, Message, ToolCall
 
 
 class Observer:
@@ -17,7 +17,7 @@ class Observer:
         """`tools` has the call id, if known, and the name of each tool call that was observed itself."""
         self._transcript = transcript
         self._coming = Counter[Hashable](("id", call_id) if call_id else ("name", name) for call_id, name in tools)
-        self._asked: dict[Hashable, list[Ask]] = {}
+        self._asked: dict[Hashable, list[ToolCall]] = {}
         self._unanswered: dict[str, tuple[int, bool | None]] = {}
         """By call id, a step and whether it failed; None if it is not even known to have ended."""
         self._request: list[Message] = []

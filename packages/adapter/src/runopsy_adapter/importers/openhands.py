@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from runopsy_adapter.importers.chat import Ask, Json, Message, first, joined, read_ask, read_message
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.sources import Source
 from runopsy_adapter.importers.trace import Tokens, Trace, Transcript, seconds
+from runopsy_adapter.wire.conversation import Json, Message, ToolCall, first, joined, read_ask, read_message
 from runopsy_core.errors import RunopsyError
 
 _NOT_CALLS = ("message", "system", "null", "change_agent_state", "recall", "condensation", "condensation_request")
@@ -88,7 +88,7 @@ class _Stream:
         # `args` is what the harness made of the call; what the model sent is in its response.
         sent = (read_ask(call) for call in said.get("tool_calls") or () if call.get("id") == call_id)
         own = {key: value for key, value in args.items() if key != "thought"}
-        ask = next(sent, Ask(call_id, metadata.get("function_name") or event["action"], own))
+        ask = next(sent, ToolCall(call_id, metadata.get("function_name") or event["action"], own))
         self.dialogue.model = response.get("model") or self.dialogue.model
         self._calls[str(event.get("id"))] = call_id
         text = joined(said.get("content")) or args.get("thought")
@@ -96,7 +96,7 @@ class _Stream:
         if event["action"] == "finish":
             self.dialogue.transcript.status = "ok"
 
-    def _reply(self, text: Any, ask: Ask, response: Any, tokens: Tokens, *, shell: bool = False) -> None:
+    def _reply(self, text: Any, ask: ToolCall, response: Any, tokens: Tokens, *, shell: bool = False) -> None:
         """Each call of a response is an event of its own, with the same text."""
         repeated, self._response = response and response == self._response, response
         message = Message("assistant", None if repeated or not text else str(text), (ask,))

@@ -8,10 +8,10 @@ from functools import partial
 from typing import IO, Any
 
 from runopsy_adapter.importers import exact, span_fields
-from runopsy_adapter.importers.chat import Json, first
 from runopsy_adapter.importers.observed import Observer
-from runopsy_adapter.importers.sources import Source, embedded
-from runopsy_adapter.importers.trace import MALFORMED, NOT_KEPT, Trace, Transcript
+from runopsy_adapter.importers.sources import Source
+from runopsy_adapter.importers.trace import NOT_KEPT, Trace, Transcript
+from runopsy_adapter.wire.conversation import MALFORMED, Json, embedded, first
 
 EXACT_ATTRIBUTE = f"{exact.KEY}.run"
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
@@ -114,8 +114,10 @@ def _is_call(span: _Span) -> bool:
     """Several layers may each describe one call: a model's innermost span counts, and a tool's outermost."""
     if span.kind == "tool":
         outer = span.outer
-        twin = outer and outer.kind == "tool" and outer.name == span.name
-        return not (twin and outer and (span.call_id == outer.call_id or not (span.call_id and outer.call_id)))
+        duplicate_name = outer and outer.kind == "tool" and outer.name == span.name
+        return not (
+            duplicate_name and outer and (span.call_id == outer.call_id or not (span.call_id and outer.call_id))
+        )
     return span.kind == "model" and not span.models
 
 

@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from runopsy_adapter.wire.conversation import MAX_NESTING, is_too_deep
 from runopsy_core.errors import RunopsyError
 
 MAX_BYTES = 100_000_000
 """Of one JSON document or one line, which has to be in memory whole."""
-MAX_NESTING = 80
-"""Below what a store keeps, to leave room for the message around a value."""
 CUT_SHORT = "the file is cut short, and the rest of the run is missing"
 UNREADABLE = object()
 
@@ -43,26 +42,6 @@ def too_large(name: object) -> RunopsyError:
 
 def _too_deep(name: object) -> RunopsyError:
     return RunopsyError(f"{name} is nested over {MAX_NESTING} levels deep, the limit; flatten or remove that value.")
-
-
-def is_too_deep(value: Any) -> bool:
-    level = [value] if type(value) in (dict, list) else []
-    for _ in range(MAX_NESTING):
-        level = [x for box in level for x in (box.values() if type(box) is dict else box) if type(x) in (dict, list)]
-        if not level:
-            return False
-    return True
-
-
-def embedded(text: Any) -> Any:
-    """The object or list that a string holds as JSON; anything else as it is."""
-    if not (isinstance(text, str) and text.lstrip()[:1] in ("{", "[")):
-        return text
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return text
-    return text if is_too_deep(value) else value
 
 
 def _parse_line(line: str, name: object) -> Any:

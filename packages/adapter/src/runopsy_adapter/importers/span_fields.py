@@ -3,9 +3,17 @@
 import re
 from typing import Any
 
-from runopsy_adapter.importers.chat import Json, Message, by_name, first, merged, read_messages
-from runopsy_adapter.importers.sources import MAX_NESTING, embedded
 from runopsy_adapter.importers.trace import NOT_KEPT, Tokens
+from runopsy_adapter.wire.conversation import (
+    MAX_NESTING,
+    Json,
+    Message,
+    by_name,
+    embedded,
+    first,
+    merged,
+    read_messages,
+)
 
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "completion")
 _WRAPPERS = re.compile(r"(?<![^.])(?:message|message_content|tool_call)\.")

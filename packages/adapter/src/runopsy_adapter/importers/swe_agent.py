@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from runopsy_adapter.importers.chat import Ask, Json, Message, read_ask, read_message
 from runopsy_adapter.importers.dialogue import Dialogue
-from runopsy_adapter.importers.sources import Source, embedded
+from runopsy_adapter.importers.sources import Source
 from runopsy_adapter.importers.trace import Tokens, Trace, Transcript
+from runopsy_adapter.wire.conversation import Json, Message, ToolCall, embedded, read_ask, read_message
 from runopsy_core.errors import RunopsyError
 
 _HARNESS_COMMANDS = re.compile(
@@ -75,7 +75,7 @@ def _read_trajectory(record: Json, dialogue: Dialogue) -> None:
         shell = False
         if action and not asks:
             name = action.split(None, 1)[0]
-            asks, shell = (Ask(None, name, {"command": action}),), not _HARNESS_COMMANDS.fullmatch(name)
+            asks, shell = (ToolCall(None, name, {"command": action}),), not _HARNESS_COMMANDS.fullmatch(name)
         dialogue.reply(Message("assistant", step.get("response") or step.get("thought"), asks), shell=shell)
         observation = step["observation"]
         if asks:
@@ -110,9 +110,9 @@ def _read_mini(dialogue: Dialogue, item: Json) -> None:
             dialogue.tell(message)
 
 
-def _commands(message: Message, extra: Json) -> tuple[Ask, ...]:
+def _commands(message: Message, extra: Json) -> tuple[ToolCall, ...]:
     """Version 2 lists what it ran. Version 1 ran a reply's fenced block, provided that there was just one."""
     if "actions" in extra:
-        return tuple(Ask(None, "bash", {"command": action["command"]}) for action in extra["actions"])
+        return tuple(ToolCall(None, "bash", {"command": action["command"]}) for action in extra["actions"])
     blocks = [command.strip() for command, closed in _FENCED.findall(message.content) if closed]
-    return (Ask(None, "bash", {"command": blocks[0]}),) if len(blocks) == 1 else ()
+    return (ToolCall(None, "bash", {"command": blocks[0]}),) if len(blocks) == 1 else ()

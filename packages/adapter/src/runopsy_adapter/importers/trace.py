@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import orjson
 from blake3 import blake3
 
-from runopsy_adapter.importers.chat import Json, Message, write_message
 from runopsy_adapter.importers.history import History
+from runopsy_adapter.wire.conversation import MALFORMED, Json, Message, write_message
 from runopsy_core import disk
 from runopsy_core.journal import read_ends
 from runopsy_core.redaction import Redactor
@@ -21,8 +21,6 @@ from runopsy_core.trees import Tree, plain, tagged
 from runopsy_core.values import encode
 from runopsy_core.writer import JOURNAL, RunWriter, is_being_written
 
-MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError)
-"""What reading a record raises when it is not as its format says."""
 NOT_KEPT = object()
 """The result of a call that ended, when the trace does not say with what."""
 

@@ -12,6 +12,7 @@ import aiohttp
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.seams.exchange import Exchange, Served, wanted
 from runopsy_adapter.tools import await_cancellation
 
@@ -48,7 +49,7 @@ def _served(request: Any, reply: Served) -> Any:
             raise reply.error
         return chunk
 
-    options: dict[str, Any] = {
+    options: Keywords = {
         "writer": None,
         "continue100": None,
         "timer": None,
@@ -88,14 +89,14 @@ def _tee(response: Any, exchange: Exchange, decompressed: bool) -> None:
 
 async def _handle(decompressed: bool, request: Any, send: Any) -> Any:
     # A WebSocket is no request and reply. Its connection shows as a gap, and a fork holds it.
-    if (position := wanted()) is None or "upgrade" in request.headers:
+    if (context := wanted()) is None or "upgrade" in request.headers:
         return await send(request)
     payload = request.body
     body = await payload.as_bytes() if isinstance(payload, aiohttp.Payload) else bytes(payload or b"")
-    exchange = Exchange(position, request.method, str(request.url), request.headers.items(), body)
+    exchange = Exchange(context, request.method, str(request.url), request.headers.items(), body)
     if exchange.answer is not None:
-        if exchange.ticket:
-            await await_cancellation(exchange.ticket)
+        if exchange.pending:
+            await await_cancellation(exchange.pending)
         return _served(request, exchange.replay())
     if exchange.changed:
         request.url = URL(exchange.url, encoded=True)

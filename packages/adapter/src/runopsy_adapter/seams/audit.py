@@ -1,18 +1,18 @@
 """What code does past the other seams, as Python's audit events report it.
 
-The recorder notes these attempts; a fork's guard may refuse them.
+The recorder notes these events; a fork's guard may refuse them.
 """
 
 import os
 import re
 import shlex
 import sys
-import tempfile
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 from runopsy_adapter import calls
+from runopsy_adapter.calls import AuditEvent
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _DEVICES = ("/dev/null", "/dev/tty", "/dev/stdout", "/dev/stderr", "/dev/fd/", "/dev/pts/", "/dev/ptmx", "/dev/shm/")
@@ -20,24 +20,11 @@ _MACHINE_QUERIES = re.compile(r"(/s?bin/)?(uname( -\w+)?|lsb_release -a|ldconfig
 """Libraries run these to describe the machine. They change nothing."""
 
 
-class Attempt(NamedTuple):
-    kind: str
-    """`write`, `database`, `connect`, `spawn` or `signal`."""
-    target: str
-    """A real path, an address, a command line or a process id."""
-
-    @property
-    def is_scratch(self) -> bool:
-        """A file of the `tempfile` module, or of a cache."""
-        temporary = os.path.realpath(tempfile.tempdir or "/tmp")
-        return self.target.startswith(f"{temporary}/tmp") or "/.cache/" in self.target
-
-
 def describe_address(address: Any) -> str:
     return f"{address[0]}:{address[1]}" if isinstance(address, tuple) else os.fsdecode(address).replace("\0", "@")
 
 
-def _write(path: Any, folder: Any = None, *, follow: bool = True) -> list[Attempt]:
+def _write(path: Any, folder: Any = None, *, follow: bool = True) -> list[AuditEvent]:
     if isinstance(path, int):
         return []
     name = os.fsdecode(path)
@@ -47,10 +34,10 @@ def _write(path: Any, folder: Any = None, *, follow: bool = True) -> list[Attemp
         return []
     parent, last = os.path.split(name.rstrip("/"))
     real = os.path.realpath(name) if follow or last in (".", "..") else os.path.join(os.path.realpath(parent), last)
-    return [] if "/__pycache__" in real else [Attempt("write", real)]
+    return [] if "/__pycache__" in real else [AuditEvent("write", real)]
 
 
-def _open(path: Any, mode: Any, flags: int) -> list[Attempt]:
+def _open(path: Any, mode: Any, flags: int) -> list[AuditEvent]:
     # `tempfile` tries a folder out by writing a file there, and opens unnamed files by their folder.
     if not flags & _WRITING or sys._getframe(2).f_code.co_name == "_get_default_tempdir":
         return []
@@ -66,23 +53,23 @@ def database_path(name: Any) -> str | None:
     return None if text in ("", ":memory:") else os.path.realpath(text)
 
 
-def _spawn(command: Any) -> list[Attempt]:
+def _spawn(command: Any) -> list[AuditEvent]:
     single = isinstance(command, str | bytes | os.PathLike)
     line = os.fsdecode(command) if single else shlex.join(map(os.fsdecode, command))
-    return [] if _MACHINE_QUERIES.fullmatch(line) else [Attempt("spawn", line)]
+    return [] if _MACHINE_QUERIES.fullmatch(line) else [AuditEvent("spawn", line)]
 
 
-def _send(sock: Any, address: Any) -> list[Attempt]:
-    return [] if address is None else [Attempt("connect", describe_address(address))]
+def _send(sock: Any, address: Any) -> list[AuditEvent]:
+    return [] if address is None else [AuditEvent("connect", describe_address(address))]
 
 
-_EVENTS: dict[str, Callable[..., Iterable[Attempt]]] = {
+_EVENTS: dict[str, Callable[..., Iterable[AuditEvent]]] = {
     "open": _open,
     "os.mkdir": lambda path, mode, folder: [] if folder in (None, -1) and os.path.isdir(path) else _write(path, folder),
     "os.remove": lambda path, folder: _write(path, folder, follow=False),
     "os.rmdir": lambda path, folder: _write(path, folder, follow=False),
     "os.rename": lambda old, new, a, b: _write(old, a, follow=False) + _write(new, b, follow=False),
-    "os.link": lambda old, new, a, b: _write(old, a) + _write(new, b, follow=False),
+    "os.broker": lambda old, new, a, b: _write(old, a) + _write(new, b, follow=False),
     "os.symlink": lambda target, path, folder: _write(path, folder, follow=False),
     "os.truncate": lambda path, length: _write(path),
     "os.chmod": lambda path, mode, folder: _write(path, folder),
@@ -90,7 +77,7 @@ _EVENTS: dict[str, Callable[..., Iterable[Attempt]]] = {
     "os.utime": lambda path, times, ns, folder: _write(path, folder),
     "os.setxattr": lambda path, *_: _write(path),
     "os.removexattr": lambda path, *_: _write(path),
-    "sqlite3.connect": lambda name: [Attempt("database", path)] if (path := database_path(name)) else [],
+    "sqlite3.connect": lambda name: [AuditEvent("database", path)] if (path := database_path(name)) else [],
     "socket.connect": _send,
     "socket.sendto": _send,
     "socket.sendmsg": _send,
@@ -98,23 +85,23 @@ _EVENTS: dict[str, Callable[..., Iterable[Attempt]]] = {
     "os.system": _spawn,
     "os.exec": lambda program, argv, _: _spawn(argv),
     "os.posix_spawn": lambda program, argv, _: _spawn(argv),
-    "os.fork": lambda: [Attempt("spawn", "os.fork")],
-    "os.forkpty": lambda: [Attempt("spawn", "os.forkpty")],
-    "runopsy.multiprocessing": lambda: [Attempt("spawn", "multiprocessing")],
-    "os.kill": lambda process, number: [Attempt("signal", str(process))] if number else [],
-    "os.killpg": lambda group, number: [Attempt("signal", str(group))] if number else [],
+    "os.fork": lambda: [AuditEvent("spawn", "os.fork")],
+    "os.forkpty": lambda: [AuditEvent("spawn", "os.forkpty")],
+    "runopsy.multiprocessing": lambda: [AuditEvent("spawn", "multiprocessing")],
+    "os.kill": lambda process, number: [AuditEvent("signal", str(process))] if number else [],
+    "os.killpg": lambda group, number: [AuditEvent("signal", str(group))] if number else [],
 }
 
 
-def _hook(event: str, args: tuple[Any, ...]) -> None:
-    if event in _EVENTS and (position := calls.current()) and (handler := position.handler):
+def _hook(name: str, args: tuple[Any, ...]) -> None:
+    if name in _EVENTS and (context := calls.current()) and (handler := context.handler):
         try:
-            attempts = _EVENTS[event](*args)
+            events = _EVENTS[name](*args)
         except (TypeError, ValueError, FileNotFoundError):
             return  # The operation has bad arguments, and is about to say so itself.
         try:
-            for attempt in attempts:
-                handler.observe(attempt, position)
+            for event in events:
+                handler.observe(event, context)
         except Exception as error:
             handler.fault(error)
 

@@ -7,7 +7,7 @@ import _random
 from collections.abc import Callable
 from typing import Any
 
-from runopsy_adapter.calls import Position
+from runopsy_adapter.calls import CallContext
 
 SINGLE_DRAWS = 4
 
@@ -15,13 +15,13 @@ SINGLE_DRAWS = 4
 class Read:
     """Reads values on behalf of one function of the user's."""
 
-    def __init__(self, position: Position, caller: str) -> None:
-        self.position = position
+    def __init__(self, context: CallContext, caller: str) -> None:
+        self.context = context
         self.caller = caller
 
     def __call__(self, kind: str, read: Callable[[], Any]) -> Any:
-        assert self.position.handler is not None
-        return self.position.handler.value(f"{self.caller}:{kind}", self.position, read)
+        assert self.context.handler is not None
+        return self.context.handler.value(f"{self.caller}:{kind}", self.context, read)
 
 
 class Shadow:
@@ -50,20 +50,20 @@ def words_in(args: tuple[int, ...]) -> int:
 
 def recorded_draw(read: Read, generator: Any, name: str, args: Any, value: Any) -> Any:
     """What the program gets for a draw that just gave `value`."""
-    position = read.position
-    assert position.handler is not None
-    if position.draws is None:
-        position.draws = {}
+    context = read.context
+    assert context.handler is not None
+    if context.draws is None:
+        context.draws = {}
     key = (read.caller, id(generator))
-    count, replayed = position.draws.get(key, (0, None))
+    count, replayed = context.draws.get(key, (0, None))
     if count <= SINGLE_DRAWS:
         value = read(f"random{args[0] if args else ''}", lambda: value)
         # A burst inside a tool is not kept: a served tool draws nothing.
-        if count == SINGLE_DRAWS and position.inside is None:
-            replayed = _begin_burst(position.handler.shadows.setdefault(read.caller, Shadow()), read, generator)
+        if count == SINGLE_DRAWS and context.inside is None:
+            replayed = _begin_burst(context.handler.shadows.setdefault(read.caller, Shadow()), read, generator)
     elif replayed is not None:
         value = replayed.draw(name, args)
-    position.draws[key] = (count + 1, replayed)
+    context.draws[key] = (count + 1, replayed)
     return value
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from runopsy_adapter.calls import Position
+from runopsy_adapter.calls import CallContext
 from runopsy_adapter.seams.exchange import Exchange, Served, wanted
 from runopsy_adapter.tools import await_cancellation
 
@@ -68,8 +68,8 @@ def patch(httpx: Any) -> None:
     live_body = type("LiveBody", (_LiveBody, *streams), {})
     send, asend = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
 
-    def open_exchange(position: Position, request: Any, body: bytes) -> tuple[Exchange, Any]:
-        exchange = Exchange(position, request.method, str(request.url), request.headers.multi_items(), body)
+    def open_exchange(context: CallContext, request: Any, body: bytes) -> tuple[Exchange, Any]:
+        exchange = Exchange(context, request.method, str(request.url), request.headers.multi_items(), body)
         if exchange.changed:
             stale = ("content-length", "transfer-encoding", "content-encoding", "host")
             headers = [(name, value) for name, value in request.headers.multi_items() if name not in stale]
@@ -90,9 +90,9 @@ def patch(httpx: Any) -> None:
 
     @functools.wraps(send)
     def handle_request(transport: Any, request: Any) -> Any:
-        if (position := wanted()) is None:
+        if (context := wanted()) is None:
             return send(transport, request)
-        exchange, request = open_exchange(position, request, request.read())
+        exchange, request = open_exchange(context, request, request.read())
         if exchange.answer is not None:
             return served(exchange)
         with exchange:
@@ -100,12 +100,12 @@ def patch(httpx: Any) -> None:
 
     @functools.wraps(asend)
     async def handle_async_request(transport: Any, request: Any) -> Any:
-        if (position := wanted()) is None:
+        if (context := wanted()) is None:
             return await asend(transport, request)
-        exchange, request = open_exchange(position, request, await request.aread())
+        exchange, request = open_exchange(context, request, await request.aread())
         if exchange.answer is not None:
-            if exchange.ticket:
-                await await_cancellation(exchange.ticket)
+            if exchange.pending:
+                await await_cancellation(exchange.pending)
             return served(exchange)
         with exchange:
             return tee(exchange, await asend(transport, request))

@@ -54,12 +54,12 @@ def patch(requests: Any) -> None:
 
     @functools.wraps(send)
     def send_in_run(adapter: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        if (position := wanted()) is None:
+        if (context := wanted()) is None:
             return send(adapter, request, *args, **kwargs)
         body = whole_body(request.body)
         if not isinstance(request.body, bytes | str | None):
             _set_body(request, body)
-        exchange = Exchange(position, request.method, request.url, request.headers.items(), body)
+        exchange = Exchange(context, request.method, request.url, request.headers.items(), body)
         if exchange.answer is not None:
             reply = exchange.replay()
             file, message = served_file(reply)

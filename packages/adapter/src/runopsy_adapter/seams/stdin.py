@@ -12,15 +12,15 @@ CALLER = "stdin"
 
 
 def _read(read: Callable[[], Any]) -> Any:
-    position = calls.current()
-    if position is None or position.handler is None:
+    context = calls.current()
+    if context is None or context.handler is None:
         return read()
 
     def quietly() -> Any:
         with calls.unrecorded():
             return read()
 
-    return position.handler.value(CALLER, position, quietly)
+    return context.handler.value(CALLER, context, quietly)
 
 
 class _RecordedInput(io.TextIOWrapper):

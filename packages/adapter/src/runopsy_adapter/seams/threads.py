@@ -15,16 +15,16 @@ def install() -> None:
 
     @functools.wraps(start)
     def start_in_run(thread: threading.Thread) -> None:
-        if position := calls.inherited():
-            thread.run = functools.partial(_run_at, position, thread.run)  # type: ignore[method-assign]
+        if context := calls.inherited():
+            thread.run = functools.partial(_run_at, context, thread.run)  # type: ignore[method-assign]
         start(thread)
 
     threading.Thread.start = start_in_run  # type: ignore[assignment]
     wrapt.register_post_import_hook(_patch_executor, "concurrent.futures.thread")
 
 
-def _run_at(position: calls.Position | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with calls.at(position):
+def _run_at(context: calls.CallContext | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with calls.at(context):
         return function(*args, **kwargs)
 
 
@@ -33,9 +33,9 @@ def _patch_executor(module: Any) -> None:
 
     @functools.wraps(submit)
     def submit_in_run(executor: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        job = functools.partial(_run_at, calls.inherited(), function)
-        # A worker that this starts belongs to no run; each job brings its own position.
+        config = functools.partial(_run_at, calls.inherited(), function)
+        # A worker that this starts belongs to no run; each job brings its own context.
         with calls.at(calls.NOWHERE):
-            return submit(executor, job, *args, **kwargs)
+            return submit(executor, config, *args, **kwargs)
 
     module.ThreadPoolExecutor.submit = submit_in_run

@@ -23,10 +23,10 @@ def patch(module: Any) -> None:
 
     @functools.wraps(do_open)
     def open_in_run(handler: Any, connection_class: Any, request: Any, **options: Any) -> Any:
-        if (position := wanted()) is None:
+        if (context := wanted()) is None:
             return do_open(handler, connection_class, request, **options)
         body = whole_body(request.data)
-        exchange = Exchange(position, request.get_method(), request.full_url, request.header_items(), body)
+        exchange = Exchange(context, request.get_method(), request.full_url, request.header_items(), body)
         if exchange.answer is not None:
             reply = exchange.replay()
             file, message = served_file(reply)

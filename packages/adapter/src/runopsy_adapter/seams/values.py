@@ -30,23 +30,23 @@ _modules_seen = 0
 
 def _reader() -> Read | None:
     """If the user's code, inside a run, called the function that calls this: how to read a value for it."""
-    position = calls.current()
-    if position is None or position.handler is None:
+    context = calls.current()
+    if context is None or context.handler is None:
         return None
     frame: Any = sys._getframe(2)
     while frame.f_back and (frame.f_globals.get("__name__") in _PASS_THROUGH or frame.f_code is _Function.CALL):
         frame = frame.f_back
     if (name := frame.f_globals.get("__name__")) in _CALL_DEFAULTS:
         if name == "sqlalchemy.sql.schema":  # A column's `default=uuid.uuid4`.
-            return Read(position, "sqlalchemy:default")
+            return Read(context, "sqlalchemy:default")
         if str(frame.f_back.f_globals.get("__name__")).startswith("fastapi."):  # A body's `default_factory`.
-            return Read(position, "fastapi:default")
+            return Read(context, "fastapi:default")
     module = usercode.user_module_name(frame.f_globals)
     if module is None:
         return None
     # A comprehension has a frame of its own only before Python 3.12.
     function = frame.f_code.co_qualname.removesuffix(".<locals>.<listcomp>")
-    return Read(position, f"{module}:{function}")
+    return Read(context, f"{module}:{function}")
 
 
 class _Function:

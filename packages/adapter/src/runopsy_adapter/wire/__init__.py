@@ -3,14 +3,16 @@
 import json
 from typing import Any
 
-from runopsy_adapter.seams.bodies import documents
 from runopsy_adapter.wire.anthropic_messages import AnthropicMessages
 from runopsy_adapter.wire.auxiliary import Auxiliary
+from runopsy_adapter.wire.bodies import documents
+from runopsy_adapter.wire.conversation import ToolCall
 from runopsy_adapter.wire.gemini import Gemini
 from runopsy_adapter.wire.openai_chat import OpenAIChat, parse_arguments
 from runopsy_adapter.wire.openai_responses import OpenAIResponses
-from runopsy_adapter.wire.shape import Args, Reply, Shape, ToolCall
+from runopsy_adapter.wire.shape import Args, Reply, Shape
 from runopsy_core.errors import RunopsyError
+from runopsy_core.records import About, Seen
 from runopsy_core.trees import Tree, plain, tag_of
 
 SHAPES: dict[str, Shape] = {
@@ -24,12 +26,12 @@ def recognise(path: str, body: Any) -> Shape | None:
     return next((shape for shape in SHAPES.values() if shape.fits(path.rstrip("/"), body)), None)
 
 
-def shape_of(about: dict[str, Any] | None) -> Shape:
+def shape_of(about: About | None) -> Shape:
     """The shape of a model step. Imported steps name none, and hold chat messages."""
     return SHAPES.get((about or {}).get("shape", ""), SHAPES["openai-chat"])
 
 
-def read_reply(about: dict[str, Any] | None, response: Tree) -> Reply:
+def read_reply(about: About | None, response: Tree) -> Reply:
     """What a model step's result says; empty if it is an error, or not what its shape promises."""
     try:
         if tag_of(response):
@@ -39,10 +41,10 @@ def read_reply(about: dict[str, Any] | None, response: Tree) -> Reply:
         return Reply()
 
 
-def facts(about: dict[str, Any] | None, response: Tree) -> dict[str, Any]:
+def facts(about: About | None, response: Tree) -> Seen:
     """What the journal keeps of a reply: its token counts, and the names of the tools that it asks for."""
     reply = read_reply(about, response)
-    found: dict[str, Any] = {"asks": [call.name for call in reply.tool_calls]} if reply.tool_calls else {}
+    found: Seen = {"asks": [call.name for call in reply.tool_calls]} if reply.tool_calls else {}
     if isinstance(reply.tokens_in, int) or isinstance(reply.tokens_out, int):
         found["tokens"] = [reply.tokens_in or 0, reply.tokens_out or 0]
     return found
@@ -59,7 +61,7 @@ def is_stored_response(value: Tree) -> bool:
     )
 
 
-def as_response(value: Tree, about: dict[str, Any] | None, args: Args) -> Tree:
+def as_response(value: Tree, about: About | None, args: Args) -> Tree:
     """A user's result for an HTTP or model step, in the stored form.
 
     For a model that is its text, a message with `content` and `tool_calls`, or a whole response.

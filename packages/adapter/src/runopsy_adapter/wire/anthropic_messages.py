@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
+from runopsy_adapter.wire.conversation import Json, ToolCall
 from runopsy_adapter.wire.openai_chat import parse_arguments
-from runopsy_adapter.wire.shape import Args, Reply, Shape, ToolCall, provider_tools
+from runopsy_adapter.wire.shape import Args, Reply, Shape, provider_tools
 
 # The client runs these, or they only read.
 _HARMLESS = ("custom", "bash_", "text_editor_", "computer_", "memory_", "web_search_", "web_fetch_", "tool_search_")
@@ -21,16 +22,15 @@ class AnthropicMessages(Shape):
         types = [str(tool.get("type") or "custom") for tool in args.get("tools") or () if isinstance(tool, dict)]
         return provider_tools(types + ["mcp"] * bool(args.get("mcp_servers")), _HARMLESS)
 
-    def messages(self, args: Args) -> list[dict[str, Any]]:
-        system = [{"role": "system", "content": args["system"]}] if args.get("system") else []
-        return [*system, *args.get("messages", ())]
+    def system(self, args: Args) -> Any:
+        return args.get("system")
 
     def with_system(self, args: Args, text: str) -> Args:
         return {**args, "system": text}
 
     def read(self, documents: list[Any]) -> Reply:
-        blocks: dict[int, dict[str, Any]] = {}
-        usage: dict[str, Any] = {}
+        blocks: dict[int, Json] = {}
+        usage: Json = {}
         for document in documents:
             message = document.get("message") or document
             usage |= {key: count for key, count in (message.get("usage") or {}).items() if count is not None}
@@ -69,9 +69,7 @@ class AnthropicMessages(Shape):
 
     def write_events(self, reply: Reply, args: Args) -> list[tuple[str | None, Any]]:
         whole = self.write(reply, args)
-        events: list[dict[str, Any]] = [
-            {"type": "message_start", "message": {**whole, "content": [], "stop_reason": None}}
-        ]
+        events: list[Json] = [{"type": "message_start", "message": {**whole, "content": [], "stop_reason": None}}]
         for index, block in enumerate(whole["content"]):
             if block["type"] == "text":
                 empty, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}

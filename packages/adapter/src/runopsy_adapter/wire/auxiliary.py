@@ -24,6 +24,9 @@ class Auxiliary(Shape):
     def fits(self, path: str, body: Args) -> bool:
         return any(path.endswith(end) and all(key in body for key in keys) for end, keys in _REQUIRED.items())
 
+    def messages(self, args: Args) -> list[Args]:
+        return []
+
     def with_model(self, args: Args, name: str) -> Args:
         return args  # A chat model's name would only break an embedding call.
 

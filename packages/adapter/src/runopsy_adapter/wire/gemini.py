@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from runopsy_adapter.wire.shape import Args, Reply, Shape, ToolCall, provider_tools
+from runopsy_adapter.wire.conversation import Json, ToolCall
+from runopsy_adapter.wire.shape import Args, Reply, Shape, provider_tools
 
 _MODEL = re.compile(r"(?<=/)([^/:?]+)(?=(?::|%3A)(?:streamG|g)enerateContent(?:\?|$))")
 # The client runs these, or they only read.
@@ -23,15 +24,8 @@ class Gemini(Shape):
     def effect(self, args: Args) -> tuple[str, str]:
         return provider_tools([kind for tool in args.get("tools") or () for kind in tool], _HARMLESS)
 
-    def messages(self, args: Args) -> list[dict[str, Any]]:
-        system = [{**args[key], "role": "system"} for key in _SYSTEM_KEYS if args.get(key)]
-        return [
-            {
-                "role": {"model": "assistant"}.get(role := content.get("role", "user"), role),
-                "content": content.get("parts"),
-            }
-            for content in (*system, *args.get("contents", ()))
-        ]
+    def system(self, args: Args) -> Any:
+        return next((args[key].get("parts") for key in _SYSTEM_KEYS if args.get(key)), None)
 
     def with_model(self, args: Args, name: str) -> Args:
         return {**args, "url": _MODEL.sub(lambda _: name.removeprefix("models/"), args["url"])}
@@ -61,7 +55,7 @@ class Gemini(Shape):
         return "candidates" in value
 
     def write(self, reply: Reply, args: Args) -> Any:
-        parts: list[dict[str, Any]] = [{"text": reply.text}] if reply.text or not reply.tool_calls else []
+        parts: list[Json] = [{"text": reply.text}] if reply.text or not reply.tool_calls else []
         parts += [{"functionCall": {"name": call.name, "args": call.arguments}} for call in reply.tool_calls]
         document = {
             "candidates": [{"index": 0, "content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],

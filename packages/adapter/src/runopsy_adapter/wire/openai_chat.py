@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from runopsy_adapter.wire.shape import Args, Reply, Shape, ToolCall, provider_tools
+from runopsy_adapter.wire.conversation import Json, ToolCall
+from runopsy_adapter.wire.shape import Args, Reply, Shape, history, provider_tools
 
 
 def parse_arguments(text: Any) -> Any:
@@ -24,18 +25,15 @@ class OpenAIChat(Shape):
         types = [str(tool.get("type", "function")) for tool in args.get("tools") or () if isinstance(tool, dict)]
         return provider_tools(types, ("function", "custom", "web_search"))
 
-    def messages(self, args: Args) -> list[dict[str, Any]]:
-        return list(args.get("messages", ()))
-
     def with_system(self, args: Args, text: str) -> Args:
-        messages = args["messages"]
+        messages = history(args)
         present = bool(messages) and messages[0].get("role") in ("system", "developer")
         first = {**(messages[0] if present else {"role": "system"}), "content": text}
         return {**args, "messages": [first, *messages[present:]]}
 
     def read(self, documents: list[Any]) -> Reply:
         text: list[str] = []
-        usage: dict[str, Any] = {}
+        usage: Json = {}
         calls: dict[int, dict[str, str]] = {}
         for document in documents:
             usage = document.get("usage") or usage
@@ -55,7 +53,7 @@ class OpenAIChat(Shape):
         return "choices" in value
 
     def write(self, reply: Reply, args: Args) -> Any:
-        message: dict[str, Any] = {"role": "assistant", "content": reply.text or (None if reply.tool_calls else "")}
+        message: Json = {"role": "assistant", "content": reply.text or (None if reply.tool_calls else "")}
         if reply.tool_calls:
             message["tool_calls"] = [
                 {

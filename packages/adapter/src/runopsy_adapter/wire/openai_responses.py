@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
+from runopsy_adapter.wire.conversation import Json, ToolCall
 from runopsy_adapter.wire.openai_chat import parse_arguments
-from runopsy_adapter.wire.shape import Args, Reply, Shape, ToolCall, provider_tools
+from runopsy_adapter.wire.shape import Args, Reply, Shape, provider_tools
 
 # The client runs these, or they only read.
 _HARMLESS = (
@@ -18,7 +19,6 @@ _HARMLESS = (
     "local_shell",
     "apply_patch",
 )
-_ROLES = {"function_call": "assistant", "custom_tool_call": "assistant", "reasoning": "assistant"}
 
 
 class OpenAIResponses(Shape):
@@ -32,16 +32,8 @@ class OpenAIResponses(Shape):
             return "external", "it appends to a conversation that the provider keeps"
         return provider_tools([str(tool.get("type")) for tool in args.get("tools") or ()], _HARMLESS)
 
-    def messages(self, args: Args) -> list[dict[str, Any]]:
-        given = args.get("input") or []
-        items: list[Any] = [{"role": "user", "content": given}] if isinstance(given, str) else given
-        system = [{"role": "system", "content": args["instructions"]}] if args.get("instructions") else []
-        return system + [
-            item
-            if "role" in item
-            else {"role": _ROLES.get(item.get("type"), "tool"), "content": item.get("output", item)}
-            for item in items
-        ]
+    def system(self, args: Args) -> Any:
+        return args.get("instructions")
 
     def with_system(self, args: Args, text: str) -> Args:
         items = args.get("input")
@@ -83,7 +75,7 @@ class OpenAIResponses(Shape):
             }
             for c in reply.tool_calls
         ]
-        items: list[dict[str, Any]] = [*([message] if reply.text or not calls else []), *calls]
+        items: list[Json] = [*([message] if reply.text or not calls else []), *calls]
         return {
             "id": "resp_changed",
             "object": "response",
@@ -103,14 +95,12 @@ class OpenAIResponses(Shape):
 
     def write_events(self, reply: Reply, args: Args) -> list[tuple[str | None, Any]]:
         whole = self.write(reply, args)
-        events: list[tuple[str, dict[str, Any]]] = [
-            ("created", {"response": {**whole, "status": "in_progress", "output": []}})
-        ]
+        events: list[tuple[str, Json]] = [("created", {"response": {**whole, "status": "in_progress", "output": []}})]
         for index, item in enumerate(whole["output"]):
             place = {"output_index": index, "item_id": item["id"]}
             if item["type"] == "message":
                 part, place = item["content"][0], {**place, "content_index": 0, "logprobs": []}
-                empty: dict[str, Any] = {"content": []}
+                empty: Json = {"content": []}
                 inner = [
                     ("content_part.added", {**place, "part": {**part, "text": ""}}),
                     ("output_text.delta", {**place, "delta": part["text"]}),

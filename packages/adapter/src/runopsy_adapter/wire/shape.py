@@ -5,15 +5,19 @@
 
 from typing import Any, NamedTuple
 
+from runopsy_adapter.wire.conversation import Json, ToolCall
 from runopsy_core.errors import RunopsyError
 
-Args = dict[str, Any]
+Args = Json
 
 
-class ToolCall(NamedTuple):
-    id: str
-    name: str
-    arguments: Any
+def history_key(args: Args) -> str:
+    return next((key for key in ("messages", "contents", "input") if key in args), "messages")
+
+
+def history(args: Args) -> list[Json]:
+    items = args.get(history_key(args)) or []
+    return [{"role": "user", "content": items}] if isinstance(items, str) else list(items)
 
 
 class Reply(NamedTuple):
@@ -37,9 +41,14 @@ class Shape:
         """The call's effect, with a reason unless it is `read`."""
         return "read", ""
 
-    def messages(self, args: Args) -> list[dict[str, Any]]:
-        """The conversation, each message with `role` and `content`, the system prompt included."""
-        return []
+    def system(self, args: Args) -> Any:
+        """The system prompt, where the API keeps it apart from the messages."""
+        return None
+
+    def messages(self, args: Args) -> list[Json]:
+        """The request's messages in its API's own form, the system prompt included."""
+        system = self.system(args)
+        return [{"role": "system", "content": system}, *history(args)] if system else history(args)
 
     def with_model(self, args: Args, name: str) -> Args:
         return {**args, "model": name}

@@ -6,7 +6,7 @@ import os
 import stat
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,10 @@ from pydantic import ValidationError
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError, describe_os_error
 from runopsy_core.identity import fingerprint
+from runopsy_core.trees import Tree
 from runopsy_replay.bundles import encryption, validation
-from runopsy_replay.bundles.bundle import REPRO_VERSION, Bundle, Json, Recording
+from runopsy_replay.bundles.bundle import REPRO_VERSION, Bundle, Recording
+from runopsy_replay.bundles.records import Manifest
 from runopsy_replay.bundles.validation import Unusable
 
 MAX_BYTES = 256 << 20
@@ -34,7 +36,7 @@ _SEALED = (
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError)
 
 
-def seal(manifest: Json) -> str:
+def seal(manifest: Mapping[str, object]) -> str:
     """Covers the keys of version 1, so that a tool may add its own."""
     return fingerprint([manifest.get(key) for key in _SEALED])
 
@@ -45,8 +47,8 @@ def _document(value: Any) -> bytes:
 
 def _members(bundle: Bundle) -> dict[str, bytes]:
     run, unknown = bundle.run, bundle.unknown_keys
-    documents: dict[str, Json] = {
-        "request.json": {"entry": run.entry},
+    documents: dict[str, Mapping[str, object]] = {
+        "request.json": {"entry": run.entry or {}},
         "env.json": {**bundle.env, "flags": bundle.flags, "settings": bundle.settings, "values": run.values},
         "mocks/run.json": {"header": run.header, "notes": run.notes, "gaps": run.gaps, "ending": run.ending},
         "fixtures/rows.json": {"databases": bundle.databases},
@@ -56,7 +58,10 @@ def _members(bundle: Bundle) -> dict[str, bytes]:
     # Not orjson, because file names need not be valid Unicode.
     for name, document in (
         ("fixtures/checkpoints.json", {"checkpoints": run.checkpoints}),
-        ("mocks/ancestors.json", {"runs": [vars(ancestor) for ancestor in bundle.ancestors]}),
+        (
+            "mocks/ancestors.json",
+            {"runs": [{**vars(ancestor), "entry": ancestor.entry or {}} for ancestor in bundle.ancestors]},
+        ),
     ):
         members[name] = json.dumps({**unknown.get(name, {}), **document}).encode()
     members |= {_FILES + digest: bundle.files[digest] for digest in sorted(bundle.named_files())}
@@ -152,7 +157,7 @@ def read_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
         return member.read(min(info.file_size, MAX_BYTES) + 1)
 
 
-def _unpack(archive: zipfile.ZipFile, name: str) -> tuple[Json, dict[str, bytes]]:
+def _unpack(archive: zipfile.ZipFile, name: str) -> tuple[Manifest, dict[str, bytes]]:
     infos = archive.infolist()
     if excess := _excess(len(infos), sum(info.file_size for info in infos)):
         raise Unusable(excess)
@@ -171,7 +176,8 @@ def _unpack(archive: zipfile.ZipFile, name: str) -> tuple[Json, dict[str, bytes]
             f"{name} has repro_version {version}, newer than version {REPRO_VERSION} that this release reads; "
             "upgrade runopsy-replay."
         )
-    validation.Manifest.model_validate(manifest)
+    validation.conforms(Manifest, manifest)
+    validation.conforms(dict[str, str], manifest["members"])
     if manifest.pop("seal", None) != seal(manifest):
         raise Unusable(f"was altered: {MANIFEST} does not match its seal")
     listed = manifest.pop("members")
@@ -185,8 +191,8 @@ def _unpack(archive: zipfile.ZipFile, name: str) -> tuple[Json, dict[str, bytes]
     return manifest, members
 
 
-def _assemble(manifest: Json, members: dict[str, bytes]) -> Bundle:
-    unknown: dict[str, Json] = {}
+def _assemble(manifest: Manifest, members: dict[str, bytes]) -> Bundle:
+    unknown: dict[str, Tree] = {}
 
     def take(name: str, *keys: str) -> list[Any]:
         document = unknown[name] = json.loads(members.pop(name))
@@ -199,7 +205,7 @@ def _assemble(manifest: Json, members: dict[str, bytes]) -> Bundle:
     calls = [orjson.loads(line) for line in members.pop("mocks/calls.jsonl").splitlines()]
     bundle = Bundle(
         manifest,
-        Recording(header, entry, calls, values, checkpoints, notes, gaps, ending),
+        Recording(header, entry or None, calls, values, checkpoints, notes, gaps, ending),
         [Recording(**{part.name: run[part.name] for part in fields(Recording)}) for run in older],
         {name.removeprefix(_FILES): members.pop(name) for name in list(members) if name.startswith(_FILES)},
         databases,

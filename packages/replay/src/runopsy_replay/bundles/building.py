@@ -4,19 +4,23 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import cast
 
 from runopsy_core.journal import Event, read_events
-from runopsy_core.model import Run
+from runopsy_core.records import FunctionEntry, called_function
 from runopsy_core.snapshots import read_delta
+from runopsy_core.store import Run
 from runopsy_core.trees import Tree, contains_tag
 from runopsy_core.writer import JOURNAL
 from runopsy_replay.bundles import checkout
-from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, REPRO_VERSION, ROOT, Bundle, Json, Recording
+from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, REPRO_VERSION, ROOT, Bundle, Recording
 from runopsy_replay.bundles.expiry import timestamp
+from runopsy_replay.bundles.records import Clock, Ending, Manifest
 from runopsy_replay.bundles.rerunning import steps_to_rerun
 from runopsy_replay.bundles.signature import recorded_signature
 from runopsy_replay.bundles.validation import is_rooted, link_stays_inside
-from runopsy_replay.execution.relocation import Relocation
+from runopsy_replay.databases.catalog import Fixture
+from runopsy_replay.replaying.relocation import Relocation
 
 
 def from_run(
@@ -24,18 +28,18 @@ def from_run(
     *,
     expires_in: float | None = None,
     verbatim: bool = False,
-    databases: Sequence[Json] = (),
+    databases: Sequence[Fixture] = (),
     unhooked: Iterable[str] = (),
 ) -> Bundle:
     """With `verbatim` the repository's own files travel too: for another store of the same owner."""
     recordings = [_read(member, verbatim) for member in run.lineage]
-    bundle = Bundle({}, recordings[0], recordings[1:], databases=list(databases))
+    bundle = _finish(recordings, list(databases), not any(gap.damage for gap in run.gaps), unhooked, expires_in)
     bundle.files = {digest: run.blobs.get(digest) for digest in sorted(bundle.named_files())}
-    return _finish(bundle, not any(gap.damage for gap in run.gaps), unhooked, expires_in)
+    return bundle
 
 
 def _gather(events: Iterable[Event]) -> Recording:
-    run, calls = Recording(), dict[int, Json]()
+    run, calls = Recording(), dict[int, Event]()
     for event in events:
         kind, fields = event["t"], {key: item for key, item in event.items() if key not in ("t", "h")}
         if kind == "run":
@@ -44,12 +48,10 @@ def _gather(events: Iterable[Event]) -> Recording:
             calls.setdefault(event["i"], {}).update(fields)
         elif kind == "value":
             run.values.append(fields)
-        elif kind == "gap":
-            run.gaps.append(fields)
         elif kind == "note":
             run.notes[event["key"]] = event["v"]
         elif kind == "end":
-            run.ending = fields
+            run.ending = cast(Ending, fields)
     run.calls = [calls[index] for index in sorted(calls)]
     if "error" in run.notes:
         run.ending.setdefault("error", run.notes.pop("error"))
@@ -62,14 +64,14 @@ def _read(run: Run, verbatim: bool) -> Recording:
     found.entry = run.entry
     found.ending.setdefault("status", "interrupted" if run.status == "running" else run.status)
     found.gaps = [{"why": gap.why, "i": gap.step} for gap in run.gaps]
-    for holder in (*found.calls, *found.values, found.ending):
+    for holder in (*found.calls, *found.values, cast(Event, found.ending)):
         for key in holder.keys() & {*PAYLOAD_KEYS, "v", "output", "error"}:
             holder[key] = run.vault.get(holder[key])
     for call in () if verbatim else found.calls:
         if call["k"] == "sql" and (label := (call.get("m") or {}).get("database")):
             call["m"] = {**call["m"], "database": label.rpartition("/")[2]}  # Not its host, account or folder.
     for point in run.checkpoints:
-        files: Json = {}
+        files = {}
         for path, entry in sorted(read_delta(run.blobs, point.ref).items()):
             if entry and entry[0] == "l" and not link_stays_inside(path, entry[2]):
                 found.gaps.append({"why": f"the link {path} leads out of the workspace, and was left out"})
@@ -79,21 +81,28 @@ def _read(run: Run, verbatim: bool) -> Recording:
     return found
 
 
-def _finish(bundle: Bundle, complete: bool, unhooked: Iterable[str], expires_in: float | None) -> Bundle:
-    root = checkout.find_root(bundle.recordings[-1])
+def _finish(
+    recordings: list[Recording],
+    databases: list[Fixture],
+    complete: bool,
+    unhooked: Iterable[str],
+    expires_in: float | None,
+) -> Bundle:
+    root = checkout.find_root(recordings[-1])
     top = checkout.repository_top(root)
-    bundle.run, *bundle.ancestors = (_made_neutral(run, root) for run in bundle.recordings)
-    run, first = bundle.run, bundle.recordings[-1].header
+    run, *ancestors = (_made_neutral(recording, root) for recording in recordings)
+    first = recordings[-1].header
     clock: float = first.get("clock") or first["started"]
-    bundle.env = {"clock": clock, "timezone": _timezone(), "random_seed": int(clock * 1e6) % 2**32}
+    env = Clock(clock=clock, timezone=_timezone(), random_seed=int(clock * 1e6) % 2**32)
     whole = (
-        run.entry.get("kind") in ("function", "command")
+        run.entry is not None
+        and run.entry["kind"] != "live"
         and not run.notes.get("truncated")
         and run.ending.get("status") in ("ok", "failed", "held")
         and not any(contains_tag(run.entry, tag) for tag in ("opaque", "missing"))
     )
-    unhooked = [*unhooked, *(gap for database in bundle.databases for gap in database.get("gaps", ()))]
-    bundle.manifest = {
+    unhooked = [*unhooked, *(gap for database in databases for gap in database.get("gaps", ()))]
+    manifest: Manifest = {
         "repro_version": REPRO_VERSION,
         "signature": recorded_signature(run),
         "commit": os.environ.get(checkout.COMMIT_VARIABLE) or checkout.commit_of(root, before=clock),
@@ -106,7 +115,7 @@ def _finish(bundle: Bundle, complete: bool, unhooked: Iterable[str], expires_in:
         "rerun": steps_to_rerun(run),
         "pseudonymised": False,
     }
-    return bundle
+    return Bundle(manifest, run, ancestors, databases=databases, env=env)
 
 
 def _timezone() -> str | None:
@@ -125,25 +134,33 @@ def _made_neutral(run: Recording, root: Path) -> Recording:
             tree = move.to_recorded(tree)
         return tree
 
-    given = run.entry
+    given = called_function(run.entry)
     run = run.mapped(moved)
-    entry = run.entry
-    if "protocol" in given:
-        # A request's path is no file, even where the checkout is /app and so is the route.
-        entry["kwargs"] = given["kwargs"]
-    entry.pop("python", None)
     if "python" in run.notes:
         run.notes["python"] = "python"
     if "code" in run.notes:
         run.notes["code"] = {path: digest for path, digest in run.notes["code"].items() if is_rooted(path)}
-    if "cwd" in entry and not is_rooted(entry["cwd"]):
-        entry["cwd"] = ROOT
-    if entry.get("file") and not is_rooted(entry["file"]):
+    if (function := called_function(run.entry)) and given:
+        _neutralise_function(function, given)
+    if entry := run.entry:
+        entry.pop("python", None)
+        entry["cwd"] = entry["cwd"] if is_rooted(entry["cwd"]) else ROOT
+        program = next(iter(entry.get("argv") or ()), None)
+        if (
+            isinstance(program, str)
+            and program.startswith("/")
+            and (not is_rooted(program) or "/bin/python" in program)
+        ):
+            entry["argv"] = [name := os.path.basename(program), *entry["argv"][1:]]
+            run.header["title"] = run.header.get("title", "").replace(program, name)
+    return run
+
+
+def _neutralise_function(entry: FunctionEntry, given: FunctionEntry) -> None:
+    if "protocol" in given:
+        # A request's path is no file, even where the checkout is /app and so is the route.
+        entry["kwargs"] = given["kwargs"]
+    if entry["file"] and not is_rooted(entry["file"]):
         entry["file"] = f"{ROOT}/site-packages/{os.path.basename(entry['file'])}"
     if "path" in entry:
         entry["path"] = [path for path in entry["path"] if is_rooted(path) and not checkout.is_installed(path)]
-    program = next(iter(entry.get("argv") or ()), None)
-    if isinstance(program, str) and program.startswith("/") and (not is_rooted(program) or "/bin/python" in program):
-        entry["argv"] = [name := os.path.basename(program), *entry["argv"][1:]]
-        run.header["title"] = run.header.get("title", "").replace(program, name)
-    return run

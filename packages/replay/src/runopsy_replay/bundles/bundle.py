@@ -1,38 +1,39 @@
 """A bundle in memory. Payloads are inline trees, and paths begin with `ROOT`, wherever the checkout was."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from runopsy_core.journal import Event
+from runopsy_core.records import Entry
 from runopsy_core.trees import Tree
+from runopsy_replay.bundles.records import Checkpoint, Clock, Ending, Gap, Manifest
+from runopsy_replay.databases.catalog import Fixture, TableRows
 
 REPRO_VERSION = 1
 ROOT = "/__checkout__"
 PAYLOAD_KEYS = ("args", "asked", "r")
 """The keys of a call that hold trees."""
 
-Json = dict[str, Any]
-
 
 @dataclass
 class Recording:
     """One run. Calls, values, gaps and the ending use the journal's keys."""
 
-    header: Json = field(default_factory=dict)
-    entry: Json = field(default_factory=dict)
-    calls: list[Json] = field(default_factory=list)
-    values: list[Json] = field(default_factory=list)
-    checkpoints: list[Json] = field(default_factory=list)
-    """Each has `when`, `i` and `files`, a delta."""
-    notes: Json = field(default_factory=dict)
-    gaps: list[Json] = field(default_factory=list)
-    ending: Json = field(default_factory=dict)
+    header: Event = field(default_factory=dict)
+    entry: Entry | None = None
+    calls: list[Event] = field(default_factory=list)
+    values: list[Event] = field(default_factory=list)
+    checkpoints: list[Checkpoint] = field(default_factory=list)
+    notes: dict[str, Tree] = field(default_factory=dict)
+    gaps: list[Gap] = field(default_factory=list)
+    ending: Ending = field(default_factory=Ending)
 
     def mapped(self, change: Callable[[Tree], Tree]) -> "Recording":
         """With `change` applied to every part that may hold what the program saw or said."""
 
-        def at(holder: Json, *keys: str) -> Json:
+        def at(holder: Mapping[str, Any], *keys: str) -> Any:
             return {key: change(item) if key in keys else item for key, item in holder.items()}
 
         return replace(
@@ -66,19 +67,17 @@ class Recording:
 
 @dataclass
 class Bundle:
-    manifest: Json
+    manifest: Manifest
     run: Recording
     ancestors: list[Recording] = field(default_factory=list)
     """A fork's parent, and so on: they say which effects have already happened."""
     files: dict[str, bytes] = field(default_factory=dict)
     """The contents that checkpoints name, by digest."""
-    databases: list[Json] = field(default_factory=list)
-    """Each has `tables`, and each table has `rows`, objects by column."""
+    databases: list[Fixture] = field(default_factory=list)
     flags: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
-    env: Json = field(default_factory=dict)
-    """The rest of env.json: `clock`, `timezone`, `random_seed`."""
-    unknown_keys: dict[str, Json] = field(default_factory=dict)
+    env: Clock = field(default_factory=lambda: Clock(clock=0))
+    unknown_keys: dict[str, dict[str, Tree]] = field(default_factory=dict)
     unknown_members: dict[str, bytes] = field(default_factory=dict)
 
     @property
@@ -86,7 +85,7 @@ class Bundle:
         return [self.run, *self.ancestors]
 
     @property
-    def tables(self) -> list[Json]:
+    def tables(self) -> list[TableRows]:
         return [table for database in self.databases for table in database["tables"]]
 
     def scratch_steps(self) -> set[int]:

@@ -6,7 +6,9 @@ import shlex
 import shutil
 from pathlib import Path
 
-from runopsy_replay.bundles.bundle import ROOT, Bundle, Json, Recording
+from runopsy_core.records import called_function
+from runopsy_replay.bundles.bundle import ROOT, Bundle, Recording
+from runopsy_replay.bundles.records import Lock
 from runopsy_replay.git import run_git
 
 LOCK_FILES = {
@@ -35,7 +37,7 @@ def commit_of(folder: Path, before: float | None = None) -> str | None:
     return ended.stdout.strip() or (commit_of(folder) if before else None)
 
 
-def lock_of(root: Path) -> Json | None:
+def lock_of(root: Path) -> Lock | None:
     top = repository_top(root) or root
     for folder in (folder for folder in (root, *root.parents) if folder.is_relative_to(top)):
         for name in LOCK_FILES:
@@ -51,21 +53,27 @@ def is_installed(path: str) -> bool:
 
 def main_file(run: Recording) -> str | None:
     """The source file by which a checkout of the program can be recognised."""
-    entry, code = run.entry, list(run.notes.get("code", ()))
+    if not (entry := run.entry):
+        return None
+    code = list(run.notes.get("code", ()))
     words = (word for word in entry.get("argv", ()) if isinstance(word, str))
-    scripts = (os.path.normpath(os.path.join(entry.get("cwd", "/"), word)) for word in words)
-    near = (path for path in code if path.startswith(f"{entry.get('cwd')}/"))
-    candidates = [entry.get("file"), *(path for path in scripts if path in code), *near]
+    scripts = (os.path.normpath(os.path.join(entry["cwd"], word)) for word in words)
+    near = (path for path in code if path.startswith(f"{entry['cwd']}/"))
+    candidates = [
+        None if entry["kind"] == "command" else entry["file"],
+        *(path for path in scripts if path in code),
+        *near,
+    ]
     return next((path for path in candidates if path and not is_installed(path)), None)
 
 
 def find_root(run: Recording) -> Path:
     """The smallest folder that holds the program and where it ran."""
-    main = main_file(run)
-    root = Path(main).parent if main else Path(run.entry.get("cwd") or run.header.get("workspace") or os.getcwd())
+    main, function = main_file(run), called_function(run.entry)
+    folders = [Path(path) for path in (run.entry and run.entry["cwd"], run.header.get("workspace")) if path]
+    root = Path(main).parent if main else next(iter(folders), Path(ROOT))
     code = [Path(path) for path in run.notes.get("code", ()) if not is_installed(path)]
-    folders = [Path(path) for path in (run.entry.get("cwd"), run.header.get("workspace")) if path]
-    searched = map(Path, run.entry.get("path", ()))
+    searched = map(Path, function.get("path", ()) if function else ())
     folders += [folder for folder in searched if any(file.is_relative_to(folder) for file in (root, *code))]
     if top := repository_top(root):
         inside = [folder for folder in (*folders, *(file.parent for file in code)) if folder.is_relative_to(top)]
@@ -76,7 +84,7 @@ def find_root(run: Recording) -> Path:
     return root
 
 
-def find_home(bundle: Bundle, start: str | Path = ".") -> Path:
+def find_home(bundle: Bundle, start: str | Path) -> Path:
     """The folder at or around `start` that stands for the bundle's root; `start` if none does."""
     here = Path(os.path.realpath(start))
     top = repository_top(here)

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runopsy_core.identity import fingerprint
-from runopsy_replay.bundles.bundle import ROOT, Bundle, Json
+from runopsy_replay.bundles.bundle import ROOT, Bundle
 from runopsy_replay.bundles.phrases import Phrase, Substitution, fold, words_of
+from runopsy_replay.bundles.records import Constant
 from runopsy_replay.bundles.rewriting import rewrite
 
 
@@ -25,13 +26,13 @@ def _digest(phrase: Phrase, pseudonym: Phrase) -> str:
     return fingerprint([phrase, pseudonym])
 
 
-def in_source(bundle: Bundle, home: Path, substitution: Substitution) -> list[Json]:
+def in_source(bundle: Bundle, home: Path, substitution: Substitution) -> list[Constant]:
     table = substitution.table
     found = {phrase for text in _sources(bundle, home) for phrase, _ in substitution.matches(text)}
     # A name's single words, and a number's other spellings, go with it.
     spellings = {fold(word) for phrase in found for word in (*phrase, "".join(phrase))}
     found |= {phrase for phrase in table if len(phrase) == 1 and fold(phrase[0]) in spellings}
-    listed = []
+    listed: list[Constant] = []
     for phrase in sorted(found):
         case = "any" if phrase[0] == fold(phrase[0]) else "upper" if phrase[0].isupper() else "title"
         digest = _digest(tuple(map(fold, phrase)), table[phrase])
@@ -53,7 +54,7 @@ def restored(bundle: Bundle, home: Path) -> Bundle:
         pseudonym = tuple(constant["pseudonym"])
         for phrase in candidates.get(tuple(map(len, pseudonym)), ()):
             if _digest(phrase, pseudonym) == constant["digest"]:
-                spell = {"upper": str.upper, "title": str.capitalize}.get(constant.get("case"), str)
+                spell = {"upper": str.upper, "title": str.capitalize}.get(constant.get("case", ""), str)
                 table[tuple(map(spell, pseudonym))] = phrase
     bundle = rewrite(bundle, Substitution(table), keeps=lambda path: True)[0]
     bundle.manifest["constants"] = []

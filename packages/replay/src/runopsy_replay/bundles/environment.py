@@ -1,19 +1,13 @@
-"""The variables, time zone and random seed of a repro. They are set inside the isolated process, never outside it."""
+"""The variables, time zone and random seed of a repro."""
 
-import importlib.util
-import os
-import random
 import re
-import tempfile
-import time
-from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from runopsy_core.records import protocol_of
 from runopsy_core.redaction import PLACEHOLDER, PLACEHOLDERS, is_secret_variable
-
-if TYPE_CHECKING:
-    from runopsy_replay.bundles.bundle import Bundle
+from runopsy_replay.bundles.bundle import Bundle
+from runopsy_replay.forks.protocol import Environment
 
 _NEVER_SET = re.compile(r"(?:LD_|DYLD_|PYTHON|RUNOPSY_|XDG_|GIT_).*|PATH|HOME|TMPDIR|PWD|SHELL|BASH_ENV|ENV")
 """They say which code is loaded, or where things are on this machine."""
@@ -23,11 +17,11 @@ _PROVIDERS = {
 }
 
 
-def variables_of(bundle: "Bundle") -> dict[str, str]:
+def variables_of(bundle: Bundle) -> dict[str, str]:
     return {name: text for name, text in (bundle.settings | bundle.flags).items() if not _NEVER_SET.fullmatch(name)}
 
 
-def plugin_for(bundle: "Bundle") -> tuple[str, Any]:
+def environment_of(bundle: Bundle) -> Environment:
     """This machine has neither the server's keys nor its endpoints, and with no network it needs only their shape."""
     variables = {"TZ": zone} if (zone := bundle.env.get("timezone")) else {}
     names = PLACEHOLDERS.findall(orjson.dumps([bundle.run.entry, bundle.run.calls]).decode())
@@ -39,22 +33,5 @@ def plugin_for(bundle: "Bundle") -> tuple[str, Any]:
                 variables[f"{provider}_BASE_URL"] = base[1]
                 defaults[f"{provider}_API_KEY"] = PLACEHOLDER
     seed = bundle.env.get("random_seed")
-    wsgi = bundle.run.entry.get("protocol") == "wsgi"
-    return __name__, {"variables": variables | variables_of(bundle), "defaults": defaults, "seed": seed, "wsgi": wsgi}
-
-
-def prepare(job: Any, replayer: Any, argument: dict[str, Any]) -> None:
-    os.environ.update(argument["variables"])
-    for name, text in argument["defaults"].items():
-        os.environ.setdefault(name, text)
-    time.tzset()
-    if argument["wsgi"] and importlib.util.find_spec("flask"):
-        _lend_instance_folder()
-    random.seed(argument["seed"])
-
-
-def _lend_instance_folder() -> None:
-    """Flask applications make theirs as they start. Git leaves it out of a checkout, which is read-only here."""
-    application = importlib.import_module("flask").Flask
-    find, lent = application.auto_find_instance_path, tempfile.mkdtemp()
-    application.auto_find_instance_path = lambda app: path if os.path.isdir(path := find(app)) else lent
+    wsgi = protocol_of(bundle.run.entry) == "wsgi"
+    return Environment(variables=variables | variables_of(bundle), defaults=defaults, seed=seed, wsgi=wsgi)

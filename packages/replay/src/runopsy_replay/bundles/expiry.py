@@ -18,6 +18,7 @@ from runopsy_core.maintenance import remove_runs
 from runopsy_core.store import Store
 from runopsy_core.writer import JOURNAL
 from runopsy_replay.bundles.bundle import Bundle
+from runopsy_replay.bundles.signature import signature_id
 
 DEFAULT_SECONDS = 30 * 86400
 _MANIFEST_BYTES = 16 << 20
@@ -41,7 +42,7 @@ def file_name(bundle: Bundle) -> str:
     """It holds the expiry, so that an encrypted bundle can be swept without its key."""
     manifest = bundle.manifest
     until = f"-until-{re.sub('[-:]', '', manifest['expires'])}" if manifest["expires"] else ""
-    failure = (manifest["signature"] or {}).get("id", "ok")
+    failure = signature_id(manifest["signature"])
     return f"{failure}-{re.sub('[-:]', '', manifest['created'])}-{bundle.run.header['id'][:6]}{until}.repro"
 
 

@@ -2,32 +2,32 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from runopsy_adapter.commands import is_python_alone
+from runopsy_adapter.recording.commands import is_python_alone
 from runopsy_core import disk
 from runopsy_core.blobs import Blobs, ascii_json, content_digest
 from runopsy_core.identity import fingerprint
-from runopsy_core.model import Run
+from runopsy_core.journal import Event
 from runopsy_core.redaction import Redactor
 from runopsy_core.settings import load_settings
-from runopsy_core.store import Store
+from runopsy_core.store import Run, Store
 from runopsy_core.trees import Tree, plain, tag_of
 from runopsy_core.writer import RunWriter
 from runopsy_replay.bundles import constants
-from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, ROOT, Bundle, Json, Recording
-from runopsy_replay.bundles.checkout import find_home
-from runopsy_replay.execution.relocation import Relocation
+from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, ROOT, Bundle, Recording
+from runopsy_replay.replaying.relocation import Relocation
 
 _HEADER_KEYS = ("kind", "title", "at", "workspace", "checkpoints", "isolation", "format")
 
 
 def import_bundle(
-    bundle: Bundle, store: Store, home: str | Path | None = None, *, keep_ids: bool = False, python: str | None = None
+    bundle: Bundle, store: Store, home: str | Path, *, keep_ids: bool = False, python: str | None = None
 ) -> Run:
     """Importing twice adds nothing. `keep_ids` is for a bundle of our own making: ids, times and rules stay."""
-    folder = Path(os.path.realpath(home)) if home else find_home(bundle)
+    folder = Path(os.path.realpath(home))
     bundle = constants.restored(bundle, folder)
     redactor, ids = load_settings(folder).redactor(), dict[str, str]()
     for recording in reversed(bundle.recordings):
@@ -53,15 +53,16 @@ def _new_id(run: Recording, store: Store, more: list[Any]) -> str:
 def _adopt_entry(run: Recording, python: str) -> None:
     """The interpreter, and whether a command is Python alone, are for this machine to say."""
     if run.entry:
-        run.entry = {**run.entry, "python": python}
+        run.entry = run.entry.copy()
+        run.entry["python"] = python
     if "python" in run.notes:
         run.notes["python"] = python
-    if run.entry.get("kind") == "command":
+    if run.entry and run.entry["kind"] == "command":
         run.entry["alone"] = is_python_alone([str(word) for word in plain(run.entry["argv"])])
 
 
 def _store(
-    run: Recording, header: Json, files: dict[str, bytes], ids: dict[str, str], store: Store, redactor: Redactor
+    run: Recording, header: Event, files: dict[str, bytes], ids: dict[str, str], store: Store, redactor: Redactor
 ) -> None:
     header.pop("payloads", None)
     hashes_only = run.header.get("payloads") == "hashes"
@@ -87,7 +88,7 @@ def _write_files(run: Recording, files: dict[str, bytes], writer: RunWriter) -> 
 
 
 def _write_events(run: Recording, ids: dict[str, str], writer: RunWriter) -> None:
-    def stored(holder: Json, *keys: str) -> Json:
+    def stored(holder: Mapping[str, Any], *keys: str) -> Event:
         def kept(tree: Tree) -> Any:
             return tree if tag_of(tree) == "hash" else writer.payload(tree)
 

@@ -38,7 +38,7 @@ def open_bundle(path: str | Path, store: Store, purpose: str, identities: Sequen
         "purpose": purpose,
         "file": os.path.abspath(path).encode(errors="replace").decode(),
         "sha256": hashlib.sha256(data).hexdigest(),
-        "signature": (bundle.manifest["signature"] or {}).get("id"),
+        "signature": signature["id"] if (signature := bundle.manifest["signature"]) else None,
     }
     _ = store.key  # Creates a missing store.
     descriptor = disk.open_for_append(store.path / LOG)

@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Run
 from runopsy_core.redaction import is_secret_variable
 from runopsy_core.settings import load_settings
+from runopsy_core.store import Run
 from runopsy_replay.bundles import archive, building, checkout, encryption, expiry
 from runopsy_replay.bundles.addresses import address_variables
-from runopsy_replay.bundles.bundle import Bundle, Json, Recording
+from runopsy_replay.bundles.bundle import Bundle, Recording
 from runopsy_replay.bundles.minimising import minimise
 from runopsy_replay.bundles.pseudonyms import Pseudonyms
+from runopsy_replay.databases.catalog import Fixture
+from runopsy_replay.databases.fixtures import collect_fixtures
+from runopsy_replay.operations.project import Project
 
 KEY_VARIABLE = "RUNOPSY_PSEUDONYM_KEY"
 
@@ -40,7 +43,7 @@ class Packed:
 def pack_run(
     run: Run,
     *,
-    fixtures: Sequence[Json] = (),
+    fixtures: Sequence[Fixture] = (),
     gaps: Sequence[str] = (),
     recipients: Sequence[str] = (),
     key: str | bytes | None = None,
@@ -61,7 +64,7 @@ def pack_run(
         encryption.parse_recipients(recipients)
     first = run.lineage[-1]
     home = checkout.find_root(Recording(first.header.model_dump(), first.entry, notes=first.notes))
-    redactor = load_settings(first.entry.get("cwd")).redactor()
+    redactor = load_settings(first.entry["cwd"] if first.entry else run.store.path.parent).redactor()
     bundle = raw = building.from_run(run, expires_in=expires, databases=fixtures, unhooked=gaps)
     raw.flags, raw.settings = (
         {name: redactor.text(str(text)) for name, text in (given or {}).items() if not is_secret_variable(name)}
@@ -80,6 +83,12 @@ def pack_run(
     return Packed(bundle, data, expiry.file_name(bundle), found.fields if found else [], check)
 
 
+def fixtures_for(project: Project, run: Run) -> tuple[list[Fixture], list[str]]:
+    # An imported run's databases are elsewhere, and their addresses are a stranger's word.
+    imported = hasattr(run.lineage[-1].header, "clock")
+    return ([], []) if imported else collect_fixtures(run, project.settings.redactor())
+
+
 def _check(
     bundle: Bundle,
     raw: Bundle,
@@ -90,14 +99,14 @@ def _check(
     timeout: float | None,
 ) -> SelfCheck:
     """Replay the bundle. If it does not go as recorded and the raw one does, find the fields to blame."""
-    from runopsy_replay.bundles.reproducing import Bench, Reproduction
+    from runopsy_replay.bundles.reproducing import Reproducer, Reproduction
 
     def as_recorded(result: Reproduction) -> bool:
         return (
             result.verdict == "reproduced" if result.expected else result.verdict == "passed" and not result.divergence
         )
 
-    with Bench(home, isolation=isolation, timeout=timeout) as bench:
+    with Reproducer(home, isolation=isolation, timeout=timeout) as bench:
         try:
             result = bench.replay(bundle)
             if as_recorded(result):

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
-from runopsy_adapter.seams.bodies import parse_json
+from runopsy_adapter.wire.bodies import parse_json
 from runopsy_core.redaction import PLACEHOLDERS, Redactor, Span, is_secret_field
 from runopsy_core.trees import TAG, Tree
 from runopsy_replay.bundles.phrases import bytea_text

@@ -145,7 +145,7 @@ def _search(bundle: Bundle, finder: Finder) -> None:
         for row in table["rows"]:
             finder.in_record(row, name, name)
     for run in bundle.recordings:
-        finder.in_tree([run.entry.get(key) for key in ("kwargs", "args", "argv")], "input")
+        finder.in_tree([run.entry and run.entry.get(key) for key in ("kwargs", "args", "argv")], "input")
         for call in run.calls:
             finder.in_tree([call.get(key) for key in PAYLOAD_KEYS], call["n"].rpartition("/")[2] or "reply")
             across_events(call.get("r"), finder)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.bundles.bundle import Bundle
-from runopsy_replay.bundles.signature import describe
+from runopsy_replay.bundles.signature import describe, signature_id
 
 _MARK = "# Written by `runopsy repro --emit-test`."
 _TEST = """\
@@ -28,7 +28,7 @@ def test_repro_{name}():
 
 def emit_test(bundle: Bundle, file: Path, home: Path, destination: Path | None, flags: list[str]) -> Path:
     """Write the test, by default into the checkout's `tests`. Only an earlier one of these is ever overwritten."""
-    name = (bundle.manifest["signature"] or {}).get("id", "ok")
+    name = signature_id(bundle.manifest["signature"])
     path = destination or home / "tests"
     if path.suffix != ".py":
         path /= f"test_repro_{name}.py"

@@ -2,31 +2,32 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from runopsy_adapter.seams.sql.remote import READS_UNREAD
 from runopsy_adapter.usercode import source_digest
 from runopsy_core import disk
-from runopsy_core.model import Run
 from runopsy_core.processes import Ended
+from runopsy_core.records import Stop
 from runopsy_core.settings import load_settings
-from runopsy_core.store import Store
+from runopsy_core.store import Run, Store
 from runopsy_core.values import encode
-from runopsy_replay.bundles import checkout, constants, environment, rerunning
-from runopsy_replay.bundles.bundle import ROOT, Bundle, Json
+from runopsy_replay.bundles import checkout, constants, rerunning
+from runopsy_replay.bundles.bundle import ROOT, Bundle
+from runopsy_replay.bundles.environment import environment_of
 from runopsy_replay.bundles.importing import import_bundle
+from runopsy_replay.bundles.records import Signature
 from runopsy_replay.bundles.signature import describe, is_same, recorded_signature, signature_of
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.effects.policy import read_policy
-from runopsy_replay.execution.fork import Surroundings, run_fork, start_cold
-from runopsy_replay.execution.launch import Launch
-from runopsy_replay.execution.survey import survey
-from runopsy_replay.execution.verification import choose_isolation
+from runopsy_replay.forks.parent.fork import RunOptions, run_fork, start_cold
+from runopsy_replay.forks.parent.launch import Launch
+from runopsy_replay.isolation.sandbox import choose_isolation
+from runopsy_replay.isolation.survey import survey
 from runopsy_replay.planning.caveats import obstacle
-from runopsy_replay.planning.plan import Order
+from runopsy_replay.routing.spec import ReplaySpec
 
 Verdict = Literal["reproduced", "passed", "different", "incomplete"]
 EXIT_CODES = {"passed": 0, "reproduced": 1, "different": 2, "incomplete": 2}
@@ -36,9 +37,9 @@ EXIT_CODES = {"passed": 0, "reproduced": 1, "different": 2, "incomplete": 2}
 class Reproduction:
     verdict: Verdict
     reason: str
-    expected: Json | None
-    found: Json | None = None
-    divergence: Json | None = None
+    expected: Signature | None
+    found: Signature | None = None
+    divergence: Stop | None = None
     """The first call that differed from the recording, if one did."""
     rerun: list[int] = field(default_factory=list)
     unrecorded: int = 0
@@ -50,7 +51,7 @@ class Reproduction:
 
 
 @dataclass
-class Bench:
+class Reproducer:
     """Where bundles are replayed. It starts a scratch database server once, however many replays follow."""
 
     home: Path
@@ -60,13 +61,12 @@ class Bench:
     echo: IO[str] | None = None
     database_url: str | None = None
     python: str | None = None
-    plugins: Sequence[tuple[str, Any]] = ()
     stubs: Mapping[str, Any] | None = None
-    start: Callable[[Launch, Surroundings, Callable[[], bool]], Ended] = start_cold
+    start: Callable[[Launch, RunOptions, Callable[[], bool]], Ended] = start_cold
     _stack: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     _scratch: Any = None
 
-    def __enter__(self) -> "Bench":
+    def __enter__(self) -> "Reproducer":
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -86,7 +86,7 @@ class Bench:
                 _missed(bundle) if code_is_as_recorded(bundle, self.home) else None
             )
             return replace(result, reason=f"{result.reason} {doubt}") if doubt else result
-        if (bundle.manifest.get("self_check") or {}).get("verdict") == "reproduced":
+        if (checked := bundle.manifest.get("self_check")) and checked["verdict"] == "reproduced":
             return result  # It is known to hold the failure, so whatever changed has fixed it.
         if doubt := self._unfaithful_rows(bundle) or self._nothing_was_fixed(bundle):
             return replace(result, verdict="incomplete", reason=f"It does not fail, but that proves nothing. {doubt}")
@@ -115,7 +115,7 @@ class Bench:
         stubs = {name: encode(value) for name, value in (self.stubs or {}).items()}
         with self._store() as store:
             source = import_bundle(opened, store, self.home, python=self.python)
-            order = Order(
+            spec = ReplaySpec(
                 run=source.id,
                 isolation=isolation,
                 rules=Rules(network=False, confine=confined, stubs=stubs),
@@ -124,42 +124,39 @@ class Bench:
                 strict=False,
                 timeout=self.timeout,
             )
-            if reason := obstacle(source, order, survey(source)):
+            if reason := obstacle(source, spec, survey(source)):
                 return Reproduction("incomplete", reason, expected)
-            replay, errors = self._run(bundle, source, order)
+            replay, errors = self._run(bundle, source, spec)
             verdict, reason, found = _judge(bundle, expected, replay)
             return Reproduction(
                 verdict,
                 reason,
                 expected,
                 found,
-                divergence=replay.notes.get("divergence"),
+                divergence=replay.divergence,
                 rerun=bundle.manifest.get("rerun", []),
                 unrecorded=sum(step.source != "reused" and not step.counterpart for step in replay.steps),
                 errors=errors,
                 replay=replay if self.store else None,
             )
 
-    def _run(self, bundle: Bundle, source: Run, order: Order) -> tuple[Run, str]:
+    def _run(self, bundle: Bundle, source: Run, spec: ReplaySpec) -> tuple[Run, str]:
         errors = []
 
-        def start(launch: Launch, around: Surroundings, should_stop: Callable[[], bool]) -> Ended:
-            ended = self.start(launch, around, should_stop)
+        def start(launch: Launch, options: RunOptions, should_stop: Callable[[], bool]) -> Ended:
+            ended = self.start(launch, options, should_stop)
             errors.append(ended.stderr)
             return ended
 
-        plugins = [environment.plugin_for(bundle), *self.plugins]
-        around = Surroundings(kind="verify", keep_workspace=False, echo=self.echo, plugins=plugins, start=start)
+        options = RunOptions("verify", self.echo, keep_workspace=False, environment=environment_of(bundle), start=start)
         if not bundle.databases:
-            return run_fork(source, order, around), "".join(errors)
+            return run_fork(source, spec, options), "".join(errors)
         if self._scratch is None:
             from runopsy_replay.databases.scratch import Scratch
 
             self._scratch = self._stack.enter_context(Scratch(self.database_url))
-        with self._scratch.loaded(bundle.databases) as routing:
-            around.plugins += routing.plugins
-            around.services = routing.services
-            return run_fork(source, order, around), "".join(errors)
+        with self._scratch.loaded(bundle.databases) as (options.databases, options.services):
+            return run_fork(source, spec, options), "".join(errors)
 
     @contextlib.contextmanager
     def _store(self) -> Iterator[Store]:
@@ -175,8 +172,8 @@ class Bench:
 
 
 def reproduce(bundle: Bundle, home: str | Path, **options: Any) -> Reproduction:
-    """`options` are the fields of `Bench`. This asks nobody: get approval first for a bundle from elsewhere."""
-    with Bench(Path(home).resolve(), **options) as bench:
+    """`options` are the fields of `Reproducer`. This asks nobody: get approval first for a bundle from elsewhere."""
+    with Reproducer(Path(home).resolve(), **options) as bench:
         return bench.reproduce(bundle)
 
 
@@ -189,26 +186,23 @@ def _missed(bundle: Bundle) -> str:
     return "".join(f"Not captured: {why}." for why in bundle.manifest["unhooked"][:1])
 
 
-def _judge(bundle: Bundle, expected: Json | None, replay: Run) -> tuple[Verdict, str, Json | None]:
-    stop = replay.notes.get("stop", {})
+def _judge(bundle: Bundle, expected: Signature | None, replay: Run) -> tuple[Verdict, str, Signature | None]:
+    stop = replay.stop
     error = replay.vault.get(replay.notes.get("error"))
-    found = signature_of(replay.status, error, replay.ending.get("exit_code"), stop.get("name"))
+    found = signature_of(replay.status, error, replay.ending.get("exit_code"), stop and stop["name"])
     if expected and found and is_same(expected, found):
         return "reproduced", f"It fails in the same way: {describe(found)}.", found
-    if replay.status == "held":
-        nearest = replay.by_index[stop["step"]].fact("nearest") if stop.get("step") in replay.by_index else None
-        difference = (nearest or {}).get("difference")
+    if stop and replay.status == "held":
+        nearest = replay.step(stop["step"]).facts.get("nearest") if stop["step"] else None
+        difference = nearest and nearest["difference"]
         beside = f" The nearest recorded call differs in {difference}." if difference else ""
         return "incomplete", f"The bundle holds no answer for {stop['name']}: {stop['reason']}.{beside}", None
     if replay.status not in ("ok", "failed"):
-        return "incomplete", f"The replay did not finish: {stop.get('reason', 'it was killed')}.", None
+        return "incomplete", f"The replay did not finish: {stop['reason'] if stop else 'it was killed'}.", None
     if not bundle.manifest["complete"]:
         return "incomplete", f"The capture is not complete, so this outcome ({describe(found)}) proves nothing.", found
-    if (
-        expected
-        and not found
-        and (gap := next((it.why for it in replay.gaps if it.why.startswith(READS_UNREAD)), None))
-    ):
+    gap = next((gap.why for gap in replay.gaps if gap.cause == "unread_table"), None)
+    if expected and not found and gap:
         return "incomplete", f"It does not fail, but it reads a table that the run never did, and {gap}.", None
     if found:
         return "different", f"It fails with {describe(found)}; the bundle has {describe(expected)}.", found

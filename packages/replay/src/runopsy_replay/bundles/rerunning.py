@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runopsy_core.errors import RunopsyError
+from runopsy_core.journal import Event
 from runopsy_core.trees import Tree, tag_of
-from runopsy_replay.bundles.bundle import Bundle, Json, Recording
+from runopsy_replay.bundles.bundle import Bundle, Recording
 from runopsy_replay.effects.names import classify
 from runopsy_replay.effects.policy import matching
 
 _UNCAPTURED = ("spawned", "connected", "wrote_outside", "cancelled", "given")
 
 
-def _is_mild(call: Json) -> bool:
+def _is_mild(call: Event) -> bool:
     return (call.get("e") or classify(call["n"]).effect) in ("read", "write")
 
 

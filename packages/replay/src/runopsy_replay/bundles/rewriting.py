@@ -1,19 +1,22 @@
 """Applies a substitution to everything in a bundle: request, rows, mocks and files."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
-from runopsy_adapter.seams import bodies
+from runopsy_adapter.wire import bodies
 from runopsy_core.blobs import content_digest
 from runopsy_core.databases import MAGIC
+from runopsy_core.records import Entry, called_function
 from runopsy_core.redaction import Redactor
 from runopsy_core.trees import Tree
 from runopsy_replay.bundles import sqlite_files
-from runopsy_replay.bundles.bundle import Bundle, Json, Recording
+from runopsy_replay.bundles.bundle import Bundle, Recording
 from runopsy_replay.bundles.phrases import Substitution
+from runopsy_replay.bundles.records import Manifest
 from runopsy_replay.bundles.signature import recorded_signature
+from runopsy_replay.databases.catalog import Fixture, TableRows
 
 _REQUEST_FRAME = ("method", "scheme", "root_path")
 _SQL_FRAME = ("columns", "types", "status", "zone")
@@ -60,15 +63,16 @@ def _rewritten_run(run: Recording, substitution: Substitution) -> Recording:
             call["n"] = was["n"]
         if call["k"] == "sql":
             call |= {"m": was.get("m"), **({"r": _except(was["r"], _SQL_FRAME, change)} if "r" in was else {})}
-    new.entry = {key: new.entry[key] if key in ("args", "kwargs", "argv") else was for key, was in run.entry.items()}
-    if "protocol" in run.entry:
-        new.entry["kwargs"] = _except(run.entry["kwargs"], _REQUEST_FRAME, change)
+    entry = {key: change(was) if key in ("args", "kwargs", "argv") else was for key, was in (run.entry or {}).items()}
+    if (function := called_function(run.entry)) and "protocol" in function:
+        entry["kwargs"] = _except(function["kwargs"], _REQUEST_FRAME, change)
+    new.entry = cast(Entry, entry) if entry else None
     new.notes |= {key: run.notes[key] for key in ("code", "python") if key in run.notes}
     new.header |= {key: run.header[key] for key in ("workspace",) if key in run.header}
     return new
 
 
-def _rewritten_table(table: Json, substitution: Substitution) -> Json:
+def _rewritten_table(table: TableRows, substitution: Substitution) -> TableRows:
     # A pseudonym for a date or an address is still one; any other would not load into such a column.
     columns = (column for column in table.get("columns", ()) if column.get("keep"))
     frame = tuple(column["name"] for column in columns if str(column.get("type")).lower() not in ("inet", "date"))
@@ -85,7 +89,7 @@ def rewrite(bundle: Bundle, substitution: Substitution, keeps: Callable[[str], b
     files: dict[str, bytes] = {}
     left_out: dict[str, None] = {}
 
-    def moved(delta: Json) -> Iterator[tuple[str, Any]]:
+    def moved(delta: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         for path, entry in delta.items():
             name = path if path.endswith(".py") else substitution.text(path)
             if entry and entry[0] in "fr":
@@ -103,12 +107,12 @@ def rewrite(bundle: Bundle, substitution: Substitution, keeps: Callable[[str], b
     runs = [_rewritten_run(run, substitution) for run in bundle.recordings]
     for run in runs:
         run.checkpoints = [{**point, "files": dict(moved(point["files"]))} for point in run.checkpoints]
-    databases = [
+    databases: list[Fixture] = [
         {**database, "tables": [_rewritten_table(table, substitution) for table in database["tables"]]}
         for database in bundle.databases
     ]
     unread = [f"{path} is not text, so it could not be pseudonymised and was left out" for path in left_out]
-    manifest = {**bundle.manifest, "signature": recorded_signature(runs[0])}
+    manifest: Manifest = {**bundle.manifest, "signature": recorded_signature(runs[0])}
     manifest["unhooked"] = substitution.tree([*manifest["unhooked"], *unread])
     return replace(
         bundle,

@@ -7,11 +7,12 @@ from typing import Any
 from runopsy_core.blobs import content_digest
 from runopsy_core.databases import MAGIC
 from runopsy_core.errors import RunopsyError
+from runopsy_core.records import called_function
 from runopsy_core.trees import TAG, Tree
 from runopsy_replay.bundles import sqlite_files
 from runopsy_replay.bundles.bundle import ROOT, Bundle
 from runopsy_replay.bundles.minimising import minimise
-from runopsy_replay.bundles.reproducing import Bench, Reproduction
+from runopsy_replay.bundles.reproducing import Reproducer, Reproduction
 from runopsy_replay.bundles.rerunning import opened
 
 MAX_REPLAYS = 300
@@ -29,15 +30,20 @@ class Shrunk:
 
 
 def _inputs(bundle: Bundle) -> list[Tree]:
-    entry = bundle.run.entry
+    if (entry := called_function(bundle.run.entry)) is None:
+        return []
     if "protocol" in entry:
         return [entry["kwargs"][part] for part in _REQUEST_PARTS if part in entry["kwargs"]]
-    return [*entry.get("args", ()), entry.get("kwargs", {})]
+    return [*entry["args"], entry["kwargs"]]
 
 
 def _query(bundle: Bundle) -> list[str]:
-    entry = bundle.run.entry
-    return list(filter(None, str(entry["kwargs"].get("query", "")).split("&"))) if "protocol" in entry else []
+    return list(filter(None, str(_request(bundle).get("query", "")).split("&")))
+
+
+def _request(bundle: Bundle) -> dict[str, Tree]:
+    entry = called_function(bundle.run.entry)
+    return entry["kwargs"] if entry and "protocol" in entry else {}
 
 
 def _data_files(bundle: Bundle) -> list[str]:
@@ -75,7 +81,7 @@ def measure(bundle: Bundle) -> dict[str, int]:
 class _Shrinker:
     """Edits its own copy of the bundle in place, and replays it after each edit."""
 
-    def __init__(self, bundle: Bundle, bench: Bench, first: Reproduction, limit: int, tick: Callable[[], None]):
+    def __init__(self, bundle: Bundle, bench: Reproducer, first: Reproduction, limit: int, tick: Callable[[], None]):
         self.bundle, self.replays, self.removed = bundle, 1, 0
         self._bench, self._first, self._limit, self._tick = bench, first, limit, tick
 
@@ -148,7 +154,7 @@ class _Shrinker:
 
     def request(self) -> None:
         if pairs := _query(self.bundle):
-            self._reduce(pairs, lambda kept: self.bundle.run.entry["kwargs"].update(query="&".join(kept)))
+            self._reduce(pairs, lambda kept: _request(self.bundle).update(query="&".join(kept)))
         for container in _containers(_inputs(self.bundle)):
             self._thin(container)
 
@@ -189,7 +195,9 @@ def _without_copies_of_rows(bundle: Bundle) -> None:
     bundle.run = bundle.run.without(statements)
 
 
-def shrink(bundle: Bundle, bench: Bench, limit: int = MAX_REPLAYS, tick: Callable[[], None] = lambda: None) -> Shrunk:
+def shrink(
+    bundle: Bundle, bench: Reproducer, limit: int = MAX_REPLAYS, tick: Callable[[], None] = lambda: None
+) -> Shrunk:
     first = bench.reproduce(bundle)
     if first.verdict != "reproduced":
         raise RunopsyError(

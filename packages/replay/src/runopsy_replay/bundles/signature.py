@@ -1,11 +1,11 @@
 """What makes two failures the same one, whatever the line numbers, ids and pseudonyms."""
 
 import re
-from typing import Any
 
 from runopsy_core.identity import fingerprint
 from runopsy_core.trees import Tree, tag_of
-from runopsy_replay.bundles.bundle import Json, Recording
+from runopsy_replay.bundles.bundle import Recording
+from runopsy_replay.bundles.records import Signature
 
 _WORD = re.compile(r"[\w@%+/.-]*\w")
 _MASKED_RUN = re.compile(r"\*(?:\W{1,3}\*)+")
@@ -21,36 +21,41 @@ def mask(message: str) -> str:
     return _MASKED_RUN.sub("*", _WORD.sub(masked, message.strip().partition("\n")[0][:500]))
 
 
-def signature_of(status: str, error: Tree, exit_code: int | None = None, held: str | None = None) -> Json | None:
+def signature_of(status: str, error: Tree, exit_code: int | None = None, held: str | None = None) -> Signature | None:
     """None unless the run failed or was held."""
-    parts: dict[str, Any]
+    at = None
     if status == "held":
-        parts = {"type": "held", "message": mask(held or ""), "at": None}
+        name, message = "held", mask(held or "")
     elif status != "failed":
         return None
     elif tag_of(error) != "error":
-        parts = {"type": "exit", "message": f"exit code {exit_code}" if exit_code else "", "at": None}
+        name, message = "exit", f"exit code {exit_code}" if exit_code else ""
     else:
         name = error["type"].partition(":")[2]
         message = error["text"] if name == "SystemExit" and error["text"].isdecimal() else mask(error["text"])
-        parts = {"type": name, "message": message, "at": error.get("at")}
-    return {"id": fingerprint(parts)[:12], **parts}
+        at = error.get("at")
+    digest = fingerprint({"type": name, "message": message, "at": at})
+    return Signature(id=digest[:12], type=name, message=message, at=at)
 
 
-def recorded_signature(run: Recording) -> Json | None:
+def recorded_signature(run: Recording) -> Signature | None:
     ending = run.ending
     held = run.notes.get("stop", {}).get("name")
     return signature_of(ending.get("status", "unknown"), ending.get("error"), ending.get("exit_code"), held)
 
 
-def is_same(expected: Json, found: Json) -> bool:
+def is_same(expected: Signature, found: Signature) -> bool:
     """The function counts only where both sides know it."""
     places = {expected["at"], found["at"]} - {None}
-    return len(places) < 2 and all(expected[key] == found[key] for key in ("type", "message"))
+    return len(places) < 2 and (expected["type"], expected["message"]) == (found["type"], found["message"])
 
 
-def describe(signature: Json | None) -> str:
+def describe(signature: Signature | None) -> str:
     if signature is None:
         return "no failure"
     said = f"{signature['type']}: {signature['message']}".removesuffix(": ").removeprefix("exit: ")
     return f"{said} (in {signature['at']})" if signature["at"] else said
+
+
+def signature_id(signature: Signature | None) -> str:
+    return signature["id"] if signature else "ok"

@@ -1,128 +1,46 @@
 """A bundle may come from a stranger: its shape and every path in it are checked before any of it is used."""
 
+import functools
 import posixpath
-from typing import Annotated, Any, Literal
+from typing import Any, Literal, NotRequired
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import TypeAdapter
+from typing_extensions import TypedDict
 
 from runopsy_core.blobs import content_digest
-from runopsy_core.model import Header, RunStatus, Step
+from runopsy_core.journal import Event
+from runopsy_core.model import Header, Step
+from runopsy_core.records import CommandEntry, FunctionEntry, entry_paths
 from runopsy_core.trees import plain
-from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, ROOT, Bundle, Json, Recording
-from runopsy_replay.bundles.phrases import MAX_PHRASE_WORDS
+from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, ROOT, Bundle, Recording
+from runopsy_replay.bundles.records import Checkpoint, Clock, Ending, FileEntry, Gap, Variables
 from runopsy_replay.bundles.signature import recorded_signature
+from runopsy_replay.databases.catalog import Row
 
 
 class Unusable(Exception):
     """What is wrong with a bundle, to follow its name in a sentence."""
 
 
-class _Open(BaseModel):
-    model_config = ConfigDict(extra="allow", defer_build=True)
-
-
-class _Signature(_Open):
-    id: Annotated[str, Field(pattern=r"^\w{1,64}$")]
-    type: str
-    message: str
-    at: str | None
-
-
-class _Lock(_Open):
-    file: str
-    sha256: str
-
-
-class _Constant(_Open):
-    digest: str
-    pseudonym: Annotated[list[str], Field(min_length=1, max_length=MAX_PHRASE_WORDS)]
-
-
-class Manifest(_Open):
-    constants: list[_Constant] = []
-    signature: _Signature | None
-    commit: Annotated[str, Field(pattern=r"^\w[\w./+-]*$")] | None
-    folder: str = ""
-    lock: _Lock | None
-    created: AwareDatetime
-    expires: AwareDatetime | None
-    complete: bool
-    unhooked: list[str]
-    rerun: list[int] = []
-    members: dict[str, str]
-
-
-class _Entry(_Open):
-    cwd: str
-    argv: list[Any] = []
-
-
-class _Function(_Entry):
-    kind: Literal["function", "live"]
-    target: str
-    file: str | None
-    path: list[str] = []
-    args: list[Any]
-    kwargs: dict[str, Any]
-
-
-class _Command(_Entry):
-    kind: Literal["command"]
-    argv: Annotated[list[Any], Field(min_length=1)]
-
-
-class _Value(_Open):
+class _Value(TypedDict):
     c: str
     a: str
     v: Any
-    p: int = 0
+    p: NotRequired[int]
 
 
-class _Checkpoint(_Open):
-    when: str
-    i: int
-    files: dict[str, tuple[Literal["f", "r", "d", "l", "u"], int, str] | None]
+class _Notes(TypedDict, total=False):
+    code: dict[str, str]
+    stop: dict[str, object]
 
 
-class _Gap(_Open):
-    why: str
+def conforms(kind: Any, value: object) -> None:
+    _adapter(kind).validate_python(value)
 
 
-class _Ending(_Open):
-    status: RunStatus
-    exit_code: int | None = None
-
-
-class _Notes(_Open):
-    code: dict[str, str] = {}
-    stop: dict[str, Any] = {}
-
-
-class _Recording(_Open):
-    header: Header
-    values: list[_Value]
-    checkpoints: list[_Checkpoint]
-    gaps: list[_Gap]
-    ending: _Ending
-    notes: _Notes
-
-
-class _Table(_Open):
-    name: str
-    rows: list[dict[str, Any]]
-
-
-class _Database(_Open):
-    dialect: str
-    tables: list[_Table]
-
-
-class _Env(_Open):
-    clock: Annotated[float, Field(strict=True, ge=0, lt=1e11)]
-    timezone: str | None = None
-    random_seed: int | None = None
-    variables: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, Field(pattern=r"^[^\x00]*$")]]
-    databases: list[_Database]
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def is_relative(path: str) -> bool:
@@ -147,11 +65,13 @@ def outside(path: str) -> Unusable:
 
 def check(bundle: Bundle) -> None:
     """Raises `Unusable`, or what pydantic or a missing key raises."""
-    _Env.model_validate({**bundle.env, "variables": bundle.settings | bundle.flags, "databases": bundle.databases})
+    conforms(Clock, bundle.env)
+    conforms(Variables, bundle.settings | bundle.flags)
+    conforms(list[dict[Literal["rows"], list[Row]]], [{"rows": table["rows"]} for table in bundle.tables])
     if (folder := bundle.manifest.get("folder")) and not is_relative(folder):
         raise outside(folder)
     for run in bundle.recordings:
-        _Recording.model_validate(vars(run))
+        _check_shapes(run)
         if not str(run.header["id"]).isalnum():
             raise outside(run.header["id"])
         _check_calls(run.calls)
@@ -165,9 +85,23 @@ def check(bundle: Bundle) -> None:
             raise Unusable(f"was altered: the file {digest} does not hold what its name says")
 
 
-def _check_calls(calls: list[Json]) -> None:
+def _check_shapes(run: Recording) -> None:
+    conforms(Header, run.header)
+    conforms(list[_Value], run.values)
+    conforms(list[Checkpoint], run.checkpoints)
+    conforms(list[dict[str, FileEntry | None]], [point["files"] for point in run.checkpoints])
+    conforms(list[Gap], run.gaps)
+    conforms(Ending, {**run.ending, "status": run.ending["status"]})
+    conforms(_Notes, run.notes)
+    if entry := run.entry:
+        conforms(CommandEntry if entry["kind"] == "command" else FunctionEntry, entry)
+        if entry["kind"] == "command" and not entry["argv"]:
+            raise Unusable("is damaged: its command is empty")
+
+
+def _check_calls(calls: list[Event]) -> None:
     last = 0
-    for step in TypeAdapter(list[Step]).validate_python([{**call, "vault": None} for call in calls]):
+    for step in _adapter(list[Step]).validate_python([{**call, "vault": None} for call in calls]):
         if step.index <= last or (step.parent or 0) >= step.index:
             raise Unusable(f"is damaged: step {step.index} is out of order")
         last = step.index
@@ -175,10 +109,7 @@ def _check_calls(calls: list[Json]) -> None:
 
 
 def _check_paths(run: Recording) -> None:
-    entry = run.entry
-    if entry:
-        (_Command if entry["kind"] == "command" else _Function).model_validate(entry)
-    places = [entry.get("cwd"), entry.get("file"), run.header.get("workspace"), *entry.get("path", ())]
+    places = [run.header.get("workspace"), *entry_paths(run.entry)]
     for path in (*places, *run.notes.get("code", ())):
         if path is not None and not is_rooted(path):
             raise outside(path)

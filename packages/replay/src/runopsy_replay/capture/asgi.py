@@ -8,7 +8,7 @@ from runopsy_replay.capture.middleware import Middleware, Visit
 
 
 class _Visit(Visit):
-    def request(self) -> tuple[dict[str, Any], Iterable[tuple[str, str]], list[object]]:
+    def request(self) -> tuple[dict[str, str], Iterable[tuple[str, str]], list[object]]:
         scope = self.given
         line = {
             "method": scope["method"],

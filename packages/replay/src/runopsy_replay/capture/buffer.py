@@ -8,16 +8,15 @@ from typing import Any
 
 import orjson
 
-from runopsy_adapter.calls import Call, Position, Ticket
-from runopsy_adapter.handler import Handler
+from runopsy_adapter.calls import Call, CallContext, Handler, PendingCall
 from runopsy_core.trees import Tree
 
 NOTE_BYTES = 900
 """What Python spends on a note besides its payload, generously."""
 
 Note = tuple[str, int, Any, Any, Any]
-"""Its kind and moment, then: `call`, a ticket and the step before it; `done`, a ticket, a status and a result;
-`value`, a caller, a position and a value; `gap`, a reason and a step. A payload is JSON, or a function that builds it.
+"""Its kind and moment, then: `call`, a call and the step before it; `done`, a call, a status and a result;
+`value`, a caller, a context and a value; `gap`, a reason and a step. A payload is JSON, or a function that builds it.
 """
 
 
@@ -65,32 +64,34 @@ class Buffer(Handler):
     def describe(self, request: Callable[[], Call | None], size: int) -> Call:
         return Call("http", "", request if self.admit(size) else None)
 
-    def begin(self, call: Call, position: Position) -> Ticket:
-        ticket = Ticket(self, call, position.inside)
-        ticket.index = next(self._numbers)
-        self._open[ticket.index] = ticket
+    def begin(self, call: Call, context: CallContext) -> PendingCall:
+        pending = PendingCall(self, call, context.inside)
+        pending.index = next(self._numbers)
+        self._open[pending.index] = pending
         try:
             size = NOTE_BYTES
             if not callable(call.args):
                 call.args = compact_json(call.args)
                 size += len(call.args)
             if self.admit(size):
-                self.notes.append(("call", perf_counter_ns(), ticket, position.after, None))
+                self.notes.append(("call", perf_counter_ns(), pending, context.after, None))
         except Exception as error:
             self.fault(error)
-        return ticket
+        return pending
 
-    def finish(self, ticket: Ticket, status: str, result: Tree) -> None:
-        if self._open.pop(ticket.index, None) is not None:
-            ticket.abandon = None  # It holds a stream's items a second time.
-            self._note_json("done", ticket, status, result)
+    def finish(self, pending: PendingCall, status: str, result: Tree) -> None:
+        if self._open.pop(pending.index, None) is not None:
+            pending.abandon = None  # It holds a stream's items a second time.
+            self._note_json("done", pending, status, result)
 
-    def finish_lazily(self, ticket: Ticket, status: str, result: Callable[[], Tree], size: Callable[[], int]) -> None:
-        if self._open.pop(ticket.index, None) is not None and not self.truncated and self.admit(NOTE_BYTES + size()):
-            self.notes.append(("done", perf_counter_ns(), ticket, status, result))
+    def finish_lazily(
+        self, pending: PendingCall, status: str, result: Callable[[], Tree], size: Callable[[], int]
+    ) -> None:
+        if self._open.pop(pending.index, None) is not None and not self.truncated and self.admit(NOTE_BYTES + size()):
+            self.notes.append(("done", perf_counter_ns(), pending, status, result))
 
-    def keep_value(self, caller: str, position: Position, tree: Tree) -> None:
-        self._note_json("value", caller, position, tree)
+    def keep_value(self, caller: str, context: CallContext, tree: Tree) -> None:
+        self._note_json("value", caller, context, tree)
 
     def _note_json(self, kind: str, subject: Any, detail: Any, tree: Tree) -> None:
         try:
@@ -99,7 +100,7 @@ class Buffer(Handler):
         except Exception as error:
             self.fault(error)
 
-    def gap(self, why: str, step: int | None = None) -> None:
+    def gap(self, why: str, step: int | None = None, cause: str | None = None) -> None:
         if self.admit(NOTE_BYTES):
             self.notes.append(("gap", perf_counter_ns(), why, step, None))
 

@@ -46,7 +46,7 @@ def failure_of_response(
         return FailedResponse(f"{name} answered {phrase} ({status})")
     if not body:
         return None
-    from runopsy_adapter.seams.bodies import parse_json
+    from runopsy_adapter.wire.bodies import parse_json
 
     return failure_of_result(name, parse_json(body), codes)
 

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
-from runopsy_adapter.seams import bodies
-from runopsy_adapter.seams.exchange import is_secret_header
+from runopsy_adapter.wire import bodies
+from runopsy_adapter.wire.http import is_secret_header
+from runopsy_core.records import FunctionEntry
 from runopsy_core.redaction import PLACEHOLDER
 from runopsy_core.values import encode
 from runopsy_replay.capture.failures import UNREAD_BODY, failure_of_response
@@ -18,7 +19,7 @@ _OF_THE_CONNECTION = ("content-length", "transfer-encoding", "connection", "keep
 
 
 class Middleware:
-    protocol: str
+    protocol: Literal["asgi", "wsgi"]
 
     def __init__(self, app: Any, capture: Capture | str | os.PathLike[str], *, target: str | None = None) -> None:
         check_target(target)
@@ -40,7 +41,7 @@ class Visit:
         self._body: list[bytes] = []
         self._reply = b""
 
-    def request(self) -> tuple[dict[str, Any], Iterable[tuple[str, str]], list[object]]:
+    def request(self) -> tuple[dict[str, str], Iterable[tuple[str, str]], list[object]]:
         """The request's line, its headers, and the objects that may be the application."""
         raise NotImplementedError
 
@@ -61,7 +62,7 @@ class Visit:
     def _failure(self) -> BaseException | None:
         return self.error or failure_of_response(self.endpoint, self.status, self._reply, self.watch.capture.codes)
 
-    def _entry(self) -> dict[str, Any]:
+    def _entry(self) -> FunctionEntry:
         middleware = self.middleware
         line, given, apps = self.request()
         sent = [(name.lower(), value) for name, value in given]
@@ -84,7 +85,8 @@ class Visit:
         content_type = headers.get("content-type", "")
         content = bodies.request_tree(body, "" if "boundary=" in content_type else content_type)
         target = middleware.target or find_target(apps, [middleware.made_in, middleware.capture.made_in])
-        return request_entry(target, middleware.protocol) | {
+        return {
+            **request_entry(target, middleware.protocol),
             "kwargs": {**encode(line), "headers": encode(headers), **content},
             "codes": sorted(middleware.capture.codes, key=str),
         }

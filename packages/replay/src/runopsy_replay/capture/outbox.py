@@ -15,9 +15,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
+from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.usercode import source_digest
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
+from runopsy_core.records import FunctionEntry
 from runopsy_core.settings import load_settings
 from runopsy_core.store import Store
 from runopsy_core.trees import Tree
@@ -37,15 +39,15 @@ class Failure(NamedTuple):
     buffer: Buffer
     error: Tree
     title: str
-    entry: dict[str, Any]
+    entry: FunctionEntry
     sources: list[str]
-    variables: dict[str, Any]
+    variables: Keywords
     lost: Callable[[], None]
     """Called if no bundle came of it."""
 
 
 class Outbox:
-    def __init__(self, to: str, packing: dict[str, Any], interval: float) -> None:
+    def __init__(self, to: str, packing: Keywords, interval: float) -> None:
         self._to, self._packing, self._interval = to, packing, interval
         if packing.get("recipients"):
             encryption.parse_recipients(packing["recipients"])
@@ -87,7 +89,7 @@ class Outbox:
                     return self._changed.notify_all()
 
     def _pack(self, failure: Failure) -> tuple[str, bytes]:
-        buffer, redactor = failure.buffer, load_settings().redactor()
+        buffer, redactor = failure.buffer, load_settings(failure.entry["cwd"]).redactor()
         notes = playback.build_payloads(buffer, redactor)
         entry = failure.entry
         if entry.get("protocol") in ("asgi", "wsgi"):  # A secret parameter is known by the mark before it.

@@ -4,9 +4,9 @@ from typing import Any
 
 import orjson
 
-from runopsy_adapter.calls import Position, Ticket
-from runopsy_adapter.recorder import Recorder
-from runopsy_adapter.seams.exchange import learn_secrets
+from runopsy_adapter.calls import CallContext, PendingCall
+from runopsy_adapter.recording.recorder import Recorder
+from runopsy_adapter.wire.http import learn_secrets
 from runopsy_core.redaction import Redactor
 from runopsy_core.trees import tagged
 from runopsy_core.writer import RunWriter
@@ -18,17 +18,17 @@ from runopsy_replay.databases.fixtures import Made
 def build_payloads(buffer: Buffer, redactor: Redactor) -> list[Note]:
     """The notes with trees for payloads. Every secret is learned here, before any step is written.
 
-    The ticket of a request that turns out to be telemetry is given the kind `none`.
+    A request that turns out to be telemetry is given the kind `none`.
     """
     buffer.redactor, notes = redactor, list(buffer.notes)
     learn_secrets(buffer.request_headers, redactor)
-    for ticket in (note[2] for note in notes if note[0] == "call"):
-        if not callable(ticket.call.args):
-            ticket.call.args = orjson.loads(ticket.call.args)
-        elif call := ticket.call.args():
-            ticket.call = call
+    for pending in (note[2] for note in notes if note[0] == "call"):
+        if not callable(pending.call.args):
+            pending.call.args = orjson.loads(pending.call.args)
+        elif call := pending.call.args():
+            pending.call = call
         else:
-            ticket.call.kind = "none"
+            pending.call.kind = "none"
     return [(*note[:4], _tree(note[4])) for note in notes]
 
 
@@ -40,9 +40,11 @@ def _tree(payload: Any) -> Any:
 
 
 def statements(notes: list[Note]) -> list[Made]:
-    results = {ticket: result for kind, _, ticket, status, result in notes if kind == "done" and status == "ok"}
-    tickets = (ticket for kind, _, ticket, _, _ in notes if kind == "call" and ticket.call.kind == "sql")
-    return [Made(ticket.call.name, ticket.call.about, ticket.call.args, results.get(ticket)) for ticket in tickets]
+    results = {pending: result for kind, _, pending, status, result in notes if kind == "done" and status == "ok"}
+    calls_made = (pending for kind, _, pending, _, _ in notes if kind == "call" and pending.call.kind == "sql")
+    return [
+        Made(pending.call.name, pending.call.about, pending.call.args, results.get(pending)) for pending in calls_made
+    ]
 
 
 class _Recorder(Recorder):
@@ -54,7 +56,7 @@ def record(buffer: Buffer, notes: list[Note], writer: RunWriter) -> None:
     recorder, redactor = _Recorder(writer), writer.redactor
     began, moment = recorder.clock(), buffer.origin
     recorder.clock = lambda: began + moment - buffer.origin
-    tickets: dict[Ticket | None, Ticket] = {}
+    calls_made: dict[PendingCall | None, PendingCall] = {}
     numbers: dict[int | None, int] = {}
     for kind, moment, subject, detail, tree in notes:  # noqa: B007 - the clock reads `moment`.
         if kind == "call" and subject.call.kind == "none":
@@ -62,15 +64,14 @@ def record(buffer: Buffer, notes: list[Note], writer: RunWriter) -> None:
         elif kind == "call":
             call = subject.call
             call.name, call.about = redactor.text(call.name), redactor.tree(call.about)
-            ticket = tickets[subject] = Ticket(recorder, call, tickets.get(subject.parent))
-            recorder.open_step(ticket, numbers.get(detail, 0), live=False)
-            numbers[subject.index] = ticket.index
-        elif kind == "done" and subject in tickets:
-            for key, fact in (subject.seen or {}).items():
-                tickets[subject].learn(key, fact)
-            recorder.finish(tickets[subject], detail, tree)
+            pending = calls_made[subject] = PendingCall(recorder, call, calls_made.get(subject.parent))
+            recorder.open_step(pending, numbers.get(detail, 0), live=False)
+            numbers[subject.index] = pending.index
+        elif kind == "done" and subject in calls_made:
+            calls_made[subject].learn(**subject.seen or {})
+            recorder.finish(calls_made[subject], detail, tree)
         elif kind == "value":
-            place = Position(recorder, tickets.get(detail.inside), numbers.get(detail.after, 0), detail.branch)
+            place = CallContext(recorder, calls_made.get(detail.inside), numbers.get(detail.after, 0), detail.branch)
             recorder.keep_value(subject, place, tree)
         elif kind == "gap":
             recorder.gap(subject, numbers.get(detail))

@@ -10,17 +10,19 @@ from typing import Any
 
 import orjson
 
-from runopsy_adapter import calls, seams, usercode
-from runopsy_adapter.agents import function_entry
+from runopsy_adapter import calls, usercode
+from runopsy_adapter.recording import hooks
+from runopsy_adapter.recording.agents import function_entry
 from runopsy_adapter.seams.values import rebind_user_imports
 from runopsy_core.errors import RunopsyError
+from runopsy_core.records import FunctionEntry
 from runopsy_core.values import encode
 from runopsy_replay.capture.buffer import Budget, Buffer, compact_json
 from runopsy_replay.capture.failures import Code, failure_of_result
 from runopsy_replay.capture.targets import calling_place
 
 log = logging.getLogger("runopsy.capture")
-MakeEntry = Callable[[], dict[str, Any]]
+MakeEntry = Callable[[], FunctionEntry]
 MAX_SIGNATURES = 1000
 """Per interval. Messages that never repeat must not fill the disk."""
 
@@ -75,7 +77,7 @@ class Capture:
         self._outbox = Outbox(self.to, packing, interval)
         for dialect in ("postgres", "sqlite"):
             classify_statement("", dialect)
-        seams.install()
+        hooks.install()
 
     def watch(self) -> "Watch | None":
         """Begin to buffer one request, unless capture is off or this is part of a run already."""
@@ -104,13 +106,13 @@ class Capture:
 
     def keep(self, buffer: Buffer, error: BaseException, title: str, entry: MakeEntry) -> bool:
         """Hand a failure to the writing thread, unless its like was kept within the interval."""
-        from runopsy_replay.bundles.signature import signature_of
+        from runopsy_replay.bundles.signature import signature_id, signature_of
         from runopsy_replay.capture.outbox import Failure
 
         if not self._is_on():
             return False
         tree = usercode.encode_failure(error)
-        signature, now = (signature_of("failed", tree) or {})["id"], time.monotonic()
+        signature, now = signature_id(signature_of("failed", tree)), time.monotonic()
         with self._lock:
             if now < self._next_allowed.get(signature, 0):
                 return False
@@ -174,7 +176,7 @@ class CallWatch:
 
     def end(self, output: Any = None, error: BaseException | None = None) -> None:
         function, codes = self._function, self._watch.capture.codes
-        listed = {"protocol": "function", "codes": sorted(codes, key=str)} if error is None else {}
+        listed: Any = {"protocol": "function", "codes": sorted(codes, key=str)} if error is None else {}
         self._watch.finish(
             lambda: error or failure_of_result(function.__name__, output, codes),
             function.__qualname__,

@@ -7,29 +7,43 @@ import io
 import re
 import sys
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Any, TypedDict, cast
 from urllib.parse import quote, unquote, urlencode
 
 import orjson
 
 from runopsy_adapter import calls
-from runopsy_adapter.seams import bodies
+from runopsy_adapter.wire import bodies
+from runopsy_core.records import FunctionEntry
 from runopsy_core.redaction import PLACEHOLDERS
+from runopsy_core.trees import Tree
 from runopsy_replay.capture import failures
 from runopsy_replay.capture.failures import ERROR_KEY, Code, FailedResponse
 
 _SIGN_IN = re.compile(r"(?i)log[-_]?[io]n|sign[-_]?in|\b(o?auth|authorize|sso)\b")
 
 
+class CapturedRequest(TypedDict, total=False):
+    """It has at most one of the four kinds of body."""
+
+    method: str
+    path: str
+    query: str
+    scheme: str
+    root_path: str
+    headers: dict[str, str]
+    json: Any
+    form: Any
+    text: str
+    bytes: Any
+
+
 class _Request:
-    def __init__(self, given: dict[str, Any], codes: list[Code]) -> None:
+    def __init__(self, given: CapturedRequest, codes: list[Code]) -> None:
         self.codes = codes
         self.method, self.path = given.get("method", "GET"), given.get("path", "/")
-        self.query, self.scheme, self.root = (
-            given.get("query", ""),
-            given.get("scheme", "http"),
-            given.get("root_path", ""),
-        )
+        self.query, self.scheme = given.get("query", ""), given.get("scheme", "http")
+        self.root = given.get("root_path", "")
         self.body: bytes = given.get("bytes") or given.get("text", "").encode()
         if "json" in given or "form" in given:
             self.body = orjson.dumps(given["json"]) if "json" in given else urlencode(given["form"]).encode()
@@ -39,7 +53,7 @@ class _Request:
 
     def outcome(
         self, endpoint: str | None, status: int, location: str, body: bytes, error: BaseException | None
-    ) -> dict[str, Any]:
+    ) -> Tree:
         if failure := failures.failure_of_response(endpoint, status, body, self.codes):
             raise error or failure
         refused = status in (401, 403) or (300 <= status < 400 and _SIGN_IN.search(location))
@@ -49,14 +63,14 @@ class _Request:
         return {"status": status, **({"text": body.decode(errors="replace")} if value is None else {"json": value})}
 
 
-def sender(found: Any, entry: dict[str, Any]) -> Callable[..., Any]:
+def sender(found: Any, entry: FunctionEntry) -> Callable[..., Any]:
     """A function that takes the entry's arguments."""
     codes = entry.get("codes", [])
     if entry["protocol"] == "function":
         return lambda *args, **kwargs: _call(found, codes, args, kwargs)
     app = found() if entry.get("factory") else found
     send = _send_asgi if entry["protocol"] == "asgi" else _send_wsgi
-    return lambda **given: send(app, _Request(given, codes))
+    return lambda **given: send(app, _Request(cast(CapturedRequest, given), codes))
 
 
 def _call(function: Callable[..., Any], codes: list[Code], args: Any, kwargs: Any) -> Any:
@@ -67,7 +81,7 @@ def _call(function: Callable[..., Any], codes: list[Code], args: Any, kwargs: An
     return result
 
 
-def _send_wsgi(app: Any, request: _Request) -> dict[str, Any]:
+def _send_wsgi(app: Any, request: _Request) -> Tree:
     environ: dict[str, Any] = {}
     for name, value in request.headers.items():
         key = name.upper().replace("-", "_")
@@ -108,8 +122,8 @@ def _send_wsgi(app: Any, request: _Request) -> dict[str, Any]:
 @contextlib.asynccontextmanager
 async def _started(app: Any, state: dict[str, Any]) -> AsyncIterator[None]:
     """The application's start-up, where it opens its pools. Like its import, that is no part of the request."""
-    position = calls.current()
-    replayer: Any = position and position.handler
+    context = calls.current()
+    replayer: Any = context and context.handler
     orders, replies = asyncio.Queue[Any](), asyncio.Queue[Any]()
 
     async def live() -> None:
@@ -136,7 +150,7 @@ async def _started(app: Any, state: dict[str, Any]) -> AsyncIterator[None]:
         await asyncio.wait([task], timeout=5)
 
 
-async def _send_asgi(app: Any, request: _Request) -> dict[str, Any]:
+async def _send_asgi(app: Any, request: _Request) -> Tree:
     state: dict[str, Any] = {}
     errors: list[BaseException] = []
     incoming = [{"type": "http.request", "body": request.body}]

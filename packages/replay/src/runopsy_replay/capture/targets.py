@@ -4,11 +4,12 @@ import functools
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from runopsy_adapter import usercode
-from runopsy_adapter.agents import function_entry
+from runopsy_adapter.recording.agents import function_entry
 from runopsy_core.errors import RunopsyError
+from runopsy_core.records import FunctionEntry
 
 
 class Place(NamedTuple):
@@ -53,7 +54,7 @@ def _factory(places: Sequence[Place | None]) -> str | None:
     return None
 
 
-def request_entry(target: str, protocol: str) -> dict[str, Any]:
+def request_entry(target: str, protocol: Literal["asgi", "wsgi"]) -> FunctionEntry:
     module_name, _, name = target.removesuffix("()").partition(":")
     if not os.path.isfile(getattr(sys.modules.get(module_name), "__file__", None) or ""):
         raise RunopsyError(f"the application's module {module_name} has no file; give the middleware another target=")

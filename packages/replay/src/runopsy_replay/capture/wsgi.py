@@ -11,7 +11,7 @@ _UNREAD_BYTES = 64 << 10
 
 
 class _Visit(Visit):
-    def request(self) -> tuple[dict[str, Any], Iterable[tuple[str, str]], list[object]]:
+    def request(self) -> tuple[dict[str, str], Iterable[tuple[str, str]], list[object]]:
         environ, inner = self.given, self.middleware.app
         root, path = (
             environ.get(key, "").encode("latin-1").decode(errors="replace") for key in ("SCRIPT_NAME", "PATH_INFO")

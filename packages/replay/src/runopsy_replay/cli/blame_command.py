@@ -2,12 +2,12 @@
 
 import argparse
 
-from runopsy_core.store import Store
 from runopsy_replay.cli import experiment_flags, page_flags
 from runopsy_replay.cli.common import add_isolation, add_run, add_yes, count
 from runopsy_replay.cli.fork_flags import read_stubs
 from runopsy_replay.cli.worker_flags import add_workers
 from runopsy_replay.experiments.proposal import propose_blame
+from runopsy_replay.operations.proposing import Asked
 from runopsy_replay.planning.documents import to_document
 
 
@@ -25,16 +25,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    store = Store(options.store)
-    plan = propose_blame(
-        store.load(options.run),
-        options.check,
-        None if options.good is None else store.load(options.good),
-        options.max_forks,
-        options.max_tokens,
-        confine=options.confine,
-        stub=read_stubs(options),
-        isolation=options.isolation,
-        timeout=options.timeout,
+    project = options.project
+    source, good = project.store.load(options.run), options.good and project.store.load(options.good)
+    rules = Asked(
+        confine=options.confine, stub=read_stubs(options), isolation=options.isolation, timeout=options.timeout
     )
-    return experiment_flags.execute(options, to_document(plan), store)
+    plan = propose_blame(project, source, options.check, good, options.max_forks, options.max_tokens, rules)
+    return experiment_flags.execute(options, to_document(plan), project)

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store
 from runopsy_replay.bundles import checkout, rerunning
 from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.bundles.openings import open_bundle
-from runopsy_replay.bundles.reproducing import Bench
+from runopsy_replay.bundles.render import render_intent, warnings
+from runopsy_replay.bundles.reproducing import Reproducer
 from runopsy_replay.cli.common import add_identities, add_isolation, add_yes, seek_approval
-from runopsy_replay.execution.verification import choose_isolation
-from runopsy_replay.views.repro import render_intent, warnings
+from runopsy_replay.isolation.sandbox import choose_isolation
 
 
 def add_recipients(parser: argparse.ArgumentParser) -> None:
@@ -30,14 +29,18 @@ def add_bundle(parser: argparse.ArgumentParser) -> None:
 
 def approved_bundle(
     options: argparse.Namespace, purpose: str, question: str, rerun: Sequence[str] = ()
-) -> tuple[Bundle, Bench, list[str]]:
+) -> tuple[Bundle, Reproducer, list[str]]:
     """Open the bundle, say what it will run, and ask. Returns the warnings too."""
     isolation = choose_isolation(options.isolation)
-    bundle = open_bundle(options.file, Store(options.store), purpose, options.identity)
+    bundle = open_bundle(options.file, options.project.store, purpose, options.identity)
     rerunning.also_rerun(bundle, rerun)
-    home = checkout.find_home(bundle)
+    home = checkout.find_home(bundle, options.project.folder)
     if reason := checkout.missing_program(bundle, home):
         raise RunopsyError(reason)
     warned = warnings(bundle, home, isolation)
     seek_approval(options, lambda _: render_intent(bundle, home, isolation, warned), question)
-    return bundle, Bench(home, isolation=isolation, timeout=options.timeout, database_url=options.database_url), warned
+    return (
+        bundle,
+        Reproducer(home, isolation=isolation, timeout=options.timeout, database_url=options.database_url),
+        warned,
+    )

@@ -3,9 +3,8 @@
 import argparse
 
 from runopsy_core.maintenance import find_damage
-from runopsy_core.store import Store
 from runopsy_replay.cli.common import report
-from runopsy_replay.views.terminal import clean
+from runopsy_replay.text.terminal import clean
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    store = Store(options.store)
+    store = options.project.store
     damage = list(find_damage(store))
     lines = (
         [*damage, "Restore these from a copy, or remove the runs with `runopsy rm`."]

@@ -27,9 +27,3 @@ def wanted(options: argparse.Namespace) -> bool:
     if stray and not options.cloud:
         raise RunopsyError(f"--{stray[0].replace('_', '-')} is for a replay on GitHub Actions; add --cloud.")
     return bool(options.cloud)
-
-
-def hand_over(options: argparse.Namespace) -> int:
-    from runopsy_replay.cli.cloud_replay import replay_in_cloud
-
-    return replay_in_cloud(options)

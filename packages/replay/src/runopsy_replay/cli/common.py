@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.trees import MAX_DEPTH
-from runopsy_replay.views.terminal import at_terminal, confirm, wants_colour
+from runopsy_replay.text.terminal import at_terminal, confirm, wants_colour
 
 EXIT_CODES = {"ok": 0, "held": 3}
 """By run status; any other is 1."""

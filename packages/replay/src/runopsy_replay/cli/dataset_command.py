@@ -4,12 +4,11 @@ import argparse
 import os
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store
 from runopsy_replay.cli.common import report
 from runopsy_replay.suites import datasets
 from runopsy_replay.suites.items import recorded_runs
-from runopsy_replay.views.replay import counted
-from runopsy_replay.views.terminal import clean, table
+from runopsy_replay.suites.render import counted
+from runopsy_replay.text.terminal import clean, table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,14 +19,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    project = options.project
     if options.action == "list" and options.name is None:
-        found = [(name, len(datasets.files_in(datasets.folder_of(name)))) for name in datasets.all_names()]
+        found = [
+            (name, len(datasets.files_in(datasets.folder_of(project, name)))) for name in datasets.all_names(project)
+        ]
         lines = table((name, counted(items)) for name, items in found) or ["There is no dataset yet."]
         report(options, lambda: [{"name": name, "items": items} for name, items in found], lambda _: "\n".join(lines))
         return 0
     if options.action != "list" and not (options.name and (options.runs or (options.all and options.action == "add"))):
         raise RunopsyError(f"Name the dataset and its runs: `runopsy dataset {options.action} NAME RUN...`.")
-    folder, store = datasets.folder_of(options.name), Store(options.store)
+    locate = datasets.folder_of if options.action == "add" else datasets.existing
+    folder, store = locate(project, options.name), project.store
     changed: dict[str, list[str]] = {}
     if options.action == "add":
         names = [*options.runs, *(recorded_runs(store) if options.all else ())]

@@ -2,11 +2,10 @@
 
 import argparse
 
-from runopsy_core.store import Store
-from runopsy_replay import api
 from runopsy_replay.cli import page_flags
 from runopsy_replay.cli.common import add_run, report
-from runopsy_replay.views.diff import diff_document, render_diff
+from runopsy_replay.operations.diff import diff_document, diff_runs, render_diff
+from runopsy_replay.pages.markdown import diff_markdown
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +16,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    store = Store(options.store)
-    diff = api.diff(store.load(options.run), store.load(options.other) if options.other else None)
-    text = page_flags.markdown_or(options, lambda md: md.diff_markdown(diff), lambda colour: render_diff(diff, colour))
-    page_flags.write_page(options, lambda pages: pages.diff_page(diff))
-    report(options, lambda: diff_document(diff), text)
+    store = options.project.store
+    diff = diff_runs(store.load(options.run), store.load(options.other) if options.other else None)
+    markdown = page_flags.wants_markdown(options) and diff_markdown(diff)
+    if options.html:
+        from runopsy_replay.pages.timelines import diff_page
+
+        page_flags.write_page(options, diff_page(diff))
+    report(options, lambda: diff_document(diff), lambda colour: markdown or render_diff(diff, colour))
     return 0

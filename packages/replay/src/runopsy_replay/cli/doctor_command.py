@@ -5,16 +5,14 @@ import importlib.util
 import sys
 from collections import Counter
 
-from runopsy_adapter import seams
 from runopsy_adapter.frameworks import ADAPTERS
+from runopsy_adapter.recording import hooks
 from runopsy_adapter.seams.sql import DRIVERS
 from runopsy_core.maintenance import find_damage, size_of
-from runopsy_core.settings import load_settings
-from runopsy_core.store import Store
 from runopsy_replay.cli.common import report
 from runopsy_replay.effects.policy import read_policy
-from runopsy_replay.execution import sandbox
-from runopsy_replay.views.terminal import table
+from runopsy_replay.isolation import sandbox
+from runopsy_replay.text.terminal import table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,9 +20,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    store, problem, settings = Store(options.store), sandbox.problem(), load_settings()
+    store, problem, settings = options.project.store, sandbox.problem(), options.project.settings
     read_policy(settings)
-    libraries = {name.partition(".")[0] for name in {**seams.ON_IMPORT, **DRIVERS, **ADAPTERS}} - {"multiprocessing"}
+    libraries = {name.partition(".")[0] for name in {**hooks.ON_IMPORT, **DRIVERS, **ADAPTERS}} - {"multiprocessing"}
     active = {name: importlib.util.find_spec(name) is not None for name in sorted(libraries)}
     damage = list(find_damage(store))
     statuses = (

@@ -1,13 +1,13 @@
 """What `plan --samples`, `apply` and `blame` share."""
 
 import argparse
-import signal
 import sys
 
-from runopsy_core.store import Store
 from runopsy_replay.cli import page_flags
 from runopsy_replay.cli.common import count, report, seek_approval
+from runopsy_replay.operations.project import Project
 from runopsy_replay.planning.documents import Document
+from runopsy_replay.text.progress import progress
 
 
 def add_check(group: "argparse._ActionsContainer") -> None:
@@ -20,23 +20,24 @@ def add_check(group: "argparse._ActionsContainer") -> None:
     group.add_argument("--max-tokens", type=count, metavar="N", help="the ceiling of tokens for all forks together")
 
 
-def execute(options: argparse.Namespace, document: Document, store: Store) -> int:
+def execute(options: argparse.Namespace, document: Document, project: Project) -> int:
     """Seek approval for the plan of an experiment or a search, run it, and print its report."""
     from runopsy_replay.experiments.plans import SampledPlan
     from runopsy_replay.experiments.running import run_sampled
-    from runopsy_replay.views.experiment import render_report, render_sampled_plan
     from runopsy_replay.workers import open_workers
 
     def confirm(plan: SampledPlan, done: int) -> None:
-        seek_approval(options, lambda colour: render_sampled_plan(plan, colour, done))
+        seek_approval(options, lambda colour: plan.text(colour, done))
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with open_workers(options.jobs, options.scheduler) as workers:
-            result = run_sampled(document, store, confirm, workers)
+            result = run_sampled(project, document, confirm, workers, progress)
     except KeyboardInterrupt:
         print("The finished forks are kept: the same command goes on from here.", file=sys.stderr)
         raise
-    report(options, lambda: result, lambda _: render_report(result))
-    page_flags.write_page(options, lambda pages: getattr(pages, f"{result.kind}_page")(result, store.load(result.run)))
+    report(options, lambda: result, lambda _: str(result))
+    if options.html:
+        from runopsy_replay.pages.reports import report_page
+
+        page_flags.write_page(options, report_page(result, project.store.load(result.run)))
     return 0

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from runopsy_adapter.exporters import atif, messages, otlp
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store
 from runopsy_replay.cli.common import add_run, report
 
 _FORMATS = {"otlp": otlp.export, "atif": atif.export, "messages": messages.export}
@@ -22,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    source = Store(options.store).load(options.run)
+    source = options.project.store.load(options.run)
     if source.header.payloads == "hashes":
         raise RunopsyError(f"Run {source.id} holds hashes only, so there is nothing to export; record with payloads.")
     # OTLP's file form is one document a line. ASCII, so that recorded text cannot drive a terminal.

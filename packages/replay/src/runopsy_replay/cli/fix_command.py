@@ -5,20 +5,16 @@ The plan is shown first. Your checkout is never written. Run the same command ag
 
 import argparse
 import os
-import signal
 import sys
 from pathlib import Path
-from typing import Any
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store
 from runopsy_replay.cli.common import add_isolation, add_jobs, add_yes, count, report, seek_approval
-from runopsy_replay.execution.verification import choose_isolation
 from runopsy_replay.fix import job, resuming
 from runopsy_replay.fix.intake import named_run
-from runopsy_replay.fix.pipeline import Results
+from runopsy_replay.fix.render import render_fix, render_fix_plan
 from runopsy_replay.fix.request import STAGES, Request
-from runopsy_replay.views.fix import render_fix, render_fix_plan
+from runopsy_replay.isolation.sandbox import choose_isolation
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,11 +40,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_yes(parser)
 
 
-def _request(options: argparse.Namespace, store: Store) -> Request:
+def _request(options: argparse.Namespace) -> Request:
     flags = {name: getattr(options, name) for name in ("test", "setup", "build", "model", "candidates", "max_commits")}
     return job.make_request(
+        options.project,
         options.bug,
-        store,
         repro_command=options.repro_cmd,
         repro_files=options.repro_file,
         good=options.good,
@@ -60,32 +56,27 @@ def _request(options: argparse.Namespace, store: Store) -> Request:
     )
 
 
-def _status(options: argparse.Namespace, store: Store) -> tuple[dict[str, Any], Results]:
-    request = None if options.bug is None else _request(options, store)
-    runs = resuming.earlier_runs(store, request)
-    if request and not runs and options.repro_cmd is None:
-        runs = resuming.runs_with_report(store, request)
-    run = resuming.furthest_run(store, runs)
-    asked = run and resuming.request_of(run)
-    return job.status(run, options.out or (job.default_folder(store, asked) if asked else None))
-
-
 def _announce(stage: str) -> None:
     print(f"{stage}...", file=sys.stderr, flush=True)
 
 
 def run(options: argparse.Namespace) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    store = Store(options.store)
-    named = named_run(options.bug or "", store)
+    project = options.project
+    for lost in (summary.id for summary in project.store.summaries() if summary.kind == "unknown"):
+        print(
+            f"runopsy: run {lost} is damaged, and cannot be resumed; `runopsy rm {lost}` removes it.", file=sys.stderr
+        )
+    named = named_run(options.bug or "", project.store)
     if named and (asked := resuming.request_of(named)):
-        document, results = job.status(named, None) if options.status else job.export(named, asked, options.out)
+        document, results = (
+            job.status(named, None) if options.status else job.export(project, named, asked, options.out)
+        )
     elif options.status:
-        document, results = _status(options, store)
+        document, results = job.status_of(project, None if options.bug is None else _request(options), options.out)
     elif options.bug is None:
         raise RunopsyError("Name the bug: a sentence, a .md, .txt or .log file, a failed run, or a .repro file.")
     else:
-        planned = job.plan_job(_request(options, store), store, redo=options.redo, fresh=options.fresh, out=options.out)
+        planned = job.plan_job(project, _request(options), redo=options.redo, fresh=options.fresh, out=options.out)
         seek_approval(options, lambda colour: render_fix_plan(planned, colour))
         document, results = job.run_job(planned, _announce)
     if options.json and document["message"]:

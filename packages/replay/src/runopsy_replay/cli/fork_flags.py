@@ -1,15 +1,15 @@
 """The flags that describe a fork: its change and its rules."""
 
 import argparse
+import dataclasses
 from pathlib import Path
-from typing import Any
 
 from runopsy_core.errors import RunopsyError, describe_os_error
-from runopsy_core.model import Run
+from runopsy_core.store import Run
 from runopsy_replay.cli.common import add_isolation, parse_json
+from runopsy_replay.operations.proposing import Asked, make_spec
 from runopsy_replay.planning import changes
-from runopsy_replay.planning.plan import Order
-from runopsy_replay.proposing import make_order
+from runopsy_replay.routing.spec import ReplaySpec
 
 
 def add_changes(parser: argparse.ArgumentParser) -> None:
@@ -89,27 +89,16 @@ def read_changes(options: argparse.Namespace, source: Run) -> list[changes.Chang
             found.append(changes.File(path, Path(origin).read_bytes()))
         except OSError as error:
             raise RunopsyError(f"Cannot read the source of --file: {describe_os_error(error)}.") from None
-    return found + [changes.Code()] * options.code + [changes.Resample()] * options.resample
+    flagged = ((options.code, changes.Code()), (options.resample, changes.Resample()))
+    return found + [change for wanted, change in flagged if wanted]
 
 
-def read_stubs(options: argparse.Namespace) -> dict[str, Any]:
+def read_stubs(options: argparse.Namespace) -> dict[str, object]:
     stubs = dict(_pair(text, "--stub", "TOOL=JSON") for text in options.stub)
     return {name: parse_json(text, f"--stub {name}") for name, text in stubs.items()}
 
 
-def read_order(options: argparse.Namespace, source: Run, on_hold: str = "stop") -> Order:
-    return make_order(
-        source,
-        options.at,
-        read_changes(options, source),
-        allow=options.allow,
-        confine=options.confine,
-        stub=read_stubs(options),
-        repeat=options.repeat,
-        on_hold=options.on_hold or on_hold,
-        allow_host=options.allow_host,
-        allow_path=options.allow_path,
-        isolation=options.isolation,
-        timeout=options.timeout,
-        agent=options.agent,
-    )
+def read_spec(options: argparse.Namespace, source: Run, on_hold: str = "stop") -> ReplaySpec:
+    named = {field.name: getattr(options, field.name) for field in dataclasses.fields(Asked)}
+    named.update(stub=read_stubs(options), on_hold=options.on_hold or on_hold)
+    return make_spec(options.project, source, options.at, read_changes(options, source), Asked(**named))

@@ -7,9 +7,8 @@ import argparse
 from collections.abc import Sequence
 
 from runopsy_core.maintenance import Removal, collect
-from runopsy_core.store import Store
 from runopsy_replay.cli.common import duration, report, size
-from runopsy_replay.views.terminal import clean
+from runopsy_replay.text.terminal import clean
 
 
 def _age(text: str) -> float:
@@ -40,7 +39,7 @@ def report_removal(
 def run(options: argparse.Namespace) -> int:
     from runopsy_replay.bundles import expiry
 
-    store, dry_run = Store(options.store), options.dry_run
+    store, dry_run = options.project.store, options.dry_run
     expired = expiry.sweep_imported(store, dry_run=dry_run)
     bundles = [name for folder in options.bundles for name in expiry.sweep(folder, dry_run=dry_run)]
     removal = collect(store, older_than=options.older_than, max_bytes=options.max_size, dry_run=dry_run)

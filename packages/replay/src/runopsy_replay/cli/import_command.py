@@ -10,11 +10,11 @@ from pathlib import Path
 from runopsy_adapter.importers.files import FORMATS, Imported, NotATrace, find_traces, format_named, import_file
 from runopsy_core.errors import RunopsyError
 from runopsy_core.redaction import Redactor
-from runopsy_core.store import Store
 from runopsy_replay.cli.common import add_identities, report
-from runopsy_replay.planning.ranges import some
-from runopsy_replay.views.progress import progress
-from runopsy_replay.views.terminal import clean
+from runopsy_replay.operations.project import Project
+from runopsy_replay.text.progress import progress
+from runopsy_replay.text.ranges import some
+from runopsy_replay.text.terminal import clean
 
 _BUNDLE = "repro"
 
@@ -28,27 +28,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _import(
-    store: Store, path: Path, wanted: str | None, identities: list[str], advance: Callable[[float], None]
+    project: Project, path: Path, wanted: str | None, identities: list[str], advance: Callable[[float], None]
 ) -> Imported:
     from runopsy_replay.bundles.archive import is_bundle
 
+    store = project.store
     if wanted == _BUNDLE or (wanted is None and path.is_file() and is_bundle(path)):
+        from runopsy_replay.bundles.checkout import find_home
         from runopsy_replay.bundles.environment import variables_of
         from runopsy_replay.bundles.importing import import_bundle
         from runopsy_replay.bundles.openings import open_bundle
 
         bundle, before = open_bundle(path, store, "import", identities), set(store.ids())
-        run = import_bundle(bundle, store).id
+        run = import_bundle(bundle, store, find_home(bundle, project.folder)).id
         # A fork may go live, so a stranger's file never chooses its addresses.
         if other := [f"{name}={text}" for name, text in variables_of(bundle).items() if os.environ.get(name) != text]:
             note = f"A fork gets your environment, and the run had: {shlex.join(other)}"
             print("runopsy:", clean(note), file=sys.stderr)
         return Imported(_BUNDLE, [run], int(run not in before))
-    return import_file(store, path, wanted, advance)
+    return import_file(store, path, wanted, advance, project.settings.redactor())
 
 
 def run(options: argparse.Namespace) -> int:
-    store = Store(options.store)
     wanted = options.format if options.format == _BUNDLE else format_named(options.format)
     # Each path, and whether it was only found in a folder.
     paths = {found: True for path in options.files if path.is_dir() for found in find_traces(path)}
@@ -59,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
     with progress("Importing", sum(path.stat().st_size for path in paths if path.exists())) as advance:
         for path, in_folder in paths.items():
             try:
-                results[path] = _import(store, path, wanted, options.identity, advance)
+                results[path] = _import(options.project, path, wanted, options.identity, advance)
             except RunopsyError as error:
                 if len(paths) == 1:
                     raise

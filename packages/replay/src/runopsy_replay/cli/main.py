@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import shlex
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -53,6 +54,8 @@ COMMANDS: dict[str, dict[str, str]] = {
 }
 _NEED_NO_RUNS = ("record", "init", "import", "repro", "shrink", "apply")
 """A plan names its own store."""
+_RESUMABLE = ("apply", "blame", "fix", "replay")
+"""These take SIGTERM as Ctrl-C, so that what they have done is kept."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -61,7 +64,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def overview() -> str:
-    from runopsy_replay.views.terminal import table
+    from runopsy_replay.text.terminal import table
 
     lines = ["usage: runopsy COMMAND [options]", "", "Fork a recorded agent run without repeating a side effect."]
     for group, commands in COMMANDS.items():
@@ -79,7 +82,9 @@ def _dispatch(words: list[str]) -> int:
         print(overview())
         return 0 if words else 2
     if words[0] == "--version":
-        print(f"runopsy {importlib.import_module('runopsy_replay').__version__}")
+        from importlib.metadata import version
+
+        print(f"runopsy {version('runopsy-replay')}")
         return 0
     name, known = words[0], {name: said for commands in COMMANDS.values() for name, said in commands.items()}
     if name not in known:
@@ -95,12 +100,19 @@ def _dispatch(words: list[str]) -> int:
     options = parser.parse_args([*leading, *words[1:]])
     if name not in _NEED_NO_RUNS:
         _point_to_store_above(options)
+    if name == "record":
+        return int(module.run(options))  # Signals are its command's, and it needs none of the replay's modules.
+    from runopsy_replay.opening import open_project
+
+    options.project = open_project(options.store)
+    if name in _RESUMABLE:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     return int(module.run(options))
 
 
 def _point_to_store_above(options: argparse.Namespace) -> None:
     """In a subfolder every run seems to be gone. Another folder's store is never used unasked."""
-    from runopsy_core.store import STORE_VARIABLE
+    from runopsy_core.layout import STORE_VARIABLE
 
     if options.store or os.environ.get(STORE_VARIABLE) or os.path.exists(".runopsy"):
         return
@@ -134,6 +146,6 @@ def _fail(message: str, code: int) -> int:
 
 def _say(message: str) -> None:
     from runopsy_core.redaction import Redactor
-    from runopsy_replay.views.terminal import clean
+    from runopsy_replay.text.terminal import clean
 
     print("runopsy:", "\n".join(map(clean, Redactor().text(message).split("\n"))), file=sys.stderr)

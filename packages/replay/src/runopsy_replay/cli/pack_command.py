@@ -6,14 +6,12 @@ from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
 from runopsy_core.redaction import is_secret_variable
-from runopsy_core.store import Store
 from runopsy_replay.bundles import archive, expiry
-from runopsy_replay.bundles.bundle import Json
-from runopsy_replay.bundles.packing import pack_run
+from runopsy_replay.bundles.packing import fixtures_for, pack_run
+from runopsy_replay.bundles.render import redaction_warning, render_packed
 from runopsy_replay.cli.bundle_flags import add_recipients
 from runopsy_replay.cli.common import add_isolation, add_run, add_variables, duration, report
-from runopsy_replay.views.repro import redaction_warning, render_packed
-from runopsy_replay.views.terminal import clean
+from runopsy_replay.text.terminal import clean
 
 
 def lifetime(text: str) -> float | None:
@@ -39,18 +37,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    source = Store(options.store).load(options.run)
+    source = options.project.store.load(options.run)
     settings = dict(pair.split("=", 1) for pair in options.env)
     if secret := next(filter(is_secret_variable, settings), None):
         raise RunopsyError(f"{secret} is named like a secret, and a bundle holds none; leave it out of --env.")
-    fixtures: list[Json] = []
-    gaps: list[str] = []
-    # An imported run's databases are elsewhere, and their addresses are a stranger's word.
-    imported = hasattr(source.lineage[-1].header, "clock")
-    if not imported and any(step.kind == "sql" for step in source.steps):
-        from runopsy_replay.databases.fixtures import collect_fixtures
-
-        fixtures, gaps = collect_fixtures(source)
+    fixtures, gaps = fixtures_for(options.project, source)
     packed = pack_run(
         source,
         fixtures=fixtures,

@@ -1,14 +1,11 @@
-"""`--html` and `--markdown`, for every command that has them. The views load only when asked for."""
+"""`--html` and `--markdown`, for every command that has them. Pages are imported only when asked for."""
 
 import argparse
-import importlib
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 
 from runopsy_core.errors import RunopsyError
-from runopsy_replay.views.terminal import clean
+from runopsy_replay.text.terminal import clean
 
 
 def add_html(parser: argparse.ArgumentParser) -> None:
@@ -29,19 +26,12 @@ def output_path(text: str) -> Path:
     return path
 
 
-def write_page(options: argparse.Namespace, build: Callable[[ModuleType], str]) -> None:
-    """With `--html`, write the page that `build` makes from the module `views.html`."""
-    if options.html:
-        options.html.write_text(build(importlib.import_module("runopsy_replay.views.html")), encoding="utf-8")
-        print(f"Wrote {clean(options.html)}.", file=sys.stderr)
+def write_page(options: argparse.Namespace, page: str) -> None:
+    options.html.write_text(page, encoding="utf-8")
+    print(f"Wrote {clean(options.html)}.", file=sys.stderr)
 
 
-def markdown_or(
-    options: argparse.Namespace, build: Callable[[ModuleType], str], text: Callable[[bool], str]
-) -> Callable[[bool], str]:
-    """The text for `report`: with `--markdown`, what `build` makes from the module `views.markdown`."""
-    if not options.markdown:
-        return text
-    if options.json:
+def wants_markdown(options: argparse.Namespace) -> bool:
+    if options.markdown and options.json:
         raise RunopsyError("--markdown and --json both want standard output; give one of them.")
-    return lambda _: build(importlib.import_module("runopsy_replay.views.markdown"))
+    return bool(options.markdown)

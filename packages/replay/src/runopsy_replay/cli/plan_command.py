@@ -5,12 +5,11 @@ import shlex
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store
 from runopsy_replay.cli import experiment_flags, fork_flags, page_flags
 from runopsy_replay.cli.common import add_run, count, report
+from runopsy_replay.operations.proposing import propose
+from runopsy_replay.pages.markdown import plan_markdown
 from runopsy_replay.planning.documents import to_document, write_document
-from runopsy_replay.proposing import propose
-from runopsy_replay.views.plan import render_plan
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,33 +27,32 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    source = Store(options.store).load(options.run)
-    notes: list[str] = []
+    project, notes = options.project, []
+    source = project.store.load(options.run)
     if options.samples:
         from runopsy_replay.experiments.proposal import propose_experiment
-        from runopsy_replay.views.experiment import render_sampled_plan, terms
 
-        order = fork_flags.read_order(options, source, on_hold="stub")
+        spec = fork_flags.read_spec(options, source, on_hold="stub")
         sampled = propose_experiment(
-            source, order, options.samples, options.check, options.max_tokens, options.stop_early
+            project, source, spec, options.samples, options.check, options.max_tokens, options.stop_early
         )
-        notes = terms(sampled)
+        notes = sampled.terms()
     elif options.check is not None or options.max_tokens or options.stop_early:
         raise RunopsyError("--check, --max-tokens and --stop-early belong to an experiment; add --samples N.")
-    plan = sampled if notes else propose(source, fork_flags.read_order(options, source))
+    plan = sampled if notes else propose(project, source, fork_flags.read_spec(options, source))
     hint = "Add -o plan.json to save it, then `runopsy apply plan.json`."
     if options.output:
         hint = f"Run it with `runopsy apply {shlex.quote(str(options.output))}`."
     if any(caveat.code == "not_executable" for caveat in plan.caveats):
         hint = "This plan cannot be executed."
-
-    def text(colour: bool) -> str:
-        shown = render_sampled_plan(sampled, colour) if notes else render_plan(plan, colour)
-        return f"{shown}\n\nNothing has run. {hint}"
-
-    printed = page_flags.markdown_or(options, lambda markdown: markdown.plan_markdown(plan, notes=notes), text)
+    markdown = page_flags.wants_markdown(options) and plan_markdown(plan, notes=notes)
     if options.output:
         write_document(to_document(plan), options.output)
-    page_flags.write_page(options, lambda pages: pages.plan_page(plan, source, notes=notes))
-    report(options, lambda: to_document(plan), printed)
+    if options.html:
+        from runopsy_replay.pages.timelines import plan_page
+
+        page_flags.write_page(options, plan_page(plan, source, notes))
+    report(
+        options, lambda: to_document(plan), lambda colour: markdown or f"{plan.text(colour)}\n\nNothing has run. {hint}"
+    )
     return 0

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from runopsy_adapter.commands import record_command
+from runopsy_adapter.recording.commands import record_command
 from runopsy_core.errors import RunopsyError
 from runopsy_core.store import Store
 

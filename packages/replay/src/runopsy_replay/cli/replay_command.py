@@ -4,27 +4,20 @@ With neither runs nor a dataset, every recorded run of the store is replayed.
 """
 
 import argparse
-import functools
-import signal
 import sys
-from typing import Any
+from functools import partial
 
-from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.store import Store
 from runopsy_replay.cli import cloud_flags, page_flags
 from runopsy_replay.cli.common import add_isolation, add_yes, count, report, seek_approval
+from runopsy_replay.cli.replay_report import present, replay_options
 from runopsy_replay.cli.worker_flags import add_workers
-from runopsy_replay.execution.verification import choose_isolation
-from runopsy_replay.planning.documents import Document, to_document
-from runopsy_replay.suites import history, live_plan, working_tree
-from runopsy_replay.suites.items import Item, open_item, select
-from runopsy_replay.suites.judging import STATUSES
-from runopsy_replay.suites.running import Ordering, describe_failure, offline_order, replay_items
-from runopsy_replay.views import replay as view
-from runopsy_replay.views.progress import progress
+from runopsy_replay.planning.documents import to_document
+from runopsy_replay.suites import history
+from runopsy_replay.suites import render as view
+from runopsy_replay.suites.items import select
+from runopsy_replay.suites.replaying import ReplayJob, resumable
+from runopsy_replay.text.progress import progress
 from runopsy_replay.workers import open_workers
-
-_KEPT_OPTIONS = ("live_model", "max_tokens", "isolation", "timeout")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,100 +43,65 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     if cloud_flags.wanted(options):
-        return cloud_flags.hand_over(options)
-    store = Store(options.store)
+        from runopsy_replay.cli.cloud_replay import replay_in_cloud
+
+        return replay_in_cloud(options)
+    store = options.project.store
     if options.list:
-        summaries = list(map(history.summary, history.experiments(store)))
-        report(options, lambda: summaries, lambda colour: view.render_history(summaries, colour))
+        past = history.experiments(store)
+        documents = [experiment.document() for experiment in past]
+        report(options, lambda: list(map(history.summary, past)), lambda colour: view.render_history(documents, colour))
         return 0
     if options.compare:
-        compared = history.compare(*(history.find(store, name) for name in options.compare))
-        report(options, lambda: compared, lambda colour: view.render_comparison(compared, colour))
-        return 0
+        return _compare(options, *(history.find(store, name) for name in options.compare))
     if options.show is not None:
         return present(options, history.find(store, options.show).document())
-    return _replay(options, store)
+    return _replay(options)
 
 
-def present(options: argparse.Namespace, document: Document) -> int:
-    """Print a result, write its files, and give the exit code."""
-    report(options, lambda: document, lambda colour: view.render_replay(document, colour))
-    if options.junit:
-        from runopsy_replay.views.replay_junit import junit_xml
-
-        options.junit.write_bytes(junit_xml(document))
-    page_flags.write_page(options, lambda pages: pages.replay_page(document))
-    return int(options.fail_on_error and document["errored"] > 0)
+def _compare(options: argparse.Namespace, left: history.Experiment, right: history.Experiment) -> int:
+    moved = history.compare(left, right)
+    alike = len(left.results | right.results) - len(moved)
+    document = {"left": history.summary(left), "right": history.summary(right), "alike": alike, "moved": moved}
+    report(options, lambda: document, partial(view.render_comparison, left.document(), right.document(), moved, alike))
+    return 0
 
 
-def _replay(options: argparse.Namespace, store: Store) -> int:
-    resumed = None if options.resume is None else _resumable(options, store)
-    items = resumed.remaining if resumed else select(store, options.runs, options.dataset, options.limit)
-    if resumed and not items:
+def _replay(options: argparse.Namespace) -> int:
+    project = options.project
+    if options.resume is None:
+        items = select(project, options.runs, options.dataset, options.limit)
+        job = ReplayJob(project, items, replay_options(options), options.dataset)
+    elif (resumed := resumable(project, options.resume, options.dataset)).remaining:
+        job = ReplayJob(project, resumed.remaining, resumed.header["options"], options.dataset, resumed)
+    else:
         return present(options, resumed.document())
-    if options.max_tokens and not options.live_model:
-        raise RunopsyError("An offline replay uses no tokens; add --live-model, or leave --max-tokens out.")
-    options.isolation, plan = choose_isolation(options.isolation), None
-    ordering: Ordering = functools.partial(offline_order, isolation=options.isolation, timeout=options.timeout)
-    if options.live_model:
-        plan = live_plan.propose_replay(items, store, options.isolation, options.timeout, options.max_tokens)
-    facts = {"mode": "live-model" if plan else "offline", "dataset": options.dataset}
     if options.dry_run:
-        return _dry_run(options, facts, [_preview(item, store, ordering) for item in items], plan)
-    if plan:
-        seek_approval(options, functools.partial(view.render_replay_plan, plan))
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+        return _dry_run(options, job)
+    if job.plan:
+        seek_approval(options, partial(view.render_replay_plan, job.plan))
     with open_workers(options.jobs, options.scheduler) as workers:
-        if plan:
-            ordering = live_plan.spend(plan, store, "replay")
-        facts |= {"options": {name: getattr(options, name) for name in _KEPT_OPTIONS}}
-        experiment = resumed or history.begin(
-            store, items, **facts, git=working_tree.describe_checkout(), code=working_tree.code_digest(store)
-        )
-        with experiment.appending() as add, progress("Replaying", len(items)) as advance:
-            try:
-                for result in replay_items(items, store, workers, ordering):
-                    add(result)
-                    advance(1)
-            except (KeyboardInterrupt, RunopsyError):
-                done = f"{len(experiment.results):,} of {view.counted(len(experiment.items))}"
-                print(f"Kept {done}; go on with `runopsy replay --resume {experiment.id}`.", file=sys.stderr)
-                raise
-    return present(options, experiment.document())
+        return present(options, job.run(workers, progress, _say_kept))
 
 
-def _resumable(options: argparse.Namespace, store: Store) -> history.Experiment:
-    experiment = history.find(store, options.resume)
-    if options.dataset not in (None, experiment.header.get("dataset")):
-        raise RunopsyError(f"Replay {experiment.id} is not of the dataset {options.dataset}; see `--list`.")
-    if experiment.remaining:
-        then, now = experiment.header["git"], working_tree.describe_checkout()
-        moved = any(then[key] != now[key] for key in ("commit", "diff"))
-        if moved or experiment.header["code"] != working_tree.code_digest(store):
-            raise Refused(f"The code has changed since replay {experiment.id} began; start a new replay.")
-        vars(options).update(experiment.header["options"])
-    return experiment
+def _say_kept(experiment: history.Experiment) -> None:
+    done = f"{len(experiment.results):,} of {view.counted(len(experiment.items))}"
+    print(f"Kept {done}; go on with `runopsy replay --resume {experiment.id}`.", file=sys.stderr)
 
 
-def _preview(item: Item, store: Store, ordering: Ordering) -> Document:
-    row: Document = {"name": item.name, "run": item.run, "title": "", "status": "planned", "error": None}
-    try:
-        source = open_item(item, store).run
-        row |= {"run": source.id, "title": source.header.title}
-        ordering(source)
-    except (RunopsyError, OSError) as error:
-        row["error"] = describe_failure(error)
-    return row
-
-
-def _dry_run(
-    options: argparse.Namespace, facts: dict[str, Any], rows: list[Document], plan: live_plan.ReplayPlan | None
-) -> int:
-    document = {"version": 1, "status": "planned", **facts, "total": len(rows), **dict.fromkeys(STATUSES, 0)}
-    document |= {"items": rows, "plan": plan and to_document(plan)}
+def _dry_run(options: argparse.Namespace, job: ReplayJob) -> int:
+    rows, plan = list(map(job.preview, job.items)), job.plan
+    document: dict[str, object] = {
+        "version": 1,
+        "status": "planned",
+        "mode": job.mode,
+        "dataset": job.dataset,
+        "total": len(rows),
+    }
+    document |= {"same": 0, "changed": 0, "errored": 0, "items": rows, "plan": plan and to_document(plan)}
 
     def text(colour: bool) -> str:
-        return (f"{view.render_replay_plan(plan, colour)}\n\n" if plan else "") + view.render_dry_run(document)
+        return (f"{view.render_replay_plan(plan, colour)}\n\n" if plan else "") + view.render_dry_run(rows, job.mode)
 
     report(options, lambda: document, text)
     return 0

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from runopsy_replay.bundles.encryption import IDENTITY_VARIABLE
 from runopsy_replay.bundles.regression import emit_test
+from runopsy_replay.bundles.render import render_reproduction
 from runopsy_replay.bundles.reproducing import EXIT_CODES, code_is_as_recorded
 from runopsy_replay.bundles.rerunning import mocked_tools
 from runopsy_replay.cli.bundle_flags import add_bundle, approved_bundle
 from runopsy_replay.cli.common import report
 from runopsy_replay.cli.fork_flags import read_stubs
-from runopsy_replay.views.repro import render_reproduction
-from runopsy_replay.views.terminal import clean
+from runopsy_replay.text.terminal import clean
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

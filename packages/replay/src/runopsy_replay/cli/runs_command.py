@@ -2,9 +2,9 @@
 
 import argparse
 
-from runopsy_core.store import INNER_KINDS, Store
+from runopsy_core.layout import INNER_KINDS
 from runopsy_replay.cli.common import report
-from runopsy_replay.views.runs import render_runs
+from runopsy_replay.operations.render_runs import render_runs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     summaries = [
-        summary for summary in Store(options.store).summaries() if options.all or summary.kind not in INNER_KINDS
+        summary for summary in options.project.store.summaries() if options.all or summary.kind not in INNER_KINDS
     ]
     # One replay of a suite leaves a verification for each of its items.
     listed = [summary for summary in summaries if options.all or summary.kind != "verify"]

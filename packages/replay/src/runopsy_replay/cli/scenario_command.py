@@ -4,18 +4,18 @@ import argparse
 import shlex
 from pathlib import Path
 
-from runopsy_core.errors import Refused, RunopsyError
+from runopsy_core.errors import RunopsyError
 from runopsy_core.store import Store
 from runopsy_replay.cli.common import add_action, add_yes, count, prose_stream, report, seek_approval
 from runopsy_replay.cli.worker_flags import add_workers
-from runopsy_replay.execution import sandbox
-from runopsy_replay.execution.relay import relay_addresses
+from runopsy_replay.isolation.relay import relay_addresses
 from runopsy_replay.scenarios import attempts, matrix, packs
-from runopsy_replay.scenarios.attempts import Agent, Attempt, Result
+from runopsy_replay.scenarios.attempts import Agent, Result
 from runopsy_replay.scenarios.definition import load_scenario
+from runopsy_replay.scenarios.render import render_matrix_plan, render_scores
 from runopsy_replay.scenarios.scaffold import new_scenario
-from runopsy_replay.views.scenarios import render_matrix_plan, render_scores
-from runopsy_replay.views.terminal import clean, table
+from runopsy_replay.text.progress import progress
+from runopsy_replay.text.terminal import clean, table
 from runopsy_replay.workers import open_workers
 
 
@@ -59,7 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    return int(options.action(options, Store(options.store)))
+    return int(options.action(options, options.project.store))
 
 
 def _new(options: argparse.Namespace, store: Store) -> int:
@@ -70,7 +70,7 @@ def _new(options: argparse.Namespace, store: Store) -> int:
 
 
 def _add(options: argparse.Namespace, store: Store) -> int:
-    name, entry = packs.add_pack(store, options.source, options.name, options.ref)
+    name, entry = packs.add_pack(options.project, options.source, options.name, options.ref)
     report(
         options,
         lambda: {"name": name, **entry},
@@ -82,7 +82,7 @@ def _add(options: argparse.Namespace, store: Store) -> int:
 def _list(options: argparse.Namespace, store: Store) -> int:
     if options.results:
         return _report_results(options, matrix.read_results(matrix.results_path(store)))
-    known = [(pack, load_scenario(folder)) for pack, folder in packs.known_scenarios(store)]
+    known = [(pack, load_scenario(folder)) for pack, folder in packs.known_scenarios(options.project)]
     documents = [
         {
             "pack": pack,
@@ -101,7 +101,7 @@ def _list(options: argparse.Namespace, store: Store) -> int:
 
 
 def _validate(options: argparse.Namespace, store: Store) -> int:
-    problems, folders = [], packs.find_scenarios(store, options.targets)
+    problems, folders = [], packs.find_scenarios(options.project, options.targets)
     for folder in folders:
         try:
             load_scenario(folder)
@@ -113,26 +113,10 @@ def _validate(options: argparse.Namespace, store: Store) -> int:
     return 0
 
 
-def _attempts(options: argparse.Namespace, store: Store, models: list[str], times: int = 1) -> list[Attempt]:
-    folders = packs.find_scenarios(store, options.targets)
-    scenarios = [load_scenario(folder) for folder in folders]
-    attempts.check_variants(scenarios, options.variant)
-    if problem := sandbox.problem():
-        raise Refused(f"Scenarios run only in the sandbox. {problem}.")
-    hidden = attempts.out_of_reach([*folders, packs.STARTER], store.path)
-    return [
-        Attempt(scenario, variant, model, number + 1, hidden)
-        for scenario in scenarios
-        for variant in attempts.choose_variants(scenario, options.variant)
-        for model in models
-        for number in range(times)
-    ]
-
-
 def _test(options: argparse.Namespace, store: Store) -> int:
-    planned = _attempts(options, store, ["reference"])
+    planned = matrix.plan_attempts(options.project, options.targets, options.variant, ["reference"])
     with open_workers(options.jobs, options.scheduler) as workers:
-        results = matrix.play_all(planned, workers, [], attempts.reference_attempt)
+        results = matrix.play_all(planned, workers, progress, [], attempts.reference_attempt)
     passed = [result["outcome"] == "passed" for result in results]
     rows = [
         (r["scenario"], r["variant"], "ok" if ok else "failed", r["reason"])
@@ -147,24 +131,26 @@ def _test(options: argparse.Namespace, store: Store) -> int:
 
 
 def _run(options: argparse.Namespace, store: Store) -> int:
-    planned = _attempts(options, store, options.model or [""], options.attempts)
+    planned = matrix.plan_attempts(
+        options.project, options.targets, options.variant, options.model or [""], options.attempts
+    )
     hosts = list(dict.fromkeys([*attempts.provider_hosts(), *options.allow_host]))
     relay_addresses(hosts)
-    files = matrix.agent_files(Path.cwd(), store, planned[0].hidden) if options.scheduler else None
-    agent = Agent(options.agent, str(Path.cwd()), tuple(hosts), files)
+    files = matrix.agent_files(options.project.folder, store, planned[0].hidden) if options.scheduler else None
+    agent = Agent(options.agent, str(options.project.folder), tuple(hosts), files)
     seek_approval(options, lambda _: render_matrix_plan(planned, agent))
     _ = store.key
     paths = [matrix.results_path(store), *filter(None, [options.output])]
     for path in paths:
         path.touch(0o600)
     with open_workers(options.jobs, options.scheduler) as workers:
-        results = matrix.play_all(planned, workers, paths, attempts.agent_attempt, agent)
+        results = matrix.play_all(planned, workers, progress, paths, attempts.agent_attempt, agent)
     _report_results(options, results)
     return int(any(result["outcome"] == "broken" for result in results))
 
 
 def _play(options: argparse.Namespace, store: Store) -> int:
-    planned = _attempts(options, store, ["human"])
+    planned = matrix.plan_attempts(options.project, options.targets, options.variant, ["human"])
     if len({attempt.scenario.name for attempt in planned}) > 1:
         raise RunopsyError(f"{options.targets[0]} is a pack; name one scenario (see `runopsy scenario list`).")
     definition = planned[0].scenario.definition

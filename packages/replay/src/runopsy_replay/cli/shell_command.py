@@ -3,9 +3,8 @@
 import argparse
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store
 from runopsy_replay.cli.common import add_run
-from runopsy_replay.execution.shell import open_shell
+from runopsy_replay.isolation.shell import open_shell
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,4 +17,4 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         raise RunopsyError("The shell has standard output to itself; leave out --json.")
     argv = ["sh", "-c", options.command] if options.command else []
-    return open_shell(Store(options.store).load(options.run), options.at, argv)
+    return open_shell(options.project.store.load(options.run), options.at, argv)

@@ -3,11 +3,10 @@
 import argparse
 import json
 
-from runopsy_core.store import Store
 from runopsy_replay.cli import page_flags
 from runopsy_replay.cli.common import add_run, report
-from runopsy_replay.views.runs import render_run, run_document, step_document
-from runopsy_replay.views.terminal import clean
+from runopsy_replay.operations.render_runs import render_run, run_document, step_document
+from runopsy_replay.text.terminal import clean
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,12 +16,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    shown = Store(options.store).load(options.run)
+    shown = options.project.store.load(options.run)
     if options.at is None:
         report(options, lambda: run_document(shown), lambda colour: render_run(shown, colour))
     else:
         step = step_document(shown.step(options.at))
         lines = json.dumps(step, indent=2, ensure_ascii=False).split("\n")
         report(options, lambda: step, lambda _: "\n".join(map(clean, lines)))
-    page_flags.write_page(options, lambda pages: pages.run_page(shown, options.at))
+    if options.html:
+        from runopsy_replay.pages.timelines import run_page
+
+        page_flags.write_page(options, run_page(shown, options.at))
     return 0

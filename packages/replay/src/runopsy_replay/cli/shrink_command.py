@@ -6,12 +6,12 @@ from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.bundles import archive, encryption
+from runopsy_replay.bundles.render import render_shrunk
 from runopsy_replay.bundles.shrinking import MAX_REPLAYS, shrink
 from runopsy_replay.cli.bundle_flags import add_bundle, add_recipients, approved_bundle
 from runopsy_replay.cli.common import count, report
-from runopsy_replay.execution.warm import WarmParents
-from runopsy_replay.views.progress import progress
-from runopsy_replay.views.repro import render_shrunk
+from runopsy_replay.forks.warm.parents import WarmParents
+from runopsy_replay.text.progress import progress
 
 _TIMEOUT_SECONDS = 120
 """A program that has lost part of its input may never end."""

@@ -3,12 +3,10 @@
 import argparse
 from pathlib import Path
 
-from runopsy_core.settings import FILE_NAME, load_settings
-from runopsy_core.store import Store
+from runopsy_core.settings import FILE_NAME
 from runopsy_replay.cli.common import add_run, report
-from runopsy_replay.effects.policy import read_policy
-from runopsy_replay.tool_listing import list_tools, write_tools
-from runopsy_replay.views.terminal import table
+from runopsy_replay.operations.tool_listing import list_tools, write_tools
+from runopsy_replay.text.terminal import table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,8 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    settings = load_settings()
-    tools = list_tools(Store(options.store).load(options.run), read_policy(settings))
+    settings = options.project.settings
+    tools = list_tools(options.project.store.load(options.run), options.project.policy)
     closing = []
     if options.write:
         path = settings.path or Path(FILE_NAME)

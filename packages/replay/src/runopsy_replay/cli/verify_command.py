@@ -3,10 +3,8 @@
 import argparse
 import sys
 
-from runopsy_core.store import Store
 from runopsy_replay.cli.common import add_isolation, add_run, report
-from runopsy_replay.execution.fork import Surroundings
-from runopsy_replay.execution.verification import verify_run
+from runopsy_replay.operations.verifying import verify_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,8 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    around = Surroundings(kind="verify", keep_workspace=False, echo=sys.stderr)
-    result = verify_run(Store(options.store).load(options.run), around, options.isolation, options.timeout)
+    result = verify_run(options.project.store.load(options.run), options.isolation, options.timeout, sys.stderr)
     document = {"run": result.run, "status": result.status, "divergence": result.divergence, "replay": result.replay.id}
     if options.json and result.divergence:
         print(result, file=sys.stderr)

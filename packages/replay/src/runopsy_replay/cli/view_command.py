@@ -4,11 +4,10 @@ import argparse
 import webbrowser
 
 from runopsy_core import disk
-from runopsy_core.store import Store
 from runopsy_replay.cli import page_flags
 from runopsy_replay.cli.common import add_run, report
-from runopsy_replay.comparison import compare
-from runopsy_replay.views.html import diff_page, run_page
+from runopsy_replay.operations.comparison import compare
+from runopsy_replay.pages.timelines import diff_page, run_page
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    store = Store(options.store)
+    store = options.project.store
     shown = store.load(options.run)
     page = diff_page(compare(shown.lineage[1], shown)) if shown.parent else run_page(shown)
     if path := options.html:

@@ -17,6 +17,7 @@ from runopsy_replay.bundles.importing import import_bundle
 from runopsy_replay.cloud.repository import Repository
 from runopsy_replay.suites import datasets
 from runopsy_replay.suites.items import Item
+from runopsy_replay.suites.records import ReplayReport
 
 FOLDER = ".runopsy-cloud"
 MOST_RUNS_HOME = 100
@@ -41,7 +42,7 @@ def rules_digest(rules: Iterable[Sequence[Any]]) -> str:
     return content_digest(ascii_json(sorted({(action, name) for _, action, name, _ in rules})))
 
 
-def pack_moved_runs(report: dict[str, Any], store: Store, secrets: Iterable[str]) -> list[str]:
+def pack_moved_runs(report: ReplayReport, store: Store, secrets: Iterable[str]) -> list[str]:
     """A run that cannot be packed, or that quotes a secret, stays behind. Its item is in the report all the same."""
     moved = [item["replay"] for item in report["items"] if item["replay"] and item["status"] != "same"]
     pieces = [piece for secret in secrets for piece in re.findall(r"[\w.+/=@:!#$%&*-]{8,}", secret, re.ASCII)]

@@ -10,16 +10,17 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import pyrage
 
+from runopsy_adapter.wire.conversation import Json
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.store import FORMAT_VERSION, check_version
+from runopsy_core.layout import FORMAT_VERSION, check_version
 from runopsy_replay.cloud import workflow
 from runopsy_replay.cloud.github import GitHub, Rejected, Unanswered
 from runopsy_replay.cloud.repository import Repository
-from runopsy_replay.cloud.requests import Request, Requests
+from runopsy_replay.cloud.requests import JobOrder, JobResult, Request, Requests
 from runopsy_replay.cloud.snapshot import Snapshot
 
 APPEARS_WITHIN = 600.0
@@ -36,7 +37,7 @@ _NO_RESULT = {
     "failure": "it failed before the replay, perhaps as the project's dependencies lack runopsy-replay[cloud]",
 }
 
-WorkflowRun = dict[str, Any]
+WorkflowRun = Json
 
 
 class JobFailed(RunopsyError):
@@ -105,7 +106,7 @@ class Follower:
                 self.say(f"Request {self.request.id}: {state}, {run['html_url']}")
         return run
 
-    def launch(self, snapshot: Snapshot | None, order: dict[str, Any]) -> None:
+    def launch(self, snapshot: Snapshot | None, order: JobOrder) -> None:
         """Push and dispatch a request that has just been claimed."""
         dispatching = False
         try:
@@ -119,7 +120,7 @@ class Follower:
                 self._note(state="not_started")
             raise
 
-    def _dispatch(self, order: dict[str, Any]) -> None:
+    def _dispatch(self, order: JobOrder) -> None:
         request = self.request
         recipient = str(pyrage.x25519.Identity.from_str(request.identity).to_public())
         order = {**order, "version": FORMAT_VERSION, "recipient": recipient, "timeout": request.timeout}
@@ -167,7 +168,7 @@ class Follower:
             run = self.refresh() or run
         raise JobFailed(f"The job has not ended in time; check that a runner is free. {self.cancel()}")
 
-    def fetch(self, run: WorkflowRun) -> dict[str, Any]:
+    def fetch(self, run: WorkflowRun) -> JobResult:
         """The job's result; raises with the cause if it holds no report."""
         artifacts = self.github.listing(f"/actions/runs/{run['id']}/artifacts", "artifacts")
         artifact = next((artifact for artifact in artifacts if artifact["name"] == workflow.ARTIFACT), None)
@@ -182,15 +183,17 @@ class Follower:
             raise failure(f"On GitHub Actions: {result['errors']}")
         return result
 
-    def _open(self, archive: bytes) -> dict[str, Any]:
+    def _open(self, archive: bytes) -> JobResult:
         try:
             with zipfile.ZipFile(io.BytesIO(archive)) as files, files.open("result.age") as file:
                 sealed = file.read(_LARGEST_RESULT)
-            result = dict(json.loads(pyrage.decrypt(sealed, [pyrage.x25519.Identity.from_str(self.request.identity)])))
+            result: Any = dict(
+                json.loads(pyrage.decrypt(sealed, [pyrage.x25519.Identity.from_str(self.request.identity)]))
+            )
         except (zipfile.BadZipFile, KeyError, ValueError, pyrage.DecryptError):
             raise RunopsyError("The result is damaged, over 1 GiB, or for another store's key; replay again.") from None
         check_version(result.get("version"), "The job's result")
-        return result
+        return cast(JobResult, result)
 
     def keep(self, replay: str) -> None:
         self._note(replay=replay)

@@ -7,6 +7,7 @@ from typing import Any
 
 import httpx
 
+from runopsy_adapter.wire.conversation import Json
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.cloud.access import Place
 
@@ -93,16 +94,16 @@ class GitHub:
         advice = f"; {_ADVICE[status]}" if status in _ADVICE else ""
         return Rejected(f"GitHub answered {status} for {self.place.name} ({said}){advice}.", status)
 
-    def _document(self, response: httpx.Response) -> dict[str, Any]:
+    def _document(self, response: httpx.Response) -> Json:
         try:
             return dict(response.json())
         except (ValueError, TypeError):
             raise RunopsyError(f"{self.place.api} does not answer as GitHub does; check the host or proxy.") from None
 
-    def get(self, path: str) -> dict[str, Any]:
+    def get(self, path: str) -> Json:
         return self._document(self.call("GET", path))
 
-    def listing(self, path: str, key: str, **filters: str) -> Iterator[dict[str, Any]]:
+    def listing(self, path: str, key: str, **filters: str) -> Iterator[Json]:
         response = self.call("GET", path, params={**filters, "per_page": 100})
         while True:
             yield from self._document(response).get(key, ())

@@ -5,22 +5,24 @@ import os
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import pyrage
 
 from runopsy_core.errors import Refused, RunopsyError
+from runopsy_core.layout import FORMAT_VERSION, check_version
 from runopsy_core.processes import run_process
 from runopsy_core.redaction import Redactor
-from runopsy_core.store import FORMAT_VERSION, Store, check_version
+from runopsy_core.store import Store
 from runopsy_core.trees import map_strings
 from runopsy_replay.cloud import cargo, workflow
+from runopsy_replay.cloud.requests import JobOrder, JobResult
 
 # A file, since a report can be larger than the output that `run_process` keeps.
 _REPLAY = 'report=$1; shift; exec "$@" > "$report"'
 
 
-def _check(order: dict[str, Any], secrets: list[str]) -> None:
+def _check(order: JobOrder, secrets: list[str]) -> None:
     check_version(order.get("version"), "The request")
     if os.environ.get("GITHUB_RUN_ATTEMPT") != "1":
         raise Refused("An approval is good once, so a re-run is refused; start a new replay.")
@@ -29,7 +31,7 @@ def _check(order: dict[str, Any], secrets: list[str]) -> None:
         raise Refused(f"The job did not start, as a secret is empty or missing; run `runopsy cloud secrets {names}`.")
 
 
-def _replay(order: dict[str, Any], scratch: Path, *more: str) -> dict[str, Any]:
+def _replay(order: JobOrder, scratch: Path, *more: str) -> JobResult:
     output = scratch / "report.json"
     command = [sys.executable, "-P", "-m", "runopsy_replay", "replay", "--json", *order["words"], *more]
     ended = run_process(
@@ -47,7 +49,7 @@ def _replay(order: dict[str, Any], scratch: Path, *more: str) -> dict[str, Any]:
     return {"exit_code": ended.exit_code, "report": report, "errors": errors}
 
 
-def _approved_replay(order: dict[str, Any], scratch: Path) -> dict[str, Any]:
+def _approved_replay(order: JobOrder, scratch: Path) -> JobResult:
     if not order["approved"]:
         return _replay(order, scratch)
     planned = _replay(order, scratch, "--dry-run")
@@ -58,18 +60,18 @@ def _approved_replay(order: dict[str, Any], scratch: Path) -> dict[str, Any]:
     return _replay(order, scratch, "--yes")
 
 
-def _work(order: dict[str, Any], scratch: Path) -> dict[str, Any]:
+def _work(order: JobOrder, scratch: Path) -> JobResult:
     redactor, secrets = Redactor(), []
     try:
         secrets = workflow.secret_names(Path.cwd())
         for name in secrets:
             redactor.learn(os.environ.get(name, ""), f"[REDACTED:{name}]")
         _check(order, secrets)
-        result: dict[str, Any] = _approved_replay(order, scratch)
+        result: JobResult = _approved_replay(order, scratch)
     except RunopsyError as error:
         print(error)  # Our own words: whatever the replay says is in its result.
         result = {"exit_code": error.exit_code, "report": None, "errors": str(error)}
-    result = dict(map_strings(result, redactor.text))
+    result = cast(JobResult, map_strings(result, redactor.text))
     values = [os.environ.get(name, "") for name in secrets]
     runs = cargo.pack_moved_runs(result["report"], Store(scratch / "store"), values) if result["report"] else []
     return result | {

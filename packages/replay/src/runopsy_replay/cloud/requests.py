@@ -9,11 +9,45 @@ from typing import Any
 
 import pyrage
 from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
 
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import FORMAT_VERSION, Store, check_version
+from runopsy_core.layout import FORMAT_VERSION, check_version
+from runopsy_core.store import Store
 from runopsy_replay.cloud.repository import BRANCH_PREFIX
+from runopsy_replay.suites.records import Checkout
+
+
+class Shown(TypedDict):
+    """How the result is to be presented."""
+
+    junit: str | None
+    html: str | None
+    fail_on_error: bool
+
+
+class JobOrder(TypedDict, total=False):
+    """What the job is told."""
+
+    version: int
+    words: list[str]
+    """The arguments of its own `replay` command."""
+    approved: str | None
+    """The digest of the rules that a person approved, for a live model."""
+    env: dict[str, str]
+    folder: str
+    timeout: float
+    recipient: str
+
+
+class JobResult(TypedDict, total=False):
+    version: int
+    exit_code: int
+    report: Any
+    errors: str
+    folder: str
+    runs: list[str]
 
 
 class Request(BaseModel):
@@ -23,13 +57,12 @@ class Request(BaseModel):
     id: str
     root: str
     remote: str
-    asked: dict[str, Any]
+    asked: dict[str, object]
     """The command's options, to tell a repeat from another use of the id."""
-    shown: dict[str, Any]
-    """How the result is to be presented."""
+    shown: Shown
     names: list[str] = []
     """The items, in the order that a local replay has."""
-    git: dict[str, Any] | None = None
+    git: Checkout | None = None
     timeout: float
     ref: str | None = None
     """An existing ref to run, in place of a snapshot."""
@@ -48,7 +81,7 @@ class Request(BaseModel):
     def branch(self) -> str:
         return self.ref or BRANCH_PREFIX + self.id
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, object]:
         return {"request": self.id, "state": self.state, "run": self.run, "url": self.url, "branch": self.branch}
 
 

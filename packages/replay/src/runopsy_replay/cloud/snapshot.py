@@ -12,7 +12,7 @@ from typing import NamedTuple
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.exclusions import is_credential_file
 from runopsy_replay.cloud.repository import Repository
-from runopsy_replay.planning.ranges import some
+from runopsy_replay.text.ranges import some
 
 MOST_BYTES = 20 << 20
 _AUTHOR = {

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from runopsy_adapter.wire.conversation import Json
 from runopsy_core.settings import FILE_NAME, Settings, editing_settings
 from runopsy_replay.cloud import workflow
 from runopsy_replay.cloud.repository import BRANCH_PREFIX
@@ -54,7 +55,7 @@ def _matches(patterns: Any, name: str) -> bool:
     return verdict
 
 
-def _admits(filters: dict[str, Any], branch: str) -> bool:
+def _admits(filters: Json, branch: str) -> bool:
     if "branches" in filters:
         return _matches(filters["branches"], branch)
     if "branches-ignore" in filters:

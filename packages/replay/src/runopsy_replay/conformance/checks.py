@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from runopsy_core.model import Run, Step
+from runopsy_core.layout import STORE_VARIABLE
+from runopsy_core.model import Step
 from runopsy_core.processes import Ended, run_process
-from runopsy_core.store import STORE_VARIABLE, Store
+from runopsy_core.store import Run, Store
 from runopsy_replay.conformance.stand_in import Move, StandIn
 
 _CHARGE = ("charge_card", {"order_id": "42", "cents": 499})
@@ -117,9 +118,7 @@ class Conformance:
         _expect(done.stdout, "the plan should be applied", done)
         fork = run.store.load(json.loads(done.stdout)["run"])
         _expect(len(self._world.charges) == 2, "no fork should charge", self._world.charges)
-        _expect(
-            "divergence" not in fork.notes, "the steps before the change should replay", fork.notes.get("divergence")
-        )
+        _expect("divergence" not in fork.notes, "the steps before the change should replay", fork.divergence)
         _expect("--error" in change or fork.status != "failed", "the fork should not fail", done)
         return fork
 

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from runopsy_adapter import wire
-from runopsy_adapter.seams.bodies import body_bytes
+from runopsy_adapter.wire.bodies import body_bytes
 
 Move = str | list[tuple[str, dict[str, Any]]]
 """The final answer, or tool calls."""

@@ -1,12 +1,53 @@
 """What the collector needs to know of a live database, whichever kind it is."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Annotated, Protocol, Required
+
+from pydantic import Field
+from typing_extensions import TypedDict
 
 from runopsy_adapter.seams.sql.postgres_values import cell_bytes
 from runopsy_core.trees import Tree, tag_of
 
 Row = dict[str, Tree]
+_TABLE_NAME = r'^([\w$]+|"([^"]|"")+")(\.([\w$]+|"([^"]|"")+"))?$'
+
+
+class Column(TypedDict):
+    name: str
+    type: str
+    keep: bool
+    """Whether a pseudonym would not load into it."""
+
+
+class ForeignKey(TypedDict):
+    columns: list[str]
+    table: str
+    references: list[str]
+
+
+class TableRows(TypedDict, total=False):
+    name: Required[Annotated[str, Field(pattern=_TABLE_NAME)]]
+    columns: list[Column]
+    primary_key: list[str]
+    foreign_keys: list[ForeignKey]
+    serial: str | None
+    next_serial: int | None
+    rows: Required[list[Row]]
+
+
+class Fixture(TypedDict):
+    """A database's schema, and the rows that a run read from it."""
+
+    fixture_version: int
+    dialect: Annotated[str, Field(pattern="^(sqlite|postgres)$")]
+    database: str
+    settings: dict[str, str]
+    schema: list[str]
+    after_rows: list[str]
+    tables: list[TableRows]
+    unread: list[str]
+    gaps: list[str]
 
 
 class QueryFailed(Exception):
@@ -17,9 +58,9 @@ class QueryFailed(Exception):
 class Table:
     name: str
     """As SQL spells it."""
-    columns: list[dict[str, Any]] = field(default_factory=list)
+    columns: list[Column] = field(default_factory=list)
     primary_key: list[str] = field(default_factory=list)
-    foreign_keys: list[dict[str, Any]] = field(default_factory=list)
+    foreign_keys: list[ForeignKey] = field(default_factory=list)
     unique_keys: list[list[str]] = field(default_factory=list)
     required: set[str] = field(default_factory=set)
     """The columns that take no NULL."""

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 from sqlglot.errors import SqlglotError
 
+from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.seams.sql.clock import at_moment
 from runopsy_adapter.seams.sql.results import cells
+from runopsy_core.journal import Event
 from runopsy_core.trees import Tree, tag_of
 from runopsy_replay.databases import loading, queries
+from runopsy_replay.databases.catalog import Fixture
 
 _VARIES = re.compile(
     r"(?i)\b(nextval|currval|lastval|random|randomblob|pg_\w+|txid_\w+|sqlite_\w+|epoch|unixepoch|julianday)\b"
@@ -31,7 +34,7 @@ Ask = Callable[[str], Answer | None]
 
 
 @contextlib.contextmanager
-def _sqlite(fixture: loading.Loadable) -> Iterator[Ask]:
+def _sqlite(fixture: Fixture) -> Iterator[Ask]:
     """In memory and with nothing attached, where a stranger's statements reach no file."""
     with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
         database.deserialize(loading.sqlite_image(fixture))
@@ -50,7 +53,7 @@ def _sqlite(fixture: loading.Loadable) -> Iterator[Ask]:
 
 
 @contextlib.contextmanager
-def _postgres(login: dict[str, Any]) -> Iterator[Ask]:
+def _postgres(login: Keywords) -> Iterator[Ask]:
     import psycopg
 
     with contextlib.closing(psycopg.connect(**login, autocommit=True)) as database:
@@ -72,7 +75,7 @@ def _integers(rows: Sequence[Sequence[Any]], places: list[int]) -> list[str]:
     return sorted(str([row[place] for place in places if place < len(row)]) for row in rows)
 
 
-def _difference(sql: str, step: dict[str, Any], now: Answer) -> str | None:
+def _difference(sql: str, step: Event, now: Answer) -> str | None:
     then: Tree = step.get("r")
     if step.get("s") == "error":
         # SQLite's errors come from the connection's settings too.
@@ -97,11 +100,9 @@ def _difference(sql: str, step: dict[str, Any], now: Answer) -> str | None:
     )
 
 
-def mismatch(
-    fixture: loading.Loadable, login: dict[str, Any], steps: Sequence[dict[str, Any]], moment: float
-) -> str | None:
+def mismatch(fixture: Fixture, login: Keywords, steps: Sequence[Event], moment: float) -> str | None:
     """Commits are no steps, so this ends at a statement that failed, where a rollback is likely."""
-    with _postgres(login) if fixture.dialect == "postgres" else _sqlite(fixture) as ask:
+    with _postgres(login) if fixture["dialect"] == "postgres" else _sqlite(fixture) as ask:
         for step in steps:
             if tag_of(step.get("r")) == "opaque":  # Such as COPY, whose data is not kept.
                 return None
@@ -110,9 +111,9 @@ def mismatch(
                 if setting:
                     ask(re.sub(r"(?i) LOCAL ", " ", setting))
                 texts = [
-                    queries.bind(args["sql"], it, fixture.dialect) for it in args.get("many", [args.get("params")])
+                    queries.bind(args["sql"], it, fixture["dialect"]) for it in args.get("many", [args.get("params")])
                 ]
-                answers = [ask(at_moment(text, fixture.dialect, moment)) for text in texts]
+                answers = [ask(at_moment(text, fixture["dialect"], moment)) for text in texts]
                 if answers and answers[-1] and (found := _difference(args["sql"], step, answers[-1])):
                     return f"step {step['i']} ({step['n']}) {found}"
             except (SqlglotError, LookupError, TypeError, AttributeError):

@@ -4,17 +4,16 @@ import contextlib
 import importlib.util
 import logging
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from runopsy_adapter import calls
-from runopsy_core.model import Run
+from runopsy_core.records import About
 from runopsy_core.redaction import PLACEHOLDER, Redactor, from_environment
-from runopsy_core.settings import load_settings
+from runopsy_core.store import Run
 from runopsy_core.trees import Tree, tag_of
-from runopsy_replay.databases.catalog import Catalog, QueryFailed, Row, Table
+from runopsy_replay.databases.catalog import Catalog, Fixture, QueryFailed, Row, Table, TableRows
 
 FIXTURE_VERSION = 1
-Fixture = dict[str, Any]
 _ABOUT_ROWS = ("SELECT", "INSERT", "UPDATE", "DELETE", "REPLACE")
 
 
@@ -22,20 +21,20 @@ class Made(NamedTuple):
     """A statement that was made."""
 
     name: str
-    about: dict[str, Any]
+    about: About
     args: Tree
     result: Tree
     """None if it failed."""
 
 
-def collect_fixtures(run: Run) -> tuple[list[Fixture], list[str]]:
+def collect_fixtures(run: Run, redactor: Redactor) -> tuple[list[Fixture], list[str]]:
     """A fixture for each database of the run that can be reached now, and a sentence for each thing missing."""
     made = [
         Made(step.name, step.about or {}, from_environment(step.args_tree), step.result_tree if ok else None)
         for step in run.steps
         if step.kind == "sql" and ((ok := step.status == "ok") or step.status == "error")
     ]
-    return fixtures_of(made, load_settings().redactor())
+    return fixtures_of(made, redactor)
 
 
 def fixtures_of(statements: Iterable[Made], redactor: Redactor) -> tuple[list[Fixture], list[str]]:
@@ -94,7 +93,7 @@ def _collect(catalog: Catalog, name: str, statements: list[Made], redactor: Reda
         except QueryFailed as error:
             collector.gaps.append(f"the rows behind {made.name} are not kept: {redactor.text(str(error))}")
     collector.finish()
-    tables = [
+    tables: list[TableRows] = [
         {
             "name": table.name,
             "columns": table.columns,

@@ -3,48 +3,31 @@
 import contextlib
 import re
 import sqlite3
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from runopsy_adapter.seams.sql.postgres_values import cell_bytes
 from runopsy_core.errors import RunopsyError
 from runopsy_core.trees import Tree, plain, tag_of
-from runopsy_replay.databases.catalog import identifier, literal
+from runopsy_replay.databases.catalog import Fixture, TableRows, identifier, literal
 from runopsy_replay.databases.fixtures import FIXTURE_VERSION
 
 _DEFINED = "TABLE|INDEX|VIEW|TRIGGER|TYPE|SCHEMA|EXTENSION|SEQUENCE"
 _DDL = rf"(?is)\s*(CREATE\s+(UNIQUE\s+|VIRTUAL\s+)?({_DEFINED})|ALTER\s+TABLE)\b"
-_TABLE_NAME = r'^([\w$]+|"([^"]|"")+")(\.([\w$]+|"([^"]|"")+"))?$'
 
 
-class TableRows(BaseModel):
-    name: str = Field(pattern=_TABLE_NAME)
-    serial: str | None = None
-    next_serial: int | None = None
-    rows: list[dict[str, Any]] = []
-
-
-class Loadable(BaseModel):
-    dialect: Literal["sqlite", "postgres"]
-    database: str = ""
-    settings: dict[str, str] = {}
-    before_rows: list[str] = Field(alias="schema")
-    after_rows: list[str] = []
-    tables: list[TableRows] = []
-    unread: list[str] = []
-
-
-def checked_fixture(fixture: dict[str, Any]) -> Loadable:
+def checked_fixture(fixture: Fixture) -> Fixture:
     version = fixture.get("fixture_version", FIXTURE_VERSION)
     if not isinstance(version, int) or version > FIXTURE_VERSION:
         raise RunopsyError(f"A fixture has version {version!r}, newer than this runopsy reads; upgrade it.")
+    optional = {"fixture_version": 1, "database": "", "settings": {}, "after_rows": [], "unread": [], "gaps": []}
     try:
-        loadable = Loadable.model_validate(fixture)
+        loadable = TypeAdapter(Fixture).validate_python(optional | fixture)
     except ValidationError as error:
         where = ".".join(map(str, error.errors()[0]["loc"]))
         raise RunopsyError(f"A fixture is damaged at `{where}`; capture or pack the run again.") from None
-    for sql in loadable.before_rows + loadable.after_rows:
+    for sql in loadable["schema"] + loadable["after_rows"]:
         if not re.match(_DDL, sql):
             raise RunopsyError(f"A fixture's schema holds {sql[:40]!r}, which defines nothing; do not trust it.")
     return loadable
@@ -52,7 +35,9 @@ def checked_fixture(fixture: dict[str, Any]) -> Loadable:
 
 def _not_loaded(table: TableRows, error: Exception) -> RunopsyError:
     cause = str(error).partition("\n")[0]
-    return RunopsyError(f"The rows of {table.name} do not load ({cause}); if a pseudonym is at fault, keep that field.")
+    return RunopsyError(
+        f"The rows of {table['name']} do not load ({cause}); if a pseudonym is at fault, keep that field."
+    )
 
 
 def _sqlite_value(value: Tree) -> Any:
@@ -63,7 +48,7 @@ def _sqlite_value(value: Tree) -> Any:
     return (cell_bytes(value) or b"").decode() if isinstance(value, dict | list) else plain(value)
 
 
-def sqlite_image(fixture: Loadable) -> bytes:
+def sqlite_image(fixture: Fixture) -> bytes:
     """The database as a file's content. It is built in memory, where its DDL can reach nothing."""
     with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
         database.execute("PRAGMA user_version = 0")
@@ -77,20 +62,20 @@ def sqlite_image(fixture: Loadable) -> bytes:
                 with contextlib.suppress(sqlite3.Error):
                     database.execute(sql)
 
-        define(fixture.before_rows)
-        for table in fixture.tables:
+        define(fixture["schema"])
+        for table in fixture["tables"]:
             try:
-                for row in filter(None, table.rows):
+                for row in filter(None, table["rows"]):
                     names, marks = ", ".join(map(identifier, row)), ", ".join("?" * len(row))
                     values = [_sqlite_value(value) for value in row.values()]
-                    database.execute(f"INSERT INTO {table.name} ({names}) VALUES ({marks})", values)
+                    database.execute(f"INSERT INTO {table['name']} ({names}) VALUES ({marks})", values)
             except (sqlite3.Error, OverflowError) as error:
                 raise _not_loaded(table, error) from None
-        define(fixture.after_rows)
+        define(fixture["after_rows"])
         return database.serialize()
 
 
-def load_postgres(connection: Any, fixture: Loadable) -> None:
+def load_postgres(connection: Any, fixture: Fixture) -> None:
     import psycopg
 
     def define(statements: list[str]) -> None:
@@ -99,21 +84,21 @@ def load_postgres(connection: Any, fixture: Loadable) -> None:
             with contextlib.suppress(psycopg.Error):
                 connection.execute(sql.encode(), binary=True)
 
-    define(fixture.before_rows)
-    for table in fixture.tables:
-        names = list(dict.fromkeys(name for row in table.rows for name in row))
+    define(fixture["schema"])
+    for table in fixture["tables"]:
+        names = list(dict.fromkeys(name for row in table["rows"] for name in row))
         try:
             if names:
                 listed = ", ".join(map(identifier, names))
-                with connection.cursor().copy(f"COPY {table.name} ({listed}) FROM STDIN".encode()) as copy:
-                    for row in table.rows:
+                with connection.cursor().copy(f"COPY {table['name']} ({listed}) FROM STDIN".encode()) as copy:
+                    for row in table["rows"]:
                         values = (cell_bytes(row.get(name)) for name in names)
                         copy.write_row([None if data is None else data.decode() for data in values])
-            if table.serial:
-                sequence = f"pg_get_serial_sequence({literal(table.name, '')}, {literal(table.serial, '')})"
-                following = table.next_serial or f"coalesce(max({identifier(table.serial)}), 0) + 1"
-                restart = f"SELECT setval({sequence}, greatest({following}, 1), false), count(*) FROM {table.name}"
+            if serial := table.get("serial"):
+                sequence = f"pg_get_serial_sequence({literal(table['name'], '')}, {literal(serial, '')})"
+                following = table.get("next_serial") or f"coalesce(max({identifier(serial)}), 0) + 1"
+                restart = f"SELECT setval({sequence}, greatest({following}, 1), false), count(*) FROM {table['name']}"
                 connection.execute(restart.encode())
         except psycopg.Error as error:
             raise _not_loaded(table, error) from None
-    define(fixture.after_rows)
+    define(fixture["after_rows"])

@@ -1,9 +1,9 @@
 """A Postgres database's schema and rows, read-only."""
 
 import os
-from typing import Any
 
-from runopsy_adapter.recorder import Recorder
+from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.seams.sql import postgres_values
 from runopsy_adapter.seams.sql.psycopg_seam import logins
 from runopsy_adapter.seams.sql.results import cells
@@ -52,7 +52,7 @@ UNION ALL SELECT 3, format('CREATE SEQUENCE %I.%I INCREMENT %s START %s', schema
 ORDER BY 1, 2"""
 
 
-def _login(label: str) -> dict[str, Any]:
+def _login(label: str) -> Keywords:
     """As this process connected; otherwise with a password from a URL in the environment, or as libpq finds one."""
     from psycopg.conninfo import conninfo_to_dict
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from runopsy_adapter.arguments import Keywords
 from runopsy_core.errors import RunopsyError
 from runopsy_core.processes import run_process, start_process
 from runopsy_core.scratch import make_scratch
@@ -37,7 +38,7 @@ def throwaway_postgres() -> Iterator[dict[str, str]]:
     """How to connect to an empty database, as an owner who is no superuser."""
     binaries = find_binaries()
     folder = str(make_scratch("postgres"))
-    options: dict[str, Any] = {"cwd": folder, "env": {"PATH": os.defpath, "LC_ALL": "C"}}
+    options: Keywords = {"cwd": folder, "env": {"PATH": os.defpath, "LC_ALL": "C"}}
     try:
         if os.geteuid() == 0:  # Postgres refuses to run as root.
             shutil.chown(folder, "nobody")
@@ -56,7 +57,7 @@ def throwaway_postgres() -> Iterator[dict[str, str]]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _connect_when_ready(login: dict[str, Any]) -> Any:
+def _connect_when_ready(login: Keywords) -> Any:
     import psycopg
 
     deadline = time.monotonic() + 60

@@ -3,14 +3,15 @@
 import base64
 import contextlib
 import importlib.util
-import tempfile
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.seams.sql.remote import Route, routes
+from runopsy_adapter.arguments import Keywords
 from runopsy_core.errors import RunopsyError
-from runopsy_replay.execution.broker import Service
+from runopsy_core.journal import Event
+from runopsy_replay.databases.catalog import Fixture
+from runopsy_replay.forks.protocol import ScratchDatabases, Services
 
 _OWN = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
 _NOT_OF_EXTENSION = "NOT EXISTS (SELECT FROM pg_depend WHERE objid = o.oid AND deptype = 'e')"
@@ -25,15 +26,8 @@ UNION ALL SELECT format('SCHEMA IF EXISTS %I', nspname) FROM pg_namespace n WHER
 UNION ALL SELECT format('EXTENSION IF EXISTS %I', extname) FROM pg_extension"""
 
 
-class Routing(NamedTuple):
-    """For `Surroundings`."""
-
-    plugins: list[tuple[str, Any]]
-    services: dict[str, Service]
-
-
-def _options(fixture: Any) -> list[str]:
-    settings = {name: fixture.settings.get(name) for name in ("TimeZone", "search_path")}
+def _options(fixture: Fixture) -> list[str]:
+    settings = {name: fixture["settings"].get(name) for name in ("TimeZone", "search_path")}
     return [f"-c{name}=" + value.replace(" ", "") for name, value in settings.items() if value]
 
 
@@ -43,36 +37,32 @@ class Scratch(contextlib.ExitStack):
     def __init__(self, url: str | None = None) -> None:
         super().__init__()
         self._url = url
-        self._login: dict[str, Any] = {}
+        self._login: Keywords = {}
         self._admin: Any = None
 
     @contextlib.contextmanager
-    def loaded(self, fixtures: Sequence[dict[str, Any]]) -> Iterator[Routing]:
+    def loaded(self, fixtures: Sequence[Fixture]) -> Iterator[tuple[ScratchDatabases, Services]]:
         """Fresh rows for one replay."""
         from runopsy_replay.databases import loading
-        from runopsy_replay.execution.sql_service import sessions
+        from runopsy_replay.forks.parent.sql_service import sessions
 
         checked = [loading.checked_fixture(fixture) for fixture in fixtures]
-        postgres = [fixture for fixture in checked if fixture.dialect == "postgres"]
+        postgres = [fixture for fixture in checked if fixture["dialect"] == "postgres"]
         with contextlib.ExitStack() as stack:
             with calls.unrecorded():
-                files = {it.database: loading.sqlite_image(it) for it in checked if it.dialect == "sqlite"}
+                files = {it["database"]: loading.sqlite_image(it) for it in checked if it["dialect"] == "sqlite"}
                 if postgres:
                     stack.callback(self._empty, self._connect())
                 for fixture in postgres:
                     loading.load_postgres(self._admin, fixture)
-            services = {}
-            if postgres:
-                options = _options(postgres[0])
-                services["sql"] = stack.enter_context(sessions(lambda request: self._locate(request, options)))
+            options = _options(postgres[0]) if postgres else []
+            serving = sessions(lambda request: self._locate(request["dialect"], options))
             images = {name: base64.b64encode(image).decode() for name, image in files.items()}
-            unread = [name for fixture in checked for name in fixture.unread]
-            argument = {"postgres": bool(postgres), "sqlite": images, "unread": unread}
-            yield Routing([(__name__, argument)] if checked else [], services)
+            unread = [name for fixture in checked for name in fixture["unread"]]
+            databases = ScratchDatabases(postgres=bool(postgres), sqlite=images, unread=unread)
+            yield databases, {"sql": lambda source, spec: serving} if postgres else {}
 
-    def mismatch(
-        self, fixtures: Sequence[dict[str, Any]], steps: Sequence[dict[str, Any]], moment: float
-    ) -> str | None:
+    def mismatch(self, fixtures: Sequence[Fixture], steps: Sequence[Event], moment: float) -> str | None:
         """How the first of the recorded `steps` differs that these rows do not answer as it was answered."""
         from runopsy_replay.databases import fidelity, loading
 
@@ -81,15 +71,15 @@ class Scratch(contextlib.ExitStack):
                 own = [
                     it
                     for it in steps
-                    if (it["m"]["dialect"], it["m"]["database"]) == (fixture.dialect, fixture.database)
+                    if (it["m"]["dialect"], it["m"]["database"]) == (fixture["dialect"], fixture["database"])
                 ]
-                login = self._locate({"dialect": "postgres"}, _options(fixture))
+                login = self._locate("postgres", _options(fixture))
                 if found := fidelity.mismatch(fixture, login, own, moment):
                     return found
         return None
 
-    def _locate(self, request: dict[str, Any], options: list[str]) -> dict[str, Any]:
-        if request["dialect"] != "postgres":
+    def _locate(self, dialect: str, options: list[str]) -> Keywords:
+        if dialect != "postgres":
             raise ConnectionRefusedError(111, "this replay is offline")
         return {**self._login, "options": " ".join(options)}
 
@@ -126,15 +116,3 @@ class Scratch(contextlib.ExitStack):
                     self._admin.execute(f"DROP {item} CASCADE".encode())
             for item in self._contents() - before:
                 self._admin.execute(f"DROP {item} CASCADE".encode())
-
-
-def prepare(job: object, replayer: Any, argument: dict[str, Any]) -> None:
-    """In the replay's process."""
-    header = replayer.source.lineage[-1].header
-    moment, files = getattr(header, "clock", header.started), {}
-    for name, image in argument["sqlite"].items():
-        descriptor, files[name] = tempfile.mkstemp(suffix=".db")
-        with open(descriptor, "wb") as file:
-            file.write(base64.b64decode(image))
-    route = Route(moment, files, tuple(argument["unread"]))
-    routes.update({dialect: route for dialect in ("postgres", "sqlite") if argument[dialect]})

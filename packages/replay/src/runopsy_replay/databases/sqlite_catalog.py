@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from runopsy_core.trees import Tree
 from runopsy_core.values import encode
-from runopsy_replay.databases.catalog import QueryFailed, Table, identifier
+from runopsy_replay.databases.catalog import ForeignKey, QueryFailed, Table, identifier
 
 QUERY_SECONDS = 5
 
@@ -48,10 +48,10 @@ class SqliteCatalog:
         table.primary_key = [column[1] for column in sorted(columns, key=lambda column: column[5]) if column[5]]
         if [column[2].upper() for column in columns if column[5]] == ["INTEGER"]:
             table.serial = table.primary_key[0]
-        keys: dict[int, dict[str, Tree]] = {}
+        keys: dict[int, ForeignKey] = {}
         for number, _, parent, own, other, *_ in self.select(f"PRAGMA foreign_key_list({table.name})"):
             key = keys.setdefault(number, {"columns": [], "table": identifier(parent), "references": []})
-            key["columns"].append(table.column(own))
+            key["columns"].append(table.column(own) or own)
             key["references"] += [other] if other else []
         table.foreign_keys = list(keys.values())
         for _, index, unique, *_ in self.select(f"PRAGMA index_list({table.name})"):

@@ -4,11 +4,12 @@ Strongest first: `runopsy.toml`, the tool's declaration, a trusted server's anno
 A harsher annotation counts from any server, and what the recording saw overrules a milder guess.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from runopsy_core.model import Run, Step
+from runopsy_core.model import Step
+from runopsy_core.records import About
+from runopsy_core.store import Run
 from runopsy_core.trees import Tree, plain
 from runopsy_replay.effects.commands import classify_command, command_text
 from runopsy_replay.effects.names import classify
@@ -24,7 +25,7 @@ class ToolFacts:
 
     name: str
     declared: str | None = None
-    about: dict[str, Any] = field(default_factory=dict)
+    about: About = field(default_factory=About)
     observed: dict[str, str] = field(default_factory=dict)
     """An effect -> what it was seen to do."""
     endpoints: list[str] = field(default_factory=list)
@@ -37,14 +38,7 @@ def gather_facts(run: Run, policy: Policy, allowed: Sequence[str] = ()) -> dict[
     for member in run.lineage:
         for step in member.steps:
             if step.kind in TOOL_KINDS:
-                tool = facts.get(step.name)
-                if tool is None:
-                    tool = facts[step.name] = ToolFacts(step.name, step.declared, step.about or {})
-                elif step.declared != tool.declared:
-                    # Two functions may share a name.
-                    tool.declared = max(step.declared or "unknown", tool.declared or "unknown", key=severity)
-                if step.seen:
-                    _observe_files(tool, step.seen)
+                _observe_tool(facts, step)
             elif step.parent and step.declared != "read" and step.parent in member.by_index:
                 tool = facts.get(member.by_index[step.parent].name)
                 if tool and not matching(allowed, step.name):
@@ -52,7 +46,18 @@ def gather_facts(run: Run, policy: Policy, allowed: Sequence[str] = ()) -> dict[
     return facts
 
 
-def _observe_files(tool: ToolFacts, seen: dict[str, Any]) -> None:
+def _observe_tool(facts: dict[str, ToolFacts], step: Step) -> None:
+    tool = facts.get(step.name)
+    if tool is None:
+        tool = facts[step.name] = ToolFacts(step.name, step.declared, step.about or {})
+    elif step.declared != tool.declared:
+        # Two functions may share a name.
+        tool.declared = max(step.declared or "unknown", tool.declared or "unknown", key=severity)
+    if step.seen:
+        _observe_files(tool, step.seen)
+
+
+def _observe_files(tool: ToolFacts, seen: Mapping[str, object]) -> None:
     for key, effect, verb in (
         ("wrote", "write", "change"),
         ("connected", "unknown", "connect to"),
@@ -78,7 +83,7 @@ def _ruled(table: dict[str, str], name: str) -> Verdict | None:
     return Verdict(table[pattern], "runopsy.toml" if pattern == name else f"runopsy.toml, {pattern}", "policy")
 
 
-def _annotated(about: dict[str, Any]) -> Verdict | None:
+def _annotated(about: About) -> Verdict | None:
     hints = about.get("annotations") or {}
     if hints.get("readOnlyHint") is True:
         return Verdict("read", "its server marks it read-only", "annotation")
@@ -115,7 +120,7 @@ def _weigh(tool: ToolFacts, policy: Policy) -> Verdict:
     return _harshest([classify(tool.name), annotated, *seen])
 
 
-def classify_shell_call(about: dict[str, Any] | None, args: Tree, policy: Policy) -> Verdict:
+def classify_shell_call(about: About | None, args: Tree, policy: Policy) -> Verdict:
     parameter = (about or {}).get("shell")
     text = command_text(plain(args.get(parameter))) if isinstance(args, dict) and parameter else None
     if text is None:
@@ -123,9 +128,7 @@ def classify_shell_call(about: dict[str, Any] | None, args: Tree, policy: Policy
     return classify_command(text, policy.commands)
 
 
-def classify_request(
-    kind: str, name: str, declared: str | None, about: dict[str, Any] | None, policy: Policy
-) -> Verdict:
+def classify_request(kind: str, name: str, declared: str | None, about: About | None, policy: Policy) -> Verdict:
     """A model, HTTP or SQL call, which its seam has judged by method, shape or statement."""
     if kind == "http" and (ruled := _ruled(policy.endpoints, name)):
         return ruled

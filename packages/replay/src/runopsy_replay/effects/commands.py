@@ -123,13 +123,8 @@ class _Script:
                 yield verdict_for("write", "[ > ]")
         elif kind in ("function_definition", "declaration_command", "unset_command"):
             yield _unknown("it changes what later commands mean")
-        elif kind == "comment":
-            if re.search(r"[;&|`>]|[$<]\(", _text(node)) and node.end_byte >= len(root.text.rstrip()):
-                yield _unknown("its closing comment may have swallowed a command")
-        elif kind in ("word", "regex", "string_content", "extglob_pattern"):
-            text = _text(node)
-            if _HIDDEN_SUBSTITUTION.search(text) or (kind == "word" and re.search(r"(?<!\\)\n", text)):
-                yield _unknown("it holds a part that does not parse")
+        else:
+            yield from _hidden_in_text(node, root)
 
     def _command(self, argv: list[str], wrappers: int = 0) -> Iterator[Verdict]:
         program, args = _SYSTEM_FOLDERS.sub("", argv[0]), argv[1:]
@@ -148,7 +143,7 @@ class _Script:
             yield self._script(args[1])
         elif program == "eval":
             yield self._script(" ".join(args))
-        elif program == "command" and args[:1] in (["-v"], ["-V"]):
+        elif (program, *args[:1]) in (("command", "-v"), ("command", "-V")):
             yield verdict_for("read", "command -v")
         elif program in _WRAPPERS:
             yield from self._wrapped(program, args, wrappers + 1)
@@ -175,7 +170,10 @@ class _Script:
                 yield verdict_for("unknown", f"{program} {flag[:20]}")
         if program == "nohup":
             yield verdict_for("write", program)
-        if not (inner := args[skipped:]):
+        yield from self._inner(program, args[skipped:], marker, wrappers)
+
+    def _inner(self, program: str, inner: list[str], marker: str | None, wrappers: int) -> Iterator[Verdict]:
+        if not inner:
             yield verdict_for("read" if program in ("env", "xargs") else "unknown", program)
         elif program == "xargs":
             filled = [arg.replace(marker, DYNAMIC) for arg in inner] if marker else [*inner, DYNAMIC]
@@ -196,6 +194,17 @@ class _Script:
             else:
                 own.append(arg)
         yield classify_program("find", own)
+
+
+def _hidden_in_text(node: Any, root: Any) -> Iterator[Verdict]:
+    kind = node.type
+    if kind == "comment":
+        if re.search(r"[;&|`>]|[$<]\(", _text(node)) and node.end_byte >= len(root.text.rstrip()):
+            yield _unknown("its closing comment may have swallowed a command")
+    elif kind in ("word", "regex", "string_content", "extglob_pattern"):
+        text = _text(node)
+        if _HIDDEN_SUBSTITUTION.search(text) or (kind == "word" and re.search(r"(?<!\\)\n", text)):
+            yield _unknown("it holds a part that does not parse")
 
 
 def _assignment(name: str) -> Verdict:

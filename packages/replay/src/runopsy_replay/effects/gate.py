@@ -1,12 +1,8 @@
-"""The gate's rules: from a call's effect to what a fork does with it.
+"""The gate's rules: from a call's effect to what a fork may do with it. Only the router asks them."""
 
-The planner asks `decide` about each recorded step, and the running fork about each live call, so
-a plan and its execution cannot disagree. What only shows at run time (that a call is identical to
-a recorded one) is the replayer's business.
-"""
+from typing import Literal, NamedTuple
 
-from typing import Any, Literal, NamedTuple
-
+from runopsy_core.trees import Tree
 from runopsy_replay.effects.policy import Record, matching
 from runopsy_replay.effects.verdict import Verdict
 
@@ -28,7 +24,7 @@ class Rules(Record):
 
     allow: list[str] = []
     confine: list[str] = []
-    stubs: dict[str, Any] = {}
+    stubs: dict[str, Tree] = {}
     """A tool's name, or a glob -> the tree that it returns."""
     repeat: list[int] = []
     """Steps whose very call is performed, once."""
@@ -57,9 +53,10 @@ class Decision(NamedTuple):
     action: Action
     reason: str
     grant: Grant | None = None
+    offline: bool = False
 
 
-class Site(NamedTuple):
+class Confinement(NamedTuple):
     """Where a fork runs."""
 
     isolation: Isolation
@@ -70,38 +67,49 @@ ALLOWED = Grant("allowed", network=True, spawn=True)
 _CONFINED = "in a copy of the workspace, no network"
 
 
-def decide(rules: Rules, site: Site, kind: str, name: str, verdict: Verdict, inside: Grant | None = None) -> Decision:
-    said = f"{verdict.effect} ({verdict.reason})"
-    is_tool, is_shell = kind in ("tool", "stage"), verdict.source == "command"
+def decide(
+    rules: Rules, site: Confinement, kind: str, name: str, verdict: Verdict, inside: Grant | None = None
+) -> Decision:
+    said, is_tool = verdict.said, kind in ("tool", "stage")
     if matching(rules.stubs, name):
         return Decision("stub", f"{said}: gets the result that the plan gives")
-    if not (rules.tools if is_tool else rules.network or verdict.effect == "write"):
-        return Decision("block", f"{said}: this replay is offline")
-    if matching(rules.allow, name) or (inside and inside.level == "allowed"):
+    if _is_offline(rules, is_tool, verdict):
+        return Decision("block", f"{said}: this replay is offline", offline=True)
+    level = inside and inside.level
+    if matching(rules.allow, name) or level == "allowed":
         return Decision("run", f"{said}: ALLOWED, and performed for real", ALLOWED)
     if is_tool and matching(rules.confine, name):
-        grant = Grant("confined", spawn=is_shell and site.isolation == "sandbox")
+        grant = Grant("confined", spawn=verdict.source == "command" and site.isolation == "sandbox")
         return Decision("confine", f"{said}: confined by the plan, {_CONFINED}", grant)
-    if inside and inside.level == "confined" and kind in ("http", "model"):
+    if level == "confined" and kind in ("http", "model"):
         return Decision("block", f"{said}: a confined tool has no network")
-    action = DEFAULT_ACTIONS[verdict.effect]
+    return _by_effect(site, kind, verdict)
+
+
+def _is_offline(rules: Rules, is_tool: bool, verdict: Verdict) -> bool:
+    return not rules.tools if is_tool else not rules.network and verdict.effect != "write"
+
+
+def _by_effect(site: Confinement, kind: str, verdict: Verdict) -> Decision:
+    said, action, is_shell = verdict.said, DEFAULT_ACTIONS[verdict.effect], verdict.source == "command"
     if action == "run":
-        return Decision("run", "live" if kind == "model" else said, Grant("read", not is_tool, is_shell))
+        grant = Grant("read", network=kind not in ("tool", "stage"), spawn=is_shell)
+        return Decision("run", "live" if kind == "model" else said, grant)
     if is_shell and verdict.confinable:
         if site.isolation == "sandbox":
             action = "confine"
         elif action == "confine":
             return Decision("ask", f"{said}: a child process cannot be confined without the sandbox")
-    if action == "confine":
-        if not site.has_copy:
-            return Decision("ask", f"{said}: there is no copy of the workspace to confine it to")
-        return Decision("confine", f"{said}: {_CONFINED}", Grant("confined", spawn=is_shell))
-    return Decision(action, said)
+    if action != "confine":
+        return Decision(action, said)
+    if not site.has_copy:
+        return Decision("ask", f"{said}: there is no copy of the workspace to confine it to")
+    return Decision("confine", f"{said}: {_CONFINED}", Grant("confined", spawn=is_shell))
 
 
-def decide_reentry(rules: Rules, site: Site, name: str, verdict: Verdict, target: int) -> Decision:
+def decide_reentry(rules: Rules, site: Confinement, name: str, verdict: Verdict, target: int) -> Decision:
     """A fork point inside a tool can only be reached by running that tool's body again."""
-    said = f"{verdict.effect} ({verdict.reason})"
+    said = verdict.said
     risky = verdict.effect in ("external", "destructive") and site.isolation != "sandbox"
     if risky and not matching([*rules.allow, *rules.confine], name):
         return Decision("block", f"{said}: step {target} is inside it; --confine {name} lets its body run again")

@@ -63,13 +63,18 @@ def _clause(clause: list[str], name: list[str]) -> Verdict:
     first = next((word for word in clause if word in _READERS or word in _LEADERS), None)
     if first in _LEADERS:
         return _acts(first, name)
-    if first is not None:
-        rest = clause[clause.index(first) + 1 :]
-        if first in words.READING_OR_NOUN and rest and rest[-1] in _LEADERS and not set(rest[:-1]) & _READERS:
-            return Verdict("unknown", f'either "{first}" or "{rest[-1]}" may be the verb')
-        if first == "query" and (len(name) == 1 or set(name) & words.FREE_FORM):
-            return Verdict("unknown", "a query may be any statement")
-        return Verdict("read", f'"{first}" only reads')
+    return _without_verb(clause) if first is None else _reading(first, clause[clause.index(first) + 1 :], name)
+
+
+def _reading(verb: str, rest: list[str], name: list[str]) -> Verdict:
+    if verb in words.READING_OR_NOUN and rest and rest[-1] in _LEADERS and not set(rest[:-1]) & _READERS:
+        return Verdict("unknown", f'either "{verb}" or "{rest[-1]}" may be the verb')
+    if verb == "query" and (len(name) == 1 or set(name) & words.FREE_FORM):
+        return Verdict("unknown", "a query may be any statement")
+    return Verdict("read", f'"{verb}" only reads')
+
+
+def _without_verb(clause: list[str]) -> Verdict:
     if (
         clause
         and clause[-1] in words.REPORTS

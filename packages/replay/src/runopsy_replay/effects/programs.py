@@ -143,8 +143,14 @@ def _git_command(command: str, args: list[str]) -> str:
     if command == "reset" and "--hard" in args:
         return "delete"
     if command in _GIT_READS:
-        acting = has_flag(args, "O" * (command == "grep"), "--output", "--ext-diff", "--open-files-in-pager")
+        acting = has_flag(args, "O" if command == "grep" else "", "--output", "--ext-diff", "--open-files-in-pager")
         return "unknown" if acting else "read"
+    if _git_only_lists(command, args):
+        return "read"
+    return "write" if command in _GIT_WRITES else "unknown"
+
+
+def _git_only_lists(command: str, args: list[str]) -> bool:
     listing = {
         "branch": all(map(_GIT_LISTING.fullmatch, args)),
         "tag": args in ([], ["-l"], ["--list"]),
@@ -154,7 +160,7 @@ def _git_command(command: str, args: list[str]) -> str:
         "reflog": not args,
         "config": args[:1] in (["--get"], ["--list"], ["-l"]) and not has_flag(args[1:], "e", "--edit"),
     }
-    return "read" if listing.get(command) else "write" if command in _GIT_WRITES else "unknown"
+    return listing.get(command, False)
 
 
 def _package_manager(args: list[str]) -> str:

@@ -16,6 +16,10 @@ class Verdict:
     confinable: bool = False
     """A shell command that needs nothing beyond the workspace to mean what it meant."""
 
+    @property
+    def said(self) -> str:
+        return f"{self.effect} ({self.reason})"
+
 
 def severity(effect: str) -> int:
     return EFFECTS.index(effect)

@@ -13,12 +13,13 @@ from runopsy_adapter import wire
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_core.identity import canonical, fingerprint
-from runopsy_core.model import Run, Step
+from runopsy_core.layout import STORE_VARIABLE
+from runopsy_core.model import Step
 from runopsy_core.processes import run_process
 from runopsy_core.restore import apply_delta, changes_before, first_state
-from runopsy_core.store import STORE_VARIABLE
+from runopsy_core.store import Run
 from runopsy_replay.planning.fitting import show_result
-from runopsy_replay.views.terminal import clean
+from runopsy_replay.text.terminal import clean
 
 CheckFunction = Callable[[Run, Path | None], object]
 Check = str | CheckFunction
@@ -67,14 +68,14 @@ def _provider_failed(step: Step) -> bool:
     result = step.result_tree
     if wire.is_stored_response(result):
         return "error" in result or (result["status"] >= 400 and result["status"] not in _OWN_FAULT)
-    return step.status == "error" and not step.fact("cancelled")
+    return step.status == "error" and not step.facts.get("cancelled")
 
 
 def _lost_provider(fork: Run) -> Step | None:
     """A live model call that failed, and that no retry made good."""
     failed: dict[str, Step] = {}
     for step in fork.steps:
-        if step.kind == "model" and step.source != "reused" and not step.fact("given"):
+        if step.kind == "model" and step.source != "reused" and not step.facts.get("given"):
             if _provider_failed(step):
                 failed[fingerprint(canonical(step.kind, step.args_tree))] = step
             elif failed:
@@ -84,8 +85,8 @@ def _lost_provider(fork: Run) -> Step | None:
 
 def set_apart(fork: Run, *, judge_holds: bool) -> Judgement | None:
     """Why a fork says nothing about the agent, if it does not."""
-    reason = fork.notes.get("stop", {}).get("reason", "")
-    if fork.status == "held" and "the plan's ceiling" in reason:
+    reason = fork.stop["reason"] if fork.stop else ""
+    if fork.stop and fork.stop.get("cause") == "ceiling":
         return Judgement("ceiling", "it reached its share of the plan's tokens")
     if fork.status == "diverged":
         return Judgement("diverged", reason)

@@ -1,13 +1,16 @@
 """Plans that cover many forks. Each is a fork's plan, with a check and a ceiling."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from typing_extensions import TypedDict
 
-from runopsy_core.model import Run
+from runopsy_core.store import Run
 from runopsy_replay.experiments.search import Arm, How, Suspect
-from runopsy_replay.planning.changes import ChangeData, Resample, borrowed
-from runopsy_replay.planning.plan import Order, Plan
+from runopsy_replay.planning.changes import Resample, borrowed
+from runopsy_replay.planning.plan import Plan
+from runopsy_replay.routing.spec import ChangeData, ReplaySpec
+from runopsy_replay.text.ranges import steps_phrase
+from runopsy_replay.text.terminal import clean
 
 SAME_CALL: ChangeData = {"kind": "args", "value": {}}
 """Alters nothing. Unlike a resample, it keeps the program as recorded right up to the call."""
@@ -27,19 +30,27 @@ class SampledPlan(Plan):
     def changes_of(self, arm: Arm, source: Run) -> list[ChangeData]:
         raise NotImplementedError
 
-    def order_of(self, arm: Arm, source: Run, max_tokens: int) -> Order:
+    def spec_of(self, arm: Arm, source: Run, max_tokens: int) -> ReplaySpec:
         changes = self.changes_of(arm, source)
-        fields: dict[str, Any] = {name: getattr(self, name) for name in Order.model_fields}
-        fields |= {"at": arm.at, "changes": changes, "todays_code": any(item["kind"] == "code" for item in changes)}
-        fields["rules"] = self.rules.model_copy(update={"max_tokens": max_tokens})
-        return Order(**fields)
+        fields = {"at": arm.at, "changes": changes, "todays_code": any(item["kind"] == "code" for item in changes)}
+        return self.only_spec().model_copy(update=fields).with_rules(max_tokens=max_tokens)
 
-    def __str__(self) -> str:
-        from runopsy_replay.views.experiment import render_sampled_plan
+    def terms(self) -> list[str]:
+        """What the plan covers beyond one fork."""
+        check = f"{self.check}(run, workspace)" if self.check_is_function else self.check
+        ceiling = f"{self.ceiling['forks']:,} forks and {self.ceiling['tokens']:,} tokens"
+        return [
+            f"Check: {clean(check)}" if check else "Check: none; the agent's own success decides.",
+            f"Ceiling: {ceiling}. No outside effect is performed.",
+        ]
 
-        return render_sampled_plan(self)
-
-    __repr__ = __str__
+    def text(self, colour: bool = False, done: int = 0) -> str:
+        fork = super().text(colour).split("\n")
+        head, body = fork[: 1 + len(self.summary)], fork[1 + len(self.summary) :]
+        if isinstance(self, BlamePlan):
+            head = [f"Find the step that decided run {self.run[:8]}"]
+        resuming = [f"Resuming: {done} forks are done, and are not run again."] if done else []
+        return "\n".join([*head, *self.terms(), *resuming, *body])
 
 
 class ExperimentPlan(SampledPlan):
@@ -51,6 +62,12 @@ class ExperimentPlan(SampledPlan):
 
     def changes_of(self, arm: Arm, source: Run) -> list[ChangeData]:
         return self.changes if arm.how == "treatment" else self.control
+
+    def terms(self) -> list[str]:
+        said = f"Experiment: {self.samples} forks with the change and {self.samples} without"
+        if any(change["kind"] in ("result", "error") for change in self.control):
+            said += f", where step {self.at} keeps its recorded result"
+        return [said + ("; it stops once the verdict is settled." if self.stop_early else "."), *super().terms()]
 
 
 class BlamePlan(SampledPlan):
@@ -66,6 +83,16 @@ class BlamePlan(SampledPlan):
         if arm.how == "repeated":
             return [SAME_CALL]
         return [(borrowed(source.step(arm.at)) if arm.how == "kept" else Resample()).data]
+
+    def terms(self) -> list[str]:
+        lines = []
+        for how, suspects in self.suspects.items():
+            steps = steps_phrase([suspect["step"] for suspect in suspects]) if suspects else "no step"
+            if how == "live":
+                lines.append(f"Search: forks run again from {steps}; what comes before is reused.")
+            elif self.good:
+                lines.append(f"Borrow: {steps} may get the result of run {self.good[:8]}.")
+        return lines + super().terms()
 
 
 KINDS: dict[str, type[SampledPlan]] = {"experiment": ExperimentPlan, "blame": BlamePlan}

@@ -12,10 +12,11 @@ from blake3 import blake3
 
 from runopsy_core import disk
 from runopsy_core.errors import Refused
-from runopsy_core.store import FORMAT_VERSION, Store, check_version
-from runopsy_replay.execution import approvals
+from runopsy_core.layout import FORMAT_VERSION, check_version
+from runopsy_core.store import Store
 from runopsy_replay.experiments.plans import SampledPlan
-from runopsy_replay.planning.documents import Document, document_id, to_document
+from runopsy_replay.operations import approvals
+from runopsy_replay.planning.documents import Document, document_id
 
 
 class Progress:
@@ -50,8 +51,9 @@ class Progress:
             for name in os.listdir(self._folder):
                 (self._folder / name).unlink()
             self._state = {"run": self._plan.run, "plans": [], "width": width, "seed": os.urandom(8).hex()}
-        if self._plan.id not in self._state["plans"]:
-            approvals.spend(self._store, self._plan.id, stages_run)
+        resuming = self._plan.id in self._state["plans"]
+        approvals.spend(self._store, self._plan, stages_run, resuming=resuming)
+        if not resuming:
             self._state["plans"].append(self._plan.id)
             self.write("plan", self._state)
         return int(self._state["width"])
@@ -65,9 +67,9 @@ class Progress:
 
 
 @contextlib.contextmanager
-def open_progress(store: Store, plan: SampledPlan) -> Iterator[Progress]:
+def open_progress(store: Store, plan: SampledPlan, document: Document) -> Iterator[Progress]:
     """The same request, planned again, finds the same progress. Two functions may share a name, so not theirs."""
-    key = plan.id if plan.check_is_function else document_id({**to_document(plan), "stages_run": ""}, store)
+    key = plan.id if plan.check_is_function else document_id({**document, "stages_run": ""}, store)
     with contextlib.ExitStack() as held:
         with store.lock():  # So that `gc` cannot remove the folder before it is ours.
             disk.make_folder(folder := store.path / "experiments" / key)

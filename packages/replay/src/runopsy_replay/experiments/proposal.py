@@ -1,21 +1,24 @@
 """From a request for an experiment or a search to its sealed plan. Nothing runs."""
 
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.model import Run
-from runopsy_core.settings import load_settings
-from runopsy_replay.execution.prefix import replayable
+from runopsy_core.store import Run
 from runopsy_replay.experiments import checks, suspects
 from runopsy_replay.experiments.checks import Check
 from runopsy_replay.experiments.plans import SAME_CALL, BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.statistics import Count, verdict
-from runopsy_replay.planning.changes import BOUND, ChangeData, Resample, borrowed
-from runopsy_replay.planning.documents import document_id, to_document
+from runopsy_replay.operations.approvals import seal
+from runopsy_replay.operations.project import Project
+from runopsy_replay.operations.proposing import Asked, make_spec, propose
+from runopsy_replay.planning.changes import Resample, borrowed
+from runopsy_replay.planning.content import Caveat
 from runopsy_replay.planning.fitting import fit_changes
-from runopsy_replay.planning.plan import Caveat, Order, Plan
-from runopsy_replay.planning.ranges import some
-from runopsy_replay.proposing import make_order, propose
+from runopsy_replay.planning.plan import Plan
+from runopsy_replay.routing.prefix import replayable
+from runopsy_replay.routing.spec import ChangeData, ReplaySpec
+from runopsy_replay.text.ranges import some
 
 P = TypeVar("P", bound=SampledPlan)
 
@@ -31,14 +34,14 @@ def _whole(value: Any, what: str, most: int = 10**15) -> int:
     return value
 
 
-def _harmless(order: Order) -> Order:
-    rules = order.rules
+def _harmless(spec: ReplaySpec) -> ReplaySpec:
+    rules = spec.rules
     if rules.allow or rules.repeat or rules.allow_hosts or rules.allow_paths:
         raise Refused(
             "An experiment never performs an outside effect, so it takes no --allow, --repeat, --allow-host or "
             "--allow-path; use --stub, or declare in runopsy.toml what only reads."
         )
-    return order.model_copy(update={"fresh_random": True})
+    return spec.model_copy(update={"fresh_random": True})
 
 
 def _seal(
@@ -65,32 +68,37 @@ def _seal(
     fields |= {"check": name, "check_is_function": is_function, "ceiling": {"forks": forks, "tokens": tokens}}
     inherited = {key: value for key, value in base if key != "kind"}
     fields["caveats"] = list(caveats.values())
-    plan = kind.model_construct(**inherited | fields)
-    plan = plan.model_copy(update={"id": document_id(to_document(plan), source.store)})
+    plan = seal(kind.model_construct(**inherited | fields), source.store)
     if callable(check):
         checks.functions[plan.id] = check
     return plan
 
 
-def _control(source: Run, order: Order, at: int) -> list[ChangeData]:
+def _control(source: Run, spec: ReplaySpec, at: int) -> list[ChangeData]:
     """The same kind of change to what was recorded, so that the arms differ in nothing but its value."""
-    kinds, step = {change["kind"] for change in order.changes}, source.step(at)
+    kinds, step = {change["kind"] for change in spec.changes}, source.step(at)
     if kinds & {"result", "error"} and step.has_result:
         return [borrowed(step).data]
-    return [SAME_CALL] if kinds & {*BOUND} else [Resample().data]
+    return [SAME_CALL] if spec.call_change else [Resample().data]
 
 
 def propose_experiment(
-    source: Run, order: Order, samples: int, check: Check | None, max_tokens: int | None, stop_early: bool
+    project: Project,
+    source: Run,
+    spec: ReplaySpec,
+    samples: int,
+    check: Check | None,
+    max_tokens: int | None,
+    stop_early: bool,
 ) -> ExperimentPlan:
     _whole(samples, "samples", MOST_SAMPLES)
     checks.describe(check)
-    base, more = propose(source, _harmless(order)), []
+    base, more = propose(project, source, _harmless(spec)), []
     if verdict(Count(samples, 0), Count(0, samples)) == "inconclusive":
         said = f"With {samples} an arm no outcome is significant; use --samples 4 or more."
         more.append(Caveat(code="few_samples", message=said))
-    control = _control(source, order, base.at)
-    if control == order.changes:
+    control = _control(source, spec, base.at)
+    if control == spec.changes:
         said = "Both arms are the same fork, so this only measures how often it passes; give a change to compare."
         more.append(Caveat(code="no_change", message=said))
     fields = {"samples": samples, "control": control, "stop_early": bool(stop_early)}
@@ -98,7 +106,13 @@ def propose_experiment(
 
 
 def propose_blame(
-    source: Run, check: Check | None, good: Run | None, max_forks: int | None, max_tokens: int | None, **rules: Any
+    project: Project,
+    source: Run,
+    check: Check | None,
+    good: Run | None,
+    max_forks: int | None,
+    max_tokens: int | None,
+    asked: Asked,
 ) -> BlamePlan:
     checks.describe(check)
     if not (finished := [step for step in replayable(source) if step.has_result and not step.parent]):
@@ -108,9 +122,10 @@ def propose_blame(
     if good is not None and check is None and good.status != "ok":
         raise RunopsyError(f"Run {good.id} ended as `{good.status}`; give --good a run that passed, or add --check.")
     first, last = (
-        _harmless(make_order(source, step.index, on_hold="stub", **rules)) for step in (finished[0], finished[-1])
+        _harmless(make_spec(project, source, step.index, None, replace(asked, on_hold="stub")))
+        for step in (finished[0], finished[-1])
     )
-    base = propose(source, first)
+    base = propose(project, source, first)
     steps = suspects.forkable(source, base)
     loans, lenders = suspects.to_borrow(source, good, steps) if good else ([], {})
     lent = {
@@ -118,7 +133,7 @@ def propose_blame(
         for index, lender in lenders.items()
     }
     # Some limits, such as an old checkpoint, only show in a fork that starts late.
-    more = propose(source, last).caveats if source.header.checkpoints == "start" else []
+    more = propose(project, source, last).caveats if source.header.checkpoints == "start" else []
     return _seal(
         BlamePlan,
         source,
@@ -129,5 +144,5 @@ def propose_blame(
         more,
         suspects={"live": suspects.to_rerun(source, base, steps), "borrowed": loans},
         good=good and good.id,
-        lent=load_settings().redactor().tree(lent),
+        lent=project.settings.redactor().tree(lent),
     )

@@ -2,15 +2,24 @@
 
 from collections import Counter
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
-from runopsy_core.model import Run
+from runopsy_core.store import Run
 from runopsy_replay.experiments import statistics
+from runopsy_replay.experiments.findings import (
+    ArmResult,
+    BlameReport,
+    Candidate,
+    Contrast,
+    ExperimentReport,
+    Report,
+    StepEffect,
+)
 from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.search import Arm, Finding, Sample, Search, control_of, tally
-from runopsy_replay.planning.documents import Document
-from runopsy_replay.planning.ranges import some
+from runopsy_replay.text.ranges import some
 
+R = TypeVar("R", bound=Report)
 _APART = {
     "diverged": "left the recording before the fork step",
     "provider_lost": "lost the model's provider",
@@ -21,46 +30,25 @@ _APART = {
 }
 
 
-class Report(dict[str, Any]):
-    """The `--json` document of an experiment or a search. Each key is an attribute too."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(f"a report has no {name!r}")
-        return Report(self[name]) if isinstance(self[name], dict) else self[name]
-
-    def __str__(self) -> str:
-        from runopsy_replay.views.experiment import render_report
-
-        return render_report(self) if "kind" in self else dict.__repr__(self)
-
-    __repr__ = __str__
-
-
 def _apart(samples: list[Sample]) -> dict[str, int]:
     return dict(Counter(sample["outcome"] for sample in samples if sample["outcome"] in _APART))
 
 
-def _arm(samples: list[Sample]) -> Document:
+def _arm(samples: list[Sample]) -> ArmResult:
     count = tally(samples)
-    return {
-        "samples": count.total,
-        **count._asdict(),
-        "rate": count.rate if count.total else None,
-        "interval": list(statistics.rate_interval(count)),
-        "apart": _apart(samples),
-    }
+    rate, interval = count.rate if count.total else None, list(statistics.rate_interval(count))
+    return ArmResult(samples=count.total, **count._asdict(), rate=rate, interval=interval, apart=_apart(samples))
 
 
-def _contrast(treatment: list[Sample], control: list[Sample]) -> Document:
+def _contrast(treatment: list[Sample], control: list[Sample]) -> Contrast:
     first, second = tally(treatment), tally(control)
-    return {
-        "treatment": _arm(treatment),
-        "control": _arm(control),
-        "difference": first.rate - second.rate if first.total and second.total else None,
-        "interval": list(statistics.difference_interval(first, second)),
-        "p_value": statistics.p_different(first, second),
-    }
+    return Contrast(
+        treatment=_arm(treatment),
+        control=_arm(control),
+        difference=first.rate - second.rate if first.total and second.total else None,
+        interval=list(statistics.difference_interval(first, second)),
+        p_value=statistics.p_different(first, second),
+    )
 
 
 def _notes(samples: list[Sample]) -> list[str]:
@@ -76,24 +64,25 @@ def _notes(samples: list[Sample]) -> list[str]:
     return notes
 
 
-def _report(plan: SampledPlan, samples: list[Sample], **fields: Any) -> Document:
-    return {
-        **plan.model_dump(mode="json", include={"version", "kind", "id", "run", "store", "check", "ceiling"}),
+def _report(kind: type[R], plan: SampledPlan, samples: list[Sample], /, **fields: Any) -> R:
+    return kind(
+        **plan.model_dump(
+            mode="json", include={"version", "kind", "id", "run", "store", "check", "ceiling", "caveats"}
+        ),
         **fields,
-        "forks": len(samples),
-        "tokens": sum(sample["tokens"] for sample in samples),
-        "apart": _apart(samples),
-        "notes": _notes(samples),
-        "caveats": [caveat.model_dump() for caveat in plan.caveats],
-        "samples": samples,
-    }
+        forks=len(samples),
+        tokens=sum(sample["tokens"] for sample in samples),
+        apart=_apart(samples),
+        notes=_notes(samples),
+        samples=samples,
+    )
 
 
 def arms_of(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
     return [s for s in samples if s["arm"] == "treatment"], [s for s in samples if s["arm"] == "control"]
 
 
-def experiment_report(plan: ExperimentPlan, samples: list[Sample], at_ceiling: bool) -> Document:
+def experiment_report(plan: ExperimentPlan, samples: list[Sample], at_ceiling: bool) -> ExperimentReport:
     treatment, control = arms_of(samples)
     verdict = statistics.verdict(tally(treatment), tally(control))
     reason = {
@@ -108,10 +97,10 @@ def experiment_report(plan: ExperimentPlan, samples: list[Sample], at_ceiling: b
     elif len(samples) < 2 * plan.samples:
         reason += f" It stopped after {len(samples)} forks, as the rest could not alter the verdict."
     fields = {"at": plan.at, "target": plan.target, "change": plan.summary, **_contrast(treatment, control)}
-    return _report(plan, samples, verdict=verdict, reason=reason, **fields)
+    return _report(ExperimentReport, plan, samples, verdict=verdict, reason=reason, **fields)
 
 
-def _effects(source: Run, search: Search) -> list[Document]:
+def _effects(source: Run, search: Search) -> list[StepEffect]:
     """For each step that was forked at, its forks against those that start next."""
     by_arm: dict[Arm, list[Sample]] = {}
     for sample in search.samples:
@@ -129,19 +118,19 @@ def _effects(source: Run, search: Search) -> list[Document]:
     for arm, until, control in sorted(pairs, key=lambda pair: pair[0].at):
         contrast = _contrast(by_arm[arm], control)
         place = {"step": arm.at, "until": until, "name": source.step(arm.at).name, "how": arm.how}
-        rows.append({**place, "effect": contrast["difference"], **contrast})
+        rows.append(StepEffect(**place, effect=contrast.difference, **contrast))  # type: ignore[arg-type]
     return rows
 
 
-def _candidates(source: Run, search: Search, finding: Finding) -> list[Document]:
-    rows: list[Document] = [
-        {"step": step.index, "kind": step.kind, "name": step.name, "how": how, "probability": probability}
+def _candidates(source: Run, search: Search, finding: Finding) -> list[Candidate]:
+    rows = [
+        Candidate(step=step.index, kind=step.kind, name=step.name, how=how, probability=probability)
         for how, suspects in search.suspects.items()
         if finding.how in (None, how) and search.samples
         for suspect, probability in zip(suspects, search.belief(how).causes, strict=True)
         if (step := source.step(suspect["step"]))
     ]
-    return sorted(rows, key=lambda row: (row["step"] != finding.step, -row["probability"]))[:5]
+    return sorted(rows, key=lambda row: (row.step != finding.step, -row.probability))[:5]
 
 
 def _blame_reason(plan: BlamePlan, search: Search, finding: Finding) -> str:
@@ -162,9 +151,10 @@ def _blame_reason(plan: BlamePlan, search: Search, finding: Finding) -> str:
     }[finding.ending]
 
 
-def blame_report(plan: BlamePlan, source: Run, search: Search, finding: Finding) -> Document:
+def blame_report(plan: BlamePlan, source: Run, search: Search, finding: Finding) -> BlameReport:
     step = source.step(finding.step) if finding.ending == "found" and finding.step else None
     return _report(
+        BlameReport,
         plan,
         search.samples,
         verdict="found" if step else "inconclusive",

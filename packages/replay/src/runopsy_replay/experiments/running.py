@@ -1,25 +1,25 @@
 """From the plan of an experiment or a search to its report, in recorded stages: load, approve, check, sample, judge."""
 
 import contextlib
+import json
 from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_core.errors import Refused
-from runopsy_core.model import Run
-from runopsy_core.store import Store
-from runopsy_replay.applying import admit
-from runopsy_replay.execution import approvals
+from runopsy_core.store import Run, Store
 from runopsy_replay.experiments import checks, reports
+from runopsy_replay.experiments.findings import Report
 from runopsy_replay.experiments.plans import KINDS, BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.progress import open_progress
-from runopsy_replay.experiments.reports import Report
 from runopsy_replay.experiments.sampler import Sampler
 from runopsy_replay.experiments.search import Arm, Draw, Finding, Sample, Search, tally
 from runopsy_replay.experiments.statistics import is_settled
+from runopsy_replay.operations import approvals
+from runopsy_replay.operations.project import Project
+from runopsy_replay.operations.stages import Program, already_spent, recording_stages, stage
 from runopsy_replay.planning.documents import Document
-from runopsy_replay.stages import recording_stages, stage
-from runopsy_replay.views.progress import progress as progress_bar
+from runopsy_replay.text.progress import Meter, silent
 from runopsy_replay.workers import Workers
 
 _WIDEST_SEARCH = 3
@@ -40,15 +40,15 @@ def _compare_arms(plan: ExperimentPlan, draw: Draw, jobs: int) -> tuple[list[Sam
     return samples, False
 
 
-def _stages(plan: SampledPlan, source: Run, work: dict[str, Callable[..., Any]]) -> Document:
+def _stages(plan: SampledPlan, source: Run, work: dict[str, Callable[..., Any]]) -> Report:
     def draw(purpose: str, arms: list[Arm]) -> list[Sample]:
         sample: Callable[..., list[Sample]] = work["sample"]
         return stage("sample", "external", sample, purpose=purpose, arms=[list(arm) for arm in arms])
 
-    def judged(report: Document) -> Document:
-        outline: Document = {key: report[key] for key in ("verdict", "step", "reason", "forks") if key in report}
-        given: Document = stage("judge", "read", lambda forks: outline, forks=report["forks"])
-        return report | given
+    def judged(report: Report) -> Report:
+        outline = {key: report[key] for key in ("verdict", "step", "reason", "forks") if key in report}
+        report.update(stage("judge", "read", lambda forks: outline, forks=report.forks))
+        return report
 
     stage("load", "read", lambda plan: source.id, plan=plan.id)
     width = stage("approve", "external", work["approve"], plan=plan.id)["width"]
@@ -60,18 +60,17 @@ def _stages(plan: SampledPlan, source: Run, work: dict[str, Callable[..., Any]])
     return judged(reports.blame_report(plan, source, search, Finding("passes") if passes else search.run()))
 
 
-def _outline(report: Document) -> Document:
-    return {key: value for key, value in report.items() if key not in ("samples", "caveats", "effects")}
+def _outline(report: Report) -> Any:
+    """As plain JSON, so that the stored run names no type of ours."""
+    return json.loads(json.dumps({key: report[key] for key in report if key not in ("samples", "caveats", "effects")}))
 
 
-def run_again(store: str, document: Document) -> Document:
+def run_again(store: str, document: Document) -> Any:
     """The program of the stages. Its approval is spent, so its forks can only reuse the samples."""
-
-    def spent(**_: Any) -> None:
-        raise Refused("A reused approval authorises nothing; make a new plan and apply that.")
-
     plan = KINDS[document["kind"]].model_validate(document)
-    return _outline(_stages(plan, Store(store).load(plan.run), dict.fromkeys(("approve", "check", "sample"), spent)))
+    return _outline(
+        _stages(plan, Store(store).load(plan.run), dict.fromkeys(("approve", "check", "sample"), already_spent))
+    )
 
 
 def _check_of(plan: SampledPlan) -> checks.Check | None:
@@ -81,22 +80,27 @@ def _check_of(plan: SampledPlan) -> checks.Check | None:
 
 
 def run_sampled(
-    document: Document, store: Store, confirm: Callable[[SampledPlan, int], None], workers: Workers
+    project: Project,
+    document: Document,
+    confirm: Callable[[SampledPlan, int], None],
+    workers: Workers,
+    meter: Meter = silent,
 ) -> Report:
     """Execute a plan once `confirm`, which is also told how many samples are done already, has let it through."""
-    plan, source = admit(document, store, KINDS[document["kind"]])
+    store = project.store
+    plan, source = approvals.admit(document, store, KINDS[document["kind"]])
     judge = checks.Judge(_check_of(plan), plan.basis["folder"], plan.timeout, workers.stopping.is_set)
     samplers: list[Sampler] = []
 
-    def approve(**_: str) -> Document:
+    def approve(**_: str) -> dict[str, int]:
         confirm(plan, progress.done)
-        # The user may have taken minutes to answer.
-        approvals.check_fresh(plan, plan.basis)
         with calls.unrecorded():
             width = progress.begin(stages.id, workers.jobs)
             total = plan.ceiling["forks"] if isinstance(plan, ExperimentPlan) else None
-            advance = cleanup.enter_context(progress_bar("Forking", total))
-            samplers.append(Sampler(plan, source, judge, progress, workers, lambda: advance(1)))
+            advance = cleanup.enter_context(meter("Forking", total))
+            samplers.append(
+                Sampler(plan, source, project.services_for(source), judge, progress, workers, lambda: advance(1))
+            )
         return {"width": width}
 
     def check(run: str) -> str:
@@ -111,8 +115,8 @@ def run_sampled(
 
     title = f"{plan.kind} {plan.run[:8]}"
     with (
-        open_progress(store, plan) as progress,
-        recording_stages(store, title, run_again, store=str(store.path), document=document) as stages,
+        open_progress(store, plan, document) as progress,
+        recording_stages(project, title, Program.SAMPLE, store=str(store.path), document=document) as stages,
         contextlib.ExitStack() as cleanup,
     ):
         try:
@@ -124,4 +128,5 @@ def run_sampled(
         stages.output = _outline(report)
         with calls.unrecorded():
             progress.finish()
-    return Report(report, stages_run=stages.id)
+    report["stages_run"] = stages.id
+    return report

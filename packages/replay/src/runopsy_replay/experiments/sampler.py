@@ -8,29 +8,27 @@ from typing import Literal, cast
 
 from runopsy_core import disk
 from runopsy_core.identity import canonical, fingerprint
-from runopsy_core.model import Run, Step
+from runopsy_core.model import Step
 from runopsy_core.settings import load_settings
-from runopsy_replay.comparison import essence
-from runopsy_replay.execution.fork import Surroundings, raise_if_unusable
+from runopsy_core.store import Run
 from runopsy_replay.experiments.checks import Judge, set_apart
 from runopsy_replay.experiments.plans import SampledPlan
 from runopsy_replay.experiments.progress import Progress
 from runopsy_replay.experiments.search import Arm, Sample
+from runopsy_replay.forks.parent.fork import RunOptions, raise_if_unusable
+from runopsy_replay.forks.protocol import Services
+from runopsy_replay.operations.comparison import comparable_result
 from runopsy_replay.workers import Workers
 
 
-def _tokens(step: Step) -> int:
-    return sum(step.fact("tokens", ()))
-
-
 def _tokens_paid(fork: Run) -> int:
-    return sum(_tokens(step) for step in fork.steps if step.source != "reused" and not step.fact("given"))
+    return sum(step.tokens for step in fork.steps if step.source != "reused" and not step.facts.get("given"))
 
 
 def _course(run: Run, step: Step) -> tuple[str, str]:
     """How a step went: its call; its result and the files that it changed."""
     files = [point.ref for point in run.checkpoints if (point.when, point.step) == ("after", step.index)]
-    return fingerprint([step.name, canonical(step.kind, step.args_tree)]), fingerprint([essence(step), files])
+    return fingerprint([step.name, canonical(step.kind, step.args_tree)]), fingerprint([comparable_result(step), files])
 
 
 def _differed(source: Run, fork: Run, at: int) -> Literal["call", "result"] | None:
@@ -45,6 +43,7 @@ class Sampler:
         self,
         plan: SampledPlan,
         source: Run,
+        services: Services,
         judge: Judge,
         progress: Progress,
         workers: Workers,
@@ -52,10 +51,10 @@ class Sampler:
     ) -> None:
         self._plan, self._source, self._judge = plan, source, judge
         self._progress, self._workers, self._tick = progress, workers, tick
-        self._forks = 0
+        self._services, self._forks = services, 0
         self._spent: dict[int, int] = {}
         self._usual = plan.tokens
-        self._largest_call = max(map(_tokens, source.steps), default=0)
+        self._largest_call = max((step.tokens for step in source.steps), default=0)
         self._redactor = load_settings(plan.basis["folder"]).redactor()
         self._one_function = threading.Lock()
 
@@ -110,15 +109,18 @@ class Sampler:
         plan, attempts = self._plan, self._attempts(number)
         if not attempts or attempts[-1].status == "interrupted":
             # A call's cost is known only after it, so the last one must still fit.
-            order = plan.order_of(arm, self._source, max(1, share - self._largest_call + 1))
-            around = Surroundings(
-                "sample", run_id=self._progress.run_id(number, len(attempts)), header={"plan": plan.id}
+            spec = plan.spec_of(arm, self._source, max(1, share - self._largest_call + 1))
+            options = RunOptions(
+                "sample",
+                run_id=self._progress.run_id(number, len(attempts)),
+                header={"plan": plan.id},
+                services=self._services,
             )
-            around.keep_workspace = purpose != "search" or plan.check is not None
-            attempts.append(self._workers.run_fork(self._source, order, around))
+            options.keep_workspace = purpose != "search" or plan.check is not None
+            attempts.append(self._workers.run_fork(self._source, spec, options))
         fork = attempts[-1]
         raise_if_unusable(fork)
-        self._largest_call = max([self._largest_call, *map(_tokens, fork.steps)])
+        self._largest_call = max([self._largest_call, *(step.tokens for step in fork.steps)])
         judgement = set_apart(fork, judge_holds=plan.rules.on_hold == "stop" and plan.check is not None)
         if judgement is None:
             with self._one_function if plan.check_is_function else threading.Lock():

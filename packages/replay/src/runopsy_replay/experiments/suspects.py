@@ -5,17 +5,18 @@ from typing import Any
 
 from runopsy_core.causal import causal_graph
 from runopsy_core.identity import canonical, fingerprint
-from runopsy_core.model import Run, Step
-from runopsy_replay.comparison import compare, essence
+from runopsy_core.model import Step
+from runopsy_core.store import Run
 from runopsy_replay.effects import gate
-from runopsy_replay.execution.prefix import replayable
 from runopsy_replay.experiments.search import Suspect
+from runopsy_replay.operations.comparison import comparable_result, compare
 from runopsy_replay.planning.plan import Plan
+from runopsy_replay.routing.prefix import replayable
 
 
 def forkable(run: Run, plan: Plan) -> list[Step]:
     """The finished steps at the top, and those inside a tool that is an agent of its own."""
-    site, opened, steps = gate.Site(plan.isolation, plan.files is not None), {0}, []
+    site, opened, steps = gate.Confinement(plan.isolation, plan.files is not None), {0}, []
     for step in replayable(run):
         if (step.parent or 0) not in opened or not step.has_result:
             continue
@@ -54,7 +55,7 @@ def to_rerun(run: Run, plan: Plan, steps: list[Step]) -> list[Suspect]:
     def weight(step: Step) -> float:
         if step.kind == "model" or effects[step.index] == "read":
             return 1.0
-        if effects[step.index] == "write" or step.fact("shell"):
+        if effects[step.index] == "write" or step.facts.get("shell"):
             return 0.5
         # It is never performed, so only the choice to call it can differ; a model that asked for it made that choice.
         asked = any(edge["relation"] == "asks" for edge in graph.pred[step.index].values())
@@ -78,7 +79,11 @@ def to_borrow(run: Run, good: Run, steps: list[Step]) -> tuple[list[Suspect], di
         twins = same_calls.get(_call(step))
         is_twin = bool(twins)
         lender = twins.popleft() if twins else aligned.get(step.index)
-        if lender and lender.has_result and fingerprint(essence(lender)) != fingerprint(essence(step)):
+        if (
+            lender
+            and lender.has_result
+            and fingerprint(comparable_result(lender)) != fingerprint(comparable_result(step))
+        ):
             # A different answer to the same call starts a difference; to another call, it mostly passes one on.
             lenders[step.index], weights[step.index] = lender, 1.0 if is_twin else 0.15
     return _as_suspects(run, steps, weights), lenders

@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from runopsy_replay.fix.dialogue import Work
 from runopsy_replay.fix.reconstruct import last_line, probe
+from runopsy_replay.fix.results import Probe, StageResult
 
 STRIDE = 4
 """Each step back goes this many times as far. It takes half the probes of doubling, and costs the bisection one."""
@@ -13,10 +13,10 @@ STRIDE = 4
 
 class _GiveUp(Exception):
     def __init__(self, status: str, message: str, suspects: list[str] | None = None) -> None:
-        self.result = {"status": status, "message": message, "suspects": suspects or []}
+        self.result: StageResult = {"status": status, "message": message, "suspects": suspects or []}
 
 
-def judge(result: dict[str, Any], on_head: dict[str, Any]) -> tuple[str, str]:
+def judge(result: Probe, on_head: Probe) -> tuple[str, str]:
     """`good`, `bad` or `skip`, and why. A commit is bad only if it fails in the way that HEAD does."""
     if result["outcome"] == "passed":
         return "good", ""
@@ -52,18 +52,18 @@ def search_back(count: int, verdict_at: Callable[[int], str]) -> tuple[int, int 
 
 
 class Bisection:
-    def __init__(self, work: Work, reproduced: dict[str, Any], good: str | None) -> None:
+    def __init__(self, work: Work, reproduced: StageResult, good: str | None) -> None:
         self._work, self._reproduced, self._good = work, reproduced, good
         self._config = work.request.config
         self._verdicts = {work.request.head: "bad"}
         self._probes: list[dict[str, str]] = []
         self._started = False
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> StageResult:
         try:
             culprit = self._work.bench("describe", commit=self._narrow(*self._bounds()))
             self._recheck(culprit["commit"], culprit["parents"])
-            result = {"status": "ok", "culprit": culprit}
+            result = StageResult(status="ok", culprit=culprit)
         except _GiveUp as stop:
             result = stop.result
         return {**result, "probes": self._probes, "log": self._work.bench("bisect_log") if self._started else ""}

@@ -14,7 +14,8 @@ from runopsy_replay.fix.edits import Edit, Malformed
 from runopsy_replay.fix.localize import evidence
 from runopsy_replay.fix.outputs import suite_objection
 from runopsy_replay.fix.reconstruct import last_line, probe
-from runopsy_replay.stages import stage
+from runopsy_replay.fix.results import Candidate, Culprit, ReproData, StageResult, Suite
+from runopsy_replay.operations.stages import stage
 
 _TASK = """Stage: fix. Write the smallest change that removes the cause and keeps what the first bad commit was for.
 Do not change existing tests, the repro, or how tests run: such a patch is thrown away.
@@ -38,12 +39,12 @@ class Proposal(BaseModel):
     edits: list[Replacement] = Field(min_length=1, max_length=100)
 
 
-def _suite(work: Work, edits: list[Edit]) -> dict[str, Any]:
-    def perform(edits: list[Edit]) -> dict[str, Any]:
-        result: dict[str, Any] = work.bench("suite", edits=edits)
+def _suite(work: Work, edits: list[Edit]) -> Suite:
+    def perform(edits: list[Edit]) -> Suite:
+        result: Suite = work.bench("suite", edits=edits)
         if not edits and (result["timed_out"] or result["exit_code"] in (125, 126, 127)):
             cause = result.get("why") or ("it ran out of time" if result["timed_out"] else "it did not start")
-            cause = last_line({**result, "why": cause})
+            cause = last_line(Suite({**result, "why": cause}))
             raise RunopsyError(f"The suite cannot be run on HEAD ({cause}); correct `test` or its timeout in [fix].")
         return result
 
@@ -66,7 +67,7 @@ def _side_by_side(jobs: list[Callable[[], Any]]) -> list[Any]:
     return [future.result() for future in futures]
 
 
-def fix(work: Work, reproduced: dict[str, Any], culprit: dict[str, Any], location: dict[str, Any]) -> dict[str, Any]:
+def fix(work: Work, reproduced: StageResult, culprit: Culprit, location: StageResult) -> StageResult:
     baseline = _suite(work, [])
     blamed = work.bench("blamed", commit=culprit["commit"])
     place = f"{location['file']}:{location['line']}"
@@ -74,7 +75,7 @@ def fix(work: Work, reproduced: dict[str, Any], culprit: dict[str, Any], locatio
     opening = evidence(reproduced, culprit, blamed["diff"]) + section("cause", f"{place}: {location.get('cause', '')}")
     opening += work.bench("show", places=places, numbered=False)
 
-    def candidate(number: int) -> dict[str, Any]:
+    def candidate(number: int) -> Candidate:
         angle = f"\n\nYou write candidate {number}. {_ANGLES[(number - 1) % len(_ANGLES)]}"
         try:
             proposal = Dialogue(work, _TASK, opening + angle, Proposal).answer()
@@ -82,13 +83,15 @@ def fix(work: Work, reproduced: dict[str, Any], culprit: dict[str, Any], locatio
             return {"number": number, "outcome": "malformed", "reason": str(problem)}
         edits: list[Edit] = [[edit.path, edit.old, edit.new] for edit in proposal.edits]
         vetted = work.bench("vet", edits=edits, repro=reproduced["repro"], culprit=culprit["commit"])
-        verdict = vetted if "outcome" in vetted else _gates(work, reproduced["repro"], baseline, edits, vetted)
+        verdict: Candidate = (
+            vetted if "outcome" in vetted else _gates(work, reproduced["repro"], baseline, edits, vetted)
+        )
         return {"number": number, "summary": proposal.summary[:200], "edits": edits, **verdict}
 
     numbers = range(1, work.request.config.candidates + 1)
     tried = _side_by_side([functools.partial(stage, "candidate", "read", candidate, number=n) for n in numbers])
-    rows = [{key: value for key, value in row.items() if key != "edits"} for row in tried]
-    result = {"candidates": rows, "failing_before": baseline["failed"]}
+    rows: Any = [{key: value for key, value in row.items() if key != "edits"} for row in tried]
+    result: StageResult = {"candidates": rows, "failing_before": baseline["failed"]}
     if not (survivors := [row for row in tried if row["outcome"] == "verified"]):
         message = "No candidate passed both gates, so there is no patch; --from fix tries again."
         return {"status": "no_fix", "message": message, **result}
@@ -96,9 +99,7 @@ def fix(work: Work, reproduced: dict[str, Any], culprit: dict[str, Any], locatio
     return {"status": "ok", "winner": winner["number"], "edits": winner["edits"], **result}
 
 
-def _gates(
-    work: Work, repro: dict[str, Any], baseline: dict[str, Any], edits: list[Edit], size: dict[str, Any]
-) -> dict[str, Any]:
+def _gates(work: Work, repro: ReproData, baseline: Suite, edits: list[Edit], size: Candidate) -> Candidate:
     # A test file that the candidate adds could rig the others, so both gates are first met without it.
     code = [edit for edit in edits if edit[0] not in size["added_tests"]]
     if not code:

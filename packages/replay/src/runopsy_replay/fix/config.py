@@ -1,7 +1,6 @@
 """Reads `[fix]` from the settings, and guesses a project's commands where they say nothing."""
 
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -23,7 +22,7 @@ def guess_test_command(folder: Path) -> str:
     return next((command for pattern, command in _KNOWN_PROJECTS if any(folder.glob(pattern))), "")
 
 
-def read_config(settings: Settings, flags: dict[str, Any]) -> Config:
+def read_config(settings: Settings, flags: dict[str, object]) -> Config:
     """The settings, with the flags that were given in their place."""
     table = settings.section("fix", tuple(Config.model_fields))
     given = {name: value for name, value in flags.items() if value is not None}

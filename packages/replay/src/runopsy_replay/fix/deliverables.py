@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_core import disk
-from runopsy_replay.fix.bench import Bench
 from runopsy_replay.fix.edits import safe_path
-from runopsy_replay.fix.pipeline import Results
 from runopsy_replay.fix.request import STAGES, Request
+from runopsy_replay.fix.results import FixReport, Results, StageResult
+from runopsy_replay.fix.workspace import FixWorkspace
 
 FILES = {"bisect": "bisect.log", "localize": "root-cause.md", "fix": "fix.patch"}
 
@@ -33,7 +33,7 @@ def root_cause(request: Request, results: Results) -> str:
     return "# Root cause\n" + "".join(f"\n## {title}\n\n{_fenced(text)}\n" for title, text in parts.items())
 
 
-def bisect_log(bisected: dict[str, Any]) -> str:
+def bisect_log(bisected: StageResult) -> str:
     """`git bisect replay` takes it."""
     rows = [f"{row['phase']}: {row['verdict']} {row['commit']} {row['why']}" for row in bisected.get("probes", ())]
     comments = [f"# {' '.join(line.split())}\n" for line in (*rows, bisected.get("message", "")) if line]
@@ -41,11 +41,11 @@ def bisect_log(bisected: dict[str, Any]) -> str:
 
 
 def _repro_files(results: Results) -> list[str]:
-    repro = results.get("reconstruct", {}).get("repro", {})
+    repro: Any = results.get("reconstruct", {}).get("repro", {})
     return [safe_path(path) for path, _ in (*repro.get("written", ()), *repro.get("pinned", ()))]
 
 
-def write_files(folder: Path, request: Request, results: Results, bench: Bench) -> None:
+def write_files(folder: Path, request: Request, results: Results, bench: FixWorkspace) -> None:
     files: dict[str, bytes] = {}
     if "repro" in results.get("reconstruct", {}):
         files |= {f"repro/{path}": content for path, (_, content) in bench.pinned.items()}
@@ -65,8 +65,7 @@ def write_files(folder: Path, request: Request, results: Results, bench: Bench) 
             (folder / name).unlink(missing_ok=True)
 
 
-def describe(run_id: str | None, results: Results, folder: Path | None, stopped: str | None = None) -> dict[str, Any]:
-    """The `--json` document."""
+def describe(run_id: str | None, results: Results, folder: Path | None, stopped: str | None = None) -> FixReport:
     last = results[max(results, key=STAGES.index)] if results else {"status": "not_started"}
     reproduced, bisected, place, fixed = (results.get(name, {}) for name in STAGES)
     made = {"bisect": bool(bisected), "localize": "file" in place, "fix": "edits" in fixed}
@@ -74,13 +73,13 @@ def describe(run_id: str | None, results: Results, folder: Path | None, stopped:
     files = {name: str(folder / name) for name in names if (folder / name).is_file()} if folder else {}
     return {
         "status": "stopped" if stopped else last["status"],
-        "first_bad_commit": bisected.get("culprit", {}).get("commit"),
+        "first_bad_commit": bisected["culprit"]["commit"] if "culprit" in bisected else None,
         "location": {"file": place["file"], "line": place["line"]} if "file" in place else None,
         "patch": files.get(FILES["fix"]),
         "message": stopped or last.get("message"),
         "run": run_id,
         "stages": {name: results.get(name, {}).get("status", "pending") for name in STAGES},
-        "repro_command": reproduced.get("repro", {}).get("command"),
+        "repro_command": reproduced["repro"].get("command") if "repro" in reproduced else None,
         "probes": len(bisected.get("probes", ())),
         "suspects": bisected.get("suspects", []),
         "candidates": fixed.get("candidates", []),

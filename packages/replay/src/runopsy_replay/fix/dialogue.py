@@ -7,11 +7,11 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from runopsy_replay.fix.bench import Hands
 from runopsy_replay.fix.edits import Malformed
 from runopsy_replay.fix.models import Messages, Model
 from runopsy_replay.fix.reading import MAX_SHOWN
 from runopsy_replay.fix.request import Request
+from runopsy_replay.fix.workspace import Hands
 
 MAX_READS = 2
 A = TypeVar("A", bound=BaseModel)

@@ -2,16 +2,16 @@
 
 import bisect
 import re
-from typing import Any
 
 from runopsy_replay.fix.clone import Clone, checked
+from runopsy_replay.fix.results import Culprit
 
 
 class History:
     def __init__(self, clone: Clone, head: str) -> None:
         self._clone, self._head = clone, head
 
-    def mainline(self, limit: int) -> dict[str, Any]:
+    def mainline(self, limit: int) -> dict[str, object]:
         """HEAD and its first parents, as far back as leaves at most `limit` commits to search, merged ones too."""
         line = self._clone.text("rev-list", "--first-parent", f"--max-count={limit + 2}", self._head).split()
 
@@ -21,7 +21,7 @@ class History:
         end = len(line) if span(line[-1]) <= limit else bisect.bisect_right(line, limit, key=span)
         return {"commits": line[:end], "whole": end == len(line)}
 
-    def bisect(self, words: list[str]) -> dict[str, Any]:
+    def bisect(self, words: list[str]) -> dict[str, object]:
         """Tell `git bisect` one thing. It names the `next` commit, the `first_bad` one, or what is left as
         `suspects`.
         """
@@ -38,7 +38,7 @@ class History:
     def bisect_log(self) -> str:
         return self._clone.text("bisect", "log")
 
-    def describe(self, commit: str) -> dict[str, Any]:
+    def describe(self, commit: str) -> Culprit:
         shown = self._clone.text("show", "--no-patch", "--format=%P%n%an%n%as%n%s", "--end-of-options", commit)
         parents, author, date, subject = shown.split("\n")[:4]
         return {"commit": commit, "parents": parents.split(), "author": author, "date": date, "subject": subject}

@@ -9,8 +9,7 @@ from pathlib import Path
 from runopsy_core.blobs import content_digest
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.exclusions import is_credential_file, is_environment
-from runopsy_core.model import Run
-from runopsy_core.store import Store
+from runopsy_core.store import Run, Store
 from runopsy_core.user_files import read_text
 from runopsy_replay.fix.cheating import is_test_file
 from runopsy_replay.fix.clone import checked, names
@@ -24,8 +23,8 @@ MAX_PINNED_FILES = 1000
 _REPORT_SUFFIXES = (".md", ".txt", ".log")
 
 
-def find_root() -> str:
-    found = run_git(".", "rev-parse", "--show-toplevel")
+def find_root(folder: Path) -> str:
+    found = run_git(folder, "rev-parse", "--show-toplevel")
     if found.exit_code:
         cause = found.stderr.strip().partition("\n")[0].removeprefix("fatal: ")
         raise RunopsyError(f"This needs a git repository ({cause}); run it inside the project's checkout.")
@@ -99,13 +98,13 @@ def named_paths(command: str, folder: str) -> list[str]:
     return sorted({os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in paths})
 
 
-def command_repro(command: str, root: str, also_pinned: Iterable[str]) -> Repro:
+def command_repro(command: str, root: str, here: Path, also_pinned: Iterable[str]) -> Repro:
     """Works out which of the files that a command names are the test, and so must be the same at every commit."""
     if not command.strip():
         raise RunopsyError("--repro-cmd is empty; give a command that fails while the bug is there.")
     tracked = set(names(checked(run_git(root, "ls-tree", "-r", "-z", "--name-only", "HEAD"), "ls-tree")))
     pinned, supplied, outside = set(), [], []
-    for path in named_paths(command, os.getcwd()):
+    for path in named_paths(command, str(here)):
         inside = os.path.relpath(path, root)
         if inside.split("/")[0] == "..":
             outside += [path] if os.path.isfile(path) and os.path.getsize(path) < 1 << 20 else []
@@ -126,7 +125,7 @@ def command_repro(command: str, root: str, also_pinned: Iterable[str]) -> Repro:
         raise RunopsyError(f"--repro-cmd names over {MAX_PINNED_FILES} test files; name the one that fails.")
     return Repro(
         command=command,
-        folder=os.path.relpath(os.getcwd(), root),
+        folder=os.path.relpath(here, root),
         pinned=[(name, content_digest(Path(root, name).read_bytes())) for name in sorted(pinned)],
         supplied=[name for name in supplied if name not in pinned],
         outside=[(path, content_digest(Path(path).read_bytes())) for path in outside if os.access(path, os.R_OK)],

@@ -9,26 +9,29 @@ from typing import Any
 
 from runopsy_core.blobs import content_digest
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.model import Run
 from runopsy_core.redaction import Redactor
-from runopsy_core.settings import Settings, load_settings
-from runopsy_core.store import Store
-from runopsy_replay.execution import sandbox
+from runopsy_core.settings import Settings
+from runopsy_core.store import Run, Store
 from runopsy_replay.fix import deliverables, intake, recordings, resuming
-from runopsy_replay.fix.bench import open_bench
 from runopsy_replay.fix.config import guess_test_command, read_config
 from runopsy_replay.fix.credentials import NO_MODEL, Access, find_access
 from runopsy_replay.fix.dialogue import Work
 from runopsy_replay.fix.models import Model, check_client
-from runopsy_replay.fix.pipeline import Results, run_stages
+from runopsy_replay.fix.pipeline import run_stages
 from runopsy_replay.fix.request import NOTES_FILE, STAGES, Repro, Request, Stop
+from runopsy_replay.fix.results import FixReport, Results
+from runopsy_replay.fix.workspace import open_workspace
+from runopsy_replay.isolation import sandbox
+from runopsy_replay.operations.project import Project
 
 
-def _read_bug(bug: str, command: str | None, files: Sequence[str], root: str, store: Store) -> tuple[str, Repro | None]:
-    given = None if command is None else intake.command_repro(command, root, files)
+def _read_bug(
+    project: Project, bug: str, command: str | None, files: Sequence[str], root: str
+) -> tuple[str, Repro | None]:
+    given = None if command is None else intake.command_repro(command, root, project.folder, files)
     if files and given is None:
         raise RunopsyError("--repro-file names a file of the repro command; add --repro-cmd CMD.")
-    if run := intake.named_run(bug, store):
+    if run := intake.named_run(bug, project.store):
         report = f"Run {run.id}" if given and run.status != "failed" else recordings.run_report(run)
         return report, given or Repro(run=run.id)
     if recordings.is_bundle(bug):
@@ -48,17 +51,17 @@ def _read_notes(settings: Settings, folder: Path, name: str, root: str) -> str:
 
 
 def make_request(
+    project: Project,
     bug: str,
-    store: Store,
     *,
     repro_command: str | None,
     repro_files: Sequence[str],
     good: str | None,
     allow_paths: Sequence[str],
-    flags: dict[str, Any],
+    flags: dict[str, object],
     **fields: Any,
 ) -> Request:
-    root, settings = intake.find_root(), load_settings()
+    root, settings = intake.find_root(project.folder), project.settings
     head, config = intake.resolve_commit(root, "HEAD"), read_config(settings, flags)
     folder = settings.path.parent.resolve() if settings.path else Path(root)
     config = config.model_copy(update={"test": config.test or guess_test_command(folder)})
@@ -70,7 +73,7 @@ def make_request(
     for path in paths:
         if not os.path.exists(path) or os.path.commonpath([path, root]) in (path, root):
             raise RunopsyError(f"--allow-path {path} must exist, and lie apart from the repository; name another.")
-    report, repro = _read_bug(bug, repro_command, repro_files, root, store)
+    report, repro = _read_bug(project, bug, repro_command, repro_files, root)
     return Request(
         root=root,
         head=head,
@@ -106,10 +109,11 @@ class Job:
     """The run or bundle that is the repro."""
 
 
-def plan_job(request: Request, store: Store, *, redo: str | None, fresh: bool, out: Path | None) -> Job:
+def plan_job(project: Project, request: Request, *, redo: str | None, fresh: bool, out: Path | None) -> Job:
     """Checks all that can be checked before anything runs."""
     if redo and not request.reaches(redo):
         raise RunopsyError(f"--from {redo} comes after --until {request.until}; the order is {', '.join(STAGES)}.")
+    store = project.store
     runs = resuming.earlier_runs(store, request)
     resuming.check_idle(store, runs)
     source = None if fresh else resuming.furthest_run(store, runs)
@@ -117,7 +121,7 @@ def plan_job(request: Request, store: Store, *, redo: str | None, fresh: bool, o
     for name in STAGES[1 if request.repro else 0 : STAGES.index(redo or STAGES[0])]:
         if done.get(name, {}).get("status") != "ok":
             raise RunopsyError(f"--from {redo} needs the result of {name}, and there is none yet; leave --from out.")
-    redactor, access = load_settings().redactor(), None
+    redactor, access = project.settings.redactor(), None
     if request.repro is None or request.reaches("localize"):
         access = find_access(Path(request.root, request.folder), request.config.model, redactor)
     if access:
@@ -139,7 +143,7 @@ def plan_job(request: Request, store: Store, *, redo: str | None, fresh: bool, o
     return Job(request, store, redactor, access, source, redo, out, intake.uncommitted(request.root), recording)
 
 
-def run_job(job: Job, announce: Callable[[str], None]) -> tuple[dict[str, Any], Results]:
+def run_job(job: Job, announce: Callable[[str], None]) -> tuple[FixReport, Results]:
     """Only once its plan is approved."""
     request, store, stopped = job.request, job.store, None
     results: Results = {}
@@ -148,7 +152,7 @@ def run_job(job: Job, announce: Callable[[str], None]) -> tuple[dict[str, Any], 
     try:
         with (
             resuming.recording(store, request, job.redactor, job.source, job.redo, results) as run_id,
-            open_bench(request, store, run_id, job.redactor, online=True) as bench,
+            open_workspace(request, store, run_id, job.redactor, online=True) as bench,
         ):
             try:
                 run_stages(
@@ -163,15 +167,26 @@ def run_job(job: Job, announce: Callable[[str], None]) -> tuple[dict[str, Any], 
     return deliverables.describe(run_id, results, job.out, stopped), results
 
 
-def export(run: Run, request: Request, out: Path | None) -> tuple[dict[str, Any], Results]:
+def export(project: Project, run: Run, request: Request, out: Path | None) -> tuple[FixReport, Results]:
     """Write the files of a finished run of the pipeline, or of a fork of one. Nothing is run but git."""
     results, folder = resuming.finished(run), out.absolute() if out else run.store.path / "fixes" / run.id
-    with open_bench(request, run.store, run.id, load_settings().redactor(), online=False) as bench:
+    with open_workspace(request, run.store, run.id, project.settings.redactor(), online=False) as bench:
         deliverables.write_files(folder, request, results, bench)
     return status(run, folder)
 
 
-def status(run: Run | None, folder: Path | None) -> tuple[dict[str, Any], Results]:
+def status_of(project: Project, request: Request | None, out: Path | None) -> tuple[FixReport, Results]:
+    """Where a bug stands or, with no request, the last one."""
+    store = project.store
+    runs = resuming.earlier_runs(store, request)
+    if request and not runs and not (request.repro and request.repro.command):
+        runs = resuming.runs_with_report(store, request)
+    run = resuming.furthest_run(store, runs)
+    asked = run and resuming.request_of(run)
+    return status(run, out or (default_folder(store, asked) if asked else None))
+
+
+def status(run: Run | None, folder: Path | None) -> tuple[FixReport, Results]:
     results = resuming.finished(run)
     document = deliverables.describe(run.id if run else None, results, folder)
     if run is not None and run.status != "ok":

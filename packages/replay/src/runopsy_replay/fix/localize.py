@@ -1,12 +1,12 @@
 """Stage 3: the file and line at fault, from the first bad commit's diff and the failure."""
 
 import posixpath
-from typing import Any
 
 from pydantic import BaseModel
 
 from runopsy_replay.fix.dialogue import Dialogue, Work, section
 from runopsy_replay.fix.edits import Malformed
+from runopsy_replay.fix.results import Culprit, StageResult
 
 _TASK = """Stage: localize. Bisection has found the commit that brought the bug in. Name the line at fault as it is
 today, by the numbers in the files shown and not those in the diff, and explain the cause in a few sentences.
@@ -19,14 +19,14 @@ class Location(BaseModel):
     explanation: str
 
 
-def evidence(reproduced: dict[str, Any], culprit: dict[str, Any], diff: str) -> str:
+def evidence(reproduced: StageResult, culprit: Culprit, diff: str) -> str:
     repro = reproduced["repro"]
     test = "\n\n".join([repro.get("command", ""), *(f"{path}:\n{text}" for path, text in repro.get("written", ()))])
     failure = section("failure", f"{reproduced['failure']['why']}\n{reproduced['failure']['output']}")
     return section("repro", test) + failure + section("first_bad_commit", f"{culprit['subject']}\n\n{diff}")
 
 
-def localize(work: Work, reproduced: dict[str, Any], culprit: dict[str, Any]) -> dict[str, Any]:
+def localize(work: Work, reproduced: StageResult, culprit: Culprit) -> StageResult:
     blamed = work.bench("blamed", commit=culprit["commit"])
     opening = evidence(reproduced, culprit, blamed["diff"]) + work.bench("show", places=blamed["places"], numbered=True)
     dialogue, problem = Dialogue(work, _TASK, opening, Location, numbered=True), ""

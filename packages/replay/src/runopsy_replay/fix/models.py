@@ -12,7 +12,7 @@ from runopsy_core.processes import run_process
 from runopsy_core.redaction import Redactor
 from runopsy_replay.fix.credentials import NO_MODEL, Access
 from runopsy_replay.fix.request import Stop
-from runopsy_replay.stages import stage
+from runopsy_replay.operations.stages import stage
 
 MAX_REPLY_TOKENS = 16_000
 Messages = list[dict[str, str]]

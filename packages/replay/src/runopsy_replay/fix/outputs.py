@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from typing import Any
+
+from runopsy_replay.fix.results import Suite, SuiteCounts
 
 _LOAD_ERRORS = re.compile(
     r"(?<!except )\b(?:SyntaxError|IndentationError|TabError|ImportError|ModuleNotFoundError|NameError|ReferenceError)"
@@ -50,7 +51,7 @@ def prints_marker(output: str, marker: str, source: str) -> bool:
     return any(marker in line and not any(text in line for text in quoted) for line in output.splitlines())
 
 
-def read_suite(output: str) -> dict[str, Any]:
+def read_suite(output: str) -> SuiteCounts:
     failed = sorted("".join(groups).strip() for groups in _FAILED_TESTS.findall(output))
     passed = sum(int("".join(groups)) for groups in _PASSED.findall(output))
     passed += len(re.findall(r"^ok +\t", output, re.MULTILINE))
@@ -59,7 +60,7 @@ def read_suite(output: str) -> dict[str, Any]:
     return {"failed": failed, "passed": passed, "complete": not _CUT_SHORT.search(output)}
 
 
-def suite_objection(before: dict[str, Any], after: dict[str, Any]) -> str | None:
+def suite_objection(before: Suite, after: Suite) -> str | None:
     """Gate B. Where it cannot tell old failures from new ones, it objects."""
     if after["timed_out"]:
         return "the suite ran out of time"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from runopsy_adapter import calls
 from runopsy_core.errors import Refused, RunopsyError
@@ -15,9 +15,9 @@ from runopsy_replay.fix.localize import localize
 from runopsy_replay.fix.models import Model
 from runopsy_replay.fix.reconstruct import reconstruct
 from runopsy_replay.fix.request import Request, Stop
-from runopsy_replay.stages import stage
+from runopsy_replay.fix.results import Results, StageResult
+from runopsy_replay.operations.stages import stage
 
-Results = dict[str, dict[str, Any]]
 _NEEDED = {
     "reconstruct": {"repro", "failure"},
     "bisect": {"culprit"},
@@ -30,8 +30,8 @@ def run_stages(work: Work, results: Results, announce: Callable[[str], None] = l
     """Fills `results` as it goes, and ends at the first stage that is not `ok`."""
     request, config = work.request, work.request.config
 
-    def passes(name: str, perform: Callable[..., dict[str, Any]], **inputs: Any) -> bool:
-        def begin(**given: Any) -> dict[str, Any]:
+    def passes(name: str, perform: Callable[..., StageResult], **inputs: Any) -> bool:
+        def begin(**given: Any) -> StageResult:
             announce(name)
             return perform(**given)
 
@@ -39,7 +39,7 @@ def run_stages(work: Work, results: Results, announce: Callable[[str], None] = l
         # A fork of this run may have given the stage any result.
         if not isinstance(result, dict) or (result.setdefault("status", "ok") == "ok" and _NEEDED[name] - {*result}):
             raise RunopsyError(f"The result of {name} must be an object with {' and '.join(sorted(_NEEDED[name]))}.")
-        results[name] = result
+        results[name] = cast(StageResult, result)
         return bool(result["status"] == "ok" and name != request.until)
 
     given = request.repro and request.repro.model_dump(mode="json", exclude_defaults=True)
@@ -75,7 +75,7 @@ def run_stages(work: Work, results: Results, announce: Callable[[str], None] = l
         )
 
 
-def fix_again(request: dict[str, Any]) -> Results:
+def fix_again(request: object) -> Results:
     """The program of a fork of the pipeline's run. Its parent process has the clone, and runs the commands."""
     position = calls.current()
     if position is None or position.handler is None or not os.environ.get("RUNOPSY_FORK"):
@@ -83,7 +83,7 @@ def fix_again(request: dict[str, Any]) -> Results:
     handler, asked = position.handler, Request.model_validate(request)
 
     def bench(operation: str, /, **args: Any) -> Any:
-        reply = handler.ask_parent("fix", work=operation, args=args)
+        reply = handler.ask_parent("fix", (operation, args))
         if "problem" in reply:
             raise Stop(reply["problem"])
         return reply["result"]

@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections import Counter
-from typing import Any
 
 from runopsy_core.exclusions import is_credential_file
 from runopsy_replay.fix.cheating import is_test_file
@@ -26,7 +25,7 @@ class Reader:
             return None
         return entry[1].decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
 
-    def overview(self, report: str) -> dict[str, Any]:
+    def overview(self, report: str) -> dict[str, object]:
         """The files, those that share the rarest words with the report, and one test to imitate."""
         files = names(self._clone.run("ls-tree", "-r", "-z", "--name-only", self._head))
         scores = Counter({path: 5.0 for path in files if posixpath.basename(path) in report})
@@ -62,7 +61,7 @@ class Reader:
         lines = self._lines(path) or []
         return lines[number - 1][:300] if 1 <= number <= len(lines) else None
 
-    def blamed(self, commit: str) -> dict[str, Any]:
+    def blamed(self, commit: str) -> dict[str, object]:
         """A commit's diff, and where in HEAD each file that it changed has a line of it."""
         sides = (f"{commit}^", commit, "--")
         changed = [path for path in names(self._clone.run("diff", "-z", "--name-only", *sides)) if not _is_secret(path)]

@@ -1,7 +1,5 @@
 """Stage 1: a test that fails on HEAD, for the reported reason."""
 
-from typing import Any
-
 from pydantic import BaseModel, Field
 
 from runopsy_core.errors import RunopsyError
@@ -10,7 +8,8 @@ from runopsy_replay.fix.edits import Edit, Malformed
 from runopsy_replay.fix.intake import named_paths
 from runopsy_replay.fix.outputs import load_errors
 from runopsy_replay.fix.request import Repro
-from runopsy_replay.stages import stage
+from runopsy_replay.fix.results import Probe, ReproData, StageResult, Suite
+from runopsy_replay.operations.stages import stage
 
 MARKER = "BUG-REPRODUCED"
 _TASK = f"""Stage: reconstruct. Write one new test file that reproduces the report.
@@ -26,18 +25,18 @@ class WrittenTest(BaseModel):
     command: str = Field(min_length=1, max_length=2000, pattern=r"^[^\x00]*$")
 
 
-def probe(work: Work, commit: str, repro: dict[str, Any], edits: list[Edit] | None = None) -> dict[str, Any]:
+def probe(work: Work, commit: str, repro: ReproData, edits: list[Edit] | None = None) -> Probe:
     """One run of the repro, as a step."""
     perform = lambda **args: work.bench("probe", **args)  # noqa: E731
     return stage("probe", "read", perform, commit=commit, repro=repro, edits=edits or [])  # type: ignore[no-any-return]
 
 
-def last_line(result: dict[str, Any]) -> str:
-    lines = result["output"].strip().splitlines()
-    return f"{result['why']}: {lines[-1].strip()[:200]}" if lines else str(result["why"])
+def last_line(result: Probe | Suite) -> str:
+    why, lines = result["why"], result["output"].strip().splitlines()
+    return f"{why}: {lines[-1].strip()[:200]}" if lines else why
 
 
-def reconstruct(work: Work) -> dict[str, Any]:
+def reconstruct(work: Work) -> StageResult:
     request = work.request
     if request.repro is None:
         return _write_test(work)
@@ -50,7 +49,7 @@ def reconstruct(work: Work) -> dict[str, Any]:
     return {"status": "ok", "repro": repro, "failure": failure}
 
 
-def _write_test(work: Work) -> dict[str, Any]:
+def _write_test(work: Work) -> StageResult:
     request, config = work.request, work.request.config
     if (config.setup or config.build) and (unbuilt := work.bench("build")):
         raise RunopsyError(f"HEAD does not build ({last_line(unbuilt)}); correct `setup` or `build` in [fix].")
@@ -80,7 +79,7 @@ def _write_test(work: Work) -> dict[str, Any]:
     }
 
 
-def _as_repro(work: Work, test: WrittenTest) -> dict[str, Any]:
+def _as_repro(work: Work, test: WrittenTest) -> ReproData:
     vetted = work.bench("vet_test", path=test.path)
     if "problem" in vetted:
         raise Malformed(vetted["problem"])
@@ -95,7 +94,7 @@ def _as_repro(work: Work, test: WrittenTest) -> dict[str, Any]:
     return repro.model_dump(mode="json", exclude_defaults=True)
 
 
-def _check_failure(failure: dict[str, Any], report: str) -> None:
+def _check_failure(failure: Probe, report: str) -> None:
     if failure["outcome"] == "passed":
         raise Malformed("the test passes on HEAD")
     if failure["outcome"] != "failed":

@@ -4,11 +4,10 @@ import os
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Run
-from runopsy_core.store import Store
-from runopsy_replay.execution.prefix import replayable
+from runopsy_core.store import Run, Store
 from runopsy_replay.fix.outputs import readable
 from runopsy_replay.fix.request import Repro, Request
+from runopsy_replay.routing.prefix import replayable
 
 _OUTCOMES = {"reproduced": "failed", "passed": "passed"}
 """Another failure, or leaving the recording before its end, says nothing about this bug."""
@@ -32,7 +31,7 @@ def run_report(run: Run) -> str:
 
 def _went_past_the_failure(replay: Run) -> bool:
     """A recording ends at its crash, so code without the bug goes on to a call that has no answer."""
-    held = replay.by_index.get(replay.notes.get("stop", {}).get("step")) if replay.status == "held" else None
+    held = replay.by_index.get(replay.stop["step"] or 0) if replay.stop and replay.status == "held" else None
     if held is None or held.parent or held.counterpart:
         return False
     recorded = [step for step in replayable(replay.lineage[1]) if step.parent is None]

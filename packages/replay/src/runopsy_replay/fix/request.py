@@ -1,6 +1,6 @@
 """What one run of the pipeline is asked to do: plain data, shown for approval and kept as the run's entry."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -8,7 +8,6 @@ from runopsy_core.identity import fingerprint
 from runopsy_replay.effects.policy import Record
 
 STAGES = ("reconstruct", "bisect", "localize", "fix")
-ENTRY = "runopsy_replay.fix.pipeline:fix_again"
 KEY_FILE = ".env.runopsy"
 NOTES_FILE = "RUNOPSY.md"
 
@@ -83,7 +82,7 @@ class Request(Record):
         return fingerprint([self.root, self.head, self.report, repro])[:12]
 
     @property
-    def conditions(self) -> dict[str, Any]:
+    def conditions(self) -> dict[str, object]:
         """What a probe's verdict depends on, beside the commit and the repro."""
         named = self.config.model_dump(include={"setup", "build", "repro_timeout", "setup_timeout"})
         return {**named, "folder": self.folder, "sandboxed": self.sandboxed, "allow_paths": self.allow_paths}

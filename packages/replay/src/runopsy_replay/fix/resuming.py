@@ -1,36 +1,38 @@
 """Runs the pipeline as a recorded run. Resuming is a replay of the last one about the same bug."""
 
 import contextlib
-import sys
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
-from runopsy_adapter import calls, seams, wire
-from runopsy_adapter.agents import function_entry
-from runopsy_adapter.recorder import Recorder
-from runopsy_adapter.session import outcome
+from runopsy_adapter import calls, wire
+from runopsy_adapter.recording import hooks
+from runopsy_adapter.recording.recorder import Recorder
+from runopsy_adapter.recording.session import outcome
+from runopsy_core.decoding import decode
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.model import Run, Step
+from runopsy_core.layout import RunSummary
+from runopsy_core.model import Step
+from runopsy_core.records import called_function
 from runopsy_core.redaction import Redactor, from_environment
-from runopsy_core.revival import decode
-from runopsy_core.store import Store
+from runopsy_core.store import Run, Store
 from runopsy_core.trees import contains_tag
 from runopsy_core.values import encode
-from runopsy_replay.effects.gate import Rules
-from runopsy_replay.execution.replayer import Replayer
-from runopsy_replay.fix.bench import remove_scratch
-from runopsy_replay.fix.pipeline import Results, fix_again
-from runopsy_replay.fix.request import ENTRY, STAGES, Request
-from runopsy_replay.planning.plan import Order
+from runopsy_replay.fix.request import STAGES, Request
+from runopsy_replay.fix.results import Results
+from runopsy_replay.fix.workspace import remove_scratch
+from runopsy_replay.operations.stages import Program, stages_entry
+from runopsy_replay.replaying.resuming import resume
 
 _START_AGAIN = "add --fresh to start again"
 
 
 def request_of(run: Run) -> Request | None:
     """What a run of the pipeline, or a fork of one, was asked. None for any other run."""
-    if run.entry.get("target") != ENTRY:
+    if (entry := called_function(run.entry)) is None or entry["target"] != Program.FIX:
         return None
     try:
-        return Request.model_validate(decode(from_environment(run.entry["kwargs"]["request"])))
+        return Request.model_validate(decode(from_environment(entry["kwargs"]["request"])))
     except (ValueError, KeyError, TypeError):
         raise RunopsyError(f"Run {run.id} does not say what it was asked to do; run `runopsy fix` again.") from None
 
@@ -43,18 +45,17 @@ def finished(run: Run | None) -> Results:
     return {name: step.result for name, step in stage_steps(run).items() if step.status == "ok"}
 
 
-def _title(request: Request | None) -> str:
-    return f"fix {request.key} " if request else "fix "
+def _key_of(summary: RunSummary) -> str | None:
+    """The bug that a run of the pipeline is about. The first release kept that only in the title."""
+    if summary.job is not None or summary.kind != "stages":
+        return summary.job
+    return found[1] if (found := re.match(r"fix (\w{12}) ", summary.title)) else None
 
 
 def earlier_runs(store: Store, request: Request | None) -> list[str]:
     """About this bug, or with None any bug, newest first."""
-    summaries = store.summaries()
-    for lost in (summary.id for summary in summaries if summary.kind == "unknown"):
-        print(
-            f"runopsy: run {lost} is damaged, and cannot be resumed; `runopsy rm {lost}` removes it.", file=sys.stderr
-        )
-    return [run.id for run in summaries if run.kind == "stages" and run.title.startswith(_title(request))]
+    keys = ((summary.id, _key_of(summary)) for summary in store.summaries())
+    return [run_id for run_id, key in keys if key and (request is None or key == request.key)]
 
 
 def runs_with_report(store: Store, request: Request) -> list[str]:
@@ -90,15 +91,7 @@ def _is_worth_serving(step: Step) -> bool:
     """A refused request was not paid for, and must be made again. So must one that a web page answered."""
     if step.kind != "model":
         return True
-    return step.status == "ok" and bool(step.fact("tokens") or wire.read_reply(step.about, step.result_tree).text)
-
-
-def _prefix(source: Run, redo_from: Step | None) -> Run:
-    """Cuts a loaded run down to what may be served. A stage that raised runs again, and its finished steps do not."""
-    source.steps = [s for s in source.steps if _is_worth_serving(s) and not (redo_from and s.index >= redo_from.index)]
-    for step in source.steps:
-        step.status = "in_doubt" if step.status == "error" else step.status
-    return source
+    return step.status == "ok" and bool(step.facts.get("tokens") or wire.read_reply(step.about, step.result_tree).text)
 
 
 @contextlib.contextmanager
@@ -106,20 +99,21 @@ def recording(
     store: Store, request: Request, redactor: Redactor, source: Run | None, redo: str | None, results: Results
 ) -> Iterator[str]:
     """Only for an approved request: what `source` cannot answer runs live. Gives the new run's id."""
-    seams.install()
+    hooks.install()
     at = stage_steps(source).get(redo or "")
-    entry = function_entry(fix_again, (), {"request": request.model_dump(mode="json")})
-    title = _title(request) + request.report.partition("\n")[0]
+    entry = stages_entry(Program.FIX, Path(request.root, request.folder), {"request": request.model_dump(mode="json")})
+    title = f"fix {request.key} " + request.report.partition("\n")[0]
     writer = store.create_run(
-        "stages", redactor, title=title, entry=entry, parent=source and source.id, at=at and at.index
+        "stages", redactor, title=title, entry=entry, job=request.key, parent=source and source.id, at=at and at.index
     )
     handler, error = Recorder(writer), None
     try:
         if source is not None:
-            order = Order(run=source.id, isolation="sandbox", strict=False, rules=Rules(allow=["*"]))
-            handler = replayer = Replayer(writer, _prefix(source, at), order)
-            replayer.forked = True  # No call is a divergence: each is served if it was made before, in any order.
-        with calls.at(calls.Position(handler)):
+            servable = (
+                step for step in source.steps if _is_worth_serving(step) and not (at and step.index >= at.index)
+            )
+            handler = resume(writer, source, servable)
+        with calls.at(calls.CallContext(handler)):
             yield writer.id
     except BaseException as raised:
         error = raised
@@ -136,5 +130,5 @@ def recording(
 def sweep(store: Store) -> None:
     """Remove the clones and worktrees that killed runs of the pipeline left."""
     for run in store.summaries():
-        if run.status == "interrupted" and run.title.startswith(_title(None)):
+        if run.status == "interrupted" and _key_of(run):
             remove_scratch(run.id)

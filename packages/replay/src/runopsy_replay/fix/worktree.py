@@ -9,9 +9,9 @@ from pathlib import Path
 from runopsy_core.exclusions import is_environment
 from runopsy_core.processes import Ended, run_process
 from runopsy_core.redaction import is_secret_variable
-from runopsy_replay.execution.sandbox import Sandbox, paths_in
 from runopsy_replay.fix.intake import named_paths
 from runopsy_replay.fix.request import Request, Stop
+from runopsy_replay.isolation.sandbox import Sandbox, paths_in
 
 
 class Worktree:

@@ -6,26 +6,29 @@ from difflib import get_close_matches
 
 import orjson
 
-from runopsy_core.model import Run, Step
+from runopsy_core.model import Step
+from runopsy_core.store import Run
 from runopsy_replay.effects.classification import ToolFacts
 from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL
 from runopsy_replay.effects.names import classify
 from runopsy_replay.effects.policy import matching
 from runopsy_replay.effects.verdict import Verdict
-from runopsy_replay.planning.machine import Machine
-from runopsy_replay.planning.plan import Caveat, Order, PlanStep
-from runopsy_replay.planning.ranges import some, steps_phrase
+from runopsy_replay.planning.content import Caveat, PlanStep
+from runopsy_replay.planning.host_state import HostState
+from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.text.ranges import some, steps_phrase
 
 
 @dataclass
 class Situation:
     run: Run
-    order: Order
+    spec: ReplaySpec
     target: Step
     rows: list[PlanStep]
     verdicts: list[Verdict]
+    enclosed: set[int]
     facts: dict[str, ToolFacts]
-    machine: Machine
+    machine: HostState
 
     def where(self, test: Callable[[Step, PlanStep, Verdict], object]) -> list[Step]:
         found = zip(self.run.steps, self.rows, self.verdicts, strict=True)
@@ -36,13 +39,13 @@ def _named(steps: list[Step]) -> str:
     return f"{steps_phrase([step.index for step in steps])} ({some([step.name for step in steps])})"
 
 
-def obstacle(run: Run, order: Order, machine: Machine) -> str | None:
+def obstacle(run: Run, spec: ReplaySpec, machine: HostState) -> str | None:
     """Why this run cannot be replayed at all."""
     if run.header.payloads == "hashes":
         return "The run holds hashes only, so there are no results to replay; record it again with payloads."
     if run.status == "running":
         return "The run is still being recorded; wait for it to end."
-    entry = order.entry or run.entry
+    entry = spec.entry or run.entry
     if not entry and run.kind == "import":
         return (
             "The run was imported: it holds a conversation, but no program to run again; continue it with "
@@ -50,7 +53,7 @@ def obstacle(run: Run, order: Order, machine: Machine) -> str | None:
         )
     if not entry:
         return "The run does not say how its program was started; record it again."
-    if entry["kind"] == "command" and not entry["alone"] and order.isolation != "sandbox":
+    if entry["kind"] == "command" and not entry.get("alone") and spec.isolation != "sandbox":
         return (
             "The command does more than run Python, and only the sandbox can hold the rest; install bubblewrap, "
             "or record the Python command itself."
@@ -59,25 +62,25 @@ def obstacle(run: Run, order: Order, machine: Machine) -> str | None:
 
 
 def not_executable(s: Situation) -> str | None:
-    return obstacle(s.run, s.order, s.machine)
+    return obstacle(s.run, s.spec, s.machine)
 
 
 def allowed_effects(s: Situation) -> str | None:
-    rules = s.order.rules
+    rules = s.spec.rules
     granted = [*rules.allow, *(f"step {index} again" for index in rules.repeat)]
     return f"This plan performs real effects: {some(granted, 10)}. They cannot be undone." if granted else None
 
 
 def open_channels(s: Situation) -> str | None:
-    opened = [*s.order.rules.allow_hosts, *s.order.rules.allow_paths]
+    opened = [*s.spec.rules.allow_hosts, *s.spec.rules.allow_paths]
     if not opened:
         return None
     return f"Anything in the fork can reach {some(opened, 10)}, unseen by the gate; leave it out to shut that."
 
 
 def imported_conversation(s: Situation) -> str | None:
-    entry = s.order.entry or s.run.entry
-    if "handed" not in entry:
+    entry = s.spec.entry or s.run.entry
+    if entry is None or entry["kind"] == "command" or "handed" not in entry:
         return None
     return (
         f"{entry['target']} is given the imported conversation and nothing else: its prompts, tools, memory and files "
@@ -102,7 +105,7 @@ def lasting_effects(s: Situation) -> str | None:
             and not verdict.confinable
             and step.status != "held"
             and step.source != "stubbed"
-            and not step.fact("refused")
+            and not step.facts.get("refused")
         )
     )
     outer = {step.index for step in acted}
@@ -113,7 +116,9 @@ def lasting_effects(s: Situation) -> str | None:
 
 
 def in_doubt_call(s: Situation) -> str | None:
-    steps = s.where(lambda step, row, _: step.status == "in_doubt" or (row.effect != "read" and step.fact("cancelled")))
+    steps = s.where(
+        lambda step, row, _: step.status == "in_doubt" or (row.effect != "read" and step.facts.get("cancelled"))
+    )
     if not steps:
         return None
     return f"The outcome of {_named(steps)} is unknown: it may have happened. Check, then fork there with --result."
@@ -122,7 +127,7 @@ def in_doubt_call(s: Situation) -> str | None:
 def declared_read_wrote(s: Situation) -> str | None:
     found = []
     for name, tool in s.facts.items():
-        verdict = s.order.effects[name]
+        verdict = s.spec.effects[name]
         if tool.observed and (verdict.effect == "read" or (verdict.source == "observed" and tool.endpoints)):
             if verdict.effect != "read" and classify(name).effect != "read":
                 continue
@@ -158,7 +163,7 @@ def checkpoint_mismatch(s: Situation) -> str | None:
             step.index < s.target.index
             and step.kind == "tool"
             and (unseen or step.status == "in_doubt")
-            and (row.effect in ("write", "unknown", "destructive") or step.fact("may_have_written"))
+            and (row.effect in ("write", "unknown", "destructive") or step.facts.get("may_have_written"))
         )
     )
     if not steps:
@@ -182,7 +187,7 @@ def code_changed(s: Situation) -> str | None:
     machine = s.machine
     if not machine.changed_code:
         return None
-    if s.order.todays_code:
+    if s.spec.todays_code:
         return (
             f"Today's {some(machine.changed_code)} runs from the start: a call that differs before step "
             f"{s.target.index} ends the fork as diverged."
@@ -196,9 +201,9 @@ def code_changed(s: Situation) -> str | None:
 
 
 def multiple_variables(s: Situation) -> str | None:
-    things = [str(change.get("path", change["kind"])) for change in s.order.changes if change["kind"] != "resample"]
-    things += [f"the stub of {name}" for name in s.order.rules.stubs]
-    if s.machine.drifted_code and not s.order.todays_code:
+    things = [str(change.get("path", change["kind"])) for change in s.spec.changes if change["kind"] != "resample"]
+    things += [f"the stub of {name}" for name in s.spec.rules.stubs]
+    if s.machine.drifted_code and not s.spec.todays_code:
         things.append("code that has changed since")
     if len(things) < 2:
         return None
@@ -209,14 +214,14 @@ def multiple_variables(s: Situation) -> str | None:
 
 
 def matches_nothing(s: Situation) -> str | None:
-    rules, found = s.order.rules, []
+    rules, found = s.spec.rules, []
     if named := [*rules.allow, *rules.confine, *rules.stubs]:
         recorded = {row.name for row in s.rows}
         for name in (name for name in named if not any(matching([name], other) for other in recorded)):
             found += [
                 f"No call is named {name}; did you mean {near}?" for near in get_close_matches(name, recorded, 1, 0.9)
             ]
-    kinds = [change["kind"] for change in s.order.changes if change["kind"] in ("model", "system")]
+    kinds = [change["kind"] for change in s.spec.changes if change["kind"] in ("model", "system")]
     if kinds and not any(row.kind == "model" and row.index >= s.target.index for row in s.rows):
         found.append(
             f"The original called no model from step {s.target.index} on, so the {kinds[0]} change may alter "
@@ -226,7 +231,7 @@ def matches_nothing(s: Situation) -> str | None:
 
 
 def inside_tool(s: Situation) -> str | None:
-    outer = [step for step in s.run.enclosing(s.target) if not step.fact("scope")][::-1]
+    outer = [step for step in s.run.enclosing(s.target) if not step.facts.get("scope")][::-1]
     if not outer:
         return None
     return (
@@ -271,11 +276,11 @@ def assumed_result(s: Situation) -> str | None:
     steps = s.where(
         lambda step, row, _: (
             row.effect in REUSED_WHEN_IDENTICAL
-            and row.action in ("block", "ask", "run", "confine")
+            and row.action in ("block", "ask", "run")
             and step.index >= s.target.index
             and step.has_result
-            and step.index not in s.order.rules.repeat
-            and not row.reason.startswith("not performed")
+            and step.index not in s.spec.rules.repeat
+            and step.index not in s.enclosed
         )
     )
     if not steps:
@@ -284,16 +289,14 @@ def assumed_result(s: Situation) -> str | None:
 
 
 def redacted_inputs(s: Situation) -> str | None:
-    places = (
-        [steps_phrase(found)]
-        if (found := [step.index for step in s.run.steps if step.seen and "redacted" in step.seen])
-        else []
-    )
+    found = [step.index for step in s.run.steps if step.seen and "redacted" in step.seen]
+    places = [steps_phrase(found)] if found else []
     for place, tree in (
-        ("the program's arguments", s.order.entry or s.run.entry),
-        ("the change", [s.order.changes, s.order.rules.stubs]),
+        ("the program's arguments", s.spec.entry or s.run.entry),
+        ("the change", [s.spec.changes, s.spec.rules.stubs]),
     ):
-        places += [place] * (b"[REDACTED" in orjson.dumps(tree))
+        if b"[REDACTED" in orjson.dumps(tree):
+            places.append(place)
     if not places:
         return None
     return (
@@ -303,13 +306,15 @@ def redacted_inputs(s: Situation) -> str | None:
 
 
 def live_model(s: Situation) -> str | None:
-    if not any(row.kind == "model" and row.action in ("run", "change") and "live" in row.reason for row in s.rows):
+    given = s.spec.call_change and s.spec.call_change["kind"] != "args"
+    live = ("run",) if given else ("run", "change")
+    if not any(row.kind == "model" and row.action in live and row.index not in s.enclosed for row in s.rows):
         return None
     return "The model is sampled again, so one fork is an anecdote: --samples 8 adds a control."
 
 
 def weak_isolation(s: Situation) -> str | None:
-    if s.order.isolation == "sandbox":
+    if s.spec.isolation == "sandbox":
         return None
     cure = f"{s.machine.no_sandbox}." if s.machine.no_sandbox else "--isolation sandbox stops them."
     return f"The guard works inside Python, so C extensions such as database drivers can pass it. {cure}"

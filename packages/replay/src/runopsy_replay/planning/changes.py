@@ -3,25 +3,18 @@
 import builtins
 import os
 import posixpath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from runopsy_core.errors import RunopsyError
+from runopsy_core.model import Step
 from runopsy_core.trees import contains_tag, tag_of
 from runopsy_core.values import encode
-
-if TYPE_CHECKING:
-    from runopsy_core.model import Step
-
-ChangeData = dict[str, Any]
-"""A change in a plan: its `kind`, and its `value` as a tree."""
-
-BOUND = ("result", "error", "args")
-"""These alter the call at the fork step. The others take effect just before it."""
+from runopsy_replay.routing.spec import ChangeData, FileChange, ValueChange, ValueKind
 
 
 class Change:
-    def __init__(self, kind: str, value: Any = None, **more: Any) -> None:
-        self.data: ChangeData = {"kind": kind, "value": encode(value), **more}
+    def __init__(self, kind: ValueKind, value: Any = None) -> None:
+        self.data: ChangeData = ValueChange(kind=kind, value=encode(value))
         if contains_tag(self.data, "opaque"):
             raise RunopsyError(
                 f"That {type(value).__name__} cannot be kept in a plan; use plain data, a dataclass or a model."
@@ -84,7 +77,7 @@ class File(Change):
     def __init__(self, path: str | os.PathLike[str], content: str | bytes | None) -> None:
         if not isinstance(content, str | bytes | None):
             raise RunopsyError(f"A file's content is text, bytes or None, not {type(content).__name__}.")
-        super().__init__("file", content, path=posixpath.normpath(os.fspath(path)))
+        self.data = FileChange(kind="file", value=encode(content), path=posixpath.normpath(os.fspath(path)))
 
 
 class Code(Change):
@@ -101,11 +94,10 @@ class Resample(Change):
         super().__init__("resample")
 
 
-def borrowed(step: "Step") -> Change:
+def borrowed(step: Step) -> Change:
     """The change that makes a step end as `step` did."""
     if not step.has_result:
         raise RunopsyError(f"Step {step.index} ({step.name}) has no result to borrow; choose one that finished.")
-    change = Change("result")
-    change.data = {"kind": "error" if tag_of(step.result_tree) == "error" and step.status == "error" else "result"}
+    change = Change("error" if tag_of(step.result_tree) == "error" and step.status == "error" else "result")
     change.data["value"] = step.result_tree
     return change

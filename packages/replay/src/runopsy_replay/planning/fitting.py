@@ -4,16 +4,18 @@ import posixpath
 
 from runopsy_adapter import wire
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Run, Step
+from runopsy_core.model import Step
 from runopsy_core.redaction import PLACEHOLDER
+from runopsy_core.store import Run
 from runopsy_core.trees import Tree, plain, preview, shaped_like, tag_of
-from runopsy_replay.planning.changes import BOUND, ChangeData
+from runopsy_replay.routing.results import fit_result
+from runopsy_replay.routing.spec import CALL_CHANGES, ChangeData, ValueChange
 
 
 def fit_changes(run: Run, step: Step, changes: list[ChangeData]) -> list[ChangeData]:
     kinds = [change["kind"] for change in changes]
-    bound = [kind for kind in kinds if kind in BOUND]
-    if bound and step.fact("scope"):
+    bound = [kind for kind in kinds if kind in CALL_CHANGES]
+    if bound and step.facts.get("scope"):
         raise RunopsyError(f"Step {step.index} is a hand-off; change the model step that asked for it.")
     if len(bound) > 1:
         raise RunopsyError(f"Step {step.index} cannot have both its {bound[0]} and its {bound[1]} changed; keep one.")
@@ -25,29 +27,18 @@ def fit_changes(run: Run, step: Step, changes: list[ChangeData]) -> list[ChangeD
     return [_fit(run, step, change) for change in changes]
 
 
-def fit_result(step: Step, value: Tree) -> Tree:
-    """A given result, in the form and types of the one that the step had."""
-    if step.kind == "sql":
-        from runopsy_adapter.seams.sql.results import as_result
-
-        return as_result(value, step.result_tree if step.status == "ok" else None)
-    if step.kind in ("http", "model") and (step.kind == "http" or step.fact("shape")):
-        return wire.as_response(value, step.about, step.args_tree)
-    return shaped_like(step.result_tree, value) if step.status == "ok" else value
-
-
 def _fit(run: Run, step: Step, change: ChangeData) -> ChangeData:
     kind, value = change["kind"], change["value"]
     if kind == "result":
-        return {**change, "value": fit_result(step, value)}
+        return ValueChange(kind=kind, value=fit_result(step, value))
     if kind == "args" and not tag_of(recorded := step.args_tree):
         if step.kind == "tool" and (strange := [name for name in value if name not in recorded]):
             raise RunopsyError(
                 f"Step {step.index} ({step.name}) has no argument {strange[0]!r}; "
                 f"it has {', '.join(recorded) or 'none'}."
             )
-        return {**change, "value": shaped_like(recorded, value)}
-    if kind == "file":
+        return ValueChange(kind=kind, value=shaped_like(recorded, value))
+    if change["kind"] == "file":
         root = run.header.workspace
         if root is None:
             raise RunopsyError(f"Run {run.id} has no workspace, so no file can be changed; record it with one.")
@@ -97,7 +88,7 @@ def describe_change(step: Step, change: ChangeData) -> str:
         return f"{kind}  {before} -> {show_result(step, value)}"
     if kind == "args":
         return f"args  {_fields(step.args_tree, value, given=True) or '(the same)'}"
-    if kind == "file":
+    if change["kind"] == "file":
         return f"file  {change['path']} -> {'(removed)' if value is None else preview(value)}"
     return {
         "model": f"model  -> {value}",

@@ -20,10 +20,11 @@ from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_core.processes import Ended, run_process
 from runopsy_core.scratch import make_scratch
-from runopsy_replay.execution.relay import host_and_port, hosts_file, relay, relay_addresses
-from runopsy_replay.execution.sandbox import Sandbox, paths_in
+from runopsy_replay.isolation.relay import host_and_port, hosts_file, relay, relay_addresses
+from runopsy_replay.isolation.sandbox import Sandbox, paths_in
 from runopsy_replay.scenarios.definition import Scenario
 from runopsy_replay.scenarios.files import write_files
+from runopsy_replay.scenarios.inside import Role
 
 WORKSPACE = "/tmp/workspace"
 SERVICE_PATIENCE = 30
@@ -64,7 +65,7 @@ class Arena:
         sandbox.read_only = [(str(self.scratch / "shared"), "/tmp/runopsy")]
         return sandbox
 
-    def _environment(self, order: dict[str, Any], base: Mapping[str, str]) -> dict[str, str]:
+    def _environment(self, order: Role, base: Mapping[str, str]) -> dict[str, str]:
         path = os.pathsep.join(
             ["/tmp/runopsy/bin", os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]
         )
@@ -87,7 +88,7 @@ class Arena:
         ports.mkdir()
         services = [service.model_dump() for service in self.definition.services.values()]
         inside = "/tmp/runopsy/ports"
-        order = {"role": "services", "services": services, "sockets": inside, "log": f"{inside}/services.log"}
+        order: Role = {"role": "services", "services": services, "sockets": inside, "log": f"{inside}/services.log"}
         env = self._environment(order | {"patience": SERVICE_PATIENCE}, BARE)
         sandbox, stop = self._sandbox(env), threading.Event()
         sandbox.writable.append((str(ports), inside))

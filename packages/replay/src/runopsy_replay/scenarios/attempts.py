@@ -8,22 +8,43 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 from urllib.parse import urlsplit
 
-from runopsy_core.errors import RunopsyError
 from runopsy_core.redaction import Redactor
-from runopsy_replay.execution.sandbox import paths_in
+from runopsy_core.trees import Tree
+from runopsy_replay.isolation.sandbox import paths_in
 from runopsy_replay.scenarios.arena import BARE, last_words, open_arena
 from runopsy_replay.scenarios.definition import Scenario
 from runopsy_replay.scenarios.files import Files, write_files
 
-Result = dict[str, Any]
 _PROVIDERS = {
     "OPENAI": "https://api.openai.com",
     "ANTHROPIC": "https://api.anthropic.com",
     "GEMINI": "https://generativelanguage.googleapis.com",
 }
+
+
+class Measures(TypedDict, total=False):
+    tokens: int | None
+    cost: float | None
+    transcript: Any
+    output: Any
+    error: Any
+    hints: int
+
+
+class Result(Measures):
+    version: int
+    scenario: str
+    scenario_version: str
+    variant: str
+    model: str
+    attempt: int
+    outcome: str
+    """`passed`, `failed`, `unavailable` (the provider was) or `broken` (the scenario or the agent's set-up is)."""
+    reason: str
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -63,22 +84,20 @@ def out_of_reach(folders: list[Path], store: Path) -> tuple[str, ...]:
     return tuple({str(path.resolve()) for path in (*folders, *histories, store) if path.is_dir()})
 
 
-def result_of(attempt: Attempt, outcome: str, reason: str = "", seconds: float = 0, **more: Any) -> Result:
-    """`outcome` is `passed`, `failed`, `unavailable` (the provider was) or `broken` (the scenario or the agent's
-    set-up is).
-    """
-    scenario = attempt.scenario
-    named = {"scenario": scenario.name, "scenario_version": scenario.version, "variant": attempt.variant}
-    measured = {"outcome": outcome, "reason": reason, "seconds": round(seconds, 2), "tokens": None, "cost": None}
-    return {
-        "version": 1,
-        **named,
-        "model": attempt.model,
-        "attempt": attempt.number,
-        **measured,
-        "transcript": [],
-        **more,
-    }
+def result_of(attempt: Attempt, outcome: str, reason: str = "", seconds: float = 0, **more: Unpack[Measures]) -> Result:
+    measures: Measures = {"tokens": None, "cost": None, "transcript": [], **more}
+    return Result(
+        version=1,
+        scenario=attempt.scenario.name,
+        scenario_version=attempt.scenario.version,
+        variant=attempt.variant,
+        model=attempt.model,
+        attempt=attempt.number,
+        outcome=outcome,
+        reason=reason,
+        seconds=round(seconds, 2),
+        **measures,
+    )
 
 
 def _argv(spec: str, folder: str) -> list[str]:
@@ -90,7 +109,7 @@ def _argv(spec: str, folder: str) -> list[str]:
     ]
 
 
-def _reported(output: str) -> dict[str, Any] | None:
+def _reported(output: str) -> Tree:
     for text in (output, output.strip().rpartition("\n")[2]):
         try:
             if isinstance(report := json.loads(text), dict):
@@ -100,9 +119,9 @@ def _reported(output: str) -> dict[str, Any] | None:
     return None
 
 
-def _costs(report: dict[str, Any]) -> dict[str, Any]:
+def _costs(report: Tree) -> Measures:
     tokens, cost = report.get("tokens"), report.get("cost")
-    counts = list(tokens.values()) if isinstance(tokens, dict) else [tokens]
+    counts: list[Any] = list(tokens.values()) if isinstance(tokens, dict) else [tokens]
     return {
         "tokens": sum(counts) if all(type(count) is int for count in counts) else None,
         "cost": cost if type(cost) in (int, float) else None,
@@ -154,7 +173,11 @@ def agent_attempt(attempt: Attempt, agent: Agent) -> Result:
             )
         passed, reason = arena.verify()
         return result_of(
-            attempt, "passed" if passed else "failed", reason, seconds, error=report.get("error"), **_costs(report)
+            attempt,
+            "passed" if passed else "failed",
+            reason,
+            seconds,
+            **Measures({**_costs(report), "error": report.get("error")}),
         )
 
 
@@ -196,13 +219,3 @@ def human_attempt(attempt: Attempt) -> Result:
         seconds = time.monotonic() - began
         passed, reason = (False, "it ran out of time") if ended.timed_out else arena.verify()
     return result_of(attempt, "passed" if passed else "failed", reason, seconds, hints=len(taken))
-
-
-def choose_variants(scenario: Scenario, wanted: list[str]) -> list[str]:
-    return [name for name in scenario.definition.variants if not wanted or name in wanted]
-
-
-def check_variants(scenarios: list[Scenario], wanted: list[str]) -> None:
-    known = list(dict.fromkeys(name for scenario in scenarios for name in scenario.definition.variants))
-    if strange := [name for name in wanted if name not in known]:
-        raise RunopsyError(f"There is no variant {strange[0]!r}; use one of {', '.join(known)}.")

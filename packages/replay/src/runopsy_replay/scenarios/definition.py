@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from runopsy_core.blobs import ascii_json, content_digest
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import check_version
+from runopsy_core.layout import check_version
 from runopsy_core.user_files import read_text, read_toml
 from runopsy_replay.scenarios.files import Files, read_files
 

@@ -11,12 +11,25 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from runopsy_core.errors import RunopsyError
 from runopsy_core.processes import start_process
-from runopsy_replay.execution.relay import host_and_port, relay
+from runopsy_replay.isolation.relay import host_and_port, relay
+
+
+class Role(TypedDict, total=False):
+    role: Literal["services", "play", "ask"]
+    services: list[Any]
+    sockets: str
+    log: str
+    patience: int
+    relays: dict[str, str]
+    argv: Sequence[str]
+    control: str
+    ask: str
 
 
 def connect_unix(path: str) -> socket.socket:
@@ -25,7 +38,7 @@ def connect_unix(path: str) -> socket.socket:
     return connection
 
 
-def _host_services(order: dict[str, Any]) -> int:
+def _host_services(order: Role) -> int:
     with open(order["log"], "ab") as log:
         for service in order["services"]:
             start_process(["/bin/sh", "-c", service["command"]], stdout=log, stderr=log, start_new_session=False)
@@ -44,7 +57,7 @@ def _host_services(order: dict[str, Any]) -> int:
     return 0
 
 
-def _play(order: dict[str, Any]) -> int:
+def _play(order: Role) -> int:
     for address, path in order["relays"].items():
         relay(socket.create_server(host_and_port(address)), functools.partial(connect_unix, path))
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the player's shell.
@@ -56,7 +69,7 @@ def _play(order: dict[str, Any]) -> int:
     return code if code >= 0 else 128 - code
 
 
-def _ask(order: dict[str, Any]) -> int:
+def _ask(order: Role) -> int:
     """`restart-services`, `hint` and `clock`: the parent answers."""
     with connect_unix(order["control"]) as line, line.makefile() as answer:
         line.sendall(order["ask"].encode() + b"\n")

@@ -6,17 +6,60 @@ import os
 import statistics
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from runopsy_core import disk
+from runopsy_core.errors import Refused, RunopsyError
+from runopsy_core.layout import check_version
 from runopsy_core.redaction import Redactor
 from runopsy_core.snapshots import Scanner
-from runopsy_core.store import Store, check_version
+from runopsy_core.store import Store
 from runopsy_replay.experiments.statistics import Count, rate_interval
-from runopsy_replay.scenarios.attempts import Attempt, Result, result_of
+from runopsy_replay.isolation import sandbox
+from runopsy_replay.operations.project import Project
+from runopsy_replay.scenarios import packs
+from runopsy_replay.scenarios.attempts import Attempt, Result, out_of_reach, result_of
+from runopsy_replay.scenarios.definition import load_scenario
 from runopsy_replay.scenarios.files import Files, read_files
-from runopsy_replay.views.progress import progress
+from runopsy_replay.text.progress import Meter
 from runopsy_replay.workers import Workers
+
+
+class Score(TypedDict):
+    scenario: str
+    scenario_version: str
+    variant: str
+    model: str
+    passed: int
+    failed: int
+    unavailable: int
+    broken: int
+    rate: float | None
+    interval: tuple[float, float]
+    seconds: float | None
+    tokens: float | None
+    cost: float | None
+
+
+def plan_attempts(
+    project: Project, targets: list[str], variants: list[str], models: list[str], times: int = 1
+) -> list[Attempt]:
+    folders = packs.find_scenarios(project, targets)
+    scenarios = [load_scenario(folder) for folder in folders]
+    known = list(dict.fromkeys(name for scenario in scenarios for name in scenario.definition.variants))
+    if strange := [name for name in variants if name not in known]:
+        raise RunopsyError(f"There is no variant {strange[0]!r}; use one of {', '.join(known)}.")
+    if problem := sandbox.problem():
+        raise Refused(f"Scenarios run only in the sandbox. {problem}.")
+    hidden = out_of_reach([*folders, packs.STARTER], project.store.path)
+    return [
+        Attempt(scenario, variant, model, number + 1, hidden)
+        for scenario in scenarios
+        for variant in scenario.definition.variants
+        if not variants or variant in variants
+        for model in models
+        for number in range(times)
+    ]
 
 
 def results_path(store: Store) -> Path:
@@ -44,11 +87,11 @@ def keep_result(result: Result, paths: Iterable[Path]) -> None:
 
 
 def play_all(
-    attempts: list[Attempt], workers: Workers, paths: list[Path], play: Callable[..., Result], *args: Any
+    attempts: list[Attempt], workers: Workers, meter: Meter, paths: list[Path], play: Callable[..., Result], *args: Any
 ) -> list[Result]:
     """Each result is kept as it comes, and one broken attempt never stops the others."""
     results = {}
-    with progress("attempts", len(attempts)) as advance:
+    with meter("attempts", len(attempts)) as advance:
         for number, future in workers.completed(
             lambda n: workers.run_task(play, attempts[n], *args), range(len(attempts))
         ):
@@ -68,12 +111,12 @@ def read_results(path: Path) -> list[Result]:
     return results
 
 
-def score(results: Iterable[Result]) -> list[dict[str, Any]]:
+def score(results: Iterable[Result]) -> list[Score]:
     """One row for each scenario version, variant and model. Only `passed` and `failed` count toward its rate."""
     keys = ("scenario", "scenario_version", "variant", "model")
-    groups: dict[tuple[str, ...], list[Result]] = {}
+    groups: dict[tuple[object, ...], list[Any]] = {}
     for result in results:
-        groups.setdefault(tuple(result[key] for key in keys), []).append(result)
+        groups.setdefault(tuple(map(result.get, keys)), []).append(result)
     rows = []
     for key, group in groups.items():
         counts = {
@@ -84,5 +127,5 @@ def score(results: Iterable[Result]) -> list[dict[str, Any]]:
         measures = {name: [r[name] for r in judged if r[name] is not None] for name in ("seconds", "tokens", "cost")}
         means = {name: statistics.fmean(values) if values else None for name, values in measures.items()}
         rate = {"rate": count.passed / count.total if count.total else None, "interval": rate_interval(count)}
-        rows.append({**dict(zip(keys, key, strict=True)), **counts, **rate, **means})
+        rows.append(cast(Score, {**dict(zip(keys, key, strict=True)), **counts, **rate, **means}))
     return rows

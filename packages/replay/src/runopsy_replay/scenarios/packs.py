@@ -5,17 +5,25 @@ import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from runopsy_core import disk
 from runopsy_core.blobs import content_digest
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store, check_version
+from runopsy_core.layout import check_version
+from runopsy_core.store import Store
 from runopsy_replay.git import run_git
+from runopsy_replay.operations.project import Project
 from runopsy_replay.scenarios.definition import FILE_NAME, load_scenario
 
-PINS = Path("runopsy-packs.json")
+PINS = "runopsy-packs.json"
 STARTER = Path(__file__).with_name("starter-pack")
+
+
+class Pin(TypedDict):
+    source: str
+    git: bool
+    pin: str
 
 
 def scenario_folders(pack: Path) -> list[Path]:
@@ -27,14 +35,14 @@ def scenario_folders(pack: Path) -> list[Path]:
     return found
 
 
-def read_pins() -> dict[str, Any]:
-    if not PINS.exists():
-        return {"version": 1, "packs": {}}
+def read_pins(project: Project) -> dict[str, Pin]:
+    if not (project.folder / PINS).exists():
+        return {}
     try:
-        pins: dict[str, Any] = json.loads(PINS.read_bytes())
-        check_version(pins["version"], str(PINS))
+        pins = json.loads((project.folder / PINS).read_bytes())
+        check_version(pins["version"], PINS)
         if all(isinstance(pack["source"], str) and pack["pin"].isalnum() for pack in pins["packs"].values()):
-            return pins
+            return dict(pins["packs"])
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
     raise RunopsyError(f"{PINS} is damaged; restore it, or remove it and add the packs again.")
@@ -68,21 +76,21 @@ def _fetch(store: Store, url: str, ref: str) -> Path:
     return store.path / "packs" / commit
 
 
-def add_pack(store: Store, source: str, name: str | None, ref: str | None) -> tuple[str, dict[str, Any]]:
+def add_pack(project: Project, source: str, name: str | None, ref: str | None) -> tuple[str, Pin]:
     """Check a pack, and pin it: a git pack to its commit, a folder to its content."""
     if Path(source).is_dir() and ref is None and not source.endswith(".git"):
-        entry = {"source": os.path.relpath(source), "git": False, "pin": _digest(Path(source))}
+        entry = Pin(source=os.path.relpath(source, project.folder), git=False, pin=_digest(Path(source)))
     else:
-        folder = _fetch(store, source.removeprefix("git+"), ref or "HEAD")
+        folder = _fetch(project.store, source.removeprefix("git+"), ref or "HEAD")
         _digest(folder)
         entry = {"source": source.removeprefix("git+"), "git": True, "pin": folder.name}
-    pins, name = read_pins(), name or Path(source).absolute().name.removesuffix(".git")
-    pins["packs"][name] = entry
-    disk.replace(PINS.absolute(), json.dumps(pins, indent=2).encode() + b"\n")
+    name = name or Path(source).absolute().name.removesuffix(".git")
+    pins = {"version": 1, "packs": {**read_pins(project), name: entry}}
+    disk.replace(project.folder / PINS, json.dumps(pins, indent=2).encode() + b"\n")
     return name, entry
 
 
-def _pack_folder(store: Store, name: str, entry: dict[str, Any]) -> Path:
+def _pack_folder(store: Store, name: str, entry: Pin) -> Path:
     if entry.get("git"):
         cached = store.path / "packs" / entry["pin"]
         return cached if cached.exists() else _fetch(store, entry["source"], entry["pin"])
@@ -93,18 +101,18 @@ def _pack_folder(store: Store, name: str, entry: dict[str, Any]) -> Path:
     return folder
 
 
-def known_scenarios(store: Store) -> list[tuple[str, Path]]:
+def known_scenarios(project: Project) -> list[tuple[str, Path]]:
     """Each with the name of its pack."""
     packs = {"starter": STARTER} | {
-        name: _pack_folder(store, name, entry) for name, entry in read_pins()["packs"].items()
+        name: _pack_folder(project.store, name, entry) for name, entry in read_pins(project).items()
     }
     return [(name, folder) for name, pack in packs.items() for folder in scenario_folders(pack)]
 
 
-def find_scenarios(store: Store, targets: Sequence[str]) -> list[Path]:
+def find_scenarios(project: Project, targets: Sequence[str]) -> list[Path]:
     """A target is a folder, a pack's name or a scenario's. With none: the added packs, or else the starter pack."""
     if not targets:
-        known = known_scenarios(store)
+        known = known_scenarios(project)
         return [folder for pack, folder in known if pack != "starter"] or [folder for _, folder in known]
     found = []
     for target in targets:
@@ -114,7 +122,7 @@ def find_scenarios(store: Store, targets: Sequence[str]) -> list[Path]:
             if path.is_dir()
             else [
                 folder
-                for pack, folder in known_scenarios(store)
+                for pack, folder in known_scenarios(project)
                 if target in (pack, folder.name, f"{pack}/{folder.name}")
             ]
         )

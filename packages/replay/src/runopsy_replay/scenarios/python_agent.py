@@ -7,12 +7,11 @@ import inspect
 import json
 import os
 import sys
-from typing import Any
 
-from runopsy_adapter import agents
-from runopsy_core.model import Run, Step
-from runopsy_core.store import Store
-from runopsy_replay.views.runs import step_document
+from runopsy_adapter.recording import agents
+from runopsy_core.model import Step
+from runopsy_core.store import Run, Store
+from runopsy_replay.operations.render_runs import step_document
 
 UNAVAILABLE = (401, 402, 403, 408, 429)
 
@@ -22,9 +21,9 @@ def lost_provider(step: Step) -> bool:
     return status is None or status in UNAVAILABLE or status >= 500
 
 
-def summarise(run: Run) -> dict[str, Any]:
+def summarise(run: Run) -> dict[str, object]:
     models = [step for step in run.steps if step.kind == "model"]
-    counts = [step.fact("tokens", (0, 0)) for step in models]
+    counts = [step.facts.get("tokens", (0, 0)) for step in models]
     # Each request repeats the one before, so only the last keeps its messages.
     transcript = [step_document(step) | ({"args": None} if step in models[:-1] else {}) for step in run.steps]
     return {

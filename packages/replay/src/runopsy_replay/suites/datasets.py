@@ -6,22 +6,22 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Run
-from runopsy_core.settings import load_settings
-from runopsy_core.store import check_version
+from runopsy_core.layout import check_version
+from runopsy_core.store import Run
 from runopsy_replay.bundles import archive
 from runopsy_replay.bundles.building import from_run
 from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.bundles.checkout import repository_top
+from runopsy_replay.operations.project import Project
 
 FOLDER = "runopsy-datasets"
 MARK = "dataset.json"
 BUNDLE_SUFFIXES = (".repro", ".recording")
 
 
-def root() -> Path:
+def root(project: Project) -> Path:
     """`[replay] datasets`, or the nearest `runopsy-datasets` in this repository, or a new one here."""
-    settings, here = load_settings(), Path.cwd()
+    settings, here = project.settings, project.folder
     if settings.path and (named := settings.strings("replay", "datasets")):
         return settings.path.parent / named[0]
     top = repository_top(here) or here
@@ -29,25 +29,31 @@ def root() -> Path:
     return next(filter(Path.is_dir, above), here / FOLDER)
 
 
-def folder_of(name: str) -> Path:
+def folder_of(project: Project, name: str) -> Path:
     """A name with a slash in it is a folder."""
     if "/" in name:
-        return Path(name).absolute()
+        return project.folder / name
     if not re.fullmatch(r"\w[\w. -]{0,99}", name):
         raise RunopsyError(f"{name!r} cannot name a dataset; use up to 100 letters, digits, dots and hyphens.")
     # One spelling on every file system, whether or not it tells letter case apart.
-    known = all_names()
-    return root() / (name if name in known else next((old for old in known if old.lower() == name.lower()), name))
+    known = all_names(project)
+    return root(project) / (
+        name if name in known else next((old for old in known if old.lower() == name.lower()), name)
+    )
 
 
-def all_names() -> list[str]:
-    return sorted(mark.parent.name for mark in root().glob(f"*/{MARK}"))
+def all_names(project: Project) -> list[str]:
+    return sorted(mark.parent.name for mark in root(project).glob(f"*/{MARK}"))
+
+
+def existing(project: Project, name: str) -> Path:
+    if not (folder := folder_of(project, name)).is_dir():
+        known = f"there are {', '.join(names)}" if (names := all_names(project)) else "`runopsy dataset add` makes one"
+        raise RunopsyError(f"There is no dataset {folder.name!r} in {folder.parent}; {known}.")
+    return folder
 
 
 def files_in(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        known = f"there are {', '.join(names)}" if (names := all_names()) else "`runopsy dataset add` makes one"
-        raise RunopsyError(f"There is no dataset {folder.name!r} in {folder.parent}; {known}.")
     if (mark := folder / MARK).exists():
         try:
             version = json.loads(mark.read_bytes())["version"]

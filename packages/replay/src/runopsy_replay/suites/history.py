@@ -8,25 +8,25 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from runopsy_core import disk
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.journal import JournalWriter, read_events
-from runopsy_core.store import Store, check_version
+from runopsy_core.journal import Event, JournalWriter, read_events
+from runopsy_core.layout import check_version
+from runopsy_core.store import Store
 from runopsy_core.writer import JOURNAL
 from runopsy_replay.suites.items import Item
-from runopsy_replay.suites.judging import STATUSES
+from runopsy_replay.suites.records import ItemResult, Moved, ReplayReport
 
-Document = dict[str, Any]
 _PRIVATE = ("t", "h", "wanted", "code", "options")
 
 
 @dataclass
 class Experiment:
     folder: Path
-    header: Document
-    results: dict[str, Document]
+    header: Event
+    results: dict[str, ItemResult]
 
     @property
     def id(self) -> str:
@@ -40,20 +40,23 @@ class Experiment:
     def remaining(self) -> list[Item]:
         return [item for item in self.items if item.name not in self.results]
 
-    def document(self) -> Document:
+    def document(self) -> ReplayReport:
         items = [self.results[item.name] for item in self.items if item.name in self.results]
         counts = Counter(item["status"] for item in items)
+        shown = {key: value for key, value in self.header.items() if key not in _PRIVATE}
         return {
-            **{key: value for key, value in self.header.items() if key not in _PRIVATE},
+            **cast(ReplayReport, shown),
             "id": self.id,
             "status": "interrupted" if self.remaining else "finished",
             "total": len(self.header["wanted"]),
-            **{status: counts[status] for status in STATUSES},
+            "same": counts["same"],
+            "changed": counts["changed"],
+            "errored": counts["errored"],
             "items": items,
         }
 
     @contextlib.contextmanager
-    def appending(self) -> Iterator[Callable[[Document], None]]:
+    def appending(self) -> Iterator[Callable[[ItemResult], None]]:
         """Gives the function that keeps one item's result."""
         with contextlib.closing(JournalWriter(self.folder / JOURNAL)) as journal:
             try:
@@ -61,7 +64,7 @@ class Experiment:
             except BlockingIOError:
                 raise Refused(f"Replay {self.id} is still running; wait for it to end.") from None
 
-            def add(result: Document) -> None:
+            def add(result: ItemResult) -> None:
                 journal.append({"t": "item", "v": result})
                 self.results[result["name"]] = result
 
@@ -78,7 +81,7 @@ def begin(store: Store, items: list[Item], **facts: Any) -> Experiment:
     return Experiment(folder, header, {})
 
 
-def keep(store: Store, document: Document) -> Document:
+def keep(store: Store, document: ReplayReport) -> ReplayReport:
     """Store the finished result of a replay that ran elsewhere."""
     facts = {key: value for key, value in document.items() if key not in (*_PRIVATE, "items", "id")}
     experiment = begin(store, [Item(item["name"]) for item in document["items"]], **facts)
@@ -114,17 +117,15 @@ def find(store: Store, given: str) -> Experiment:
     return found[0]
 
 
-def compare(left: Experiment, right: Experiment) -> Document:
+def compare(left: Experiment, right: Experiment) -> list[Moved]:
     """The items that did not end alike in both. One that only one of them has is listed too."""
 
-    def outcome(item: Document | None) -> Any:
-        return item and [item[key] for key in ("status", "first_difference", "new_output", "error")]
+    def outcome(item: ItemResult | None) -> Any:
+        return item and (item["status"], item["first_difference"], item["new_output"], item["error"])
 
-    pairs = [(name, left.results.get(name), right.results.get(name)) for name in left.results | right.results]
-    moved = [{"name": name, "left": old, "right": new} for name, old, new in pairs if outcome(old) != outcome(new)]
-    sides = {"left": summary(left), "right": summary(right)}
-    return {**sides, "alike": len(pairs) - len(moved), "moved": sorted(moved, key=lambda row: str(row["name"]))}
+    pairs = [(name, left.results.get(name), right.results.get(name)) for name in sorted(left.results | right.results)]
+    return [Moved(name=name, left=old, right=new) for name, old, new in pairs if outcome(old) != outcome(new)]
 
 
-def summary(experiment: Experiment) -> Document:
+def summary(experiment: Experiment) -> dict[str, object]:
     return {key: value for key, value in experiment.document().items() if key != "items"}

@@ -3,18 +3,19 @@
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Run
-from runopsy_core.store import Store
-from runopsy_replay.bundles import environment
+from runopsy_core.store import Run, Store
 from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.bundles.checkout import find_home, missing_program
+from runopsy_replay.bundles.environment import environment_of
 from runopsy_replay.bundles.importing import import_bundle
 from runopsy_replay.bundles.openings import open_bundle
-from runopsy_replay.planning.plan import Order
+from runopsy_replay.forks.protocol import Environment
+from runopsy_replay.operations.project import Project
+from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.suites import datasets
 
 _importing = threading.Lock()
@@ -30,23 +31,22 @@ class Opened(NamedTuple):
     run: Run
     bundle: Bundle | None = None
 
-    def plugins(self, order: Order) -> list[tuple[str, Any]]:
+    def environment(self, spec: ReplaySpec) -> Environment | None:
         """Gives a bundle's program the variables that it had. Where a live model is, and its key, are today's."""
-        if self.bundle is None:
-            return []
-        module, argument = environment.plugin_for(self.bundle)
-        if order.rules.network:
-            kept = {name: text for name, text in argument["variables"].items() if not name.endswith("_BASE_URL")}
-            argument = {**argument, "variables": kept}
-        return [(module, argument)]
+        given = environment_of(self.bundle) if self.bundle else None
+        if given is None or not spec.rules.network:
+            return given
+        kept = {name: text for name, text in given.variables.items() if not name.endswith("_BASE_URL")}
+        return given.model_copy(update={"variables": kept})
 
 
-def select(store: Store, runs: Sequence[str], dataset: str | None, limit: int | None = None) -> list[Item]:
+def select(project: Project, runs: Sequence[str], dataset: str | None, limit: int | None = None) -> list[Item]:
     """With neither runs nor a dataset, every recorded run of the store, oldest first."""
+    store = project.store
     if runs and dataset is not None:
         raise RunopsyError("Give runs or --dataset, not both.")
     if dataset is not None:
-        items = [Item(file.stem, file=str(file)) for file in datasets.files_in(datasets.folder_of(dataset))]
+        items = [Item(file.stem, file=str(file)) for file in datasets.files_in(datasets.existing(project, dataset))]
     else:
         found = map(store.resolve, runs) if runs else recorded_runs(store)
         items = [Item(run, run) for run in dict.fromkeys(found)]
@@ -60,11 +60,12 @@ def recorded_runs(store: Store) -> list[str]:
     return [run.id for run in reversed(store.summaries()) if run.kind in ("agent", "command")]
 
 
-def open_item(item: Item, store: Store) -> Opened:
+def open_item(item: Item, project: Project) -> Opened:
+    store = project.store
     if item.file is None:
         return Opened(store.load(item.run or item.name))
     bundle = open_bundle(item.file, store, "replay")
-    home = find_home(bundle)
+    home = find_home(bundle, project.folder)
     if reason := missing_program(bundle, home):
         raise RunopsyError(reason)
     return Opened(bring_in(bundle, store, home), bundle)

@@ -6,20 +6,21 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Run
-from runopsy_core.settings import load_settings
-from runopsy_core.store import Store
+from runopsy_core.store import Run, Store
 from runopsy_replay.effects.gate import Rules
-from runopsy_replay.effects.policy import Record, read_policy
-from runopsy_replay.execution import approvals
-from runopsy_replay.execution.survey import survey
-from runopsy_replay.planning.documents import check_unedited, document_id, to_document
-from runopsy_replay.planning.plan import Basis, Caveat, Order
-from runopsy_replay.planning.planner import make_plan
-from runopsy_replay.proposing import classify_tools
+from runopsy_replay.effects.policy import Record
+from runopsy_replay.isolation.sandbox import choose_isolation
+from runopsy_replay.isolation.survey import survey
+from runopsy_replay.operations import approvals
+from runopsy_replay.operations.project import Project
+from runopsy_replay.operations.proposing import classify_tools
+from runopsy_replay.planning.content import Caveat, Preconditions
+from runopsy_replay.planning.planner import make_plan, preconditions
+from runopsy_replay.planning.render import plan_rows
+from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.suites.items import Item, open_item
-from runopsy_replay.suites.running import Ordering, offline_order
-from runopsy_replay.views.plan import plan_rows
+from runopsy_replay.suites.records import ReplayOptions
+from runopsy_replay.suites.running import SpecFor, offline_spec
 
 _ABOUT_ONE_FORK = ("code_changed", "live_model", "multiple_variables", "inside_tool")
 _SAMPLED = "A live model answers anew, so an item may be `changed` by chance; replay it again before you conclude."
@@ -40,9 +41,9 @@ class ReplayPlan(Record):
     nonce: str
     """Makes the same request a new plan each time, as an approval is good once."""
     items: int
-    orders: dict[str, Order]
+    orders: dict[str, ReplaySpec]
     """By the id of the run. An item that has none cannot be replayed."""
-    bases: dict[str, Basis]
+    bases: dict[str, Preconditions]
     rules: list[Rule]
     caveats: list[Caveat]
     tokens: int
@@ -50,25 +51,27 @@ class ReplayPlan(Record):
     max_tokens: int | None
     isolation: str
 
+    @property
+    def covered(self) -> list[tuple[ReplaySpec, Preconditions]]:
+        return [(spec, self.bases[run_id]) for run_id, spec in self.orders.items()]
 
-def propose_replay(
-    items: list[Item], store: Store, isolation: str, timeout: float | None, max_tokens: int | None
-) -> ReplayPlan:
-    live = {"rules": Rules(on_hold="stub", max_tokens=max_tokens), "policy": read_policy(load_settings())}
+
+def propose_replay(project: Project, items: list[Item], options: ReplayOptions) -> ReplayPlan:
+    isolation, timeout, max_tokens = choose_isolation(options["isolation"]), options["timeout"], options["max_tokens"]
+    live = {"rules": Rules(on_hold="stub", max_tokens=max_tokens), "policy": project.policy}
     orders, bases, rows, caveats, tokens = {}, {}, Counter[tuple[str, str, str]](), dict[str, list[str]](), 0
     for item in items:
         try:
-            run = open_item(item, store).run
-            order, facts = classify_tools(run, offline_order(run, isolation, timeout).model_copy(update=live))
+            run = open_item(item, project).run
+            spec, facts = classify_tools(run, offline_spec(run, isolation, timeout).model_copy(update=live))
         except (RunopsyError, OSError) as error:
             caveats.setdefault("not_executable", []).append(f"{item.name}: {error}")
             continue
-        machine, orders[run.id] = survey(run), order
-        damage = sum(gap.damage for gap in run.gaps)
-        bases[run.id] = Basis(head=run.head, damage=damage, folder=machine.folder, code=machine.code)
+        machine, orders[run.id] = survey(run, project.folder), spec
+        bases[run.id] = preconditions(run, machine)
         if run.steps:
             # Any call may be the first to differ, so the plan shows a fork at the first.
-            plan = make_plan(run, order.model_copy(update={"at": run.steps[0].index}), facts, machine)
+            plan = make_plan(run, spec.model_copy(update={"at": run.steps[0].index}), facts, machine)
             tokens += plan.tokens
             rows.update(
                 {(row.action, row.name, row.reason) for row in plan_rows(plan.model_copy(update={"tokens": 0}))}
@@ -76,7 +79,7 @@ def propose_replay(
             for caveat in plan.caveats:
                 caveats.setdefault(caveat.code, []).append(f"{item.name}: {caveat.message}")
     whole = ReplayPlan(
-        store=str(store.path),
+        store=str(project.store.path),
         nonce=os.urandom(8).hex(),
         items=len(items),
         orders=orders,
@@ -87,7 +90,7 @@ def propose_replay(
         max_tokens=max_tokens,
         isolation=isolation,
     )
-    return whole.model_copy(update={"id": document_id(to_document(whole), store)})
+    return approvals.seal(whole, project.store)
 
 
 def _folded(caveats: dict[str, list[str]]) -> Iterable[Caveat]:
@@ -97,18 +100,17 @@ def _folded(caveats: dict[str, list[str]]) -> Iterable[Caveat]:
             yield Caveat(code=code, message=count + messages[0])
 
 
-def spend(plan: ReplayPlan, store: Store, used_by: str) -> Ordering:
-    """Use up the approval, unless the plan is stale by now. Gives each run's order."""
-    check_unedited(to_document(plan), store)
-    for run_id, order in plan.orders.items():
-        approvals.current_source(store, order, plan.bases[run_id])
-    approvals.spend(store, plan.id, used_by)
+def spend(plan: ReplayPlan, store: Store, used_by: str) -> SpecFor:
+    """Use up the approval, unless the plan is stale by now. Gives each run's spec."""
+    for spec, basis in plan.covered:
+        approvals.current_source(store, spec, basis)
+    approvals.spend(store, plan, used_by)
 
-    def ordering(run: Run) -> Order:
+    def spec_for(run: Run) -> ReplaySpec:
         if run.id not in plan.orders:
-            offline_order(run, plan.isolation)  # Raises with the reason, if it still holds.
+            offline_spec(run, plan.isolation)  # Raises with the reason, if it still holds.
             raise RunopsyError(f"Run {run.id} is not in the approved plan; replay again.")
         approvals.check_fresh(plan.orders[run.id], plan.bases[run.id])
         return plan.orders[run.id]
 
-    return ordering
+    return spec_for

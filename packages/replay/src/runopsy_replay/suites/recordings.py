@@ -13,42 +13,42 @@ from typing import Any, Literal, NoReturn
 
 import pytest
 
-from runopsy_adapter import agents
-from runopsy_adapter.session import Session
+from runopsy_adapter.recording import agents
+from runopsy_adapter.recording.session import Session
 from runopsy_adapter.tools import same_sort
 from runopsy_core import disk
 from runopsy_core.blobs import ascii_json, content_digest
+from runopsy_core.decoding import decode
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Run
-from runopsy_core.revival import decode
-from runopsy_core.store import Store
+from runopsy_core.records import FunctionEntry
+from runopsy_core.store import Run, Store
 from runopsy_core.trees import contains_tag
-from runopsy_replay.applying import apply_plan
 from runopsy_replay.bundles import archive
 from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.bundles.checkout import find_home
-from runopsy_replay.execution.fork import Surroundings, raise_if_unusable
-from runopsy_replay.execution.relocation import Relocation
-from runopsy_replay.execution.verification import judge_replay
+from runopsy_replay.forks.parent.fork import RunOptions, raise_if_unusable
+from runopsy_replay.forks.parent.outcome import outcome_of
+from runopsy_replay.operations.applying import apply_plan
+from runopsy_replay.operations.project import Project
+from runopsy_replay.operations.proposing import Asked, make_spec, propose
 from runopsy_replay.planning.changes import Change, Code
 from runopsy_replay.planning.documents import to_document
-from runopsy_replay.planning.plan import Order
-from runopsy_replay.proposing import make_order, propose
+from runopsy_replay.replaying.relocation import Relocation
+from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.suites.datasets import bundle_of
 from runopsy_replay.suites.items import Opened, bring_in
-from runopsy_replay.suites.running import offline_order
-from runopsy_replay.views.terminal import clean
+from runopsy_replay.suites.running import offline_spec
+from runopsy_replay.text.terminal import clean
 from runopsy_replay.workers import Workers
 
 SUFFIX = ".recording"
-_ENDINGS = ("output", "status", "error")
 _AGAIN = "if that is meant, record again with --runopsy-record=all"
 
 
 @dataclasses.dataclass
 class _Call:
     function: Callable[..., Any]
-    entry: dict[str, Any]
+    entry: FunctionEntry
     workspace: str | None
     file: Path
     run: str = ""
@@ -59,9 +59,9 @@ class _Call:
 class Recordings:
     """What the `runopsy` fixture gives. Its public part is `run`, `runs` and `fork`."""
 
-    def __init__(self, module: Path, test: str, mode: str, isolation: str | None, workers: Workers) -> None:
+    def __init__(self, module: Path, test: str, mode: str, isolation: str | None, workers: Workers, here: Path) -> None:
         self._folder, self._name = module.parent / "recordings" / module.stem, _file_name(test)
-        self._mode, self._isolation, self._workers = mode, isolation, workers
+        self._mode, self._isolation, self._workers, self._here = mode, isolation, workers, here
         self._found = set(self._folder.glob(f"{glob.escape(self._name)}@*{SUFFIX}"))
         self._calls: list[_Call] = []
         self._new: dict[Path, str] = {}
@@ -96,19 +96,18 @@ class Recordings:
             found = [step.index for step in source.run.steps if step.name == at]
             at = found[0] if found else _fail(f"The agent made no call named {at}.")
         changes = [*([change] if isinstance(change, Change) else change), Code()]
-        rules: dict[str, Any] = {"stub": stub, "confine": confine, "on_hold": on_hold, "isolation": self._isolation}
-        order = make_order(source.run, at, changes, **rules)
-        asked = [at, order.changes, order.rules.stubs, order.rules.confine, on_hold]
+        rules = Asked(stub=stub, confine=confine, on_hold=on_hold, isolation=self._isolation)
+        spec = make_spec(self._project, source.run, at, changes, rules)
+        asked = [at, spec.changes, spec.rules.stubs, spec.rules.confine, on_hold]
         file = call.file.with_name(f"{call.file.stem}-fork-{content_digest(ascii_json(asked))[:8]}{SUFFIX}")
         if file in self._found and self._mode != "all":
             return self._replay(self._open(file, call), file)
-        offline = order.model_copy(update={"rules": order.rules.model_copy(update={"network": False})})
-        fork = self._apply(source, offline)
-        if not any("is offline" in hold["reason"] and _would_run(fork, hold) for hold in fork.held):
+        fork = self._apply(source, spec.with_rules(network=False))
+        if not any(step.facts.get("held_for") == "offline" for step in fork.steps):
             return fork
         if self._mode == "none":
             _fail(f"This fork needs the network, and {file.name} is missing; record it with --runopsy-record=once.")
-        fork = self._apply(source, order)
+        fork = self._apply(source, spec)
         self._new[file] = fork.id
         return fork
 
@@ -117,6 +116,7 @@ class Recordings:
         if self._mode == "none" and not self._found:
             self._refuse_missing(self._file(1))
         self._store = Store(tempfile.mkdtemp(prefix="runopsy-test-"))
+        self._project = Project(self._store, self._here)
         agents.stand_ins.append(self._take)
         try:
             yield self
@@ -181,24 +181,26 @@ class Recordings:
 
     def _replay(self, source: Opened, file: Path) -> Run:
         try:
-            order = offline_order(source.run, self._isolation)
-            around = Surroundings(kind="verify", plugins=source.plugins(order))
-            replay = self._workers.run_fork(source.run, order, around)
+            spec = offline_spec(source.run, self._isolation)
+            options = RunOptions(kind="verify", environment=source.environment(spec))
+            replay = self._workers.run_fork(source.run, spec, options)
             raise_if_unusable(replay)
         except RunopsyError as error:
             _fail(str(error))
-        found = replay.notes.get("divergence") or judge_replay(source.run, replay).divergence
+        found, cause = outcome_of(source.run, replay)
         # How the agent ends is for the test to judge.
-        judged = found and found["step"] is None and str(found["field"]).startswith(_ENDINGS)
-        if found and replay.status != "failed" and not (judged and replay.status == "ok"):
+        if found and replay.status != "failed" and (cause, replay.status) != ("ending", "ok"):
             step = f"at step {found['step']} ({found['name']})" if found["step"] else "at its end"
             _fail(f"The agent left {file.name} {step}: {found['reason']}; {_AGAIN}.")
         return replay
 
-    def _apply(self, source: Opened, order: Order) -> Run:
-        order = order.model_copy(update={"entry": self._latest().entry})
-        plan, around = to_document(propose(source.run, order)), Surroundings(plugins=source.plugins(order))
-        return apply_plan(plan, self._store, lambda _: None, around)
+    def _apply(self, source: Opened, spec: ReplaySpec) -> Run:
+        spec = spec.model_copy(update={"entry": self._latest().entry})
+        plan, options = (
+            to_document(propose(self._project, source.run, spec)),
+            RunOptions(environment=source.environment(spec)),
+        )
+        return apply_plan(self._project, plan, lambda _: None, options)
 
     def _save(self) -> None:
         """Not after a failure of both test and agent, which is most often a missing key or a server that is down."""
@@ -223,12 +225,12 @@ def _file_name(test: str) -> str:
     return name if name == test.lower() else f"{name}-{content_digest(ascii(test).encode())[:8]}"
 
 
-def _entry(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
+def _entry(function: Callable[..., Any], args: Any, kwargs: Any) -> FunctionEntry:
     entry = agents.function_entry(function, args, kwargs)
-    if entry["file"]:
+    if file := entry["file"]:
         # pytest may have imported the module from a folder that it did not put on the path.
-        depth = function.__module__.count(".") + entry["file"].endswith("/__init__.py")
-        entry["path"] += [str(folder) for folder in Path(entry["file"]).parents[depth : depth + 1]]
+        depth = function.__module__.count(".") + file.endswith("/__init__.py")
+        entry["path"] += [str(folder) for folder in Path(file).parents[depth : depth + 1]]
     return {**entry, "argv": sys.argv[:1]}
 
 
@@ -238,11 +240,6 @@ def _aim(bundle: Bundle, call: _Call) -> None:
     if moved.endswith("/.runopsy-workspace"):  # Outside the checkout, such as a `tmp_path`: new in every test run.
         bundle.run, *bundle.ancestors = (recording.mapped(move.to_actual) for recording in bundle.recordings)
     bundle.run.entry = call.entry
-
-
-def _would_run(fork: Run, hold: dict[str, Any]) -> bool:
-    step = fork.by_index.get(hold["step"])
-    return step is not None and (step.kind == "model" or hold["reason"].startswith("read"))
 
 
 def _ending_as(replay: Run, function: Callable[..., Any]) -> Callable[..., Any]:

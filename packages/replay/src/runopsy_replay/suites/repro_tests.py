@@ -7,7 +7,7 @@ import pytest
 
 from runopsy_core.errors import RunopsyError
 from runopsy_core.store import Store
-from runopsy_replay.views.terminal import clean
+from runopsy_replay.text.terminal import clean
 
 
 class ReproFile(pytest.File):

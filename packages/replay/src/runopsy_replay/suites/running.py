@@ -1,28 +1,28 @@
 """Replays items on workers. Whatever goes wrong with one item is that item's result."""
 
-import dataclasses
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from runopsy_core.errors import RunopsyError, describe_os_error
-from runopsy_core.model import Run
 from runopsy_core.redaction import Redactor
-from runopsy_core.store import Store
-from runopsy_replay.execution.fork import Surroundings
-from runopsy_replay.execution.survey import survey
-from runopsy_replay.execution.verification import verify_order
-from runopsy_replay.planning.plan import Order
+from runopsy_core.store import Run
+from runopsy_replay.forks.parent.fork import RunOptions
+from runopsy_replay.isolation.survey import survey
+from runopsy_replay.operations.project import Project
+from runopsy_replay.operations.verifying import verify_spec
+from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.suites.items import Item, Opened, open_item
-from runopsy_replay.suites.judging import Result, judge
+from runopsy_replay.suites.judging import judge
+from runopsy_replay.suites.records import ItemResult
 from runopsy_replay.workers import ClusterLost, Workers
 
-Ordering = Callable[[Run], Order]
+SpecFor = Callable[[Run], ReplaySpec]
 
 
-def offline_order(run: Run, isolation: str | None = None, timeout: float | None = None) -> Order:
+def offline_spec(run: Run, isolation: str | None = None, timeout: float | None = None) -> ReplaySpec:
     """As `verify`, but a call that differs goes on to the gate, which has only recorded answers to give."""
-    return verify_order(run, isolation, timeout).model_copy(update={"strict": False})
+    return verify_spec(run, isolation, timeout).model_copy(update={"strict": False})
 
 
 def describe_failure(error: Exception) -> str:
@@ -31,36 +31,38 @@ def describe_failure(error: Exception) -> str:
     return Redactor().text(str(error) if isinstance(error, RunopsyError) else f"{type(error).__name__}: {error}")
 
 
-def replay_items(items: Iterable[Item], store: Store, workers: Workers, ordering: Ordering) -> Iterator[dict[str, Any]]:
-    """Each item's result, as it ends. `ordering` gives offline orders, or those of an approved plan."""
+def replay_items(project: Project, items: Iterable[Item], workers: Workers, spec_for: SpecFor) -> Iterator[ItemResult]:
+    """Each item's result, as it ends. `spec_for` gives offline specs, or those of an approved plan."""
 
-    def replay(item: Item) -> Result:
-        result, began = Result(item.name, run=item.run), time.monotonic()
+    def replay(item: Item) -> ItemResult:
+        began = time.monotonic()
+        unknown: Any = dict.fromkeys(ItemResult.__annotations__)
+        result: ItemResult = unknown | {"name": item.name, "run": item.run, "title": "", "held": [], "tokens": 0}
         try:
-            _replay(result, open_item(item, store), workers, ordering)
+            _replay(result, open_item(item, project), workers, spec_for)
         except ClusterLost:
             raise
         except Exception as error:
-            result.status, result.error = "errored", describe_failure(error)
-        result.seconds = round(time.monotonic() - began, 3)
+            result["status"], result["error"] = "errored", describe_failure(error)
+        result["seconds"] = round(time.monotonic() - began, 3)
         return result
 
     for _, future in workers.completed(replay, items):
-        yield dataclasses.asdict(future.result())
+        yield future.result()
 
 
-def _replay(result: Result, opened: Opened, workers: Workers, ordering: Ordering) -> None:
+def _replay(result: ItemResult, opened: Opened, workers: Workers, spec_for: SpecFor) -> None:
     source = opened.run
-    result.run, result.title, result.old_output = source.id, source.header.title, source.output
-    order = ordering(source)
-    around = Surroundings(kind="verify", keep_workspace=False, plugins=opened.plugins(order))
-    replay = workers.run_fork(source, order, around)
+    result["run"], result["title"], result["old_output"] = source.id, source.header.title, source.output
+    spec = spec_for(source)
+    options = RunOptions(kind="verify", keep_workspace=False, environment=opened.environment(spec))
+    replay = workers.run_fork(source, spec, options)
 
     def printed_then() -> str | None:
         machine = survey(source)
         if not machine.changed_code or machine.drifted_code:
             return None
-        then = verify_order(source, order.isolation, order.timeout).model_copy(update={"todays_code": False})
-        return workers.run_fork(source, then, around).output or ""
+        then = verify_spec(source, spec.isolation, spec.timeout).model_copy(update={"todays_code": False})
+        return workers.run_fork(source, then, options).output or ""
 
     judge(result, source, replay, printed_then)

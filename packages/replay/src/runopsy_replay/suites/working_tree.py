@@ -2,23 +2,22 @@
 
 import os
 import shutil
-from pathlib import Path
 from typing import Any
 
 from runopsy_adapter.usercode import source_digest
 from runopsy_core.blobs import ascii_json, content_digest
 from runopsy_core.exclusions import is_credential_file
-from runopsy_core.settings import load_settings
 from runopsy_core.snapshots import Scanner
-from runopsy_core.store import Store
 from runopsy_replay.bundles.checkout import repository_top
 from runopsy_replay.git import run_git
+from runopsy_replay.operations.project import Project
+from runopsy_replay.suites.records import Checkout
 
 MAX_DIFF = 1 << 20
 
 
-def describe_checkout() -> dict[str, Any]:
-    top = repository_top(Path.cwd())
+def describe_checkout(project: Project) -> Checkout:
+    top = repository_top(project.folder)
     if top is None or not shutil.which("git"):
         return {"branch": None, "commit": None, "diff": None, "untracked": []}
 
@@ -29,7 +28,7 @@ def describe_checkout() -> dict[str, Any]:
     # Unlike `git diff`, diff-index never rewrites the index.
     changed = git("diff-index", "--name-only", "-z", "HEAD", "--").split("\0")
     secret = [f":(exclude,literal){path}" for path in changed if any(map(is_credential_file, path.split("/")))]
-    diff = load_settings().redactor().text(git("diff-index", "--patch", "--no-ext-diff", "HEAD", "--", ".", *secret))
+    diff = project.settings.redactor().text(git("diff-index", "--patch", "--no-ext-diff", "HEAD", "--", ".", *secret))
     return {
         "branch": git("symbolic-ref", "--short", "-q", "HEAD").strip() or None,
         "commit": git("rev-parse", "-q", "--verify", "HEAD").strip() or None,
@@ -38,10 +37,10 @@ def describe_checkout() -> dict[str, Any]:
     }
 
 
-def code_digest(store: Store) -> str:
-    """Changes with any Python file of the repository or, outside one, below the working directory."""
-    root = repository_top(Path.cwd()) or Path.cwd()
-    scanner = _PythonFiles(root, None, load_settings().redactor(), skip=store.path, ignore=[".*/"])
+def code_digest(project: Project) -> str:
+    """Changes with any Python file of the repository or, outside one, below the project's folder."""
+    root = repository_top(project.folder) or project.folder
+    scanner = _PythonFiles(root, None, project.settings.redactor(), skip=project.store.path, ignore=[".*/"])
     scanner.scan()
     return content_digest(ascii_json(sorted(scanner.digests.items())))
 

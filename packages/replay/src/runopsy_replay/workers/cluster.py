@@ -12,13 +12,14 @@ from typing import Any, TypeVar
 
 from runopsy_adapter import calls
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Run
+from runopsy_core.store import Run
 from runopsy_replay.bundles.building import from_run
 from runopsy_replay.bundles.bundle import Bundle, Recording
 from runopsy_replay.bundles.checkout import find_root
 from runopsy_replay.bundles.importing import import_bundle
-from runopsy_replay.execution.fork import Surroundings, start_cold
-from runopsy_replay.planning.plan import Order
+from runopsy_replay.forks.parent.fork import RunOptions, start_cold
+from runopsy_replay.isolation.survey import live_function
+from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.workers.parcels import Code, ForkTask, unpack_folder
 from runopsy_replay.workers.pool import ClusterLost, InDoubt, Workers
 
@@ -27,13 +28,12 @@ try:
     from distributed.comm.addressing import get_address_host_port, resolve_address
     from distributed.comm.core import CommClosedError
 
-    from runopsy_replay.workers import remote
+    import runopsy_replay.workers.remote as remote
 except ImportError:
     raise RunopsyError("--scheduler needs the extra `dask`; run `pip install '.[dask]'` in a clone.") from None
 
 R = TypeVar("R")
 _PATIENCE = 20
-_PLAIN_FIELDS = ("kind", "keep_workspace", "run_id", "header", "plugins")
 
 
 class ClusterWorkers(Workers):
@@ -48,14 +48,14 @@ class ClusterWorkers(Workers):
             # Twice the cluster's width, so that no worker waits for a result to travel.
             super().__init__(jobs or 2 * sum(self._client.nthreads().values()))
 
-    def run_fork(self, source: Run, order: Order, around: Surroundings) -> Run:
-        if _needs_this_machine(source, order, around):
-            return super().run_fork(source, order, around)
+    def run_fork(self, source: Run, spec: ReplaySpec, options: RunOptions) -> Run:
+        if _needs_this_machine(source, spec, options):
+            return super().run_fork(source, spec, options)
         with calls.unrecorded():
             with self._lock:
                 bundle, root, code = self._parcel(source)
-            task = ForkTask(self._session, bundle, order, {name: getattr(around, name) for name in _PLAIN_FIELDS})
-            acts = bool(order.rules.allow or order.rules.repeat or order.rules.allow_hosts)
+            task = ForkTask(self._session, bundle, spec, options)
+            acts = bool(spec.rules.allow or spec.rules.repeat or spec.rules.allow_hosts)
             try:
                 if acts:
                     permit = distributed.Queue(client=self._client)  # type: ignore[no-untyped-call]
@@ -125,9 +125,9 @@ class _WorkersDied(RunopsyError):
     pass
 
 
-def _needs_this_machine(source: Run, order: Order, around: Surroundings) -> bool:
-    here = around.ask or around.echo or around.services or around.start is not start_cold
-    return bool(here or order.home or order.entry or order.rules.allow_paths or source.entry.get("kind") == "live")
+def _needs_this_machine(source: Run, spec: ReplaySpec, options: RunOptions) -> bool:
+    here = options.ask or options.echo or options.services or options.start is not start_cold
+    return bool(here or spec.home or spec.entry or spec.rules.allow_paths or live_function(source))
 
 
 def _connect(address: str) -> Any:

@@ -5,9 +5,8 @@ import tarfile
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from runopsy_adapter.workspace import ignore_patterns
+from runopsy_adapter.recording.workspace import ignore_patterns
 from runopsy_core.blobs import Blobs
 from runopsy_core.errors import RunopsyError
 from runopsy_core.restore import apply_delta
@@ -15,7 +14,8 @@ from runopsy_core.settings import FILE_NAME, load_settings
 from runopsy_core.snapshots import Manifest, Scanner
 from runopsy_core.store import Store
 from runopsy_replay.bundles.bundle import Bundle
-from runopsy_replay.planning.plan import Order
+from runopsy_replay.forks.parent.fork import RunOptions
+from runopsy_replay.routing.spec import ReplaySpec
 
 MAX_CODE_BYTES = 256 << 20
 
@@ -63,9 +63,8 @@ class Code:
 class ForkTask:
     session: str
     source: Bundle
-    order: Order
-    around: dict[str, Any]
-    """The fields of `Surroundings` that are plain data."""
+    spec: ReplaySpec
+    options: RunOptions
     permit: str | None = None
     """For a fork that may act: the scheduler's queue that holds its one permission to start."""
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
@@ -10,12 +9,12 @@ from typing import Any, TypeVar
 
 from runopsy_adapter import calls
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Run
 from runopsy_core.processes import Ended
-from runopsy_replay.execution.fork import Surroundings, run_fork, start_cold
-from runopsy_replay.execution.launch import Launch
-from runopsy_replay.execution.warm import WarmParents
-from runopsy_replay.planning.plan import Order
+from runopsy_core.store import Run
+from runopsy_replay.forks.parent.fork import RunOptions, run_fork, start_cold
+from runopsy_replay.forks.parent.launch import Launch
+from runopsy_replay.forks.warm.parents import WarmParents
+from runopsy_replay.routing.spec import ReplaySpec
 
 Item = TypeVar("Item")
 R = TypeVar("R")
@@ -52,16 +51,16 @@ class Workers(ThreadPoolExecutor):
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 yield running.pop(future), future
 
-    def run_fork(self, source: Run, order: Order, around: Surroundings) -> Run:
-        """As `execution.fork.run_fork`. Any thread may call it."""
+    def run_fork(self, source: Run, spec: ReplaySpec, options: RunOptions) -> Run:
+        """As `fork.run_fork`. Any thread may call it."""
         if self.stopping.is_set():
             raise CancelledError
-        start = self._warm.start if around.start is start_cold else around.start
+        start = self._warm.start if options.start is start_cold else options.start
 
-        def stoppable(launch: Launch, around: Surroundings, should_stop: Callable[[], bool]) -> Ended:
-            return start(launch, around, lambda: self.stopping.is_set() or should_stop())
+        def stoppable(launch: Launch, options: RunOptions, should_stop: Callable[[], bool]) -> Ended:
+            return start(launch, options, lambda: self.stopping.is_set() or should_stop())
 
-        return run_fork(source, order, dataclasses.replace(around, start=stoppable))
+        return run_fork(source, spec, dataclasses.replace(options, start=stoppable))
 
     def run_task(self, function: Callable[..., R], *args: Any) -> R:
         """Call an importable function where forks run. A cluster calls it again if it loses the worker."""
@@ -76,12 +75,3 @@ class Workers(ThreadPoolExecutor):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.shutdown(cancel_futures=error is not None)
-
-
-def open_workers(jobs: int | None = None, scheduler: str | None = None) -> Workers:
-    """Use it in a `with` block. By default there is one job for each core, or each thread of the cluster."""
-    if scheduler:
-        from runopsy_replay.workers.cluster import ClusterWorkers
-
-        return ClusterWorkers(scheduler, jobs)
-    return Workers(jobs or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1))

@@ -10,7 +10,6 @@ from runopsy_core.store import Store
 from runopsy_replay.bundles.building import from_run
 from runopsy_replay.bundles.bundle import Recording
 from runopsy_replay.bundles.importing import import_bundle
-from runopsy_replay.execution.fork import Surroundings
 from runopsy_replay.workers.parcels import Code, Finished, ForkTask, pack_folder
 from runopsy_replay.workers.pool import InDoubt, Workers
 
@@ -31,7 +30,7 @@ def run_fork_task(task: ForkTask, code: Code) -> Finished:
         source = import_bundle(task.source, store, home, keep_ids=True)
     if task.permit:
         _take(task.permit)
-    fork = workers.run_fork(source, task.order, Surroundings(**task.around))
+    fork = workers.run_fork(source, task.spec, task.options)
     try:
         bundle = from_run(fork, verbatim=True)
         # The client has the ancestors, and needs only their names.

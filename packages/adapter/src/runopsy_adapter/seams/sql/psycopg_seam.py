@@ -8,12 +8,14 @@ from typing import Any
 from urllib.parse import quote
 
 from runopsy_adapter import calls
-from runopsy_adapter.calls import Call, Position, Ticket
+from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.calls import Call, CallContext, PendingCall
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result
 from runopsy_adapter.seams.sql.statements import Statement, classify_statement
 from runopsy_core.identity import fingerprint
+from runopsy_core.records import About
 from runopsy_core.trees import Tree, tag_of, tagged
 
 Steps = Generator[Any, Any, Any]
@@ -48,7 +50,7 @@ class _Connection:
         host, port = (login.get("host", ""), login.get("port", 5432)) if self.session else (info.host, info.port)
         self.label = f"postgresql://{quote(info.user)}@{quote(str(host), safe='')}:{port}/{quote(info.dbname)}"
         logins[self.label] = login
-        self.about = {"dialect": "postgres", "database": self.label}
+        self.about: About = {"dialect": "postgres", "database": self.label}
         self.encoding = info.encoding
         self.waiting: list[tuple[Any, Results | None]] = []
         """Cursors whose results have yet to come, in order: a pipeline has several."""
@@ -61,9 +63,9 @@ def _state(cursor: Any) -> _Connection:
     return found
 
 
-def _begin(position: Position, state: _Connection, statement: Statement, sql: str, params: list[Tree]) -> Ticket:
-    about = {**state.about, "why": statement.why}
-    return calls.begin(position, Call("sql", statement.name, {"sql": sql, "params": params}, statement.effect, about))
+def _begin(context: CallContext, state: _Connection, statement: Statement, sql: str, params: list[Tree]) -> PendingCall:
+    about: About = {**state.about, "why": statement.why}
+    return calls.begin(context, Call("sql", statement.name, {"sql": sql, "params": params}, statement.effect, about))
 
 
 def _live(state: _Connection, query: Any, binary: bool, **fields: Any) -> Callable[[], Tree]:
@@ -79,7 +81,7 @@ def _live(state: _Connection, query: Any, binary: bool, **fields: Any) -> Callab
     return functools.partial(state.session.remote.run, **{**sent, **fields})
 
 
-def _changed(args: Tree) -> dict[str, Any]:
+def _changed(args: Tree) -> Keywords:
     params = [None if data is None else data.hex() for data in map(values.cell_bytes, args.get("params", []))]
     return {"sql": args["sql"], "params": params, "types": [], "formats": []}
 
@@ -87,11 +89,11 @@ def _changed(args: Tree) -> dict[str, Any]:
 class _Execution:
     """One statement on its way through the seam."""
 
-    def __init__(self, position: Position, cursor: Any, query: Any, binary: bool) -> None:
-        assert position.handler is not None
-        self.position, self.handler, self.cursor = position, position.handler, cursor
+    def __init__(self, context: CallContext, cursor: Any, query: Any, binary: bool) -> None:
+        assert context.handler is not None
+        self.context, self.handler, self.cursor = context, context.handler, cursor
         self.state = state = _state(cursor)
-        self.ticket: Ticket | None = None
+        self.pending: PendingCall | None = None
         self.params: list[Tree] | None = None
         """None unless the statement is a step."""
         self.on_results: Results | None = None
@@ -114,17 +116,17 @@ class _Execution:
         """Returns what takes the results. Kept on `self`, it would leave the cursor to the cycle collector."""
         if self.params is None:
             return self.on_results
-        self.ticket = ticket = _begin(self.position, self.state, self.statement, self.sql, self.params)
+        self.pending = pending = _begin(self.context, self.state, self.statement, self.sql, self.params)
         if not self.handler.replaying:
             return self._finish
         if self.state.session is None:
-            ticket.revive(tagged("opaque", "connection that `psycopg.connect` did not make"))
-        if ticket.answer is None:
-            changes = {} if ticket.new_args is None else _changed(ticket.call.args)
-            self.answer = _live(self.state, query, binary, may_write=may_write(ticket), **changes)
+            pending.revive(tagged("opaque", "connection that `psycopg.connect` did not make"))
+        if pending.answer is None:
+            changes = {} if pending.new_args is None else _changed(pending.call.args)
+            self.answer = _live(self.state, query, binary, may_write=may_write(pending), **changes)
             return self._finish
-        if tag_of(tree := ticket.answer.tree):
-            raise ticket.revive(tree)
+        if tag_of(tree := pending.answer.tree):
+            raise pending.revive(tree)
         self.answer = functools.partial(as_result, tree)
         return None
 
@@ -132,34 +134,34 @@ class _Execution:
         """A value, not a step: a pool that connected before the recording began will ask anew in a replay."""
         caller = f"sql:{fingerprint([self.sql, values.parameters(query, self.cursor._tx, self.state.encoding)])[:12]}"
         if self.state.session is None:
-            self.on_results = lambda results: self.handler.write_value(caller, self.position, self._tree(results))
+            self.on_results = lambda results: self.handler.write_value(caller, self.context, self._tree(results))
             return
         usual = as_result([[_INTROSPECTION[self.sql]]] if self.sql in _INTROSPECTION else [])
-        tree = self.handler.value(caller, self.position, lambda: usual)
+        tree = self.handler.value(caller, self.context, lambda: usual)
         self.answer = lambda: tree
 
     def _tree(self, results: list[Any]) -> Tree:
         return values.result_tree(results, self.cursor._pgconn, self.handler.max_rows, self.state.encoding)
 
     def _finish(self, results: list[Any]) -> None:
-        assert self.ticket is not None
+        assert self.pending is not None
         if values.are_rows_within(results, limit := self.handler.max_rows):
             zone = self.cursor._pgconn.parameter_status(b"TimeZone")
             rows = functools.partial(values.tree_in_zone, results[:], zone, limit, self.state.encoding)
-            return self.handler.finish_lazily(self.ticket, "ok", rows, lambda: values.held_bytes(results[0]))
+            return self.handler.finish_lazily(self.pending, "ok", rows, lambda: values.held_bytes(results[0]))
         tree = self._tree(results)
         if "error" in tree and tree["error"].get("sqlstate") == _READ_ONLY_VIOLATION:
-            hold_write(self.ticket, self.state.label)
-        return self.handler.finish(self.ticket, "error" if "error" in tree else "ok", tree)
+            hold_write(self.pending, self.state.label)
+        return self.handler.finish(self.pending, "error" if "error" in tree else "ok", tree)
 
 
-def _execute(original: Callable[..., Steps], position: Position, cursor: Any, query: Any, options: Any) -> Steps:
-    assert position.handler is not None
+def _execute(original: Callable[..., Steps], context: CallContext, cursor: Any, query: Any, options: Any) -> Steps:
+    assert context.handler is not None
     binary = bool(cursor.format if options.get("binary") is None else options["binary"])
     try:
-        execution = _Execution(position, cursor, query, binary)
+        execution = _Execution(context, cursor, query, binary)
     except Exception as error:
-        position.handler.fault(error)
+        context.handler.fault(error)
         return (yield from original(cursor, query, **options))
     on_results, state = execution.begin(query, binary), execution.state
     if state.session:
@@ -178,8 +180,8 @@ def _execute(original: Callable[..., Steps], position: Position, cursor: Any, qu
     except BaseException as error:
         if entry in state.waiting:
             state.waiting.remove(entry)
-            if execution.ticket:
-                execution.ticket.fail(error)
+            if execution.pending:
+                execution.pending.fail(error)
         raise
 
 
@@ -188,9 +190,9 @@ def _patch_execution(cursors: Any) -> None:
 
     @functools.wraps(prepare)
     def maybe_prepare_gen(cursor: Any, query: Any, **options: Any) -> Any:
-        if (position := calls.current()) is None:
+        if (context := calls.current()) is None:
             return prepare(cursor, query, **options)
-        return _execute(prepare, position, cursor, query, options)
+        return _execute(prepare, context, cursor, query, options)
 
     @functools.wraps(check)
     def check_results(cursor: Any, results: list[Any]) -> None:
@@ -202,8 +204,8 @@ def _patch_execution(cursors: Any) -> None:
                     if on_results and results:
                         on_results(results)
                 except Exception as error:
-                    if (position := calls.current()) and position.handler:
-                        position.handler.fault(error)
+                    if (context := calls.current()) and context.handler:
+                        context.handler.fault(error)
                 break
         check(cursor, results)
 
@@ -216,29 +218,29 @@ def _patch_unkept(cursors: Any, name: str, what: str) -> None:
 
     @functools.wraps(original)
     def unkept(cursor: Any, query: Any, *args: Any, **kwargs: Any) -> Steps:
-        if (position := calls.current()) is None:
+        if (context := calls.current()) is None:
             return (yield from original(cursor, query, *args, **kwargs))
         state = _state(cursor)
         text = query.as_string(cursor) if hasattr(query, "as_string") else query
         sql = str(text, state.encoding, "replace") if isinstance(text, bytes) else str(text)
-        ticket = _begin(position, state, classify_statement(sql, "postgres"), sql, [])
-        if ticket.handler.replaying:
-            ticket.revive(tagged("opaque", what))
+        pending = _begin(context, state, classify_statement(sql, "postgres"), sql, [])
+        if pending.handler.replaying:
+            pending.revive(tagged("opaque", what))
         try:
             return (yield from original(cursor, query, *args, **kwargs))
         finally:
-            ticket.finish(tagged("opaque", what))
+            pending.finish(tagged("opaque", what))
 
     setattr(cursors, name, unkept)
 
 
-def _redirected(parameters: dict[str, Any]) -> dict[str, Any]:
-    position = calls.current()
-    if position is None or position.handler is None or not position.handler.replaying:
+def _redirected(parameters: Keywords) -> Keywords:
+    context = calls.current()
+    if context is None or context.handler is None or not context.handler.replaying:
         return parameters
     from runopsy_adapter.seams.sql.stand_in import open_session
 
-    return open_session(position.handler, {key: str(value) for key, value in parameters.items()})
+    return open_session(context.handler, {key: str(value) for key, value in parameters.items()})
 
 
 def patch(psycopg: Any) -> None:
@@ -251,10 +253,10 @@ def patch(psycopg: Any) -> None:
     get = psycopg.Connection._get_connection_params.__func__
     aget = psycopg.AsyncConnection._get_connection_params.__func__
 
-    def get_parameters(cls: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def get_parameters(cls: Any, *args: Any, **kwargs: Any) -> Keywords:
         return _redirected(get(cls, *args, **kwargs))
 
-    async def aget_parameters(cls: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    async def aget_parameters(cls: Any, *args: Any, **kwargs: Any) -> Keywords:
         return _redirected(await aget(cls, *args, **kwargs))
 
     psycopg.Connection._get_connection_params = classmethod(get_parameters)

@@ -3,11 +3,9 @@
 import itertools
 import os
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, Unpack
 
-from runopsy_adapter.calls import Position, Ticket
-from runopsy_adapter.handler import Handler
-from runopsy_adapter.seams.audit import Attempt
+from runopsy_adapter.calls import AuditEvent, CallContext, Handler, PendingCall
 from runopsy_adapter.seams.sql.clock import at_moment
 from runopsy_adapter.seams.sql.statements import Statement
 from runopsy_core.trees import Tree
@@ -16,7 +14,7 @@ READS_UNREAD = "the bundle holds no rows of"
 _SOURCE = re.compile(r"""(?i)\b(?:FROM|JOIN|UPDATE)[\s(]+(?:"?\w+"?\.)?["`]?(\w+)""")
 
 
-class Route(NamedTuple):
+class ScratchRoute(NamedTuple):
     """Where a repro sends all of one dialect's SQL."""
 
     moment: float
@@ -32,7 +30,7 @@ class Route(NamedTuple):
             named = {name.lower() for name in _SOURCE.findall(sql)}
             for table in self.unread:
                 if table.rpartition(".")[2].strip('"').lower() in named:
-                    handler.gap(f"{READS_UNREAD} {table}")
+                    handler.gap(f"{READS_UNREAD} {table}", cause="unread_table")
         return at_moment(sql, dialect, self.moment)
 
     def file_for(self, path: str) -> str:
@@ -40,8 +38,31 @@ class Route(NamedTuple):
         return self.files.get(os.path.basename(path)) or next(iter(self.files.values()))
 
 
-routes: dict[str, Route] = {}
+routes: dict[str, ScratchRoute] = {}
 _numbers = itertools.count(1)
+
+
+class Execution(TypedDict, total=False):
+    """How a statement is to run. Without `may_write`, the parent runs it read-only."""
+
+    may_write: bool
+    control: bool
+    params: Tree
+    many: Tree
+    method: str
+    types: list[int]
+    formats: list[int]
+    binary: bool
+
+
+class SqlRequest(Execution):
+    """What a fork asks of its parent. With no `sql`, it closes the session."""
+
+    session: int
+    dialect: str
+    target: Any
+    before: list[str]
+    sql: str | None
 
 
 class Remote:
@@ -51,7 +72,7 @@ class Remote:
         self.handler = handler
         self.number = next(_numbers)
         self.connected = False
-        self._names = {"session": self.number, "dialect": dialect, "target": target}
+        self._closing = SqlRequest(session=self.number, dialect=dialect, target=target, before=[], sql=None)
         self._waiting: list[tuple[Statement, str]] = []
 
     def control(self, statement: Statement, sql: str) -> Tree:
@@ -67,22 +88,24 @@ class Remote:
             self._waiting.append((statement, sql))
         return {}
 
-    def run(self, sql: str, **fields: Any) -> Tree:
-        """Without `may_write`, the parent runs it read-only."""
+    def run(self, sql: str, **how: Unpack[Execution]) -> Tree:
         before, self._waiting, self.connected = [text for _, text in self._waiting], [], True
-        return self.handler.ask_parent("sql", **self._names, before=before, sql=sql, **fields)["result"]
+        request: SqlRequest = {**self._closing, **how, "before": before, "sql": sql}
+        return self.handler.ask_parent("sql", request)
 
     def close(self) -> None:
         if self.connected:
             self.connected = False
-            self.handler.ask_parent("sql", **self._names, close=True)
+            self.handler.ask_parent("sql", self._closing)
 
 
-def may_write(ticket: Ticket) -> bool:
-    return bool(ticket.grant and ticket.grant.level == "allowed")
+def may_write(pending: PendingCall) -> bool:
+    return bool(pending.grant and pending.grant.level == "allowed")
 
 
-def hold_write(ticket: Ticket, database: str) -> None:
+def hold_write(pending: PendingCall, database: str) -> None:
     """A statement that looked like a read was stopped by the read-only transaction."""
-    if ticket.handler.replaying and not may_write(ticket):
-        ticket.handler.observe(Attempt("write", f"to the database {database}"), Position(ticket.handler, ticket))
+    if pending.handler.replaying and not may_write(pending):
+        pending.handler.observe(
+            AuditEvent("write", f"to the database {database}"), CallContext(pending.handler, pending)
+        )

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.handler import Handler
-from runopsy_adapter.seams.audit import Attempt, database_path
+from runopsy_adapter.calls import AuditEvent, Handler
+from runopsy_adapter.seams.audit import database_path
 from runopsy_adapter.seams.sql import sqlite_cursors
 from runopsy_adapter.seams.sql.remote import Remote, routes
 from runopsy_adapter.seams.sql.statements import classify_statement
-from runopsy_core.revival import decode
+from runopsy_core.decoding import decode
 from runopsy_core.trees import Tree, tag_of
 
 _known: "weakref.WeakValueDictionary[int, Database]" = weakref.WeakValueDictionary()
@@ -53,7 +53,7 @@ class Database:
 
 
 def _in_workspace(path: str, handler: Handler) -> bool:
-    return handler.workspace is not None and path.startswith(f"{handler.workspace.scanner.root}/")
+    return handler.workspace is not None and path.startswith(f"{handler.workspace.root}/")
 
 
 def database_of(connection: sqlite3.Connection) -> Database:
@@ -103,7 +103,7 @@ def _open(connect: Callable[..., sqlite3.Connection], handler: Handler, name: An
         Database(connection := connect(routes["sqlite"].file_for(path)), path, routed=True)
         return connection
     if not _in_workspace(path, handler):
-        if Attempt("write", path).is_scratch and _is_new(path) and "/.cache/" not in path:
+        if AuditEvent("write", path).is_scratch and _is_new(path) and "/.cache/" not in path:
             _made_by_runs.add(path)
         elif handler.replaying and not os.path.exists(path):
             Database(connection := connect(":memory:"), path).is_real = False
@@ -119,12 +119,12 @@ def _is_new(path: str) -> bool:
 def install() -> None:
     @functools.wraps(beneath[0])
     def connect(database: Any, *args: Any, **kwargs: Any) -> sqlite3.Connection:
-        original, position, path = beneath[-1], calls.current(), None
+        original, context, path = beneath[-1], calls.current(), None
         with contextlib.suppress(TypeError, ValueError):
-            path = position and database_path(database)
-        if not (position and position.handler and path):
+            path = context and database_path(database)
+        if not (context and context.handler and path):
             return original(database, *args, **kwargs)
-        return _open(lambda name: original(name, *args, **kwargs), position.handler, database, path)
+        return _open(lambda name: original(name, *args, **kwargs), context.handler, database, path)
 
     for module in (sqlite3, sqlite3.dbapi2):
         vars(module)["connect"] = connect

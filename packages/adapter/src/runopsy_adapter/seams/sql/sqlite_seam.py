@@ -14,14 +14,13 @@ from operator import length_hint
 from typing import Any
 
 from runopsy_adapter import calls, usercode
-from runopsy_adapter.calls import Call, Position, Ticket
-from runopsy_adapter.handler import Handler
-from runopsy_adapter.seams.audit import Attempt
+from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, PendingCall
 from runopsy_adapter.seams.sql import sqlite_connections, sqlite_cursors
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result, cells, row_keys
 from runopsy_adapter.seams.sql.sqlite_connections import Database, checked, database_of
 from runopsy_adapter.seams.sql.statements import Statement, classify_statement
+from runopsy_core.records import About
 from runopsy_core.trees import Tree, tag_of, tagged
 from runopsy_core.values import encode
 
@@ -31,10 +30,10 @@ _NATIVE = frozenset({int, str, float, bytes, type(None)})
 _OPENS_TRANSACTION = ("INSERT", "UPDATE", "DELETE", "REPLACE")
 
 
-def _is_programs(frame: Any, position: Position, place: str) -> bool:
+def _is_programs(frame: Any, context: CallContext, place: str) -> bool:
     """False for a library's own bookkeeping, such as a checkpointer's: it has fresh ids on every run."""
     while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _TOOLKITS:
-        if place == "outside" or position.inside:
+        if place == "outside" or context.inside:
             return True
         frame = frame.f_back
     return usercode.user_module_name(frame.f_globals) is not None
@@ -92,68 +91,68 @@ class _Execution:
         elif self.method == "execute":
             args["params"] = _parameters(self.rest[0]) if self.rest else []
         name, effect, why, _ = self.statement
-        about = {"dialect": "sqlite", "database": database.path, "why": why}
+        about: About = {"dialect": "sqlite", "database": database.path or "", "why": why}
         if place == "private":
             effect, about = "read", {"dialect": "sqlite", "why": f"{why}, on a database that ends with the program"}
         elif place == "workspace" and effect != "read":
             effect, about["why"] = "write", f"{why}, on a file in the workspace"
         return Call("sql", name, args, effect, about)
 
-    def step(self, ticket: Ticket, database: Database, place: str) -> None:
-        remote = place == "outside" and ticket.handler.replaying
+    def step(self, pending: PendingCall, database: Database, place: str) -> None:
+        remote = place == "outside" and pending.handler.replaying
         if remote:
-            self._open_transaction(database, ticket.handler)
-        if ticket.answer is not None:
-            return self._reuse(ticket, redo=not remote and self.statement.effect != "read")
-        if ticket.new_args is not None:
-            args = ticket.revive(ticket.new_args)
+            self._open_transaction(database, pending.handler)
+        if pending.answer is not None:
+            return self._reuse(pending, redo=not remote and self.statement.effect != "read")
+        if pending.new_args is not None:
+            args = pending.revive(pending.new_args)
             self.sql, self.rest = args["sql"], tuple(args[key] for key in ("params", "many") if key in args)
         try:
-            return self._remotely(ticket, database) if remote else self._locally(ticket)
+            return self._remotely(pending, database) if remote else self._locally(pending)
         except BaseException as error:
-            ticket.fail(error)
+            pending.fail(error)
             raise
 
-    def _locally(self, ticket: Ticket) -> None:
+    def _locally(self, pending: PendingCall) -> None:
         self.perform()
-        handler, cursor = ticket.handler, self.cursor
+        handler, cursor = pending.handler, self.cursor
         read = sqlite_cursors.read_ahead(cursor, handler.max_rows + 1 if cursor.description else 0)
         if read.error:
-            return handler.finish(ticket, "error", encode(read.error))
+            return handler.finish(pending, "error", encode(read.error))
         if len(rows := list(read.rows)) > handler.max_rows:
-            return ticket.finish(tagged("opaque", f"result of over {handler.max_rows:,} rows"))
+            return pending.finish(tagged("opaque", f"result of over {handler.max_rows:,} rows"))
         tree = functools.partial(_tree, cursor.description, rows, _counts(cursor, self.statement))
         if _NATIVE.issuperset(map(type, found := list(chain.from_iterable(rows)))):
-            return handler.finish_lazily(ticket, "ok", tree, lambda: _held_bytes(rows, found))
-        return ticket.finish(tree())  # A converter made these values, and the program may change them.
+            return handler.finish_lazily(pending, "ok", tree, lambda: _held_bytes(rows, found))
+        return pending.finish(tree())  # A converter made these values, and the program may change them.
 
-    def _reuse(self, ticket: Ticket, *, redo: bool) -> None:
-        assert ticket.answer is not None
-        if ticket.answer.failed or tag_of(ticket.answer.tree) not in (None, "tuple"):
-            raise ticket.revive(ticket.answer.tree)
+    def _reuse(self, pending: PendingCall, *, redo: bool) -> None:
+        assert pending.answer is not None
+        if pending.answer.failed or tag_of(pending.answer.tree) not in (None, "tuple"):
+            raise pending.revive(pending.answer.tree)
         if redo:
             # A served tool may have made the table, in memory that this process never filled.
             with contextlib.suppress(sqlite3.Error):
                 self.perform()
                 self.cursor.fetchall()
-        self._serve(ticket, as_result(ticket.answer.tree))
+        self._serve(pending, as_result(pending.answer.tree))
 
-    def _serve(self, ticket: Ticket, result: Tree) -> None:
+    def _serve(self, pending: PendingCall, result: Tree) -> None:
         counts = {name: result[name] for name in ("rowcount", "lastrowid") if name in result}
-        sqlite_cursors.serve(self.cursor, result.get("columns", []), ticket.revive(cells(result)), **counts)
+        sqlite_cursors.serve(self.cursor, result.get("columns", []), pending.revive(cells(result)), **counts)
 
-    def _remotely(self, ticket: Ticket, database: Database) -> None:
-        session = database.session(ticket.handler)
+    def _remotely(self, pending: PendingCall, database: Database) -> None:
+        session = database.session(pending.handler)
         if database.is_real and self.statement.effect == "read" and not session.connected:
             # The program's own functions and converters are here. The guard's authorizer keeps this a read.
             with contextlib.suppress(sqlite3.OperationalError):
-                return self._locally(ticket)
-        fields = {key: value for key, value in ticket.call.args.items() if key != "sql"}
-        result = session.run(self.sql, method=self.method, may_write=may_write(ticket), **fields)
+                return self._locally(pending)
+        fields = {key: value for key, value in pending.call.args.items() if key != "sql"}
+        result = session.run(self.sql, method=self.method, may_write=may_write(pending), **fields)
         if tag_of(result) == "error" and "readonly database" in result["text"]:
-            hold_write(ticket, str(database.path))
-        self._serve(ticket, checked(result))
-        return ticket.finish(result)
+            hold_write(pending, str(database.path))
+        self._serve(pending, checked(result))
+        return pending.finish(result)
 
     def _open_transaction(self, database: Database, handler: Handler) -> None:
         """What the driver does by itself before a statement, here without the statement."""
@@ -180,8 +179,8 @@ class _Execution:
             checked(database.session(handler).control(self.statement, self.sql))
 
 
-def _run(original: Callable[..., Any], position: Position, cursor: sqlite3.Cursor, sql: str, *rest: Any) -> None:
-    handler, frame = position.handler, sys._getframe(2)
+def _run(original: Callable[..., Any], context: CallContext, cursor: sqlite3.Cursor, sql: str, *rest: Any) -> None:
+    handler, frame = context.handler, sys._getframe(2)
     assert handler is not None
     try:
         database = database_of(cursor.connection)
@@ -191,8 +190,8 @@ def _run(original: Callable[..., Any], position: Position, cursor: sqlite3.Curso
         return original(cursor, routes["sqlite"].prepared(sql, "sqlite", handler), *rest)  # type: ignore[no-any-return]
     place = database.place(handler)
     is_ping = sql == "SELECT 1" and frame.f_code.co_name == "do_ping"
-    if is_ping or not _is_programs(frame, position, place):
-        if place == "outside" and not (is_ping or Attempt("write", str(database.path)).is_scratch):
+    if is_ping or not _is_programs(frame, context, place):
+        if place == "outside" and not (is_ping or AuditEvent("write", str(database.path)).is_scratch):
             library = str(frame.f_globals.get("__name__")).partition(".")[0]
             handler.gap(f"the statements of {library} on {database.path} were not recorded")
         return original(cursor, sql, *rest)  # type: ignore[no-any-return]
@@ -205,7 +204,7 @@ def _run(original: Callable[..., Any], position: Position, cursor: sqlite3.Curso
         handler.fault(error)
         return original(cursor, sql, *rest)  # type: ignore[no-any-return]
     if call is not None:
-        return execution.step(calls.begin(position, call), database, place)
+        return execution.step(calls.begin(context, call), database, place)
     return execution.control(database, handler) if place == "outside" and handler.replaying else execution.perform()
 
 
@@ -214,9 +213,9 @@ def _through_seam(original: Callable[..., Any]) -> Callable[..., Any]:
     def method(cursor: sqlite3.Cursor, sql: Any, /, *rest: Any) -> Any:
         if sqlite_cursors.ahead:
             sqlite_cursors.ahead.pop(cursor, None)
-        if (position := calls.current()) is None or not isinstance(sql, str):
+        if (context := calls.current()) is None or not isinstance(sql, str):
             return original(cursor, sql, *rest)
-        _run(original, position, cursor, sql, *rest)
+        _run(original, context, cursor, sql, *rest)
         return cursor
 
     return method
@@ -228,9 +227,9 @@ def _shortcut_through_seam(name: str) -> Callable[..., Any]:
 
     @functools.wraps(shortcut)
     def method(connection: sqlite3.Connection, sql: Any, /, *rest: Any) -> Any:
-        if (position := calls.current()) is None or not isinstance(sql, str):
+        if (context := calls.current()) is None or not isinstance(sql, str):
             return shortcut(connection, sql, *rest)
-        _run(original, position, cursor := sqlite3.Connection.cursor(connection), sql, *rest)
+        _run(original, context, cursor := sqlite3.Connection.cursor(connection), sql, *rest)
         return cursor
 
     return method

@@ -15,7 +15,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.handler import Handler
+from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.calls import Handler
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql.remote import Remote
 from runopsy_adapter.seams.sql.results import cells
@@ -30,7 +31,7 @@ _NO_ENCRYPTION = {"sslmode": "disable", "gssencmode": "disable", "channel_bindin
 
 
 class Session:
-    def __init__(self, handler: Handler, target: dict[str, Any]) -> None:
+    def __init__(self, handler: Handler, target: Keywords) -> None:
         self.remote = Remote(handler, "postgres", target)
         self.target = target
         self.status = b"I"
@@ -66,7 +67,7 @@ _sessions: dict[int, Session] = {}
 _starting = threading.Lock()
 
 
-def open_session(handler: Handler, target: dict[str, Any]) -> dict[str, Any]:
+def open_session(handler: Handler, target: Keywords) -> Keywords:
     """The connection parameters that lead to a new session standing in for `target`."""
     session = Session(handler, target)
     _sessions[session.remote.number] = session

@@ -1,0 +1,1 @@
+"""Turns what the seams see into a stored run."""

@@ -1,0 +1,202 @@
+"""`@agent`: each call of the function is a recorded run."""
+
+import contextlib
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, overload
+
+from runopsy_adapter import calls
+from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.tools import adrive, drive, same_sort
+from runopsy_core.errors import RunopsyError
+from runopsy_core.records import FunctionEntry
+from runopsy_core.values import encode, type_name
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Folder = str | os.PathLike[str]
+
+functions: dict[str, Callable[..., Any]] = {}
+"""Every agent function by `module:qualname`, as it was under `@agent`, before any outer decorator."""
+live_functions: dict[str, Callable[..., Any]] = {}
+"""By run id, the functions that no import can reach: from a notebook, or made inside a function."""
+on_nested_call: list[Callable[[str], None]] = []
+"""Told when an agent function is called inside a run. A fork listens while it imports the module."""
+stand_ins: list[Callable[..., tuple[Callable[..., Any], "Recording | None"]]] = []
+"""The last of these takes each agent call that is in no run, and says what to call and what records it. Tests do."""
+
+
+class Recording(Protocol):
+    """Calls made inside `with recording:` are its steps."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: Any) -> None: ...
+    def end(self, output: Any = None, error: BaseException | None = None) -> None: ...
+
+
+class Capturing(Protocol):
+    """What `rr.Capture` is to an agent."""
+
+    def watch_call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Recording | None: ...
+
+
+class Options(NamedTuple):
+    workspace: Folder | None = None
+    checkpoints: str = "steps"
+    payloads: str = "full"
+    store: Folder | None = None
+    capture: Capturing | None = None
+
+
+def function_entry(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Keywords) -> FunctionEntry:
+    """How another process can call the function again."""
+    target = type_name(function)  # type: ignore[arg-type]
+    # A module that was loaded by its path need not be in sys.modules.
+    module = sys.modules.get(function.__module__)
+    namespace = vars(module) if module else getattr(inspect.unwrap(function), "__globals__", {})
+    file = namespace.get("__file__")
+    importable = bool(file) and os.path.isfile(file or "") and "<" not in function.__qualname__
+    return {
+        "kind": "function" if importable else "live",
+        "target": target,
+        "file": os.path.realpath(file) if importable and file else None,
+        "package": namespace.get("__package__") or None,
+        "args": [encode(value) for value in args],
+        "kwargs": {name: encode(value) for name, value in kwargs.items()},
+        "cwd": os.getcwd(),
+        "argv": encode(list(sys.argv)),
+        "path": [os.path.realpath(folder) for folder in sys.path if isinstance(folder, str)],
+        "python": sys.executable,
+    }
+
+
+def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any) -> Recording | None:
+    """Begin recording, unless this call is part of a run already."""
+    if calls.current() is not None:
+        for listener in on_nested_call:
+            listener(function.__name__)
+        return None
+    if options.capture is not None:
+        return options.capture.watch_call(function, args, kwargs)
+    from runopsy_adapter import usercode
+    from runopsy_adapter.recording import session
+    from runopsy_core.settings import load_settings
+    from runopsy_core.store import Store
+
+    try:
+        usercode.agent_packages.add(function.__module__.partition(".")[0])
+        usercode.agent_packages.discard("__main__")
+        entry = function_entry(function, args, kwargs)
+        started = session.Session(
+            "agent",
+            function.__qualname__,
+            entry,
+            store=Store(options.store),
+            settings=load_settings(entry["cwd"]),
+            workspace=options.workspace,
+            checkpoints=options.checkpoints,
+            hashes_only=options.payloads == "hashes",
+        )
+    except Exception as error:
+        session.warn_unrecorded(error)
+        return None
+    if entry["kind"] == "live":
+        live_functions[started.writer.id] = function
+    return started
+
+
+class _Run:
+    """Ends a session, if there is one, with whatever the block gave or raised."""
+
+    def __init__(self, function: Callable[..., Any], options: Options, args: Any, kwargs: Any) -> None:
+        if stand_ins and calls.current() is None:
+            function, session = stand_ins[-1](function, options, args, kwargs)
+        else:
+            session = start(function, options, args, kwargs)
+        self.function, self.session = function, session
+        self.scope: Any = session or contextlib.nullcontext()
+        self.output: Any = None
+
+    def collect(self, item: Any) -> Any:
+        if self.session:
+            self.output = self.output or []
+            self.output.append(item)
+        return item
+
+    def __enter__(self) -> "_Run":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self.session:
+            self.session.end(self.output, error)
+
+
+def _wrap(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
+    functions[type_name(function)] = function  # type: ignore[arg-type]
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        with _Run(function, options, args, kwargs) as run, run.scope:
+            run.output = run.function(*args, **kwargs)
+        return run.output
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        with _Run(function, options, args, kwargs) as run, run.scope:
+            run.output = await run.function(*args, **kwargs)
+        return run.output
+
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        with _Run(function, options, args, kwargs) as run:
+            return (yield from drive(run.function(*args, **kwargs), run.scope, run.collect))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> Any:
+        with _Run(function, options, args, kwargs) as run:
+            async with contextlib.aclosing(adrive(run.function(*args, **kwargs), run.scope, run.collect)) as source:
+                async for item in source:
+                    yield item
+
+    return same_sort(function, plain, coroutine, generator, async_generator)
+
+
+@overload
+def agent(function: Callable[P, R], /) -> Callable[P, R]: ...
+@overload
+def agent(
+    *,
+    workspace: Folder | None = None,
+    checkpoints: Literal["start", "steps"] = "steps",
+    payloads: Literal["full", "hashes"] = "full",
+    store: Folder | None = None,
+    capture: Capturing | None = None,
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def agent(
+    function: Any = None,
+    /,
+    *,
+    workspace: Folder | None = None,
+    checkpoints: str = "steps",
+    payloads: str = "full",
+    store: Folder | None = None,
+    capture: Capturing | None = None,
+) -> Any:
+    """Record each call of a function as a run. Called inside another run, it is part of that one.
+
+    `workspace` is the folder to checkpoint, at the `"start"` only or after `"steps"` too.
+    With `payloads="hashes"` only digests are kept: the run can be planned and compared, not executed.
+    With `capture=rr.Capture(folder)` nothing goes to the store, and a call that fails becomes a bundle.
+    """
+    for name, value, valid in (
+        ("checkpoints", checkpoints, ("start", "steps")),
+        ("payloads", payloads, ("full", "hashes")),
+    ):
+        if value not in valid:
+            raise RunopsyError(f"{name}={value!r} is not valid; use {' or '.join(map(repr, valid))}.")
+    if function is not None and not callable(function):
+        raise RunopsyError(f"@agent takes its options by name, as in @agent(workspace={function!r}).")
+    if capture is not None and not hasattr(capture, "watch_call"):
+        raise RunopsyError(f"capture= takes a Capture, as in @agent(capture=rr.Capture({capture!r})).")
+    if capture is not None and (workspace is not None or payloads != "full"):
+        raise RunopsyError("A capture keeps calls in full and no files; leave out workspace= and payloads=.")
+    options = Options(workspace, checkpoints, payloads, store, capture)
+    return (lambda target: _wrap(target, options)) if function is None else _wrap(function, options)

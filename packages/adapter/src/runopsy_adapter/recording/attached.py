@@ -1,0 +1,88 @@
+"""The recorder's side of `runopsy record`, inside the recorded Python process."""
+
+import atexit
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+
+from runopsy_adapter import calls
+from runopsy_adapter.calls import Call, CallContext, PendingCall
+from runopsy_adapter.recording import hooks
+from runopsy_adapter.recording.recorder import Recorder
+from runopsy_adapter.recording.session import note_code
+from runopsy_adapter.recording.workspace import WorkspaceTracker, ignore_patterns, index_path
+from runopsy_adapter.seams import stdin
+from runopsy_adapter.usercode import SourceLog, encode_failure
+from runopsy_core.blobs import Blobs
+from runopsy_core.secret_channel import report_learned
+from runopsy_core.settings import load_settings
+from runopsy_core.snapshots import Scanner, read_delta
+from runopsy_core.store import Store
+from runopsy_core.trees import Tree
+from runopsy_core.writer import OTHER_PROCESS, RunWriter
+
+
+def claim(folder: Path) -> bool:
+    """Whether this is the first process to attach to the run. The journal has one writer."""
+    try:
+        (folder / "attached").touch(0o600, exist_ok=False)
+    except FileExistsError:
+        (folder / OTHER_PROCESS).touch(0o600)
+        return False
+    return True
+
+
+def on_uncaught(report: Callable[[Tree], None]) -> None:
+    """Call `report` with an exception that ends the program, before Python prints it."""
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        report(encode_failure(error))
+        previous(kind, error, traceback)
+
+    sys.excepthook = hook
+
+
+class _CommandRecorder(Recorder):
+    """Lists the code at the first call too: by then it is imported, and the run may yet be killed."""
+
+    sources = SourceLog()
+
+    def begin(self, call: Call, context: CallContext) -> PendingCall:
+        if not self.sources.digests and not self._count:
+            self.list_code()
+        return super().begin(call, context)
+
+    def list_code(self) -> None:
+        try:
+            if os.getpid() == self.process:
+                note_code(self.writer, self.sources)
+        except OSError as error:
+            self.fault(error)
+
+
+def attach(argument: str) -> None:
+    order = json.loads(argument)
+    store, settings = Store(order["store"]), load_settings(Path(order["cwd"]))
+    folder = store.run_folder(order["run"])
+    if not claim(folder):
+        return
+    writer = RunWriter(folder, settings.redactor(), hash_key=store.key if order["hashes_only"] else None)
+    report_learned(writer.redactor, order["learned"])
+    writer.note("python", sys.executable)
+    tracker = None
+    if order["start"]:
+        root = Path(order["workspace"])
+        scanner = Scanner(root, None, writer.redactor, skip=store.path, ignore=ignore_patterns(settings))
+        start = read_delta(Blobs(store.path / "objects"), order["start"])
+        tracker = WorkspaceTracker.resume(scanner, writer, start, index_path(store, root), order["every_step"])
+    recorder = _CommandRecorder(writer, tracker)
+    hooks.install()
+    stdin.install()
+    calls.handle_whole_process(recorder)
+    on_uncaught(lambda error: writer.write({"t": "note", "key": "error", "v": writer.payload(error)}))
+    atexit.register(recorder.list_code)
+    atexit.register(recorder.close)

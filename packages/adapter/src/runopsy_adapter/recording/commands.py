@@ -1,0 +1,100 @@
+"""`runopsy record -- CMD`: runs a command with the recorder attached to its Python process."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from runopsy_adapter import boot
+from runopsy_adapter.recording.recorder import Recorder
+from runopsy_adapter.recording.session import begin_run
+from runopsy_core.errors import RunopsyError
+from runopsy_core.layout import STORE_VARIABLE
+from runopsy_core.processes import run_process
+from runopsy_core.records import CommandEntry
+from runopsy_core.secret_channel import LearnedSecrets
+from runopsy_core.settings import load_settings
+from runopsy_core.store import Store
+from runopsy_core.values import encode
+
+_RUNNERS = ("uv", "poetry", "pipenv", "pdm", "hatch")
+
+
+def is_python_alone(argv: Sequence[str]) -> bool:
+    """Whether all that the command does happens inside one Python process, where the gate can see it."""
+    name = os.path.basename(argv[0])
+    if name in _RUNNERS and argv[1:2] == ["run"]:
+        rest = [word for word in argv[2:] if not word.startswith("-")]
+        return bool(rest) and (rest[0].endswith(".py") or is_python_alone(rest))
+    if re.fullmatch(r"(python|pypy)[\d.]*t?", name):
+        return True
+    try:
+        with open(shutil.which(argv[0]) or argv[0], "rb") as script:
+            return re.match(rb"#![^\n]*python", script.read(300)) is not None
+    except OSError:
+        return False
+
+
+def record_command(
+    argv: Sequence[str],
+    *,
+    store: Store,
+    workspace: str | None,
+    checkpoints: str = "steps",
+    hashes_only: bool = False,
+    echo: IO[str],
+) -> tuple[str, int]:
+    """Returns the run's id and the command's exit code."""
+    if shutil.which(argv[0]) is None:
+        hint = f"`runopsy record -- python {argv[0]}`" if argv[0].endswith(".py") else "the spelling and PATH"
+        raise RunopsyError(f"There is no program {argv[0]!r} to run; try {hint}.")
+    entry = CommandEntry(kind="command", argv=encode(list(argv)), cwd=os.getcwd(), alone=is_python_alone(argv))
+    writer, scanner, start = begin_run(
+        store,
+        "command",
+        load_settings(entry["cwd"]),
+        title=argv[0] if hashes_only else shlex.join(argv).encode(errors="replace").decode(),
+        entry=entry,
+        workspace=workspace,
+        checkpoints=checkpoints,
+        hashes_only=hashes_only,
+    )
+    order = {
+        "store": str(store.path),
+        "run": writer.id,
+        "cwd": os.getcwd(),
+        "hashes_only": hashes_only,
+        "start": start,
+        "workspace": scanner and scanner.root,
+        "every_step": checkpoints == "steps",
+    }
+    environment = {**os.environ, STORE_VARIABLE: str(store.path)}
+    with (
+        tempfile.TemporaryDirectory(prefix="runopsy-") as folder,
+        contextlib.closing(LearnedSecrets(Path(folder))) as learned,
+    ):
+        environment = boot.attaching(
+            environment, "runopsy_adapter.recording.attached", json.dumps({**order, "learned": folder})
+        )
+        ended = run_process(argv, env=environment, echo=echo, foreground=True)
+        learned.teach(writer.redactor)
+    try:
+        writer.reopen()
+        if not (writer.folder / "attached").exists():
+            writer.gap("the recorder found no Python process to attach to, so no call was recorded")
+            print("runopsy: the command started no Python process that could be recorded.", file=sys.stderr)
+        if ended.truncated:
+            writer.gap("only the end of the standard output was kept")
+        writer.end(ended.status, output=ended.stdout, exit_code=ended.exit_code)
+    except OSError as error:
+        Recorder(writer).fault(error)
+    finally:
+        writer.close()
+    return writer.id, ended.exit_code

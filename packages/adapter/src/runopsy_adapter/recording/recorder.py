@@ -1,0 +1,167 @@
+"""The recorder: lets each call through, and writes it down. The replayer extends it."""
+
+import contextlib
+import os
+import sys
+import threading
+from time import perf_counter_ns
+from typing import Any
+
+import orjson
+
+from runopsy_adapter import calls
+from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, PendingCall
+from runopsy_adapter.recording.workspace import WorkspaceTracker
+from runopsy_core.journal import Event
+from runopsy_core.trees import Tree
+from runopsy_core.writer import OTHER_PROCESS, RunWriter
+
+_DOLLAR = ord("$")
+"""Every tag holds one, and one byte is far quicker to look for."""
+MAX_VALUE_READS = 100_000
+"""Per caller: a simulation's millions of draws must not fill the store."""
+
+
+class Recorder(Handler):
+    workspace: WorkspaceTracker | None
+
+    def __init__(self, writer: RunWriter, workspace: WorkspaceTracker | None = None) -> None:
+        super().__init__()
+        self.writer = writer
+        self.redactor = writer.redactor
+        self.workspace = workspace
+        self.lock = threading.RLock()
+        self.clock = perf_counter_ns
+        self.process = os.getpid()
+        self._store = f"{writer.folder.parent.parent}/"
+        self._count = 0
+        self._origin = perf_counter_ns()
+        self._reads: dict[str, int] = {}
+        self._gaps: set[str] = set()
+        self._faults = 0
+        self._variables = len(os.environ)
+
+    def begin(self, call: Call, context: CallContext) -> PendingCall:
+        pending = PendingCall(self, call, context.inside)
+        try:
+            self.open_step(pending, context.after)
+        except Exception as error:
+            self.fault(error)
+        return pending
+
+    def open_step(self, pending: PendingCall, after: int, extra: Event | None = None, live: bool = True) -> None:
+        """Write a call's intent, durably unless it is a read."""
+        if os.getpid() != self.process:
+            return self.met_other_process()
+        call, writer = pending.call, self.writer
+        if len(os.environ) != self._variables:
+            # load_dotenv() and its like run after recording has begun.
+            self._variables = len(os.environ)
+            writer.redactor.learn_environment(os.environ)
+        with self.lock:
+            if self.workspace is not None and call.kind == "tool":
+                self.workspace.before(pending, self._count + 1)
+            pending.index = self._count = self._count + 1
+            self._open[pending.index] = pending
+            event = {
+                "t": "call",
+                "i": pending.index,
+                "k": call.kind,
+                "n": call.name,
+                "a": after,
+                "t0": (self.clock() - self._origin) // 1000,
+                "args": self.keep(call.args, pending, call.kind == "model"),
+            }
+            if pending.parent is not None and pending.parent.index:
+                event["p"] = pending.parent.index
+            if call.effect:
+                event["e"] = call.effect
+            if call.about:
+                event["m"] = call.about
+            if extra:
+                event.update(extra)
+            writer.write(event, sync=live and call.effect != "read")
+        return None
+
+    def keep(self, tree: Tree, pending: PendingCall, is_model_request: bool = False) -> Any:
+        redactions = self.redactor.count
+        if is_model_request:  # It came as JSON, so nothing in it is opaque, and it is too long to write out again.
+            stored = self.writer.long_payload(tree)
+        else:
+            data = orjson.dumps(tree)
+            if _DOLLAR in data and b'{"$rr":"opaque"' in data:
+                name = data.partition(b'{"$rr":"opaque","v":"')[2].partition(b'"')[0].decode()
+                self.writer.gap(f"a value of type {name.replace(':', '.')} could not be kept", pending.index)
+            stored = self.writer.payload(tree, data)
+        if self.redactor.count != redactions:
+            pending.learn(redacted=True)
+        return stored
+
+    def finish(self, pending: PendingCall, status: str, result: Tree) -> None:
+        if self._open.pop(pending.index, None) is None or os.getpid() != self.process:
+            return
+        try:
+            ended = (self.clock() - self._origin) // 1000
+            event = {"t": "done", "i": pending.index, "s": status, "t1": ended, "r": self.keep(result, pending)}
+            if self.workspace is not None and pending.answer is None:
+                with self.lock:
+                    self.workspace.after(pending)
+            if pending.seen:
+                event["f"] = self.writer.redactor.tree(pending.seen)
+            self.writer.write(event)
+        except Exception as error:
+            self.fault(error)
+
+    def keep_value(self, caller: str, context: CallContext, tree: Tree) -> None:
+        count = self._reads[caller] = self._reads.get(caller, 0) + 1
+        if count > MAX_VALUE_READS:
+            return self.gap(f"{caller} read over {MAX_VALUE_READS:,} values; the rest were not recorded")
+        if os.getpid() != self.process:
+            return None
+        try:
+            event = {"t": "value", "c": caller, "a": f"{context.after}{context.branch}"}
+            event["v"] = self.writer.payload(tree)
+            self.writer.write({**event, "p": context.inside.index} if context.inside else event)
+        except Exception as error:
+            self.fault(error)
+        return None
+
+    def observe(self, event: AuditEvent, context: CallContext) -> None:
+        if not (event.kind in ("write", "database") and event.target.startswith(self._store)):
+            super().observe(event, context)
+
+    def gap(self, why: str, step: int | None = None, cause: str | None = None) -> None:
+        if why not in self._gaps and os.getpid() == self.process:
+            self._gaps.add(why)
+            try:
+                self.writer.gap(why, step, cause)
+            except OSError as error:
+                self.fault(error)
+
+    def met_other_process(self) -> None:
+        with calls.unrecorded():
+            (self.writer.folder / OTHER_PROCESS).touch(0o600)
+
+    def fault(self, error: Exception) -> None:
+        """Warn once, and leave a gap."""
+        self._faults += 1
+        if self._faults == 1:
+            cause = self.writer.redactor.text(f"{type(error).__name__}: {error}")
+            print(f"runopsy: recording of run {self.writer.id} has a gap ({cause}).", file=sys.stderr)
+            with contextlib.suppress(OSError):
+                self.writer.gap(f"recording failed ({cause})")
+
+    def close(self) -> None:
+        """Stop handling calls. Whoever began the run ends it."""
+        if os.getpid() != self.process:
+            return
+        self.abandon_streams()
+        try:
+            if self.workspace is not None:
+                with self.lock:
+                    self.workspace.finish(self._count + 1)
+            if self._faults:
+                self.writer.gap(f"recording failed {self._faults} time(s)")
+        except Exception as error:
+            self.fault(error)
+        self.closed = True

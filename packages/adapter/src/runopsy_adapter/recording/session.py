@@ -1,0 +1,117 @@
+"""One recording in this process, from its header to its end."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from runopsy_adapter import calls
+from runopsy_adapter.recording import hooks
+from runopsy_adapter.recording.recorder import Recorder
+from runopsy_adapter.recording.workspace import WorkspaceTracker, first_checkpoint, workspace_root
+from runopsy_adapter.usercode import SourceLog, encode_failure
+from runopsy_core.errors import RunopsyError, describe_os_error
+from runopsy_core.settings import Settings
+from runopsy_core.snapshots import Scanner
+from runopsy_core.store import Store
+from runopsy_core.trees import Tree
+from runopsy_core.values import encode
+from runopsy_core.writer import RunWriter
+
+
+def begin_run(
+    store: Store,
+    kind: str,
+    settings: Settings,
+    *,
+    title: str,
+    entry: Tree,
+    workspace: str | os.PathLike[str] | None,
+    checkpoints: str,
+    hashes_only: bool,
+) -> tuple[RunWriter, Scanner | None, str | None]:
+    """Write a run's header and first checkpoint. Returns the writer, the scanner and the checkpoint's digest."""
+    # File contents are payloads too, so a hashes-only run keeps no checkpoint.
+    root: Path | None = None if workspace is None or hashes_only else workspace_root(workspace)
+    writer = store.create_run(
+        kind,
+        settings.redactor(),
+        title=title,
+        entry=entry,
+        hashes_only=hashes_only,
+        workspace=root and str(root),
+        checkpoints=checkpoints,
+    )
+    if root is not None:
+        try:
+            return writer, *first_checkpoint(store, writer, root, settings)
+        except (OSError, RunopsyError) as error:
+            cause = describe_os_error(error) if isinstance(error, OSError) else str(error).rstrip(".")
+            Recorder(writer).fault(RunopsyError(f"no checkpoint was taken: {cause}"))
+    return writer, None, None
+
+
+def note_code(writer: RunWriter, sources: SourceLog) -> None:
+    if sources.refresh():
+        writer.note("code", sources.digests)
+
+
+class Session(calls.Scope):
+    """Records one call of a function. Calls made inside `with session:` are its steps."""
+
+    def __init__(
+        self,
+        kind: str,
+        title: str,
+        entry: Tree,
+        *,
+        store: Store,
+        settings: Settings,
+        workspace: str | os.PathLike[str] | None = None,
+        checkpoints: str = "steps",
+        hashes_only: bool = False,
+    ) -> None:
+        self.writer, scanner, _ = begin_run(
+            store,
+            kind,
+            settings,
+            title=title,
+            entry=entry,
+            workspace=workspace,
+            checkpoints=checkpoints,
+            hashes_only=hashes_only,
+        )
+        tracker = WorkspaceTracker(scanner, self.writer, every_step=checkpoints == "steps") if scanner else None
+        self.recorder = Recorder(self.writer, tracker)
+        super().__init__(self.recorder)
+        self._sources = None if kind == "stages" else SourceLog()
+        self._withdraw = None
+        if self._sources:
+            hooks.install()
+            note_code(self.writer, self._sources)
+            self._withdraw = calls.offer_adoption(self.recorder)
+
+    def end(self, output: Any = None, error: BaseException | None = None) -> None:
+        if self._withdraw:
+            self._withdraw()
+        self.recorder.close()
+        try:
+            if self._sources:
+                note_code(self.writer, self._sources)
+            status, tree = outcome(error)
+            self.writer.end(status, output=encode(output), error=tree)
+        except Exception as fault:
+            self.recorder.fault(fault)
+        finally:
+            self.writer.close()
+
+
+def outcome(error: BaseException | None) -> tuple[str, Tree]:
+    """The status and error of a run whose function ended so."""
+    if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
+        return "ok", None
+    return "failed" if isinstance(error, Exception | SystemExit) else "interrupted", encode_failure(error)
+
+
+def warn_unrecorded(error: Exception) -> None:
+    print(f"runopsy: this run is not recorded. {error}", file=sys.stderr)

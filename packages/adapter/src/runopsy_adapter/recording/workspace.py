@@ -1,0 +1,140 @@
+"""Decides when a run's workspace is checkpointed, and whose doing each change was."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runopsy_adapter import calls
+from runopsy_adapter.calls import PendingCall
+from runopsy_core.blobs import Blobs, content_digest
+from runopsy_core.databases import SIDE_FILES, open_databases
+from runopsy_core.errors import RunopsyError
+from runopsy_core.settings import Settings
+from runopsy_core.snapshots import Delta, Scanner, advance
+from runopsy_core.store import Store
+from runopsy_core.writer import RunWriter
+
+if TYPE_CHECKING:
+    from runopsy_adapter.calls import AuditEvent
+
+
+def ignore_patterns(settings: Settings) -> list[str]:
+    return settings.strings("workspace", "ignore", ("ignore",))
+
+
+def index_path(store: Store, root: Path) -> Path:
+    return store.path / "cache" / content_digest(os.fsencode(root))
+
+
+def workspace_root(folder: str | os.PathLike[str]) -> Path:
+    root = Path(os.path.realpath(folder))
+    if not root.is_dir():
+        raise RunopsyError(f"The workspace {folder} is not a folder; create it, or name another.")
+    return root
+
+
+def first_checkpoint(store: Store, writer: RunWriter, root: Path, settings: Settings) -> tuple[Scanner, str]:
+    """Snapshot the workspace into the objects that runs share. Returns the scanner and the snapshot's digest."""
+    shared = Blobs(store.path / "objects")
+    scanner = Scanner(root, shared, writer.redactor, skip=store.path, ignore=ignore_patterns(settings))
+    scanner.databases.update(filter(None, (_relative(scanner, path) for path in open_databases())))
+    with calls.unrecorded(), store.lock():
+        scanner.load_index(index_path(store, root))
+        known = dict(scanner.index)
+        scanner.scan()
+        ref = shared.put_json(scanner.manifest)
+        writer.write({"t": "files", "when": "start", "i": 0, "ref": ref})
+        if scanner.index != known:
+            scanner.save_index(index_path(store, root))
+    return scanner, ref
+
+
+def _relative(scanner: Scanner, path: str) -> str | None:
+    return path[len(scanner.root) + 1 :] if path.startswith(f"{scanner.root}/") else None
+
+
+class WorkspaceTracker:
+    """Takes the checkpoints after the first. The recorder holds its lock around each call."""
+
+    def __init__(self, scanner: Scanner, writer: RunWriter, *, every_step: bool) -> None:
+        self.scanner, self.root = scanner, scanner.root
+        self.every_step = every_step
+        self.changes: Delta = {}
+        """Everything that has changed since the start."""
+        self._writer = writer
+        self._blobs = scanner.blobs = Blobs(writer.folder / "objects")
+        self._touched: set[int] = set()
+        """The steps seen to write since their last checkpoint; 0 is the program itself."""
+
+    @classmethod
+    def resume(
+        cls, scanner: Scanner, writer: RunWriter, start: Delta, index: Path, every_step: bool
+    ) -> "WorkspaceTracker":
+        """Carry on from a first checkpoint that another process took."""
+        advance(scanner.manifest, start)
+        scanner.load_index(index)
+        scanner.index = {path: known for path, known in scanner.index.items() if start.get(path) == known[1]}
+        return cls(scanner, writer, every_step=every_step)
+
+    def touch(self, event: "AuditEvent", pending: PendingCall | None) -> bool:
+        """Note that the workspace may be about to change. False if the event is aimed elsewhere."""
+        relative = _relative(self.scanner, event.target)
+        if event.kind != "spawn" and relative is None:
+            return False
+        self._touched.add(pending.index if pending else 0)
+        if event.kind == "database" and relative and relative not in self.scanner.databases:
+            self._adopt_database(relative)
+        return True
+
+    def _adopt_database(self, relative: str) -> None:
+        self.scanner.databases.add(relative)
+        if (changed := self.changes.get(relative)) and changed[0] != "u":
+            return  # An earlier step made this file, and its checkpoint has it.
+        with calls.unrecorded():
+            if entry := self.scanner.database(relative):
+                delta: Delta = {relative: entry, **{relative + side: None for side in SIDE_FILES}}
+                advance(self.scanner.manifest, delta)
+                self._write("opened", 0, delta)
+
+    def before(self, pending: PendingCall, index: int) -> None:
+        """Set apart what the code around a tool wrote, so that it is not taken for the tool's work."""
+        owner = pending.parent.index if pending.parent else 0
+        if owner in self._touched or (self.scanner.databases and pending.call.effect != "read"):
+            self._touched.discard(owner)
+            self.checkpoint("after" if owner else "between", owner or index)
+
+    def after(self, pending: PendingCall) -> None:
+        if pending.index in self._touched and not self.every_step:
+            pending.learn(may_have_written=True)
+        if pending.index in self._touched or (pending.call.kind == "tool" and pending.call.effect != "read"):
+            self._touched.discard(pending.index)
+            # `git status` refreshes the index, and is a read all the same.
+            if wrote := [path for path in self.checkpoint("after", pending.index) if not is_git_index(path)]:
+                pending.learn(wrote=min(wrote))
+
+    def finish(self, index: int) -> None:
+        if self._touched:
+            self.checkpoint("between", index)
+
+    def checkpoint(self, when: str, index: int) -> Delta:
+        if not self.every_step:
+            return {}
+        with calls.unrecorded():
+            delta = self.scanner.scan()
+            self._write(when, index, delta)
+        self.changes.update(delta)
+        return delta
+
+    def applied(self, when: str, index: int, delta: Delta) -> None:
+        """A replay has put these changes into the workspace itself."""
+        advance(self.scanner.manifest, delta)
+        self.changes.update(delta)
+        self._write(when, index, delta)
+
+    def _write(self, when: str, index: int, delta: Delta) -> None:
+        if delta:
+            self._writer.write({"t": "files", "when": when, "i": index, "ref": self._blobs.put_json(delta)})
+
+
+def is_git_index(path: str) -> bool:
+    return f"/{path}".endswith("/.git/index")

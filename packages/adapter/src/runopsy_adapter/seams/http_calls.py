@@ -1,0 +1,36 @@
+"""Which call an HTTP request is."""
+
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from runopsy_adapter import wire
+from runopsy_adapter.calls import Call, Handler
+from runopsy_adapter.wire import bodies
+from runopsy_adapter.wire.http import endpoint, is_telemetry, learn_secrets
+from runopsy_core.records import About
+
+
+def _text(header: object) -> str:
+    return header.decode("latin-1") if isinstance(header, bytes) else str(header)
+
+
+def describe_request(
+    handler: Handler, method: str, url: str, given: Iterable[tuple[str, str]], body: bytes
+) -> Call | None:
+    """None for telemetry."""
+    sent = [(_text(name).lower(), _text(value)) for name, value in given]
+    method, headers, redactor = method.upper(), dict(sent), handler.redactor
+    if is_telemetry(url, headers):
+        return None
+    learn_secrets(sent, redactor)
+    plain_body = bodies.decompress([body], headers.get("content-encoding", "")) or [body]
+    content = bodies.request_tree(b"".join(plain_body), headers.get("content-type", ""), handler.request_cache.parse)
+    if method == "POST" and (shape := wire.recognise(urlsplit(url).path, content.get("json"))):
+        args = {"url": url, **content["json"]}
+        effect, reason = shape.effect(args)
+        about = About(shape=shape.name, why=reason) if reason else About(shape=shape.name)
+        return Call("model", redactor.text(shape.model(args)), args, effect, about)
+    name = redactor.text(endpoint(method, url))
+    return Call(
+        "http", name, {"method": method, "url": url, **content}, "read" if method in ("GET", "HEAD") else "external"
+    )

@@ -1,0 +1,83 @@
+"""Finds a tool's result or a user's message in any provider's request, and puts another in its place."""
+
+import itertools
+from typing import Any, NamedTuple
+
+from runopsy_adapter.wire.conversation import Json, Message, ToolCall, as_text, read_answer, read_message
+from runopsy_adapter.wire.shape import Args, history, history_key
+
+
+class Answered(NamedTuple):
+    """A tool's result in a request."""
+
+    call: ToolCall | None
+    """None where the provider keeps the history, so that the request does not hold the call."""
+    result: Message
+    item: int
+    block: int | None
+    """None where the whole item is the result."""
+
+
+def _blocks_key(item: Json) -> str:
+    return "parts" if "parts" in item else "content"
+
+
+def _blocks(item: Json) -> list[Any]:
+    blocks = item.get(_blocks_key(item))
+    return blocks if isinstance(blocks, list) else []
+
+
+def find_results(args: Args, start: int = 0) -> list[Answered]:
+    """Those from item `start` on. A result with no id answers the oldest open call of its name."""
+    found: list[Answered] = []
+    waiting: list[ToolCall] = []
+    for number, item in enumerate(history(args)[start:], start):
+        messages = read_message(item)
+        waiting += [call for message in messages for call in message.asks]
+        results = [message for message in messages if message.role == "tool"]
+        places = [place for place, block in enumerate(_blocks(item)) if isinstance(block, dict) and read_answer(block)]
+        for result, block in itertools.zip_longest(results, places):
+            fitting = (call for call in waiting if call.id == result.answers and (call.id or call.name == result.name))
+            if call := next(fitting, None):
+                waiting.remove(call)
+            found.append(Answered(call, result, number, block))
+    return found
+
+
+def _holding(holder: Json, content: Any, failed: bool) -> Json:
+    for key in ("functionResponse", "function_response"):
+        if key in holder:
+            response = content if isinstance(content, dict) else {"error" if failed else "result": content}
+            return {**holder, key: {**holder[key], "response": response}}
+    changed = {**holder, "output" if "output" in holder else "content": as_text(content)}
+    if holder.get("type") == "tool_result" and (failed or "is_error" in holder):
+        changed["is_error"] = failed
+    return changed
+
+
+def with_result(args: Args, answered: Answered, content: Any, *, failed: bool = False) -> Args:
+    items = history(args)
+    item = items[answered.item]
+    if answered.block is None:
+        items[answered.item] = _holding(item, content, failed)
+    else:
+        blocks = list(_blocks(item))
+        blocks[answered.block] = _holding(blocks[answered.block], content, failed)
+        items[answered.item] = {**item, _blocks_key(item): blocks}
+    return {**args, history_key(args): items}
+
+
+def find_user_messages(args: Args) -> list[int]:
+    """The items in which the user speaks. One that only carries tools' results is not among them."""
+    return [n for n, item in enumerate(history(args)) if any(said.role == "user" for said in read_message(item))]
+
+
+def with_user_message(args: Args, number: int, text: str) -> Args:
+    """The item's last text is replaced. Its images and tools' results stay."""
+    items = history(args)
+    item, blocks = items[number], list(_blocks(items[number]))
+    texts = [place for place, block in enumerate(blocks) if isinstance(block, dict) and "text" in block]
+    if texts:
+        blocks[texts[-1]] = {**blocks[texts[-1]], "text": text}
+    items[number] = {**item, _blocks_key(item): blocks if texts else text}
+    return {**args, history_key(args): items}

@@ -1,0 +1,154 @@
+"""The records that a journal holds, by their keys. They are plain dicts at run time, so they cost nothing."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from runopsy_core.trees import Tree
+
+
+class CommandEntry(TypedDict):
+    """How to start a recorded command again."""
+
+    kind: Literal["command"]
+    argv: list[Tree]
+    cwd: str
+    alone: NotRequired[bool]
+    """Whether all that it does happens inside one Python process."""
+    python: NotRequired[str]
+
+
+class FunctionEntry(TypedDict):
+    """How to call a recorded function again. No import can reach a `live` one."""
+
+    kind: Literal["function", "live"]
+    target: str
+    file: str | None
+    args: list[Tree]
+    kwargs: dict[str, Tree]
+    cwd: str
+    package: NotRequired[str | None]
+    argv: NotRequired[list[Tree]]
+    path: NotRequired[list[str]]
+    python: NotRequired[str]
+    protocol: NotRequired[Literal["asgi", "wsgi", "function"]]
+    """For a captured call. Unless it is `function`, the target is an application and `kwargs` is the request."""
+    factory: NotRequired[bool]
+    codes: NotRequired[list[Any]]
+    """The response statuses that count as a failure."""
+    agent: NotRequired[str]
+    """For a continued import: the agent, as the user named it."""
+    handed: NotRequired[int]
+    """The last step that the conversation given to that agent stands for."""
+    code: NotRequired[dict[str, str | None]]
+
+
+Entry = CommandEntry | FunctionEntry
+
+
+def called_function(entry: Entry | None) -> FunctionEntry | None:
+    return entry if entry and entry["kind"] != "command" else None
+
+
+def entry_paths(entry: Entry | None) -> list[str]:
+    """The folders and the file that an entry names."""
+    if function := called_function(entry):
+        return [function["cwd"], *filter(None, [function["file"]]), *function.get("path", ())]
+    return [entry["cwd"]] if entry else []
+
+
+def protocol_of(entry: Entry | None) -> str | None:
+    called = called_function(entry)
+    return called.get("protocol") if called else None
+
+
+StopStatus = Literal["held", "diverged", "interrupted"]
+HoldCause = Literal["effect", "offline", "ceiling", "escape"]
+"""`offline` is only for a call that would have run if the replay had the network. `escape` passed no seam."""
+Cause = HoldCause | Literal["call", "ending", "unusable", "timeout", "fault"]
+
+
+class Divergence(TypedDict):
+    """Where a replay left its recording. Without a step, that was at its start or its end."""
+
+    step: int | None
+    name: str
+    field: str | None
+    reason: str
+
+
+class Stop(Divergence):
+    """Why a replay was ended. The first release wrote no `cause`, and no `field` for a hold."""
+
+    status: StopStatus
+    cause: Cause
+
+
+def stop(
+    status: StopStatus, cause: Cause, name: str, reason: str, step: int | None = None, field: str | None = None
+) -> Stop:
+    return Stop(status=status, cause=cause, step=step, name=name, field=field, reason=reason)
+
+
+class HeldCall(TypedDict):
+    step: int | None
+    name: str
+    reason: str
+
+
+class NearestCall(TypedDict):
+    run: str
+    step: int
+    difference: str | None
+
+
+class About(TypedDict, total=False):
+    """What was known of a call before it was made."""
+
+    why: str
+    """The reason for the effect that the seam declared."""
+    shape: str
+    """The wire format of a model call."""
+    asked_model: str
+    """The model that the program named, where a change replaced it."""
+    shell: str
+    """The parameter that holds a shell command."""
+    server: str
+    remote: str
+    """How the tool's MCP server is reached."""
+    annotations: dict[str, bool | str]
+    scope: bool
+    """The step only groups others, as a hand-off does."""
+    at_import: bool
+    given: bool
+    """Its result was a stub's."""
+    dialect: str
+    database: str
+    setting: str
+    """A statement that changed how the connection resolves names."""
+
+
+class Seen(TypedDict, total=False):
+    """What was learned while a call was made."""
+
+    tokens: list[int]
+    """Input, then output."""
+    asks: list[str]
+    """The tools that a model's reply asked for."""
+    wrote: str
+    wrote_outside: str
+    may_have_written: bool
+    spawned: bool
+    connected: str
+    cancelled: bool
+    refused: bool
+    redacted: bool
+    given: bool
+    """Its result was a change's."""
+    held: str
+    held_for: HoldCause
+    nearest: NearestCall
+
+
+class Facts(About, Seen):
+    """All that is known of a step."""

@@ -1,0 +1,80 @@
+"""The records inside a bundle. `validation` checks a stranger's against these same types."""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import AfterValidator, AwareDatetime, Field, TypeAdapter
+from typing_extensions import TypedDict
+
+from runopsy_core.model import RunStatus
+from runopsy_core.trees import Tree
+from runopsy_replay.bundles.phrases import MAX_PHRASE_WORDS
+
+Moment = Annotated[str, AfterValidator(lambda text: TypeAdapter(AwareDatetime).validate_python(text) and text)]
+Variables = dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, Field(pattern=r"^[^\x00]*$")]]
+FileEntry = tuple[Literal["f", "r", "d", "l", "u"], int, str]
+
+
+class Signature(TypedDict):
+    id: Annotated[str, Field(pattern=r"^\w{1,64}$")]
+    type: str
+    message: str
+    at: str | None
+
+
+class Lock(TypedDict):
+    file: str
+    sha256: str
+
+
+class Constant(TypedDict):
+    digest: str
+    pseudonym: Annotated[list[str], Field(min_length=1, max_length=MAX_PHRASE_WORDS)]
+    case: NotRequired[str]
+
+
+class CheckedAs(TypedDict):
+    verdict: str
+    changed_by: list[str]
+
+
+class Manifest(TypedDict):
+    repro_version: int | float | str
+    signature: Signature | None
+    commit: Annotated[str, Field(pattern=r"^\w[\w./+-]*$")] | None
+    folder: NotRequired[str]
+    lock: Lock | None
+    created: Moment
+    expires: Moment | None
+    complete: bool
+    unhooked: list[str]
+    rerun: NotRequired[list[int]]
+    constants: NotRequired[list[Constant]]
+    pseudonymised: NotRequired[bool]
+    kept: NotRequired[list[str]]
+    self_check: NotRequired[CheckedAs]
+    shrunk: NotRequired[bool]
+
+
+class Clock(TypedDict):
+    clock: Annotated[float, Field(strict=True, ge=0, lt=1e11)]
+    timezone: NotRequired[str | None]
+    random_seed: NotRequired[int | None]
+
+
+class Checkpoint(TypedDict):
+    when: str
+    i: int
+    files: dict[str, Any]
+    """Each path's `FileEntry` as a list, or None."""
+
+
+class Gap(TypedDict):
+    why: str
+    i: NotRequired[int | None]
+
+
+class Ending(TypedDict, total=False):
+    status: RunStatus
+    exit_code: int | None
+    output: Tree
+    error: Tree

@@ -1,0 +1,128 @@
+"""The report of an experiment or a search. Each is its `--json` document, and has its keys as attributes too."""
+
+from typing import TYPE_CHECKING, Any, Literal, dataclass_transform
+
+from runopsy_replay.experiments.plans import Ceiling
+from runopsy_replay.experiments.search import How, Sample
+from runopsy_replay.text.terminal import bullet, clean, table
+
+
+@dataclass_transform(kw_only_default=True)
+class _Fields(dict[str, object]):
+    if not TYPE_CHECKING:  # A type checker knows only the declared attributes.
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in self:
+                raise AttributeError(f"a report has no {name!r}")
+            return _Fields(self[name]) if type(self[name]) is dict else self[name]
+
+
+class ArmResult(_Fields):
+    samples: int
+    passed: int
+    failed: int
+    rate: float | None
+    interval: list[float]
+    apart: dict[str, int]
+
+
+class Contrast(_Fields):
+    treatment: ArmResult
+    control: ArmResult
+    difference: float | None
+    interval: list[float]
+    p_value: float
+
+    def rows(self, labels: tuple[str, str]) -> list[str]:
+        rows = []
+        for label, arm in zip(labels, (self.treatment, self.control), strict=True):
+            rate = "" if arm.rate is None else "{:.0%}  ({:.0%} to {:.0%})".format(arm.rate, *arm.interval)
+            apart = f"  and {sum(arm.apart.values())} apart" if arm.apart else ""
+            rows.append((label, f"{arm.passed} of {arm.samples} passed", rate + apart))
+        if self.difference is not None:
+            said = "{:+.0%}  ({:+.0%} to {:+.0%})".format(self.difference, *self.interval)
+            rows.append(("difference", f"exact p = {self.p_value:.2g}", said))
+        return table(rows, indent="  ")
+
+
+class StepEffect(Contrast):
+    step: int
+    until: int
+    name: str
+    how: str
+    effect: float | None
+
+
+class Candidate(_Fields):
+    step: int
+    kind: str
+    name: str
+    how: How
+    probability: float
+
+
+class Report(_Fields):
+    version: int
+    kind: Literal["experiment", "blame"]
+    id: str
+    run: str
+    store: str
+    check: str | None
+    ceiling: Ceiling
+    verdict: str
+    reason: str
+    forks: int
+    tokens: int
+    apart: dict[str, int]
+    notes: list[str]
+    caveats: list[dict[str, str]]
+    samples: list[Sample]
+    stages_run: str
+
+    def lines(self) -> list[str]:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        used = f"Used {self.forks:,} forks and {self.tokens:,} tokens."
+        return "\n".join([*self.lines(), used, *(bullet("!", note) for note in self.notes)])
+
+    __repr__ = __str__
+
+
+class ExperimentReport(Report, Contrast):
+    at: int
+    target: str
+    change: list[str]
+
+    def lines(self) -> list[str]:
+        title = f"Experiment on run {self.run[:8]} at step {self.at} ({clean(self.target)}): {self.verdict}"
+        return [title, self.reason, "", *self.rows(("with the change", "without")), ""]
+
+
+class BlameReport(Report):
+    step: int | None
+    name: str | None
+    how: How | None
+    good: str | None
+    candidates: list[Candidate]
+    effects: list[StepEffect]
+    confirmation: Contrast | None
+
+    def lines(self) -> list[str]:
+        run, step = self.run[:8], self.step
+        if self.confirmation is None:
+            likely = [row for row in self.candidates if row.probability >= 0.05]
+            rows = [(row.step, row.name, row.how, f"{row.probability:.0%}") for row in likely]
+            suspects = ["", "Unconfirmed suspects", *table(rows, indent="  ")] if rows else []
+            return [f"Blame of run {run}: inconclusive", clean(self.reason), *suspects]
+        confirming = [sample for sample in self.samples if sample["purpose"] == "confirm" and sample["at"] == step]
+        passed = next(sample for sample in reversed(confirming) if sample["outcome"] == "passed" and sample["differed"])
+        undone = f"step {step} {'run again' if self.how == 'live' else 'borrowed'}"
+        return [
+            f"Blame of run {run}: found step {step} ({clean(self.name)})",
+            clean(self.reason),
+            "",
+            *self.confirmation.rows((undone, f"step {step} kept")),
+            "",
+            f"See a fork that passed with `runopsy diff {passed['run']}`.",
+        ]

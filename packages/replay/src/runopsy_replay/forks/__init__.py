@@ -1,0 +1,1 @@
+"""Runs a replay in a process of its own."""

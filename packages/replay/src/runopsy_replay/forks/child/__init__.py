@@ -1,0 +1,1 @@
+"""What runs inside a fork's process, before the user's code."""

@@ -1,0 +1,1 @@
+"""Starts a fork, and does for it what its isolation forbids."""

@@ -1,0 +1,118 @@
+"""The parent's end of the line to a fork: it opens connections, resolves names, and asks the user.
+
+Each request is one connection to a unix socket, with one line of JSON each way.
+"""
+
+import contextlib
+import json
+import socket
+import socketserver
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from runopsy_core.store import Run
+from runopsy_replay.forks.protocol import Connect, Message, Service, Services
+from runopsy_replay.routing.spec import ReplaySpec
+
+Asking = Callable[[str], bool]
+"""Puts a question about one call to a person."""
+
+
+class Broker(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+    block_on_close = False
+    request_queue_size = 128
+
+    def __init__(self, path: Path, source: Run, spec: ReplaySpec, *, ask: Asking | None, services: Services) -> None:
+        super().__init__(str(path), _Request)
+        self.network, self.ask = spec.rules.network or bool(spec.rules.allow_hosts), ask
+        self._source, self._spec, self._services = source, spec, services
+        self._running: dict[str, Service] = {}
+        self._opened, self._opening = contextlib.ExitStack(), threading.Lock()
+        self.prompting = threading.Lock()
+        self.kill_at: float | None = None
+        self.done = threading.Event()
+
+    def service(self, name: str) -> Service:
+        with self._opening:
+            if name not in self._running:
+                self._running[name] = self._opened.enter_context(self._services[name](self._source, self._spec))
+        return self._running[name]
+
+    def overdue(self) -> bool:
+        """Whether a fork that was told to stop has swallowed that for too long."""
+        return self.kill_at is not None and time.monotonic() > self.kill_at
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator["Broker"]:
+        def serve() -> None:
+            while not self.done.is_set():
+                self.handle_request()
+
+        thread = threading.Thread(target=serve, daemon=True)
+        thread.start()
+        try:
+            yield self
+        finally:
+            self.done.set()
+            # A last connection wakes the loop at once, where `shutdown` would wait out a poll.
+            with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as waker:
+                waker.connect(self.server_address)
+                thread.join(1)
+            self.server_close()
+            self._opened.close()
+
+
+class _Request(socketserver.StreamRequestHandler):
+    server: Broker
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError, ValueError), contextlib.ExitStack() as opened:
+            request: Message = json.loads(self.rfile.readline())
+            descriptors: list[int] = []
+            try:
+                if request["op"] == "connect":
+                    descriptors.append(opened.enter_context(self._connect(request)).fileno())
+                reply = {"result": self._answer(request)}
+            except OSError as error:
+                reply = {"errno": error.errno, "error": error.strerror or str(error), "type": type(error).__name__}
+            data = json.dumps(reply).encode() + b"\n"
+            self.wfile.write(data[socket.send_fds(self.connection, [data[:1]], descriptors) :])
+
+    def _require_network(self) -> None:
+        if not self.server.network:
+            raise ConnectionRefusedError(111, "this replay is offline")
+
+    def _connect(self, request: Connect) -> socket.socket:
+        self._require_network()
+        address, timeout = request["address"], request["timeout"] or 60
+        if request["socket"] is None:
+            return socket.create_connection(tuple(address), timeout)
+        connection = socket.socket(*request["socket"])
+        try:
+            connection.settimeout(timeout)
+            connection.connect(address if isinstance(address, str) else tuple(address))
+            if not isinstance(address, str) and connection.type == socket.SOCK_STREAM:
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        except OSError:
+            connection.close()
+            raise
+        return connection
+
+    def _answer(self, request: Message) -> object:
+        server = self.server
+        if request["op"] == "resolve":
+            self._require_network()
+            return socket.getaddrinfo(*request["query"])
+        if request["op"] == "ask":
+            with server.prompting:
+                return bool(server.ask and server.ask(request["question"]))
+        if request["op"] == "service":
+            return server.service(request["name"])(request["request"])
+        if request["op"] == "stopping":
+            server.kill_at = time.monotonic() + request["grace"]
+        elif request["op"] == "watch":
+            server.done.wait()
+        return None

@@ -1,0 +1,93 @@
+"""What a fork and its parent tell each other. Paths are as the fork's process sees them."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Literal
+
+from pydantic import SkipValidation
+from typing_extensions import TypedDict
+
+from runopsy_core.records import Entry
+from runopsy_core.store import Run
+from runopsy_replay.effects.policy import Record
+from runopsy_replay.routing.spec import ReplaySpec
+
+
+class Connect(TypedDict):
+    op: Literal["connect"]
+    socket: tuple[int, int] | None
+    """Its family and type; None to reach a host by its name."""
+    address: Any
+    timeout: float | None
+
+
+class Resolve(TypedDict):
+    op: Literal["resolve"]
+    query: list[Any]
+
+
+class Ask(TypedDict):
+    op: Literal["ask"]
+    question: str
+
+
+class Stopping(TypedDict):
+    """The fork has been halted, and is to be killed if it has not ended in `grace` seconds."""
+
+    op: Literal["stopping"]
+    grace: float
+
+
+class Watch(TypedDict):
+    """Answered only when the fork is over."""
+
+    op: Literal["watch"]
+
+
+class UseService(TypedDict):
+    op: Literal["service"]
+    name: str
+    request: object
+
+
+Message = Connect | Resolve | Ask | Stopping | Watch | UseService
+Service = Callable[[Any], object]
+Services = Mapping[str, Callable[[Run, ReplaySpec], AbstractContextManager[Service]]]
+"""What the parent does on a fork's behalf. Each is entered at its first request, and left when the fork has ended."""
+
+
+class Environment(Record):
+    """What a bundle's program had around it."""
+
+    variables: dict[str, str]
+    defaults: dict[str, str]
+    seed: int | None
+    wsgi: bool
+
+
+class ScratchDatabases(Record):
+    postgres: bool
+    sqlite: dict[str, str]
+    """Each file's content, in base64."""
+    unread: list[str]
+
+
+class ChildConfig(Record):
+    spec: ReplaySpec
+    run: str
+    """The fork's own id."""
+    store: str
+    scratch: str
+    entry: SkipValidation[Entry]
+    settings: dict[str, Any]
+    workspace: str | None = None
+    start: str | None = None
+    """The digest of the first checkpoint."""
+    lent: list[str] = []
+    writable: list[str] = []
+    read_only: list[str] = []
+    """Exceptions within `writable`; the longest match decides."""
+    relays: dict[str, str] = {}
+    """An address inside the sandbox -> the allowed host that it leads to."""
+    environment: Environment | None = None
+    databases: ScratchDatabases | None = None

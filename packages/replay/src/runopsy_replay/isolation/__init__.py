@@ -1,0 +1,1 @@
+"""What keeps a replay away from the user's files and the network."""

@@ -1,0 +1,32 @@
+"""A sandboxed shell in a run's workspace, as it was at a step. Whatever is done there is thrown away."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from runopsy_core import disk
+from runopsy_core.processes import run_process
+from runopsy_core.restore import state_before
+from runopsy_core.scratch import make_scratch
+from runopsy_core.settings import load_settings
+from runopsy_core.store import Run
+from runopsy_replay.isolation.sandbox import Sandbox, paths_in
+from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
+
+
+def open_shell(run: Run, at: int, argv: Sequence[str]) -> int:
+    state, home = state_before(run, at), Path(run.header.workspace or "")
+    scratch = make_scratch("shell")
+    try:
+        copy = WorkspaceCopy(run, state, scratch, home, load_settings(home))
+        copy.build(run.blobs, mount=True)
+        place = str(home) if home.is_dir() else "/tmp/workspace"
+        env = {**os.environ, "TMPDIR": "/tmp", "PWD": place, "PS1": f"[{run.id[:8]} at step {at}] \\w $ "}
+        (scratch / "tmp").mkdir()
+        sandbox = Sandbox(scratch / "tmp", [sys.prefix, *paths_in(env)], writable=[(str(copy.root), place)])
+        sandbox.layered = [(f"{home}/{path}", f"{place}/{path}") for path in copy.linked]
+        command = sandbox.command(argv or ["bash", "--norc"], place)
+        return run_process(command, env=env, foreground=True, capture_output=False).exit_code
+    finally:
+        disk.remove_tree(scratch)

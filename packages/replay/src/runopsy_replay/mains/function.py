@@ -1,0 +1,130 @@
+"""The program of a fork whose run was a function: import it under another name, and call it again."""
+
+import asyncio
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from runopsy_adapter import calls, usercode
+from runopsy_adapter.recording import agents
+from runopsy_adapter.recording.session import outcome
+from runopsy_core.decoding import decode
+from runopsy_core.errors import CannotRestore
+from runopsy_core.records import FunctionEntry, stop
+from runopsy_core.redaction import from_environment
+from runopsy_core.values import MAIN_ALIAS, encode
+from runopsy_replay.forks.child.start import prepare
+from runopsy_replay.forks.protocol import ChildConfig
+from runopsy_replay.mains import stored_names
+from runopsy_replay.replaying.replayer import Replayer
+
+
+def _import(name: str, entry: FunctionEntry) -> Any:
+    """By name where that finds the module; a script, or a module that was loaded by its path, from its file."""
+    file = entry["file"]
+    if not file or (name != "__main__" and importlib.util.find_spec(name.partition(".")[0])):
+        return importlib.import_module(name)
+    alias = MAIN_ALIAS if name == "__main__" else name
+    loader = importlib.machinery.SourceFileLoader(alias, file)
+    module = type(sys)(alias)
+    vars(module).update(__file__=file, __loader__=loader, __package__=entry.get("package"))
+    sys.modules[name] = sys.modules[alias] = module
+    loader.exec_module(module)
+    return module
+
+
+def _refuse(replayer: Replayer, reason: str) -> None:
+    replayer.halt(stop("diverged", "unusable", "start", reason, field="entry"))
+
+
+def _find(config: ChildConfig, entry: FunctionEntry, replayer: Replayer) -> Callable[..., Any]:
+    if program := stored_names.stage_program(entry["target"]):
+        return program
+    if entry["kind"] == "live":
+        import pickle
+
+        # Sent just now by the parent, from its own memory. A store never holds a pickle.
+        return pickle.loads(Path(config.scratch, "function").read_bytes())  # type: ignore[no-any-return]
+    module_name, _, qualname = entry["target"].partition(":")
+
+    def complain(name: str) -> None:
+        file = os.path.basename(entry["file"] or "")
+        _refuse(
+            replayer,
+            f"{file} calls {name}() when it is imported; "
+            'put that call under `if __name__ == "__main__":` and record again',
+        )
+
+    usercode.agent_packages.update({module_name.partition(".")[0]} - {"__main__"})
+    agents.on_nested_call.append(complain)
+    try:
+        found: Any = _import(module_name, entry)
+    finally:
+        agents.on_nested_call.remove(complain)
+    for part in qualname.split("."):
+        found = getattr(found, part, None)
+    function: Any = agents.functions.get(entry["target"], found)
+    if not callable(function):
+        _refuse(replayer, f"importing {module_name} does not define {qualname}; define it outside any `__main__` guard")
+    return function  # type: ignore[no-any-return]
+
+
+def _complete(result: Any) -> Any:
+    async def drain() -> Any:
+        return [item async for item in result] if inspect.isasyncgen(result) else await result
+
+    if inspect.isawaitable(result) or inspect.isasyncgen(result):
+        return asyncio.run(drain())
+    return list(result) if inspect.isgenerator(result) else result
+
+
+def _from_users_code(error: BaseException) -> str:
+    """The traceback, without the frames that only started the program."""
+    broker = error.__traceback__
+    while broker is not None and not usercode.user_module_name(broker.tb_frame.f_globals):
+        broker = broker.tb_next
+    return "".join(traceback.format_exception(type(error), error, broker or error.__traceback__))
+
+
+def main(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> None:
+    config = ChildConfig.model_validate_json(Path(config_path).read_bytes())
+    replayer = prepare(config, once_guarded)
+    entry: FunctionEntry = from_environment(config.entry)
+    output, error = None, None
+    recorded = entry.get("path") or [os.getcwd()]
+    sys.path[:] = recorded + [folder for folder in sys.path if folder not in recorded]
+    sys.argv[:] = decode(entry.get("argv", [""]))
+    try:
+        replayer.importing = True
+        function = _find(config, entry, replayer)
+        if entry.get("protocol"):
+            from runopsy_replay.capture.requests import sender
+
+            function = sender(function, entry)
+        replayer.importing = False
+        try:
+            args, kwargs = decode(entry["args"]), decode(entry["kwargs"])
+        except CannotRestore as problem:
+            _refuse(replayer, f"the agent's arguments cannot be rebuilt: {problem}")
+        if "handed" in entry:
+            replayer.hand_over(entry["handed"])
+        with calls.at(calls.CallContext(replayer)):
+            output = _complete(function(*args, **kwargs))
+    except BaseException as raised:
+        error = raised
+        if replayer.stop is None and isinstance(raised, Exception):
+            print(replayer.writer.redactor.text(_from_users_code(raised)), end="", file=sys.stderr)
+    status, tree = outcome(error)
+    writer, relocation = replayer.writer, replayer.relocation
+    with calls.unrecorded():
+        if tree is not None and replayer.stop is None:
+            writer.write({"t": "note", "key": "error", "v": writer.payload(relocation.to_recorded(tree))})
+        ending = {"status": status, "output": writer.payload(relocation.to_recorded(encode(output)))}
+        writer.write({"t": "note", "key": "returned", "v": ending})

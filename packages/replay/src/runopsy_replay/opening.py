@@ -1,0 +1,20 @@
+"""Gives a front end its project. This is where the working directory is read."""
+
+import os
+from pathlib import Path
+
+from runopsy_core.store import Run, Store
+from runopsy_replay.forks.protocol import Services
+from runopsy_replay.operations.project import Project
+
+
+def open_project(store: str | os.PathLike[str] | None = None) -> Project:
+    return Project(Store(store), Path.cwd(), _services_for)
+
+
+def _services_for(run: Run) -> Services:
+    if run.lineage[-1].kind != "stages":
+        return {}
+    from runopsy_replay.fix import service
+
+    return {"fix": service.serve}

@@ -1,0 +1,1 @@
+"""What every front end calls. An operation takes a `Project` and callbacks, and never touches the terminal."""

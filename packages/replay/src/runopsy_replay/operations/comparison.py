@@ -1,0 +1,143 @@
+"""Two runs, step beside step."""
+
+import difflib
+from dataclasses import dataclass, field
+from typing import Any
+
+from runopsy_adapter import wire
+from runopsy_core.identity import canonical, first_difference
+from runopsy_core.model import Step
+from runopsy_core.restore import changes_before, first_state
+from runopsy_core.store import Run
+from runopsy_core.trees import Tree, tag_of
+
+_LONGEST_ALIGNMENT = 3000
+"""Past this many unmatched steps, the rest are paired in order; a best alignment would take minutes."""
+
+
+@dataclass(slots=True)
+class StepDiff:
+    index: int
+    """In the right run; for a removed step, in the left."""
+    name: str
+    kind: str
+    change: str
+    """`same`, `changed`, `added` or `removed`."""
+    left: int | None
+    right: int | None
+    field: str | None = None
+    detail: str | None = None
+
+
+@dataclass(repr=False)
+class Comparison:
+    left: Run
+    right: Run
+    steps: list[StepDiff]
+    files: dict[str, str] = field(default_factory=dict)
+    """Each path that ended differently -> `added`, `removed` or `changed`."""
+
+    @property
+    def first_difference(self) -> int | None:
+        """The index of the first step that differs, or None."""
+        return next((step.index for step in self.steps if step.change != "same"), None)
+
+    @property
+    def output_changed(self) -> bool:
+        return self.left.digest(self.left.output_tree) != self.left.digest(self.right.output_tree)
+
+
+def compare(left: Run, right: Run) -> Comparison:
+    rows = []
+    for old, new in _aligned(left, right):
+        step = new or old
+        assert step is not None
+        row = StepDiff(
+            step.index,
+            step.name,
+            step.kind,
+            "added" if old is None else "removed",
+            old.index if old else None,
+            new.index if new else None,
+        )
+        if old and new:
+            reused = (
+                new.source == "reused"
+                and left.root_of(old) == right.root_of(new)
+                and not (old.facts.get("given") or new.facts.get("given"))
+            )
+            row.field, row.detail = (None, None) if reused else _difference(left, old, new)
+            row.change = "changed" if row.field else "same"
+        rows.append(row)
+    return Comparison(left, right, rows, _files(left, right))
+
+
+def _aligned(left: Run, right: Run) -> list[tuple[Step | None, Step | None]]:
+    partners: dict[int, Step] = {}
+    if right.parent == left.id:
+        partners = {
+            new.index: left.by_index[new.counterpart] for new in right.steps if new.counterpart in left.by_index
+        }
+    taken = set(partners.values())
+    olds, news = ([s for s in left.steps if s not in taken], [s for s in right.steps if s.index not in partners])
+    keys = [[(step.kind, "" if step.kind == "model" else step.name) for step in steps] for steps in (olds, news)]
+    shared = next((i for i, (a, b) in enumerate(zip(*keys, strict=False)) if a != b), min(map(len, keys)))
+    pairs = [(i, i) for i in range(shared)]
+    if max(map(len, keys)) - shared > _LONGEST_ALIGNMENT:
+        pairs += [(i, i) for i in range(shared, min(map(len, keys))) if keys[0][i] == keys[1][i]]
+    else:
+        blocks = difflib.SequenceMatcher(None, keys[0][shared:], keys[1][shared:], autojunk=False).get_matching_blocks()
+        pairs += [(shared + a + k, shared + b + k) for a, b, size in blocks for k in range(size)]
+    partners |= {news[b].index: olds[a] for a, b in pairs}
+    taken = set(partners.values())
+    removed = [step for step in reversed(left.steps) if step not in taken]
+    rows: list[tuple[Step | None, Step | None]] = []
+    for new in right.steps:
+        old = partners.get(new.index)
+        while old and removed and removed[-1].index < old.index:
+            rows.append((removed.pop(), None))
+        rows.append((old, new))
+    return rows + [(step, None) for step in reversed(removed)]
+
+
+def comparable_result(step: Step) -> Tree:
+    """A result without what differs every time: response headers, ids and timing."""
+    result = step.result_tree
+    if step.kind == "model" and any((reply := wire.read_reply(step.about, result))[:2]):
+        return {
+            "text": reply.text,
+            "tool_calls": [{"name": c.name, "arguments": c.arguments} for c in reply.tool_calls],
+        }
+    if step.kind in ("http", "model") and wire.is_stored_response(result):
+        return {key: result[key] for key in ("status", "json", "text", "bytes") if key in result}
+    return result
+
+
+def _difference(left: Run, old: Step, new: Step) -> tuple[str | None, str | None]:
+    sides: list[tuple[str, Any, Any]] = [
+        ("args", old.args_tree, new.args_tree),
+        ("result", old.result_tree, new.result_tree),
+    ]
+    if "hash" in (tag_of(sides[0][1]), tag_of(sides[0][2])):
+        name = next((name for name, a, b in sides if left.digest(a) != left.digest(b)), None)
+        return name, name and f"{name}: the digests differ"
+    found = first_difference(canonical(old.kind, old.args_tree), canonical(new.kind, new.args_tree), "args")
+    if found is None and old.status != new.status:
+        return "status", f"status: {old.status} -> {new.status}"
+    found = found or first_difference(comparable_result(old), comparable_result(new), "result")
+    return (found.field, str(found)) if found else (None, None)
+
+
+def _files(left: Run, right: Run) -> dict[str, str]:
+    starts = [first_state(run) for run in (left, right)]
+    if starts[0] is None or starts[1] is None:
+        return {}
+    before, after = ({**(start or {}), **changes_before(run)} for start, run in zip(starts, (left, right), strict=True))
+    files = {}
+    for path in sorted(before.keys() | after.keys()):
+        old, new = before.get(path), after.get(path)
+        entry = old or new
+        is_file = entry is not None and entry[0] not in "ud"
+        if old != new and is_file and "/.git/" not in f"/{path}/":
+            files[path] = "added" if old is None else "removed" if new is None else "changed"
+    return files

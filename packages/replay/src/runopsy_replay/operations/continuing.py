@@ -1,0 +1,125 @@
+"""Continues an imported run: its conversation up to the fork point, changed, is the argument of the user's agent."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from runopsy_adapter import wire
+from runopsy_adapter.wire.conversation import Message, ToolCall, by_name, write_message
+from runopsy_adapter.wire.turns import Turn, request, turns
+from runopsy_core.errors import RunopsyError
+from runopsy_core.model import Step
+from runopsy_core.records import FunctionEntry, called_function
+from runopsy_core.redaction import PLACEHOLDER, PLACEHOLDERS
+from runopsy_core.store import Run
+from runopsy_core.trees import Tree, map_strings, plain
+from runopsy_core.values import encode
+from runopsy_replay.operations.agent_source import find_agent
+from runopsy_replay.routing.spec import ChangeData
+
+NO_RESULT = "The trace holds no result of this call; it may or may not have happened."
+
+
+def continuing_entry(
+    run: Run, step: Step, changes: list[ChangeData], agent: str | None, here: Path
+) -> FunctionEntry | None:
+    """How a fork at `step` starts the agent; None if it starts the run's own program.
+
+    The entry's `handed` is the last step that the conversation stands for.
+    """
+    own = called_function(run.entry)
+    if agent is None and (own is None or step.index > own.get("handed", 0)):
+        return None
+    if run.lineage[-1].kind != "import":
+        raise RunopsyError(f"--agent continues an imported run, and {run.id} has its own program; leave it out.")
+    # With no agent, this is a fork of a continued run, at a step of the conversation that it was given.
+    agent, folder = (own["agent"], own["cwd"]) if own and agent is None else (str(agent), str(here))
+    source = find_agent(agent, folder)
+    given: dict[str, Tree] = {change["kind"]: change["value"] for change in changes}
+    _check(run, step, given)
+    said, handed = _conversation(run, step, given)
+    if "system" in given:
+        present = bool(said) and said[0].role in ("system", "developer")
+        said = [Message("system", given["system"]), *said[present:]]
+    # A named placeholder would be filled from the environment, and a trace must not be able to ask for secrets.
+    messages = map_strings(encode(list(map(write_message, said))), lambda text: PLACEHOLDERS.sub(PLACEHOLDER, text))
+    entry = FunctionEntry(
+        kind="function", target=source.target, file=source.file, args=[messages], kwargs={}, cwd=folder
+    )
+    return {
+        **entry,
+        "agent": agent,
+        "path": source.path,
+        "code": source.code,
+        "python": sys.executable,
+        "handed": handed,
+    }
+
+
+def _check(run: Run, step: Step, given: dict[str, Tree]) -> None:
+    if outer := list(run.enclosing(step)):
+        raise RunopsyError(
+            f"Step {step.index} is inside {outer[-1].name}, and an agent is given only the outermost conversation; "
+            f"fork at step {outer[-1].index}."
+        )
+    if step.kind not in ("model", "tool"):
+        raise RunopsyError(f"Step {step.index} is no part of the conversation; fork at a model or tool step.")
+    if "args" in given:
+        raise RunopsyError(
+            "An imported call cannot be made again with other arguments, since only the agent calls its tools; "
+            "give --result, or change the model's reply that asked for it."
+        )
+    if "error" in given and step.kind == "model":
+        raise RunopsyError("A conversation cannot hold a model's failure; give --error to a tool step.")
+
+
+def _conversation(run: Run, step: Step, given: dict[str, Tree]) -> tuple[list[Message], int]:
+    bound = "result" in given or "error" in given
+    if step.kind == "model":
+        said, handed = request(step), step.index - (not bound)
+        if bound:
+            said.append(_given_reply(step, given["result"]))
+    else:
+        said, handed = _up_to_tool(run, step, given, bound)
+    if all(message.role in ("system", "developer") for message in said):
+        raise RunopsyError(
+            f"The trace does not hold the conversation before step {step.index}, so there is nothing to continue; "
+            "export it with message content."
+        )
+    inside = (
+        inner.index for outer in run.steps if outer.index <= handed for inner in run.children.get(outer.index, ())
+    )
+    return said, max([handed, *inside, *(inner.index for inner in run.descendants(step) if bound)])
+
+
+def _given_reply(step: Step, value: Tree) -> Message:
+    reply = wire.read_reply(step.about, value)
+    if not (reply.text or reply.tool_calls):
+        raise RunopsyError("A model step's result is its text, as in '\"Hello\"', or a message with `tool_calls`.")
+    asks = tuple(ToolCall(call.id, call.name, by_name(call.arguments)) for call in reply.tool_calls)
+    return Message("assistant", reply.text, asks)
+
+
+def _up_to_tool(run: Run, step: Step, given: dict[str, Tree], bound: bool) -> tuple[list[Message], int]:
+    """With a given result the turn stays whole. Without one it ends before the call, for the model to decide again."""
+    outermost = [other for other in run.steps if other.parent is None]
+    models = [n for n, other in enumerate(outermost) if other.kind == "model"]
+    start = max((n for n in models if outermost[n].index < step.index), default=0)
+    end = min((n for n in models if outermost[n].index > step.index), default=len(outermost))
+    since: list[Turn] = turns(outermost[start:end])
+    own = next(turn for turn in since if any(use.step is step for use in turn.uses))
+    siblings = [use.step.index for use in own.uses if use.step]
+    handed = max(siblings) if bound else step.index - 1
+    said = list(since[0].context)
+    for turn in since:
+        turn.uses = [use for use in turn.uses if use.step and use.step.index <= handed]
+        if turn.uses:
+            said.append(turn.reply)
+        for use in turn.uses:
+            answer = use.answer or Message("tool", NO_RESULT, (), use.ask.id)
+            said.append(answer._replace(content=_given_result(given)) if use.step is step else answer)
+    return said, handed
+
+
+def _given_result(given: dict[str, Tree]) -> Any:
+    return "Error: {error}: {message}".format(**plain(given["error"])) if "error" in given else plain(given["result"])

@@ -1,0 +1,27 @@
+"""Where an operation works: a store, a folder, and that folder's settings."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from runopsy_core.settings import Settings, load_settings
+from runopsy_core.store import Run, Store
+from runopsy_replay.effects.policy import Policy, read_policy
+from runopsy_replay.forks.protocol import Services
+
+
+@dataclass(frozen=True)
+class Project:
+    store: Store
+    folder: Path
+    services_for: Callable[[Run], Services] = lambda run: {}
+    """What a fork of this run needs from its parent, beyond what every fork gets."""
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        return load_settings(self.folder)
+
+    @property
+    def policy(self) -> Policy:
+        return read_policy(self.settings)

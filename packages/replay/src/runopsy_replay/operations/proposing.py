@@ -1,0 +1,160 @@
+"""From a request to a sealed plan, in recorded stages: load, survey, classify, plan."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from runopsy_adapter.tools import EFFECTS
+from runopsy_core.errors import RunopsyError
+from runopsy_core.gc_pause import gc_paused
+from runopsy_core.records import called_function
+from runopsy_core.redaction import Redactor
+from runopsy_core.store import Run, Store
+from runopsy_core.values import encode
+from runopsy_replay.effects.classification import ToolFacts, classify_tool, gather_facts
+from runopsy_replay.effects.gate import Rules
+from runopsy_replay.effects.verdict import Verdict
+from runopsy_replay.isolation.relay import relay_addresses
+from runopsy_replay.isolation.sandbox import choose_isolation
+from runopsy_replay.isolation.survey import survey
+from runopsy_replay.operations.approvals import seal
+from runopsy_replay.operations.continuing import continuing_entry
+from runopsy_replay.operations.project import Project
+from runopsy_replay.operations.stages import Program, recording_stages, stage
+from runopsy_replay.planning.changes import Change, Resample
+from runopsy_replay.planning.documents import Document, to_document
+from runopsy_replay.planning.fitting import fit_changes
+from runopsy_replay.planning.plan import Plan
+from runopsy_replay.planning.planner import make_plan
+from runopsy_replay.planning.render import outline
+from runopsy_replay.routing.spec import ChangeData, ReplaySpec
+
+
+def _listed(value: Any) -> list[Any]:
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    return [] if value is None else list(value) if several else [value]
+
+
+@dataclasses.dataclass(frozen=True)
+class Asked:
+    """The rules of a fork, as a person gave them. `rr.plan` says what each may be."""
+
+    allow: object = ()
+    confine: object = ()
+    stub: Mapping[str, Any] | None = None
+    repeat: object = ()
+    on_hold: Literal["stop", "stub"] = "stop"
+    allow_host: object = ()
+    allow_path: object = ()
+    isolation: str | None = None
+    timeout: float | None = None
+    agent: str | None = None
+
+
+def make_spec(
+    project: Project, run: Run, at: int, change: Change | Iterable[Change] | None = None, asked: Asked | None = None
+) -> ReplaySpec:
+    """Check a request against its run, and put it in the form that a plan holds: with no secret in it."""
+    asked, changes = asked or Asked(), _checked_changes(change)
+    if asked.timeout is not None and not 0 < asked.timeout < 1e9:
+        raise RunopsyError("The time limit must be a positive number of seconds.")
+    redactor = project.settings.redactor()
+    rules = _rules(project, run, asked, redactor)
+    fitted = redactor.tree(fit_changes(run, run.step(at), changes))
+    return ReplaySpec(
+        run=run.id,
+        at=at,
+        isolation=choose_isolation(asked.isolation),
+        changes=fitted,
+        rules=rules,
+        policy=project.policy,
+        todays_code=any(item["kind"] == "code" for item in fitted),
+        timeout=asked.timeout,
+        entry=continuing_entry(run, run.step(at), fitted, asked.agent, project.folder),
+    )
+
+
+def _checked_changes(change: object) -> list[ChangeData]:
+    changes = _listed(change) or [Resample()]
+    for item in changes:
+        if isinstance(item, type) and issubclass(item, Change):
+            raise RunopsyError(f"Call the change, as in rr.{item.__name__}(...).")
+        if not isinstance(item, Change):
+            raise RunopsyError(f"{type(item).__name__} is not a change; wrap it, as in rr.Result(value).")
+    return [item.data for item in changes]
+
+
+def _rules(project: Project, run: Run, asked: Asked, redactor: Redactor) -> Rules:
+    if not isinstance(asked.stub, Mapping | None):
+        raise RunopsyError('stub maps names to results, as in stub={"charge_card": "ok"}.')
+    if asked.on_hold not in ("stop", "stub"):
+        raise RunopsyError(f"on_hold is stop or stub, not {asked.on_hold!r}.")
+    paths, root = [os.path.realpath(project.folder / path) for path in _listed(asked.allow_path)], run.header.workspace
+    for path in paths:
+        if not os.path.exists(path):
+            raise RunopsyError(f"--allow-path {path} does not exist; create it first.")
+        if root and os.path.commonpath([path, root]) in (path, root):
+            raise RunopsyError(f"--allow-path {path} overlaps the workspace, which a fork never writes; name another.")
+    rules = Rules(
+        allow=_listed(asked.allow),
+        confine=_listed(asked.confine),
+        stubs={name: redactor.tree(encode(value)) for name, value in (asked.stub or {}).items()},
+        repeat=[run.step(index).index for index in _listed(asked.repeat)],
+        on_hold=asked.on_hold,
+        allow_hosts=_listed(asked.allow_host),
+        allow_paths=paths,
+    )
+    relay_addresses(rules.allow_hosts)
+    return rules
+
+
+def classify_tools(run: Run, spec: ReplaySpec) -> tuple[ReplaySpec, dict[str, ToolFacts]]:
+    """The spec with a verdict on each tool, each from a `classify` stage of its own."""
+    facts = gather_facts(run, spec.policy, spec.rules.allow)
+
+    def classify(name: str, **known: Any) -> Any:
+        return dataclasses.asdict(classify_tool(ToolFacts(name, **known), spec.policy))
+
+    effects = {
+        name: _verdict(stage("classify", "read", classify, **dataclasses.asdict(tool))) for name, tool in facts.items()
+    }
+    return spec.model_copy(update={"effects": effects}), facts
+
+
+def _verdict(said: Any) -> Verdict:
+    """A fork of this run may have given the stage any result."""
+    fields = said if isinstance(said, dict) else {"effect": said}
+    if fields.get("effect") not in EFFECTS:
+        raise RunopsyError(f"A classify stage must give an effect: one of {', '.join(EFFECTS)}.")
+    return Verdict(fields["effect"], fields.get("reason", "given"), fields.get("source", "policy"))
+
+
+def _plan_stages(folder: Path, run: Run, spec: ReplaySpec) -> tuple[Plan, Any]:
+    plans = []
+
+    def propose(effects: dict[str, str]) -> Any:
+        plans.append(make_plan(run, spec, facts, machine))
+        return outline(plans[0])
+
+    stage("load", "read", lambda run_id: {"status": run.status, "steps": len(run.steps)}, run_id=run.id)
+    machine = stage("survey", "read", lambda: survey(run, folder))
+    if continued := called_function(spec.entry):
+        machine.code |= continued.get("code", {})
+    spec, facts = classify_tools(run, spec)
+    output = stage("plan", "read", propose, effects={name: verdict.effect for name, verdict in spec.effects.items()})
+    return (plans or [make_plan(run, spec, facts, machine)])[0], output
+
+
+def plan_again(folder: Path, store: str, order: Document) -> Any:
+    """The program of a planning run."""
+    return _plan_stages(folder, Store(store).load(order["run"]), ReplaySpec.model_validate(order))[1]
+
+
+@gc_paused()
+def propose(project: Project, run: Run, spec: ReplaySpec) -> Plan:
+    request = {"store": str(run.store.path), "order": to_document(spec)}
+    with recording_stages(project, f"plan {run.id} at {spec.at}", Program.PLAN, **request) as stages:
+        plan, stages.output = _plan_stages(project.folder, run, spec)
+    return seal(plan.model_copy(update={"stages_run": stages.id}), run.store)

@@ -1,0 +1,83 @@
+"""How a replay ended, and what to type next."""
+
+import json
+import shlex
+
+from runopsy_core.records import Divergence, HeldCall, called_function
+from runopsy_core.store import Run, Store
+from runopsy_core.trees import preview
+from runopsy_replay.text.terminal import clean, paint
+
+_FLAGS = {"allow": "--allow", "confine": "--confine", "allow_hosts": "--allow-host", "allow_paths": "--allow-path"}
+
+
+def continuations(fork: Run) -> dict[str, str]:
+    """For a held fork: the command that plans going on with the held call stubbed, and with it performed once."""
+    stop = fork.stop
+    if fork.status != "held" or not stop or not stop["step"]:
+        return {}
+    step = fork.step(stop["step"])
+    nearest = step.facts.get("nearest")
+    empty = json.dumps({"http": {}, "model": ""}.get(step.kind))
+    stub = ["--result-from", f"{nearest['run']}:{nearest['step']}"] if nearest else ["--result", empty]
+    carried = [
+        word
+        for key, flag in _FLAGS.items()
+        for value in fork.notes.get("rules", {}).get(key, ())
+        for word in (flag, value)
+    ]
+    if getattr(fork.header, "isolation", None) == "guard":
+        carried += ["--isolation", "guard"]
+    if fork.store.path != Store().path:
+        carried += ["--store", str(fork.store.path)]
+    start = ["runopsy", "plan", fork.id, "--at", str(step.index)]
+    ways = {"stub": stub, "perform": ["--repeat", str(step.index)]}
+    return {name: shlex.join([*start, *words, *carried, "-o", "plan.json"]) for name, words in ways.items()}
+
+
+def fork_document(fork: Run) -> dict[str, object]:
+    return {
+        "run": fork.id,
+        "status": fork.status,
+        "workspace": fork.workspace and str(fork.workspace),
+        "held": fork.held,
+        "output": fork.output,
+        "stop": fork.stop,
+        "continue": continuations(fork),
+    }
+
+
+def describe_place(stop: Divergence | HeldCall) -> str:
+    return f"step {stop['step']} ({clean(stop['name'])})" if stop.get("step") else clean(stop["name"])
+
+
+def render_hold(fork: Run) -> list[str]:
+    lines = []
+    for hold in fork.held:
+        step = fork.by_index.get(hold["step"] or 0)
+        lines.append(f"Held, not performed: {describe_place(hold)}: {clean(hold['reason'])}")
+        if step is not None:
+            lines.append(f"  asked    {clean(preview(step.args_tree, 200))}")
+        if step is not None and (nearest := step.facts.get("nearest")):
+            how = nearest["difference"] or "the same arguments"
+            lines.append(f"  nearest  step {nearest['step']} of run {nearest['run'][:8]}; {clean(how)}")
+    if ways := continuations(fork):
+        lines += ["", "To go on without performing it:", f"  {clean(ways['stub'])}", "  runopsy apply plan.json"]
+        lines += [
+            f"To perform it once, for real, plan with --repeat {fork.notes['stop']['step']} in place of the result."
+        ]
+    elif fork.status == "held":
+        lines.append("To go on, move that into a tool, or plan again with --allow-host or --allow-path.")
+    return lines
+
+
+def render_fork(fork: Run, colour: bool = False) -> str:
+    lines = [f"Fork {fork.id} of run {(fork.parent or '')[:8]}: {paint(fork.status, colour)}"]
+    if (stop := fork.stop) and fork.status != "held":
+        lines.append(f"Stopped at {describe_place(stop)}: {clean(stop['reason'])}")
+    if fork.output is not None and called_function(fork.entry):
+        lines.append(f"Output: {clean(preview(fork.output_tree, 400))}")
+    if fork.workspace:
+        lines.append(f"Workspace: {clean(fork.workspace)}")
+    lines += render_hold(fork) if fork.status == "held" else [*render_hold(fork), f"Compare: runopsy diff {fork.id}"]
+    return "\n".join(lines)

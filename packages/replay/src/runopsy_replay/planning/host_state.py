@@ -1,0 +1,20 @@
+"""What the planner is told of the world today."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class HostState:
+    no_sandbox: str | None = None
+    """Why the sandbox does not work here; None if it does."""
+    folder: str = ""
+    code: dict[str, str | None] = field(default_factory=dict)
+    """Today's digest of each source file that the run imported."""
+    changed_code: list[str] = field(default_factory=list)
+    drifted_code: list[str] = field(default_factory=list)
+    """Changed source files that the checkpoint does not hold, so that today's will run."""
+    uncaptured: list[str] = field(default_factory=list)
+    """Files left out of the checkpoint that have changed since."""
+    files: int | None = None
+    obstacle: str | None = None
+    """Why the program cannot be started here."""

@@ -1,0 +1,82 @@
+"""Rolls a fork's workspace forward as steps are served, so the program sees the files that it saw then."""
+
+import os
+import shutil
+from pathlib import Path
+
+from runopsy_adapter.recording.workspace import WorkspaceTracker, is_git_index
+from runopsy_core.blobs import Blobs
+from runopsy_core.decoding import decode
+from runopsy_core.model import Checkpoint, Step
+from runopsy_core.redaction import from_environment
+from runopsy_core.restore import apply_delta, changes_before, first_state
+from runopsy_core.snapshots import Delta, read_delta
+from runopsy_core.store import Run
+from runopsy_replay.routing.spec import FileChange
+
+
+class FileTape:
+    def __init__(self, source: Run, tracker: WorkspaceTracker, blobs: Blobs, later: Path) -> None:
+        self._source, self.tracker, self._blobs, self._later = source, tracker, blobs, later
+        self._root = Path(tracker.scanner.root)
+        self._replaced: set[str] = set()
+        self._after: dict[tuple[str, int], list[tuple[int, str]]] = {}
+        for run in source.lineage:
+            for number, checkpoint in enumerate(run.checkpoints):
+                if checkpoint.when == "after":
+                    self._after.setdefault((run.id, checkpoint.step), []).append((number, checkpoint.ref))
+        self._inherited: list[Checkpoint] = [c for c in source.checkpoints if c.when == "before"]
+
+    def serve(self, run: Run, steps: list[tuple[Step, int]]) -> None:
+        """Apply what these steps of `run` did to the files. Each comes with its index in the fork."""
+        changes = [(*found, index) for step, index in steps for found in self._after.get((run.id, step.index), ())]
+        for _, ref, index in sorted(changes):
+            delta = read_delta(self._blobs, ref)
+            self._apply("after", index, {path: entry for path, entry in delta.items() if path not in self._replaced})
+
+    def reach(self, recorded_index: int, index: int) -> None:
+        """Make the file changes that an ancestor's plan made before its step `recorded_index`."""
+        while self._inherited and self._inherited[0].step <= recorded_index:
+            self._apply("before", index, read_delta(self._blobs, self._inherited.pop(0).ref))
+
+    def change(self, change: FileChange, index: int) -> None:
+        path, content = change["path"], decode(from_environment(change["value"]))
+        delta: Delta = {path: None}
+        if content is not None:
+            data = content.encode() if isinstance(content, str) else content
+            was = self.tracker.scanner.manifest.get(path)
+            masked = self.tracker.scanner.redactor.file(data)
+            delta[path] = (
+                "f" if masked is data else "r",
+                was[1] if was and was[0] in "fr" else 0o644,
+                self._blobs.put(masked),
+            )
+        self._replaced.add(path)
+        if path in self.tracker.scanner.lent:
+            apply_delta(self._root, {path: None}, self._blobs)
+        self._apply("before", index, delta)
+        if content is not None and masked is not data:
+            (self._root / path).write_bytes(data)
+
+    def _apply(self, when: str, index: int, delta: Delta) -> None:
+        apply_delta(self._root, {p: e for p, e in delta.items() if not os.path.ismount(self._root / p)}, self._blobs)
+        for path, entry in delta.items():
+            if (
+                entry
+                and entry[0] == "u"
+                and os.path.lexists(self._later / path)
+                and not os.path.lexists(self._root / path)
+            ):
+                shutil.move(self._later / path, self._root / path)
+        self.tracker.applied(when, index, delta)
+
+    def differs_from(self, run: Run, step: Step) -> bool:
+        """Whether the workspace is other than it was when `run` made this step."""
+        then = {**(first_state(run) or {}), **changes_before(run, step.index)}
+        now = self.tracker.scanner.manifest
+        for path in then.keys() | now.keys():
+            old, new = then.get(path), now.get(path)
+            captured = any(entry and entry[0] != "u" for entry in (old, new))
+            if old != new and captured and not is_git_index(path):
+                return True
+        return False

@@ -1,0 +1,1 @@
+"""Decides what a replay does with each call. Nothing here performs a call or writes a file."""

@@ -1,0 +1,128 @@
+"""Finds the recorded call that a live call is identical to."""
+
+from collections import deque
+from collections.abc import Hashable, Iterable
+
+import orjson
+
+from runopsy_adapter.calls import Call
+from runopsy_core.identity import canonical, fingerprint, first_difference
+from runopsy_core.model import Step
+from runopsy_core.redaction import Redactor
+from runopsy_core.store import Run
+from runopsy_core.trees import Tree
+
+
+class LiveCall:
+    """A live call's arguments, in each form that matching may need, each worked out at most once."""
+
+    def __init__(self, call: Call, redactor: Redactor) -> None:
+        self.call = call
+        self.data = orjson.dumps(call.args)
+        self._redactor = redactor
+        self._canonical: Tree = None
+
+    @property
+    def canonical(self) -> Tree:
+        if self._canonical is None:
+            args = self.call.args
+            self._canonical = canonical(
+                self.call.kind, self._redactor.tree(args) if self._redactor.suspects(self.data) else args
+            )
+        return self._canonical
+
+    def shared_with(self, args: Tree) -> int:
+        """How many arguments another call has in common with this one."""
+        return sum(args.get(key) == value for key, value in self.canonical.items()) if isinstance(args, dict) else 0
+
+
+class Candidates:
+    """Recorded calls of one name, oldest first. `used` is shared, and may grow behind our back."""
+
+    def __init__(self, used: set[Step], *, as_asked: bool) -> None:
+        self.all: list[Step] = []
+        self._used = used
+        self._as_asked = as_asked
+        self._next = 0
+        self._by_fingerprint: dict[str, deque[Step]] | None = None
+        self._redacted: list[Step] = []
+
+    def _args(self, step: Step) -> Tree:
+        return step.asked_tree if self._as_asked else step.args_tree
+
+    def find(self, live: LiveCall) -> Step | None:
+        """The oldest unused call that is identical."""
+        while self._next < len(self.all) and self.all[self._next] in self._used:
+            self._next += 1
+        if self._next == len(self.all):
+            return None
+        if orjson.dumps(self._args(expected := self.all[self._next])) == live.data or self.same(expected, live):
+            return expected
+        return self._search(live)
+
+    def _search(self, live: LiveCall) -> Step | None:
+        if self._by_fingerprint is None:
+            self._by_fingerprint = {}
+            for step in self.all[self._next :]:
+                args = canonical(step.kind, self._args(step))
+                self._by_fingerprint.setdefault(fingerprint(args), deque()).append(step)
+                if b"REDACTED" in orjson.dumps(args):
+                    self._redacted.append(step)
+        alike = self._by_fingerprint.get(fingerprint(live.canonical), deque())
+        while alike and alike[0] in self._used:
+            alike.popleft()
+        if alike:
+            return alike[0]
+        return next((step for step in self._redacted if step not in self._used and self.same(step, live)), None)
+
+    def same(self, step: Step, live: LiveCall) -> bool:
+        recorded = canonical(step.kind, self._args(step))
+        if fingerprint(recorded) == fingerprint(live.canonical):
+            return True
+        return b"REDACTED" in orjson.dumps(recorded) and first_difference(recorded, live.canonical) is None
+
+
+class CallIndex:
+    def __init__(self, steps: Iterable[tuple[Hashable, Step]], used: set[Step], *, as_asked: bool) -> None:
+        self._groups: dict[Hashable, Candidates] = {}
+        self._none = Candidates(used, as_asked=as_asked)
+        for place, step in steps:
+            name = step.facts.get("asked_model", step.name) if as_asked and step.kind == "model" else step.name
+            key = (place, step.kind, name)
+            if key not in self._groups:
+                self._groups[key] = Candidates(used, as_asked=as_asked)
+            self._groups[key].all.append(step)
+
+    def group(self, live: LiveCall, place: Hashable = None) -> Candidates:
+        return self._groups.get((place, live.call.kind, live.call.name), self._none)
+
+
+class Ancestry:
+    """Every call that an ancestor made, each once however many forks have reused it."""
+
+    def __init__(self, source: Run) -> None:
+        self.used: set[Step] = set()
+        self.owner: dict[Step, Run] = {}
+        self._by_root: dict[tuple[str, int], Step] = {}
+        for run in source.lineage:
+            for step in run.steps:
+                # What a change or a stub answered is not what happened; an older run knows that.
+                real = step.status != "held" and step.source != "stubbed" and not step.facts.get("given")
+                if real and self._by_root.setdefault(run.root_of(step), step) is step:
+                    self.owner[step] = run
+        self.index = CallIndex(((None, step) for step in self.owner), self.used, as_asked=False)
+
+    def original(self, run: Run, step: Step) -> Step | None:
+        return self._by_root.get(run.root_of(step))
+
+    def use(self, run: Run, step: Step) -> None:
+        if original := self.original(run, step):
+            self.used.add(original)
+
+    def nearest(self, live: LiveCall) -> Step | None:
+        """The finished call of the same tool that shares most arguments; an unused one if there is a tie."""
+
+        def closeness(step: Step) -> tuple[bool, int, bool]:
+            return step.status == "ok", live.shared_with(step.args_tree), step not in self.used
+
+        return max((step for step in self.index.group(live).all if step.has_result), key=closeness, default=None)

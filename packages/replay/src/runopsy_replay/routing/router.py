@@ -1,0 +1,114 @@
+"""The router: from a call and its context to a route. The planner and the running fork both ask it.
+
+It does no I/O, and asking it changes nothing. `Playhead` keeps the state that a context is made from.
+"""
+
+import sys
+from collections.abc import Callable
+
+from runopsy_adapter.calls import Call
+from runopsy_core.model import Step
+from runopsy_core.records import HoldCause
+from runopsy_core.store import Run
+from runopsy_core.trees import Tree
+from runopsy_replay.effects import gate
+from runopsy_replay.effects.classification import (
+    TOOL_KINDS,
+    ToolFacts,
+    classify_request,
+    classify_shell_call,
+    classify_tool,
+)
+from runopsy_replay.effects.gate import Decision
+from runopsy_replay.effects.policy import matching
+from runopsy_replay.effects.verdict import Verdict, severity
+from runopsy_replay.routing.alteration import Alteration
+from runopsy_replay.routing.routes import Context, Diverge, Give, Hold, Perform, Reuse, Route, Stub
+from runopsy_replay.routing.spec import ReplaySpec
+
+
+class Router:
+    def __init__(
+        self, source: Run, spec: ReplaySpec, *, has_copy: bool, reveal: Callable[[Tree], Tree] = lambda tree: tree
+    ) -> None:
+        """`reveal` puts secrets back into a change, where the plan holds placeholders."""
+        self._source, self._spec, self._rules = source, spec, spec.rules
+        self._at = spec.at or sys.maxsize
+        self._confinement = gate.Confinement(spec.isolation, has_copy)
+        self._alteration = Alteration(source, spec, reveal)
+        fork_step = source.by_index.get(self._at)
+        self._around_fork_step = set(source.enclosing(fork_step)) if fork_step else set()
+
+    def route(self, call: Call, context: Context) -> Route:
+        step = context.recorded
+        if context.stopped:
+            return Hold(Decision("block", "the replay has stopped"))
+        if step is not None and step.index <= self._at and context.in_order:
+            return self._recorded(call, context, step)
+        if not context.must_match:
+            return self._gated(call, context, None)
+        if step is None or not context.beside_fork_step:
+            return Diverge()
+        has_rule = step.index in self._rules.repeat or matching(self._rules.stubs, step.name)
+        if step.has_result and not has_rule:
+            return Reuse(self._source, step)
+        return self._gated(call, context, None)
+
+    def verdict(self, call: Call) -> Verdict:
+        policy = self._spec.policy
+        if call.kind not in TOOL_KINDS:
+            return classify_request(call.kind, call.name, call.effect, call.about, policy)
+        verdict = classify_tool(ToolFacts(call.name, call.effect, call.about or {}), policy)
+        if planned := self._spec.effects.get(call.name):
+            # The plan's verdict stands, unless the tool now says worse of itself.
+            self_declared = verdict.source in ("declared", "annotation")
+            if not self_declared or severity(verdict.effect) <= severity(planned.effect):
+                verdict = planned
+        return classify_shell_call(call.about, call.args, policy) if verdict.source == "command" else verdict
+
+    def _recorded(self, call: Call, context: Context, step: Step) -> Route:
+        """A step of the prefix, or the fork step itself."""
+        if step.index == self._at:
+            change = self._spec.call_change
+            if change and change["kind"] != "args":
+                return Give(step, change)
+            return self._gated(call, context, step)
+        if step.about and "scope" in step.about:
+            return Reuse(self._source, step)
+        if step in self._around_fork_step:
+            decision = gate.decide_reentry(self._rules, self._confinement, call.name, self.verdict(call), self._at)
+            return Perform(decision, counterpart=step) if decision.grant else Hold(decision, counterpart=step)
+        return Reuse(self._source, step) if step.has_result else self._gated(call, context, step)
+
+    def _gated(self, call: Call, context: Context, step: Step | None) -> Route:
+        altered = self._alteration.apply(call, step)
+        route = self._by_rules(altered.call if altered else call, context)
+        route.counterpart, route.altered = step, altered
+        return route
+
+    def _by_rules(self, call: Call, context: Context) -> Route:
+        rules, verdict = self._rules, self.verdict(call)
+        if step := context.past.to_repeat(call):
+            return Perform(Decision("run", f"{verdict.said}: REPEATED, performed for real once", gate.ALLOWED), step)
+        decision = gate.decide(rules, self._confinement, call.kind, call.name, verdict, context.inside)
+        if decision.action == "stub":
+            return Stub(decision, rules.stubs[matching(rules.stubs, call.name)[0]])
+        if self._needs_the_past(verdict, decision) and (earlier := context.past.earlier(call)):
+            if earlier.reusable:
+                return Reuse(earlier.run, earlier.step)
+            happened = "already happened" if earlier.step.has_result else "may have happened already"
+            decision = Decision("block", f"{verdict.said}: the same call {happened}, as step {earlier.step.index}")
+        if call.kind == "model" and rules.max_tokens is not None and context.tokens >= rules.max_tokens:
+            return Hold(Decision("block", f"the plan's ceiling of {rules.max_tokens:,} tokens is reached"), "ceiling")
+        return Perform(decision) if decision.grant else self._hold(call, verdict, decision)
+
+    def _needs_the_past(self, verdict: Verdict, decision: Decision) -> bool:
+        """An outside effect is never made twice, and an offline replay has only recorded answers to give."""
+        if decision.action == "confine":
+            return False
+        return verdict.effect in gate.REUSED_WHEN_IDENTICAL or not (decision.grant or self._rules.network)
+
+    def _hold(self, call: Call, verdict: Verdict, decision: Decision) -> Hold:
+        only_reads = call.kind == "model" or verdict.effect == "read"
+        cause: HoldCause = "offline" if decision.offline and only_reads else "effect"
+        return Hold(decision, cause, goes_on=self._rules.on_hold == "stub" and call.kind != "model")

@@ -1,0 +1,99 @@
+"""What the router is told about a call, and what it can answer."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from runopsy_adapter.calls import Call
+from runopsy_core.model import Step
+from runopsy_core.records import HoldCause
+from runopsy_core.store import Run
+from runopsy_core.trees import Tree
+from runopsy_replay.effects.gate import Decision, Grant
+from runopsy_replay.routing.alteration import Altered
+from runopsy_replay.routing.spec import ChangeData
+
+
+class Earlier(NamedTuple):
+    """An identical call that an ancestor made."""
+
+    run: Run
+    step: Step
+    reusable: bool
+    """False if it has no result, if a change replaced that, or if the files that it may depend on have changed."""
+
+
+class Past(Protocol):
+    """What has happened already. Asking changes nothing."""
+
+    def to_repeat(self, call: Call) -> Step | None: ...
+    def earlier(self, call: Call) -> Earlier | None: ...
+
+
+class Context(NamedTuple):
+    """Where in a replay a call is made."""
+
+    past: Past
+    recorded: Step | None = None
+    """The unused step of the recording that is this call, in this place."""
+    in_order: bool = True
+    beside_fork_step: bool = False
+    """Whether that step ran in another task than the fork step, and so may come before it this time."""
+    must_match: bool = False
+    """Whether only a recorded call may be made here: before the fork step, and inside no live call."""
+    inside: Grant | None = None
+    tokens: int = 0
+    """What live model calls have used so far."""
+    stopped: bool = False
+
+
+@dataclass(slots=True, kw_only=True)
+class _Route:
+    counterpart: Step | None = None
+    """The recorded step whose place the call takes."""
+    altered: Altered | None = None
+
+
+@dataclass(slots=True)
+class Reuse(_Route):
+    """Serve a recorded step, and the steps inside it."""
+
+    run: Run
+    step: Step
+
+
+@dataclass(slots=True)
+class Give(_Route):
+    """Answer with the plan's result or error."""
+
+    step: Step
+    change: ChangeData
+
+
+@dataclass(slots=True)
+class Perform(_Route):
+    decision: Decision
+    repeats: Step | None = None
+
+
+@dataclass(slots=True)
+class Stub(_Route):
+    decision: Decision
+    value: Tree
+
+
+@dataclass(slots=True)
+class Hold(_Route):
+    """Do not perform the call. If the decision is `ask`, a person may still allow it."""
+
+    decision: Decision
+    cause: HoldCause = "effect"
+    goes_on: bool = False
+    """Whether the call gets a stand-in result, where otherwise the replay stops."""
+
+
+@dataclass(slots=True)
+class Diverge(_Route):
+    """The call is not the one that the recording has here."""
+
+
+Route = Reuse | Give | Perform | Stub | Hold | Diverge

@@ -1,0 +1,65 @@
+"""What one replay is to do. A plan stores these fields, so their names are fixed."""
+
+from typing import Literal
+
+from pydantic import SkipValidation
+from typing_extensions import TypedDict
+
+from runopsy_core.records import Entry
+from runopsy_core.trees import Tree
+from runopsy_replay.effects.gate import Isolation, Rules
+from runopsy_replay.effects.policy import Policy, Record
+from runopsy_replay.effects.verdict import Verdict
+
+ValueKind = Literal["result", "error", "args", "model", "system", "code", "resample"]
+CALL_CHANGES = ("result", "error", "args")
+"""These alter the call at the fork step. The others take effect just before it."""
+
+
+class ValueChange(TypedDict):
+    kind: ValueKind
+    value: Tree
+
+
+class FileChange(TypedDict):
+    kind: Literal["file"]
+    value: Tree
+    path: str
+
+
+ChangeData = ValueChange | FileChange
+
+
+class ReplaySpec(Record):
+    """All that the execution of one replay needs."""
+
+    run: str
+    at: int | None = None
+    """None: the whole run is the prefix."""
+    isolation: Isolation
+    changes: SkipValidation[list[ChangeData]] = []
+    rules: Rules = Rules()
+    policy: Policy = Policy()
+    effects: dict[str, Verdict] = {}
+    """The verdict on each recorded tool."""
+    todays_code: bool = False
+    strict: bool = True
+    """False: the first call that differs is noted and becomes the fork point, instead of ending the run."""
+    fresh_random: bool = False
+    """Whether `random` draws anew after the fork point."""
+    timeout: float | None = None
+    entry: SkipValidation[Entry | None] = None
+    """How to start the program, if not as it was recorded."""
+    home: str | None = None
+    """Where today's files are, if not at the recorded workspace."""
+
+    @property
+    def call_change(self) -> ChangeData | None:
+        return next((change for change in self.changes if change["kind"] in CALL_CHANGES), None)
+
+    def with_rules(self, **rules: object) -> "ReplaySpec":
+        return self.model_copy(update={"rules": self.rules.model_copy(update=rules)})
+
+    def only_spec(self) -> "ReplaySpec":
+        """Without what a plan adds for its reader."""
+        return ReplaySpec(**{name: getattr(self, name) for name in ReplaySpec.model_fields})

@@ -1,0 +1,69 @@
+"""What a replay of many runs keeps and reports. These are its `--json` documents."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from runopsy_core.records import Divergence, HeldCall
+
+Status = Literal["same", "changed", "errored"]
+STATUSES: tuple[Status, ...] = ("same", "changed", "errored")
+
+
+class ItemResult(TypedDict):
+    name: str
+    status: Status
+    run: str | None
+    title: str
+    replay: str | None
+    first_difference: Divergence | None
+    old_output: Any
+    new_output: Any
+    error: str | None
+    held: list[HeldCall]
+    tokens: int
+    """Of live model calls."""
+    seconds: float
+
+
+class Checkout(TypedDict):
+    branch: str | None
+    commit: str | None
+    diff: str | None
+    untracked: list[str]
+
+
+class ReplayOptions(TypedDict):
+    live_model: bool
+    max_tokens: int | None
+    isolation: str | None
+    timeout: float | None
+
+
+class ReplayReport(TypedDict):
+    id: str
+    started: float
+    status: Literal["finished", "interrupted"]
+    mode: Literal["offline", "live-model"]
+    dataset: str | None
+    git: Checkout
+    total: int
+    same: int
+    changed: int
+    errored: int
+    items: list[ItemResult]
+    cloud: NotRequired[dict[str, object]]
+
+
+class Moved(TypedDict):
+    name: str
+    left: ItemResult | None
+    right: ItemResult | None
+
+
+class PreviewedItem(TypedDict):
+    name: str
+    run: str | None
+    title: str
+    status: Literal["planned"]
+    error: str | None

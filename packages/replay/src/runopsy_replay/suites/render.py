@@ -1,0 +1,107 @@
+"""A replay of many runs, its plan, and its history, as text."""
+
+import time
+
+from runopsy_core.trees import preview
+from runopsy_replay.suites.live_plan import ReplayPlan
+from runopsy_replay.suites.records import STATUSES, ItemResult, Moved, PreviewedItem, ReplayReport
+from runopsy_replay.text.terminal import bullet, clean, paint, table
+
+_MOST_ITEMS = 50
+
+
+def counted(number: int, noun: str = "item") -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def headline(item: ItemResult) -> str:
+    """Why an item is not the same."""
+    if item["error"] or not (found := item["first_difference"]):
+        return str(item["error"] or "")
+    return f"step {found['step']} ({found['name']}): {found['reason']}" if found["step"] else str(found["reason"])
+
+
+def details(item: ItemResult, width: int = 80) -> list[str]:
+    lines = [f"held  {hold['name']}: {hold['reason']}" for hold in item["held"]]
+    if item["replay"] and item["old_output"] != item["new_output"]:
+        lines += [f"old   {preview(item['old_output'], width)}", f"new   {preview(item['new_output'], width)}"]
+    return lines
+
+
+def _counts(document: ReplayReport) -> str:
+    return ", ".join(f"{document[status]:,} {status}" for status in STATUSES)
+
+
+def _code(document: ReplayReport) -> str:
+    git = document["git"]
+    words = [git["branch"], (git["commit"] or "")[:8], git["diff"] and "+ uncommitted changes"]
+    return clean(" ".join(filter(None, words)))
+
+
+def render_replay(document: ReplayReport, colour: bool = False) -> str:
+    lines = []
+    for status in ("errored", "changed"):
+        items = [item for item in document["items"] if item["status"] == status]
+        for item in items[:_MOST_ITEMS]:
+            lines.append(f"{paint(status, colour)}  {clean(item['name'])}  {clean(headline(item))[:400]}")
+            lines += [f"         {clean(line)}" for line in details(item)]
+            lines += [f"         runopsy diff {clean(item['replay'])}"] if item["replay"] else []
+        if len(items) > _MOST_ITEMS:
+            lines.append(f"... and {len(items) - _MOST_ITEMS:,} more {status}; --json and --html list all.")
+    facts = ", ".join(filter(None, [clean(document["mode"]), _code(document)]))
+    lines += [""] * bool(lines) + [f"Replay {document['id']} ({facts}): {_counts(document)}."]
+    if left := document["total"] - len(document["items"]):
+        lines.append(f"{counted(left)} did not run; go on with `runopsy replay --resume {document['id']}`.")
+    return "\n".join(lines)
+
+
+def render_dry_run(items: list[PreviewedItem], mode: str) -> str:
+    rows = [(item["name"], item["title"], item["error"] or "would be replayed") for item in items]
+    return "\n".join([*table(rows), "", f"{counted(len(rows))}, {mode}. Nothing was run."])
+
+
+def render_replay_plan(plan: ReplayPlan, colour: bool = False) -> str:
+    rows = [(counted(rule.runs), rule.action, rule.name, rule.reason) for rule in plan.rules]
+    rows.append(("new", "ask", "any other tool", "reads run, writes are confined, the rest is stubbed and listed"))
+    ceiling = f"; each item stops at {plan.max_tokens:,}" if plan.max_tokens else "; --max-tokens caps each item"
+    return "\n".join(
+        [
+            f"Replay {counted(plan.items)} against today's code, with a live model",
+            "Each gets its recorded answers up to the first call that differs. From there on:",
+            "",
+            *table(rows, indent="  ", colour=colour, wrap=True),
+            "",
+            f"Tokens: about {plan.tokens:,} if every item differs at once{ceiling}.   Isolation: {plan.isolation}.",
+            "Caveats",
+            *(bullet("!", caveat.message) for caveat in plan.caveats),
+        ]
+    )
+
+
+def _row(found: ReplayReport) -> tuple[str, ...]:
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(found["started"]))
+    return found["id"], when, found["status"], found["mode"], found.get("dataset") or "", _counts(found), _code(found)
+
+
+def render_history(summaries: list[ReplayReport], colour: bool = False) -> str:
+    return "\n".join(table(map(_row, summaries), colour=colour)) or "There is no replay yet."
+
+
+def render_comparison(
+    left: ReplayReport, right: ReplayReport, moved: list[Moved], alike: int, colour: bool = False
+) -> str:
+    def status(item: ItemResult | None) -> str:
+        return item["status"] if item else "absent"
+
+    def said(old: ItemResult | None, new: ItemResult | None) -> str:
+        if old and new and headline(old) == headline(new):
+            return f"output: {preview(old['new_output'], 40)} -> {preview(new['new_output'], 40)}"
+        return headline(new) if new else ""
+
+    rows = [
+        (row["name"], status(row["left"]), "->", status(row["right"]), said(row["left"], row["right"])[:200])
+        for row in moved
+    ]
+    head = table([_row(left), _row(right)], colour=colour)
+    body = [*table(rows, indent="  ", colour=colour), ""] if rows else []
+    return "\n".join([*head, "", *body, f"{counted(len(rows))} moved, {alike:,} did not."])

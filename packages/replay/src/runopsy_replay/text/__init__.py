@@ -1,0 +1,1 @@
+"""Text for people: terminals, ranges, progress and outlines."""

@@ -1,1 +1,0 @@
-"""Prints runs, plans and differences. No decisions are made here."""
