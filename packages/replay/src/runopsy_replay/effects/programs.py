@@ -138,9 +138,7 @@ def _git_command(command: str, args: list[str]) -> str:
         return "destructive" if forced else "external"
     if command in ("send-email", "send-pack", "svn", "p4"):
         return "external"
-    if command in ("rm", "clean") or (command in ("branch", "tag") and has_flag(args, "dD", "--delete")):
-        return "delete"
-    if command == "reset" and "--hard" in args:
+    if _git_deletes(command, args):
         return "delete"
     if command in _GIT_READS:
         acting = has_flag(args, "O" if command == "grep" else "", "--output", "--ext-diff", "--open-files-in-pager")
@@ -148,6 +146,12 @@ def _git_command(command: str, args: list[str]) -> str:
     if _git_only_lists(command, args):
         return "read"
     return "write" if command in _GIT_WRITES else "unknown"
+
+
+def _git_deletes(command: str, args: list[str]) -> bool:
+    if command in ("branch", "tag"):
+        return has_flag(args, "dD", "--delete")
+    return command in ("rm", "clean") or (command == "reset" and "--hard" in args)
 
 
 def _git_only_lists(command: str, args: list[str]) -> bool:
