@@ -11,8 +11,9 @@ from runopsy_replay.bundles import building
 def from_events(events, *, entry, databases, flags=(), settings=(), unhooked=(), complete=True, expires_in=None):
     run = building._gather(events)
     run.entry, run.header = entry, {"id": os.urandom(6).hex(), "kind": "agent", "started": time.time()}
-    bundle = building.Bundle({}, run, databases=databases, flags=dict(flags), settings=dict(settings))
-    return building._finish(bundle, complete, unhooked, expires_in)
+    bundle = building._finish([run], databases, complete, unhooked, expires_in)
+    bundle.flags, bundle.settings = dict(flags), dict(settings)
+    return bundle
 
 
 def make(result=None, *, kwargs=None, rows=(), files=None, error=None, **options):

@@ -69,7 +69,11 @@ def actions(plan):
 def test_a_stdio_server_is_started_only_for_calls_that_the_gate_lets_through(project, log, sandboxed):
     run = record(project, CLIENT)
     step = named(run, "frobnicate")
-    assert (step.result, step.facts.get("server"), step.fact("annotations")) == ("A", "shop", {"readOnlyHint": True})
+    assert (step.result, step.facts.get("server"), step.facts.get("annotations")) == (
+        "A",
+        "shop",
+        {"readOnlyHint": True},
+    )
     assert actions(project.plan("--at", 1)) == {"frobnicate": "ask", "write_note": "ask", "get_rid": "block"}
     project.write("runopsy.toml", '[mcp]\ntrusted = ["shop"]\n')
     assert actions(project.plan("--at", 1)) == {"frobnicate": "run", "write_note": "ask", "get_rid": "block"}

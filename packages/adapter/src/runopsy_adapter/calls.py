@@ -13,7 +13,9 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, Unpack
 
+from runopsy_adapter.wire.http import destination
 from runopsy_adapter.wire.request_cache import RequestCache
+from runopsy_core.layout import COVERAGE
 from runopsy_core.records import About, Seen
 from runopsy_core.redaction import Redactor
 from runopsy_core.trees import Tree
@@ -119,6 +121,8 @@ class AuditEvent(NamedTuple):
     """`write`, `database`, `connect`, `spawn` or `signal`."""
     target: str
     """A real path, an address, a command line or a process id."""
+    by_client: bool | None = None
+    """For a connection: whether an HTTP client made it to send its request. None where the stack does not tell."""
 
     @property
     def is_scratch(self) -> bool:
@@ -137,6 +141,7 @@ class Handler:
     """The recorder, the replayer that extends it, or the buffer that capture puts in front of the recorder."""
 
     replaying = False
+    coverage = COVERAGE
     max_body_bytes = 256 << 20
     max_rows = 100_000
     workspace: WatchedFolder | None = None
@@ -203,7 +208,7 @@ class Handler:
         """Something that no seam turned into a call: a file write, a connection, a child process."""
         pending = context.inside
         if event.kind == "connect":
-            return self._observe_traffic(event.target, pending)
+            return self._observe_traffic(event, pending)
         inside = event.kind != "signal" and self.workspace is not None and self.workspace.touch(event, pending)
         if event.kind == "write" and pending and not inside and not event.is_scratch:
             pending.learn(wrote_outside=event.target)
@@ -213,8 +218,11 @@ class Handler:
             self.gap(f"the child process `{event.target.split(' ')[0]}` ran outside any tool, unrecorded")
         return None
 
-    def _observe_traffic(self, address: str, pending: PendingCall | None) -> None:
-        if pending and pending.call.kind in ("http", "model", "sql"):
+    def _observe_traffic(self, event: AuditEvent, pending: PendingCall | None) -> None:
+        address, kind = event.target, pending and pending.call.kind
+        if pending and kind in ("http", "model") and event.by_client and _is_detour(address, pending):
+            pending.learn(via=address)
+        if kind == "sql" or (kind in ("http", "model") and event.by_client is not False):
             return
         if pending:
             pending.learn(connected=address)
@@ -232,6 +240,13 @@ class Handler:
         for pending in list(self._open.values()):
             if pending.abandon:
                 pending.abandon()
+
+
+def _is_detour(address: str, pending: PendingCall) -> bool:
+    """Whether a client reaches its server through a proxy or a unix socket."""
+    # Capture describes a request only later.
+    url = pending.call.args.get("url") if isinstance(pending.call.args, dict) else None
+    return bool(url) and address.rpartition(":")[2] != destination(str(url)).rpartition(":")[2]
 
 
 _context: ContextVar[CallContext | None] = ContextVar("runopsy_context", default=None)

@@ -19,6 +19,8 @@ from runopsy_core.trees import Tree
 from runopsy_core.writer import JOURNAL, RunWriter, is_being_written
 
 FORMAT_VERSION = 1
+COVERAGE = 2
+"""Grows when recording makes steps of calls that it used to miss. A replay sees only what its recording could."""
 STORE_VARIABLE = "RUNOPSY_STORE"
 IGNORE_EVERYTHING = b"*\n"
 SCRATCH = Path("/tmp")
@@ -132,7 +134,7 @@ class Layout:
                 folder = self._new_folder(run_id)
                 writer = RunWriter(folder, redactor, hash_key=key if hashes_only else None)
                 event: Event = {"t": "run", "version": FORMAT_VERSION, "id": folder.name, "kind": kind}
-                event |= {"started": time.time(), "title": redactor.text(title)[:120], **header}
+                event |= {"started": time.time(), "title": redactor.text(title)[:120], "coverage": COVERAGE, **header}
                 event |= {"payloads": "hashes" if hashes_only else "full", "entry": writer.payload(entry)}
                 writer.write(event)
         except OSError as error:

@@ -109,6 +109,8 @@ class Header(BaseModel):
     checkpoints: Literal["start", "steps"] = "steps"
     payloads: Literal["full", "hashes"] = "full"
     entry: Any = None
+    coverage: int = 1
+    """Which calls its recorder made steps of; see `layout.COVERAGE`."""
 
 
 class Gap(NamedTuple):

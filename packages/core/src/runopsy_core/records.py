@@ -109,8 +109,14 @@ class About(TypedDict, total=False):
     """The reason for the effect that the seam declared."""
     shape: str
     """The wire format of a model call."""
+    endpoint: str
+    """Where a model call went, as a rule names it."""
+    doubtful: bool
+    """It has the form of a model call, but its address may be anything's."""
     asked_model: str
     """The model that the program named, where a change replaced it."""
+    edited: bool
+    """A change replaced the messages of this model call."""
     shell: str
     """The parameter that holds a shell command."""
     server: str
@@ -135,11 +141,15 @@ class Seen(TypedDict, total=False):
     """Input, then output."""
     asks: list[str]
     """The tools that a model's reply asked for."""
+    unlike_a_model: bool
+    """It was taken for a model call, and what answered was no model."""
     wrote: str
     wrote_outside: str
     may_have_written: bool
     spawned: bool
     connected: str
+    via: str
+    """The proxy or unix socket that a request went through."""
     cancelled: bool
     refused: bool
     redacted: bool

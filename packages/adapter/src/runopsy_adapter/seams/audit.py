@@ -3,45 +3,81 @@
 The recorder notes these events; a fork's guard may refuse them.
 """
 
+import contextlib
+import fcntl
 import os
 import re
 import shlex
+import stat
 import sys
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import unquote
 
-from runopsy_adapter import calls
+from runopsy_adapter import calls, usercode
 from runopsy_adapter.calls import AuditEvent
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-_DEVICES = ("/dev/null", "/dev/tty", "/dev/stdout", "/dev/stderr", "/dev/fd/", "/dev/pts/", "/dev/ptmx", "/dev/shm/")
-_MACHINE_QUERIES = re.compile(r"(/s?bin/)?(uname( -\w+)?|lsb_release -a|ldconfig -p|file -b [\w/.-]+)")
+_DEVICES = ("/dev/null", "/dev/tty", "/dev/stdout", "/dev/stderr", "/dev/fd/", "/dev/pts/", "/dev/ptmx")
+UNRESOLVED = "/(a descriptor whose path is unknown)"
+_ON_DISK = (stat.S_IFREG, stat.S_IFDIR)
+_BYTECODE = re.compile(r"/__pycache__(/[^/]+\.pyc(\.\d+)?)?$")
+_TRANSPORTS = (
+    *("socket", "ssl", "http", "urllib", "urllib3", "requests", "httpx", "httpx2", "httpcore", "httpcore2", "h2"),
+    *("asyncio", "anyio", "trio", "aiohttp", "aiohappyeyeballs", "socks", "socksio", "contextlib", "concurrent"),
+    *usercode.OWN_PACKAGES,
+)
+_MACHINE_QUERIES = re.compile(r"(/s?bin/)?(uname( -\w+)?|lsb_release -a|ldconfig -p|file (-b )?([\w/.@+-]+|'[^']+'))")
 """Libraries run these to describe the machine. They change nothing."""
+_STARTS = (("asyncio.events", "_run"), ("threading", "run"))
+_opening_in: ContextVar[int | None] = ContextVar("runopsy_opening_in", default=None)
 
 
 def describe_address(address: Any) -> str:
     return f"{address[0]}:{address[1]}" if isinstance(address, tuple) else os.fsdecode(address).replace("\0", "@")
 
 
+def path_of_descriptor(descriptor: int) -> str:
+    """Where an open file is. What cannot be found out lies under `UNRESOLVED`, where nothing may be written."""
+    found = os.fstat(descriptor)
+    with contextlib.suppress(OSError):
+        if sys.platform == "darwin":
+            path = os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+        else:
+            path = os.readlink(f"/proc/self/fd/{descriptor}")
+        if not found.st_nlink:
+            return os.devnull  # It has no name any more, so nobody else can read it.
+        if os.path.samestat(os.stat(path), found):
+            return path
+    return f"{UNRESOLVED}/{descriptor}"
+
+
 def _write(path: Any, folder: Any = None, *, follow: bool = True) -> list[AuditEvent]:
     if isinstance(path, int):
-        return []
+        return _write(path_of_descriptor(path)) if stat.S_IFMT(os.fstat(path).st_mode) in _ON_DISK else []
     name = os.fsdecode(path)
-    if isinstance(folder, int) and folder >= 0:
-        name = os.path.join(os.path.realpath(f"/dev/fd/{folder}"), name)
+    if isinstance(folder, int) and folder >= 0 and not os.path.isabs(name):
+        name = os.path.join(path_of_descriptor(folder), name)
+    if reopened := re.fullmatch(r"/dev/fd/(\d+)", os.path.abspath(name)):
+        return _write(int(reopened[1])) if int(reopened[1]) > 2 else []
     if os.path.abspath(name).startswith(_DEVICES):
         return []
     parent, last = os.path.split(name.rstrip("/"))
     real = os.path.realpath(name) if follow or last in (".", "..") else os.path.join(os.path.realpath(parent), last)
-    return [] if "/__pycache__" in real else [AuditEvent("write", real)]
+    return [] if _BYTECODE.search(real) else [AuditEvent("write", real)]
+
+
+def _callers() -> list[str]:
+    frame = sys._getframe(3)
+    return [frame.f_code.co_name, frame.f_back.f_code.co_name if frame.f_back else ""]
 
 
 def _open(path: Any, mode: Any, flags: int) -> list[AuditEvent]:
     # `tempfile` tries a folder out by writing a file there, and opens unnamed files by their folder.
-    if not flags & _WRITING or sys._getframe(2).f_code.co_name == "_get_default_tempdir":
+    if not flags & _WRITING or "_get_default_tempdir" in _callers():
         return []
-    return [] if not isinstance(path, int) and os.path.isdir(path) else _write(path)
+    return [] if isinstance(path, int) or os.path.isdir(path) else _write(path, _opening_in.get())
 
 
 def database_path(name: Any) -> str | None:
@@ -60,7 +96,23 @@ def _spawn(command: Any) -> list[AuditEvent]:
 
 
 def _send(sock: Any, address: Any) -> list[AuditEvent]:
-    return [] if address is None else [AuditEvent("connect", describe_address(address))]
+    return [] if address is None else [AuditEvent("connect", describe_address(address), _is_by_client())]
+
+
+def _is_by_client() -> bool | None:
+    """Looks at the stack between here and the seam, or the start of this task."""
+    frame: Any = sys._getframe(1)
+    verdict: bool | None = True
+    while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) not in _STARTS:
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith("runopsy_adapter.seams.") and module != __name__:
+            break
+        if module.partition(".")[0] == "logging" or usercode.user_module_name(frame.f_globals):
+            return False
+        if module.partition(".")[0] not in _TRANSPORTS:
+            verdict = None
+        frame = frame.f_back
+    return verdict
 
 
 _EVENTS: dict[str, Callable[..., Iterable[AuditEvent]]] = {
@@ -69,12 +121,14 @@ _EVENTS: dict[str, Callable[..., Iterable[AuditEvent]]] = {
     "os.remove": lambda path, folder: _write(path, folder, follow=False),
     "os.rmdir": lambda path, folder: _write(path, folder, follow=False),
     "os.rename": lambda old, new, a, b: _write(old, a, follow=False) + _write(new, b, follow=False),
-    "os.broker": lambda old, new, a, b: _write(old, a) + _write(new, b, follow=False),
+    "os.link": lambda old, new, a, b: _write(old, a) + _write(new, b, follow=False),
     "os.symlink": lambda target, path, folder: _write(path, folder, follow=False),
     "os.truncate": lambda path, length: _write(path),
     "os.chmod": lambda path, mode, folder: _write(path, folder),
     "os.chown": lambda path, user, group, folder: _write(path, folder),
     "os.utime": lambda path, times, ns, folder: _write(path, folder),
+    "os.chflags": lambda path, *_: _write(path),
+    "runopsy.write": _write,
     "os.setxattr": lambda path, *_: _write(path),
     "os.removexattr": lambda path, *_: _write(path),
     "sqlite3.connect": lambda name: [AuditEvent("database", path)] if (path := database_path(name)) else [],
@@ -97,7 +151,7 @@ def _hook(name: str, args: tuple[Any, ...]) -> None:
     if name in _EVENTS and (context := calls.current()) and (handler := context.handler):
         try:
             events = _EVENTS[name](*args)
-        except (TypeError, ValueError, FileNotFoundError):
+        except (TypeError, ValueError, OSError):
             return  # The operation has bad arguments, and is about to say so itself.
         try:
             for event in events:
@@ -108,3 +162,25 @@ def _hook(name: str, args: tuple[Any, ...]) -> None:
 
 def install() -> None:
     sys.addaudithook(_hook)
+
+
+def watch_unaudited() -> None:
+    """For a guard: Python raises no event for these, or leaves the folder out of it."""
+    real_open = os.open
+
+    def open_in_folder(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+        token = _opening_in.set(dir_fd)
+        try:
+            return real_open(path, flags, mode, dir_fd=dir_fd)
+        finally:
+            _opening_in.reset(token)
+
+    def audited(make: Callable[..., None]) -> Callable[..., None]:
+        def make_node(path: Any, *args: Any, **kwargs: Any) -> None:
+            sys.audit("runopsy.write", path, kwargs.get("dir_fd"))
+            make(path, *args, **kwargs)
+
+        return make_node
+
+    vars(os).update(open=open_in_folder, mkfifo=audited(os.mkfifo), mknod=audited(os.mknod))
+    os.supports_dir_fd.update([os.open, os.mkfifo, os.mknod])

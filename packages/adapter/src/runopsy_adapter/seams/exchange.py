@@ -30,10 +30,11 @@ class Served(NamedTuple):
 
 
 def wanted() -> CallContext | None:
-    """The context to record a request at; None outside a run, or beneath another HTTP seam."""
-    context = calls.current()
-    inside = context and context.inside
-    return None if inside and inside.call.kind in ("http", "model") else context
+    """The context to record a request at; None outside a run.
+
+    A request that is made while another is in flight, by a log handler or a hook, is a call of its own.
+    """
+    return calls.current()
 
 
 def _held_bytes(headers: Headers) -> int:

@@ -7,7 +7,6 @@ from runopsy_adapter import wire
 from runopsy_adapter.calls import Call, Handler
 from runopsy_adapter.wire import bodies
 from runopsy_adapter.wire.http import endpoint, is_telemetry, learn_secrets
-from runopsy_core.records import About
 
 
 def _text(header: object) -> str:
@@ -20,15 +19,15 @@ def describe_request(
     """None for telemetry."""
     sent = [(_text(name).lower(), _text(value)) for name, value in given]
     method, headers, redactor = method.upper(), dict(sent), handler.redactor
-    if is_telemetry(url, headers):
+    if is_telemetry(method, url, headers, body, handler.coverage):
         return None
     learn_secrets(sent, redactor)
     plain_body = bodies.decompress([body], headers.get("content-encoding", "")) or [body]
     content = bodies.request_tree(b"".join(plain_body), headers.get("content-type", ""), handler.request_cache.parse)
-    if method == "POST" and (shape := wire.recognise(urlsplit(url).path, content.get("json"))):
+    if method == "POST" and (shape := wire.recognise(urlsplit(url).path, content.get("json"), handler.coverage)):
         args = {"url": url, **content["json"]}
-        effect, reason = shape.effect(args)
-        about = About(shape=shape.name, why=reason) if reason else About(shape=shape.name)
+        effect, about = wire.judge(shape, args)
+        about["endpoint"] = redactor.text(about["endpoint"])
         return Call("model", redactor.text(shape.model(args)), args, effect, about)
     name = redactor.text(endpoint(method, url))
     return Call(

@@ -1,29 +1,49 @@
 """Model calls are known by their wire shape, on any host."""
 
-import json
 from typing import Any
 
 from runopsy_adapter.wire.anthropic_messages import AnthropicMessages
-from runopsy_adapter.wire.auxiliary import Auxiliary
-from runopsy_adapter.wire.bodies import documents
+from runopsy_adapter.wire.auxiliary import Auxiliary, LaterAuxiliary
+from runopsy_adapter.wire.bedrock import Bedrock
 from runopsy_adapter.wire.conversation import ToolCall
 from runopsy_adapter.wire.gemini import Gemini
+from runopsy_adapter.wire.gemini_interactions import GeminiInteractions
+from runopsy_adapter.wire.http import endpoint
+from runopsy_adapter.wire.ollama import Ollama
 from runopsy_adapter.wire.openai_chat import OpenAIChat, parse_arguments
 from runopsy_adapter.wire.openai_responses import OpenAIResponses
 from runopsy_adapter.wire.shape import Args, Reply, Shape
 from runopsy_core.errors import RunopsyError
+from runopsy_core.layout import COVERAGE
 from runopsy_core.records import About, Seen
 from runopsy_core.trees import Tree, plain, tag_of
 
+_ANSWER_KEYS = {
+    *("choices", "output", "content", "candidates", "promptFeedback", "message", "response", "steps", "error"),
+    *("data", "embedding", "embeddings", "results", "input_tokens", "inputTokens", "totalTokens", "usage", "object"),
+}
+_FIRST = (OpenAIChat(), OpenAIResponses(), AnthropicMessages(), Gemini(), Auxiliary())
 SHAPES: dict[str, Shape] = {
-    shape.name: shape for shape in (OpenAIChat(), OpenAIResponses(), AnthropicMessages(), Gemini(), Auxiliary())
+    shape.name: shape for shape in (*_FIRST, Bedrock(), Ollama(), GeminiInteractions(), LaterAuxiliary())
 }
 
 
-def recognise(path: str, body: Any) -> Shape | None:
+def recognise(path: str, body: Any, coverage: int = COVERAGE) -> Shape | None:
     if not isinstance(body, dict) or "url" in body:
         return None
-    return next((shape for shape in SHAPES.values() if shape.fits(path.rstrip("/"), body)), None)
+    known = SHAPES.values() if coverage > 1 else _FIRST
+    return next((shape for shape in known if shape.fits(path.rstrip("/"), body)), None)
+
+
+def judge(shape: Shape, args: Args) -> tuple[str, About]:
+    """A model call's effect, and what its step says of it."""
+    about = About(shape=shape.name, endpoint=endpoint("POST", args["url"]))
+    effect, why = shape.effect(args)
+    if effect == "read" and not shape.is_certain(about["endpoint"].rstrip("/"), args):
+        effect, why, about["doubtful"] = "unknown", "a POST that only resembles a model call", True
+    if why:
+        about["why"] = why
+    return effect, about
 
 
 def shape_of(about: About | None) -> Shape:
@@ -36,7 +56,11 @@ def read_reply(about: About | None, response: Tree) -> Reply:
     try:
         if tag_of(response):
             return Reply()
-        return shape_of(about).read(documents(response)) if is_stored_response(response) else _given_reply(response)
+        return (
+            (shape := shape_of(about)).read(shape.documents(response))
+            if is_stored_response(response)
+            else _given_reply(response)
+        )
     except (AttributeError, KeyError, TypeError, RunopsyError):
         return Reply()
 
@@ -47,7 +71,16 @@ def facts(about: About | None, response: Tree) -> Seen:
     found: Seen = {"asks": [call.name for call in reply.tool_calls]} if reply.tool_calls else {}
     if isinstance(reply.tokens_in, int) or isinstance(reply.tokens_out, int):
         found["tokens"] = [reply.tokens_in or 0, reply.tokens_out or 0]
+    elif not (reply.text or reply.tool_calls) and _is_no_models_answer(response):
+        found["unlike_a_model"] = True
     return found
+
+
+def _is_no_models_answer(response: Tree) -> bool:
+    if not is_stored_response(response) or response["status"] >= 300 or "closed_early" in response:
+        return False
+    body = response.get("json")
+    return isinstance(body, dict) and not body.keys() & _ANSWER_KEYS
 
 
 def is_stored_response(value: Tree) -> bool:
@@ -73,13 +106,7 @@ def as_response(value: Tree, about: About | None, args: Args) -> Tree:
         shape = shape_of(about)
         whole = isinstance(value, dict) and shape.is_response(value)
         if shape.is_streamed(args):
-            events = shape.write_events(shape.read([value]) if whole else _given_reply(value), args)
-            lines = [
-                (f"event: {name}\n" if name else "", data if isinstance(data, str) else json.dumps(data))
-                for name, data in events
-            ]
-            text = "".join(f"{name}data: {data}\n\n" for name, data in lines)
-            return {"status": 200, "headers": {"content-type": "text/event-stream"}, "text": text}
+            return shape.stream(shape.read([value]) if whole else _given_reply(value), args)
         value = value if whole else shape.write(_given_reply(value), args)
     if isinstance(value, str):
         return {"status": 200, "headers": {"content-type": "text/plain; charset=utf-8"}, "text": value}

@@ -1,14 +1,30 @@
 """Anthropic Messages."""
 
+import base64
 import json
+from collections.abc import Container, Iterator
 from typing import Any
 
 from runopsy_adapter.wire.conversation import Json, ToolCall
+from runopsy_adapter.wire.event_stream import is_event_stream, read_event_stream
 from runopsy_adapter.wire.openai_chat import parse_arguments
-from runopsy_adapter.wire.shape import Args, Reply, Shape, provider_tools
+from runopsy_adapter.wire.shape import Args, Reply, Shape, history, invented_id, provider_tools
+from runopsy_core.trees import Tree
 
 # The client runs these, or they only read.
-_HARMLESS = ("custom", "bash_", "text_editor_", "computer_", "memory_", "web_search_", "web_fetch_", "tool_search_")
+_HARMLESS = (
+    *("custom", "bash_", "text_editor_", "computer_", "browser_", "memory_", "wait_"),
+    *("web_search_", "web_fetch_", "tool_search_", "advisor_"),
+)
+
+
+def _added_tools(blocks: Any) -> Iterator[Json]:
+    """The tools that a message defines in mid-conversation."""
+    for block in blocks if type(blocks) is list else ():
+        if type(block) is dict and block.get("type") == "tool_addition":
+            yield (block.get("tool") or {}).get("definition") or {}
+        elif type(block) is dict and block.get("type") == "compaction":
+            yield from _added_tools(block.get("tool_changes"))
 
 
 class AnthropicMessages(Shape):
@@ -19,8 +35,37 @@ class AnthropicMessages(Shape):
         return addressed and isinstance(body.get("messages"), list) and "max_tokens" in body
 
     def effect(self, args: Args) -> tuple[str, str]:
-        types = [str(tool.get("type") or "custom") for tool in args.get("tools") or () if isinstance(tool, dict)]
-        return provider_tools(types + ["mcp"] * bool(args.get("mcp_servers")), _HARMLESS)
+        added = [tool for message in history(args) for tool in _added_tools(message.get("content"))]
+        types = [
+            str(tool.get("type") or "custom") for tool in (*(args.get("tools") or ()), *added) if type(tool) is dict
+        ]
+        return provider_tools([*types, "mcp"] if args.get("mcp_servers") else types, _HARMLESS)
+
+    def without_signatures(self, args: Args, stale: Container[str]) -> Args:
+        def is_stale(block: Any) -> bool:
+            signed = type(block) is dict and block.get("type") in ("thinking", "redacted_thinking")
+            return signed and (block.get("signature") or block.get("data")) in stale
+
+        messages = []
+        for message in history(args):
+            if type(blocks := message.get("content")) is list and any(map(is_stale, blocks)):
+                message = {**message, "content": [block for block in blocks if not is_stale(block)]}
+            if message.get("content") != []:
+                messages.append(message)
+        return {**args, "messages": messages}
+
+    def previous(self, args: Args) -> str | None:
+        return (args.get("thread") or {}).get("previous_message_id")
+
+    def inlined(self, args: Args, earlier: Args, documents: list[Any]) -> Args:
+        said = {"role": "assistant", "content": self.write(self.read(documents), args)["content"]}
+        thread = earlier.get("thread") or {"type": "create"}
+        return {**earlier, **args, "thread": thread, "messages": [*history(earlier), said, *history(args)]}
+
+    def documents(self, response: Tree) -> list[Any]:
+        if is_event_stream(response):  # Bedrock wraps each event.
+            return [json.loads(base64.b64decode(event["chunk"]["bytes"])) for event in read_event_stream(response)]
+        return super().documents(response)
 
     def system(self, args: Args) -> Any:
         return args.get("system")
@@ -31,8 +76,10 @@ class AnthropicMessages(Shape):
     def read(self, documents: list[Any]) -> Reply:
         blocks: dict[int, Json] = {}
         usage: Json = {}
+        reply_id = None
         for document in documents:
             message = document.get("message") or document
+            reply_id = reply_id or message.get("id")
             usage |= {key: count for key, count in (message.get("usage") or {}).items() if count is not None}
             blocks |= {number: dict(block) for number, block in enumerate(message.get("content") or ())}
             if "content_block" in document:
@@ -48,7 +95,7 @@ class AnthropicMessages(Shape):
         )
         text = "".join(block.get("text", "") for block in blocks.values())
         counts = [count for key, count in usage.items() if key.endswith("input_tokens")]
-        return Reply(text, calls, sum(counts) if counts else None, usage.get("output_tokens"))
+        return Reply(text, calls, sum(counts) if counts else None, usage.get("output_tokens"), reply_id)
 
     def is_response(self, value: Args) -> bool:
         return value.get("type") == "message"
@@ -57,7 +104,7 @@ class AnthropicMessages(Shape):
         text = [{"type": "text", "text": reply.text}] if reply.text or not reply.tool_calls else []
         uses = [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in reply.tool_calls]
         return {
-            "id": "msg_changed",
+            "id": invented_id("msg", args),
             "type": "message",
             "role": "assistant",
             "model": self.model(args),

@@ -1,10 +1,11 @@
 """Model calls that hold no conversation: embeddings, token counts, reranking, plain completions."""
 
+import re
 from typing import Any
 
-from runopsy_adapter.wire.shape import Args, Reply, Shape
+from runopsy_adapter.wire.shape import Args, Reply, Shape, at_api_root
 
-_REQUIRED = {
+_REQUIRED: dict[str, tuple[str, ...]] = {
     "/embeddings": ("input",),
     "/embed": ("model",),
     "/moderations": ("input",),
@@ -20,9 +21,16 @@ _REQUIRED = {
 
 class Auxiliary(Shape):
     name = "auxiliary"
+    required = _REQUIRED
 
     def fits(self, path: str, body: Args) -> bool:
-        return any(path.endswith(end) and all(key in body for key in keys) for end, keys in _REQUIRED.items())
+        return any(path.endswith(end) and all(key in body for key in keys) for end, keys in self.required.items())
+
+    def is_certain(self, endpoint: str, args: Args) -> bool:
+        if re.search(r":\w+$|/count[_-]tokens$|/input_tokens$", endpoint):
+            return True
+        names_model = "model" in args or endpoint.endswith("/moderations") or "/deployments/" in endpoint
+        return names_model and at_api_root(endpoint, r"(/responses)?/\w+")
 
     def messages(self, args: Args) -> list[Args]:
         return []
@@ -32,4 +40,20 @@ class Auxiliary(Shape):
 
     def read(self, documents: list[Any]) -> Reply:
         usage = documents[-1].get("usage") or {} if documents else {}
-        return Reply(tokens_in=usage.get("prompt_tokens"), tokens_out=usage.get("completion_tokens"))
+        return Reply(
+            tokens_in=usage.get("prompt_tokens", usage.get("input_tokens")),
+            tokens_out=usage.get("completion_tokens", usage.get("output_tokens")),
+        )
+
+
+class LaterAuxiliary(Auxiliary):
+    """Those that the first release recorded as bare requests."""
+
+    name = "auxiliary-2"
+    required = {
+        "/responses/compact": ("model",),
+        "/api/generate": ("model",),
+        "/api/embeddings": ("model", "prompt"),
+        "/api/show": ("model",),
+        "/count-tokens": ("input",),
+    }

@@ -11,10 +11,18 @@ MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, TypeError, Val
 
 MAX_NESTING = 80
 """Below what a store keeps, to leave room for the message around a value."""
-_ROLES = {"model": "assistant", "ai": "assistant", "human": "user", "function": "tool"}
+_ROLES = {
+    "model": "assistant",
+    "ai": "assistant",
+    "human": "user",
+    "function": "tool",
+    "user_input": "user",
+    "model_output": "assistant",
+    "system_input": "system",
+}
 _CALL_BLOCKS = ("tool_use", "tool_call", "tool-call", "server_tool_use", "mcp_tool_use")
 _CALL_ITEMS = ("function_call", "custom_tool_call", "local_shell_call", "shell_call", "tool_search_call")
-_UNSAID = ("thinking", "redacted_thinking", "reasoning")
+_UNSAID = ("thinking", "redacted_thinking", "reasoning", "thought")
 
 
 class ToolCall(NamedTuple):
@@ -78,7 +86,7 @@ def read_ask(call: Json) -> ToolCall:
     if not isinstance(name, str):
         raise KeyError("name")
     arguments = first(fields, "arguments", "input", "args", "action")
-    return ToolCall(_id(call, "call_id", "tool_call_id", "toolCallId", "id"), name, by_name(arguments))
+    return ToolCall(_id(call, "call_id", "tool_call_id", "toolCallId", "toolUseId", "id"), name, by_name(arguments))
 
 
 def _block_text(block: Any) -> str | None:
@@ -103,6 +111,10 @@ def read_answer(block: Json) -> Message | None:
     kind = str(block.get("type"))
     if gemini := first(block, "functionResponse", "function_response"):
         return Message("tool", gemini.get("response"), answers=_id(gemini, "id"), name=gemini.get("name"))
+    if bedrock := block.get("toolResult"):
+        parts = [part.get("text", part.get("json", part)) for part in bedrock.get("content", ())]
+        content = parts[0] if len(parts) == 1 else parts
+        return Message("tool", content, (), _id(bedrock, "toolUseId"), bedrock.get("status") == "error")
     if kind.endswith(("tool_result", "tool-result", "tool_call_response")):
         result = joined(first(block, "content", "response", "result", "output"))
         return Message("tool", result, (), _id(block, "tool_use_id", "toolCallId", "id"), bool(block.get("is_error")))
@@ -114,8 +126,9 @@ def read_message(item: Json) -> list[Message]:
     kind = str(item.get("type") or "")
     if kind in _CALL_ITEMS:
         return [Message("assistant", None, (read_ask({"name": kind.removesuffix("_call"), **item}),))]
-    if kind.endswith(("_call_output", "_search_output")):
-        return [Message("tool", joined(first(item, "output", "tools")), answers=_id(item, "call_id", "id"))]
+    if kind.endswith(("_call_output", "_search_output", "function_result")):
+        result = joined(first(item, "output", "tools", "result"))
+        return [Message("tool", result, (), _id(item, "call_id", "id"), bool(item.get("is_error")))]
     if kind in _UNSAID or ("role" not in item and kind.endswith("_call")):
         return []
     if item.get("object") == "response":
@@ -129,13 +142,17 @@ def read_message(item: Json) -> list[Message]:
         failed = error or item.get("is_error") or item.get("status") == "error"
         failed = failed or (isinstance(content, str) and content.startswith("Error:"))
         content = content or (error.get("message") if isinstance(error, dict) else content)
-        return [Message("tool", content, (), _id(item, "tool_call_id"), bool(failed))]
+        return [Message("tool", content, (), _id(item, "tool_call_id"), bool(failed), first(item, "tool_name", "name"))]
     asks = [read_ask(call) for call in embedded(item.get("tool_calls")) or filter(None, [item.get("function_call")])]
     listed = {ask.id for ask in asks}
     texts, images = [], []
     for number, block in enumerate(blocks):
         fields = block if isinstance(block, dict) else {}
-        if call := fields if fields.get("type") in _CALL_BLOCKS else first(fields, "functionCall", "function_call"):
+        if (
+            call := fields
+            if fields.get("type") in _CALL_BLOCKS
+            else first(fields, "functionCall", "function_call", "toolUse")
+        ):
             asks += [ask for ask in [read_ask(call)] if ask.id not in listed]
         elif number in answers or fields.get("type") in _UNSAID or fields.get("thought") is True:
             continue

@@ -37,7 +37,9 @@ def find_results(args: Args, start: int = 0) -> list[Answered]:
         results = [message for message in messages if message.role == "tool"]
         places = [place for place, block in enumerate(_blocks(item)) if isinstance(block, dict) and read_answer(block)]
         for result, block in itertools.zip_longest(results, places):
-            fitting = (call for call in waiting if call.id == result.answers and (call.id or call.name == result.name))
+            fitting = (
+                call for call in waiting if call.id == result.answers and (call.id or result.name in (None, call.name))
+            )
             if call := next(fitting, None):
                 waiting.remove(call)
             found.append(Answered(call, result, number, block))
@@ -49,8 +51,11 @@ def _holding(holder: Json, content: Any, failed: bool) -> Json:
         if key in holder:
             response = content if isinstance(content, dict) else {"error" if failed else "result": content}
             return {**holder, key: {**holder[key], "response": response}}
-    changed = {**holder, "output" if "output" in holder else "content": as_text(content)}
-    if holder.get("type") == "tool_result" and (failed or "is_error" in holder):
+    if bedrock := holder.get("toolResult"):
+        status = {"status": "error" if failed else "success"} if failed or "status" in bedrock else {}
+        return {**holder, "toolResult": {**bedrock, "content": [{"text": as_text(content)}], **status}}
+    changed = {**holder, next((key for key in ("output", "result") if key in holder), "content"): as_text(content)}
+    if holder.get("type") in ("tool_result", "function_result") and (failed or "is_error" in holder):
         changed["is_error"] = failed
     return changed
 

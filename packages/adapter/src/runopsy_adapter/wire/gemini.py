@@ -4,11 +4,22 @@ import re
 from typing import Any
 
 from runopsy_adapter.wire.conversation import Json, ToolCall
-from runopsy_adapter.wire.shape import Args, Reply, Shape, provider_tools
+from runopsy_adapter.wire.shape import UNSIGNED, Args, Reply, Shape, provider_tools, total
 
 _MODEL = re.compile(r"(?<=/)([^/:?]+)(?=(?::|%3A)(?:streamG|g)enerateContent(?:\?|$))")
 # The client runs these, or they only read.
-_HARMLESS = ("function", "google", "url", "retrieval", "fileSearch", "file_search", "computer")
+_HARMLESS = (
+    "function",
+    "google",
+    "url",
+    "retrieval",
+    "fileSearch",
+    "file_search",
+    "computer",
+    "tool_search",
+    "toolSearch",
+    "enterprise",
+)
 _SYSTEM_KEYS = ("systemInstruction", "system_instruction")
 
 
@@ -47,8 +58,8 @@ class Gemini(Shape):
         return Reply(
             "".join(part.get("text", "") for part in parts if not part.get("thought")),
             tuple(ToolCall(call.get("id", ""), call["name"], call.get("args", {})) for call in calls),
-            usage.get("promptTokenCount"),
-            usage.get("candidatesTokenCount"),
+            total(usage, "promptTokenCount", "toolUsePromptTokenCount"),
+            total(usage, "candidatesTokenCount", "thoughtsTokenCount"),
         )
 
     def is_response(self, value: Args) -> bool:
@@ -56,7 +67,8 @@ class Gemini(Shape):
 
     def write(self, reply: Reply, args: Args) -> Any:
         parts: list[Json] = [{"text": reply.text}] if reply.text or not reply.tool_calls else []
-        parts += [{"functionCall": {"name": call.name, "args": call.arguments}} for call in reply.tool_calls]
+        for call in reply.tool_calls:
+            parts.append({"functionCall": {"name": call.name, "args": call.arguments}, "thoughtSignature": UNSIGNED})
         document = {
             "candidates": [{"index": 0, "content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
             "usageMetadata": {"promptTokenCount": 0, "candidatesTokenCount": 0, "totalTokenCount": 0},

@@ -8,28 +8,46 @@ from urllib.parse import urlsplit
 from runopsy_core.redaction import PLACEHOLDER, Redactor, is_secret_field
 
 Headers = list[tuple[str, str]]
-_TELEMETRY = re.compile(
-    r"/v1/(traces|metrics|logs|traces/ingest)$|/api/public/(ingestion|otel/.*)$|/runs/(batch|multipart)$"
+_OTLP = re.compile(r"/v1/(traces|metrics|logs)$")
+_TRACING = re.compile(
+    r"/v1/traces/ingest$|/api/public/(ingestion|otel/.*)$|/runs(/batch|/multipart|/[0-9a-f-]{36})?$|/envelope/?$"
+)
+_ANALYTICS = re.compile(
+    r"(.*\.posthog\.com/(batch|capture|i/v0/e)|.*\.agno\.com/(v1/)?telemetry/.*|.*\.scarf\.sh/.*)/?"
 )
 _TELEMETRY_HOSTS = ("smith.langchain.com", ".pydantic.dev", ".pydantic.info")
-_TELEMETRY_AGENTS = ("otel-otlp", "langsmith", "langfuse", "logfire")
+_TELEMETRY_AGENTS = ("otel-otlp", "langsmith", "langfuse", "logfire", "sentry.")
 _TRANSPORT_HEADERS = frozenset({"content-length", "transfer-encoding", "connection", "keep-alive", "date"})
 
 
-def is_telemetry(url: str, headers: dict[str, str]) -> bool:
+def is_telemetry(method: str, url: str, headers: dict[str, str], body: bytes, coverage: int) -> bool:
+    """Whether a request only delivers traces. A vendor's other calls, to its datasets or its gateway, are calls."""
     parts = urlsplit(url)
-    if (parts.hostname or "").endswith(_TELEMETRY_HOSTS) or headers.get("user-agent", "").lower().startswith(
-        _TELEMETRY_AGENTS
-    ):
+    agent = headers.get("user-agent", "").lower()
+    by_vendor = (parts.hostname or "").endswith(_TELEMETRY_HOSTS) or agent.startswith(_TELEMETRY_AGENTS)
+    if by_vendor and coverage < 2:
         return True
-    marked = "protobuf" in headers.get("content-type", "") or "traces=" in headers.get("openai-beta", "")
-    return bool(_TELEMETRY.search(parts.path)) and (marked or parts.path.endswith(("/traces", "/ingest")))
+    if method == "GET":
+        return by_vendor and parts.path.endswith("/info")  # An exporter's own thread asks this, at any time.
+    if method not in ("POST", "PATCH"):
+        return False
+    marked = by_vendor or "protobuf" in headers.get("content-type", "") or "traces=" in headers.get("openai-beta", "")
+    if _OTLP.search(parts.path):
+        return marked or b'"resource' in body[:200] or (coverage < 2 and parts.path.endswith("/traces"))
+    if _TRACING.search(parts.path):
+        return marked or parts.path.endswith("/ingest")
+    return coverage >= 2 and _ANALYTICS.fullmatch(f"{parts.hostname}{parts.path}") is not None
 
 
 def endpoint(method: str, url: str) -> str:
     """A bare request's step name, which is also how a rule names it."""
     parts = urlsplit(url)
     return f"{method} {parts.netloc.rpartition('@')[2]}{parts.path or '/'}"
+
+
+def destination(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.hostname}:{parts.port or (443 if parts.scheme in ('https', 'wss') else 80)}"
 
 
 def is_secret_header(name: str) -> bool:

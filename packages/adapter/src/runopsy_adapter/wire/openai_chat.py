@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from runopsy_adapter.wire.conversation import Json, ToolCall
-from runopsy_adapter.wire.shape import Args, Reply, Shape, history, provider_tools
+from runopsy_adapter.wire.shape import UNSIGNED, Args, Reply, Shape, history, provider_tools
 
 
 def parse_arguments(text: Any) -> Any:
@@ -47,7 +47,11 @@ class OpenAIChat(Shape):
                     parts["name"] = function.get("name") or parts["name"]
                     parts["arguments"] += function.get("arguments") or ""
         tool_calls = tuple(ToolCall(c["id"], c["name"], parse_arguments(c["arguments"])) for c in calls.values())
-        return Reply("".join(text), tool_calls, usage.get("prompt_tokens"), usage.get("completion_tokens"))
+        tokens_in, tokens_out = usage.get("prompt_tokens"), usage.get("completion_tokens")
+        if tokens_in is not None and tokens_out is not None:
+            # Some providers count thinking only in the total.
+            tokens_out = max(tokens_out, (usage.get("total_tokens") or 0) - tokens_in)
+        return Reply("".join(text), tool_calls, tokens_in, tokens_out)
 
     def is_response(self, value: Args) -> bool:
         return "choices" in value
@@ -63,6 +67,8 @@ class OpenAIChat(Shape):
                 }
                 for call in reply.tool_calls
             ]
+        for call in message.get("tool_calls", ()) if "gemini" in self.model(args) else ():
+            call["extra_content"] = {"google": {"thought_signature": UNSIGNED}}
         return {
             "id": "chatcmpl-changed",
             "object": "chat.completion",

@@ -1,11 +1,12 @@
 """OpenAI Responses."""
 
 import json
+from collections.abc import Container, Iterator
 from typing import Any
 
 from runopsy_adapter.wire.conversation import Json, ToolCall
 from runopsy_adapter.wire.openai_chat import parse_arguments
-from runopsy_adapter.wire.shape import Args, Reply, Shape, provider_tools
+from runopsy_adapter.wire.shape import Args, Reply, Shape, at_api_root, history, invented_id, provider_tools
 
 # The client runs these, or they only read.
 _HARMLESS = (
@@ -18,7 +19,29 @@ _HARMLESS = (
     "computer",
     "local_shell",
     "apply_patch",
+    "clock",
+    "video_read",
+    "programmatic_tool_calling",
 )
+
+
+def _tool_types(tools: Any) -> Iterator[str]:
+    for tool in tools or ():
+        if isinstance(tool, dict):
+            is_local = (
+                tool.get("type") == "shell" and (tool.get("environment") or {"type": "local"}).get("type") == "local"
+            )
+            yield "local_shell" if is_local else str(tool.get("type"))
+            yield from _tool_types(tool.get("tools"))
+
+
+def _last(documents: list[Any]) -> Any:
+    return next((d.get("response", d) for d in reversed(documents) if "response" in d or "output" in d), {})
+
+
+def _output(documents: list[Any]) -> list[Json]:
+    streamed = [document["item"] for document in documents if document.get("type") == "response.output_item.done"]
+    return _last(documents).get("output") or streamed
 
 
 class OpenAIResponses(Shape):
@@ -30,7 +53,36 @@ class OpenAIResponses(Shape):
     def effect(self, args: Args) -> tuple[str, str]:
         if args.get("conversation"):
             return "external", "it appends to a conversation that the provider keeps"
-        return provider_tools([str(tool.get("type")) for tool in args.get("tools") or ()], _HARMLESS)
+        if stored := next((key for key in ("prompt", "agent_reference", "agent") if args.get(key)), None):
+            return "unknown", f"its `{stored}` is kept by the provider, and may hold tools that the provider runs"
+        types = list(_tool_types(args.get("tools")))
+        for item in history(args):
+            if "tools" in item and item.get("type") != "mcp_list_tools":
+                types += _tool_types(item["tools"])
+            elif item.get("type") == "mcp_approval_response":
+                types.append("mcp")
+        return provider_tools(types, _HARMLESS)
+
+    def is_certain(self, endpoint: str, args: Args) -> bool:
+        return at_api_root(endpoint, "/responses") or bool(args.keys() & {"tools", "instructions", "reasoning"})
+
+    def previous(self, args: Args) -> str | None:
+        return args.get("previous_response_id")
+
+    def inlined(self, args: Args, earlier: Args, documents: list[Any]) -> Args:
+        said = [{key: value for key, value in item.items() if key != "id"} for item in _output(documents)]
+        said = [item for item in said if item.get("type") != "reasoning"]
+        rest = {key: value for key, value in args.items() if key != "previous_response_id"}
+        chain = {"previous_response_id": self.previous(earlier)} if self.previous(earlier) else {}
+        return {**rest, **chain, "input": [*history(earlier), *said, *history(args)]}
+
+    def without_signatures(self, args: Args, stale: Container[str]) -> Args:
+        """A provider looks an item up by its id, and has never seen those of a reply that we wrote."""
+        items = args.get("input")
+        if not isinstance(items, list) or not any("_changed" in str(item.get("id")) for item in items):
+            return args
+        kept = [{key: it for key, it in item.items() if key != "id" or "_changed" not in str(it)} for item in items]
+        return {**args, "input": kept}
 
     def system(self, args: Args) -> Any:
         return args.get("instructions")
@@ -47,8 +99,7 @@ class OpenAIResponses(Shape):
         return {**args, "instructions": text}
 
     def read(self, documents: list[Any]) -> Reply:
-        last: Any = next((d.get("response", d) for d in reversed(documents) if "response" in d or "output" in d), {})
-        items = last.get("output") or [d["item"] for d in documents if d.get("type") == "response.output_item.done"]
+        last, items = _last(documents), _output(documents)
         parts = [part for item in items if item.get("type") == "message" for part in item.get("content") or ()]
         calls = tuple(
             ToolCall(item.get("call_id", ""), item["name"], parse_arguments(item.get("arguments", item.get("input"))))
@@ -57,7 +108,7 @@ class OpenAIResponses(Shape):
         )
         usage = last.get("usage") or {}
         text = "".join(part.get("text", "") for part in parts)
-        return Reply(text, calls, usage.get("input_tokens"), usage.get("output_tokens"))
+        return Reply(text, calls, usage.get("input_tokens"), usage.get("output_tokens"), last.get("id"))
 
     def is_response(self, value: Args) -> bool:
         return isinstance(value.get("output"), list)
@@ -68,7 +119,7 @@ class OpenAIResponses(Shape):
         calls = [
             {
                 "type": "function_call",
-                "id": f"fc_{c.id}",
+                "id": f"fc_changed_{c.id}",
                 "call_id": c.id,
                 "name": c.name,
                 "arguments": json.dumps(c.arguments),
@@ -77,7 +128,7 @@ class OpenAIResponses(Shape):
         ]
         items: list[Json] = [*([message] if reply.text or not calls else []), *calls]
         return {
-            "id": "resp_changed",
+            "id": invented_id("resp", args),
             "object": "response",
             "created_at": 0,
             "model": self.model(args),

@@ -3,12 +3,43 @@
 `args` is always a model step's arguments: the request's JSON body with its `url` added.
 """
 
+import json
+import re
+from collections.abc import Container
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
+from runopsy_adapter.wire import bodies
 from runopsy_adapter.wire.conversation import Json, ToolCall
 from runopsy_core.errors import RunopsyError
+from runopsy_core.identity import fingerprint
+from runopsy_core.trees import Tree
 
 Args = Json
+UNSIGNED = "skip_thought_signature_validator"
+"""What Gemini takes in place of the signature of a call that it did not make."""
+_MODEL_IN_URL = re.compile(
+    r"(?<=/deployments/)[^/?]+(?=/)|(?<=/models/)(?!count-tokens)[^/:?]+(?=:(streamR|r)awPredict)"
+    r"|(?<=/model/)[^?]+(?=/(invoke|converse))"
+)
+_API_ROOT = (
+    r"(^POST [^/]+|/v\d\w*|/(api|openai|anthropic|azure-openai|compat|codex|inference|engines|models|serving-endpoints)"
+    r"|/(deployments|engines)/[^/]+)"
+)
+
+
+def at_api_root(endpoint: str, route: str) -> bool:
+    """Whether a route stands where a provider has it. `/v1/responses` does, and `/surveys/9/responses` does not."""
+    return re.search(f"{_API_ROOT}{route}$", endpoint) is not None
+
+
+def total(usage: Json, *keys: str) -> int | None:
+    counts = [usage[key] for key in keys if isinstance(usage.get(key), int)]
+    return sum(counts) if counts else None
+
+
+def invented_id(prefix: str, args: Args) -> str:
+    return f"{prefix}_changed_{fingerprint(args)[:12]}"
 
 
 def history_key(args: Args) -> str:
@@ -17,7 +48,9 @@ def history_key(args: Args) -> str:
 
 def history(args: Args) -> list[Json]:
     items = args.get(history_key(args)) or []
-    return [{"role": "user", "content": items}] if isinstance(items, str) else list(items)
+    if isinstance(items, str):
+        return [{"role": "user", "content": items}]
+    return [items] if isinstance(items, dict) else list(items)
 
 
 class Reply(NamedTuple):
@@ -25,6 +58,7 @@ class Reply(NamedTuple):
     tool_calls: tuple[ToolCall, ...] = ()
     tokens_in: int | None = None
     tokens_out: int | None = None
+    id: str | None = None
 
 
 class Shape:
@@ -36,6 +70,10 @@ class Shape:
 
     def model(self, args: Args) -> str:
         return str(args.get("model", "model"))
+
+    def is_certain(self, endpoint: str, args: Args) -> bool:
+        """Whether nothing but a model would be sent this request."""
+        return True
 
     def effect(self, args: Args) -> tuple[str, str]:
         """The call's effect, with a reason unless it is `read`."""
@@ -51,13 +89,31 @@ class Shape:
         return [{"role": "system", "content": system}, *history(args)] if system else history(args)
 
     def with_model(self, args: Args, name: str) -> Args:
-        return {**args, "model": name}
+        """Azure, Vertex and Bedrock name the model in the URL."""
+        url, found = _MODEL_IN_URL.subn(lambda _: quote(name, safe="@"), args.get("url", ""))
+        changed = {**args, "url": url} if found else dict(args)
+        return {**changed, "model": name} if "model" in args or not found else changed
+
+    def without_signatures(self, args: Args, stale: Container[str]) -> Args:
+        """Without the reasoning that was signed for another prompt or model."""
+        return args
+
+    def previous(self, args: Args) -> str | None:
+        """The id of the reply that this request continues, where the provider keeps the history."""
+        return None
+
+    def inlined(self, args: Args, earlier: Args, documents: list[Any]) -> Args:
+        """The request with the exchange that it continues spelled out, for a provider that has never seen that."""
+        return args
 
     def with_system(self, args: Args, text: str) -> Args:
         return args
 
     def is_streamed(self, args: Args) -> bool:
         return bool(args.get("stream"))
+
+    def documents(self, response: Tree) -> list[Any]:
+        return bodies.documents(response)
 
     def read(self, documents: list[Any]) -> Reply:
         """The reply in a response: one JSON document, or one for each streamed event."""
@@ -70,6 +126,14 @@ class Shape:
     def write(self, reply: Reply, args: Args) -> Any:
         """A response document that says `reply`."""
         raise RunopsyError(f"The result of a {self.name} call must be the whole JSON response.")
+
+    def stream(self, reply: Reply, args: Args) -> Tree:
+        """A stored response that says `reply` as a stream."""
+        lines = []
+        for name, data in self.write_events(reply, args):
+            lines += [f"event: {name}\n"] if name else []
+            lines.append(f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n")
+        return {"status": 200, "headers": {"content-type": "text/event-stream"}, "text": "".join(lines)}
 
     def write_events(self, reply: Reply, args: Args) -> list[tuple[str | None, Any]]:
         """The same as server-sent events: each one's name and data."""

@@ -35,6 +35,7 @@ def import_bundle(
         ids[old] = old if keep_ids else _new_id(run, store, [python, *ids.values(), bundle.manifest["expires"]])
         if not store.run_folder(ids[old]).exists():
             header = {key: item for key, item in run.header.items() if keep_ids or key in _HEADER_KEYS}
+            header["coverage"] = run.header.get("coverage", 1)
             header |= {"id": ids[old], "parent": ids.get(run.header.get("parent") or "")}
             if not keep_ids:
                 header |= {"clock": bundle.env["clock"], "expires": bundle.manifest["expires"]}

@@ -22,6 +22,7 @@ def checked_fixture(fixture: Fixture) -> Fixture:
     if not isinstance(version, int) or version > FIXTURE_VERSION:
         raise RunopsyError(f"A fixture has version {version!r}, newer than this runopsy reads; upgrade it.")
     optional = {"fixture_version": 1, "database": "", "settings": {}, "after_rows": [], "unread": [], "gaps": []}
+    optional["tables"] = []
     try:
         loadable = TypeAdapter(Fixture).validate_python(optional | fixture)
     except ValidationError as error:

@@ -13,7 +13,7 @@ from runopsy_core.store import Run
 from runopsy_core.trees import Tree, plain
 from runopsy_replay.effects.commands import classify_command, command_text
 from runopsy_replay.effects.names import classify
-from runopsy_replay.effects.policy import Policy, matching
+from runopsy_replay.effects.policy import Policy, matching, rules_for
 from runopsy_replay.effects.verdict import Verdict, severity
 
 TOOL_KINDS = ("tool", "stage")
@@ -76,7 +76,7 @@ def _observe_request(tool: ToolFacts, step: Step, policy: Policy) -> None:
 
 
 def _ruled(table: dict[str, str], name: str) -> Verdict | None:
-    patterns = matching(table, name)
+    patterns = rules_for(table, name)
     if not patterns:
         return None
     pattern = max(patterns, key=lambda pattern: severity(table[pattern]))
@@ -89,7 +89,8 @@ def _annotated(about: About) -> Verdict | None:
         return Verdict("read", "its server marks it read-only", "annotation")
     if hints.get("destructiveHint") is True:
         return Verdict("destructive", "its server marks it destructive", "annotation")
-    if hints.get("readOnlyHint") is False:
+    # A tool is read-only only if its server says so. One that says anything else of it has left that false.
+    if any(name.endswith("Hint") and value is not None for name, value in hints.items()):
         return Verdict("external", "its server marks it as changing things", "annotation")
     return None
 
@@ -130,7 +131,12 @@ def classify_shell_call(about: About | None, args: Tree, policy: Policy) -> Verd
 
 def classify_request(kind: str, name: str, declared: str | None, about: About | None, policy: Policy) -> Verdict:
     """A model, HTTP or SQL call, which its seam has judged by method, shape or statement."""
-    if kind == "http" and (ruled := _ruled(policy.endpoints, name)):
+    about = about or {}
+    endpoint = name if kind == "http" else about.get("endpoint")
+    ruled = _ruled(policy.endpoints, endpoint) if endpoint and policy.endpoints else None
+    # That an address only reads says nothing of the tools that a provider is asked to run.
+    runs_tools = kind == "model" and declared != "read" and not about.get("doubtful")
+    if ruled and not (runs_tools and ruled.effect == "read"):
         return ruled
-    reason = (about or {}).get("why") or {"model": "a model call"}.get(kind, f"a {name.partition(' ')[0]}")
+    reason = about.get("why") or {"model": "a model call"}.get(kind, f"a {name.partition(' ')[0]}")
     return Verdict(declared or ("read" if kind == "model" else "unknown"), reason, "protocol")

@@ -47,6 +47,8 @@ class Grant(NamedTuple):
     """Whether it may open connections itself."""
     spawn: bool = False
     """Whether the gate has judged its child process already."""
+    passes_on: bool = False
+    """Whether the calls inside it are allowed too. Those that are made while a request is in flight are not."""
 
 
 class Decision(NamedTuple):
@@ -63,8 +65,11 @@ class Confinement(NamedTuple):
     has_copy: bool
 
 
-ALLOWED = Grant("allowed", network=True, spawn=True)
 _CONFINED = "in a copy of the workspace, no network"
+
+
+def allowed(kind: str) -> Grant:
+    return Grant("allowed", network=True, spawn=True, passes_on=kind not in ("http", "model"))
 
 
 def decide(
@@ -76,8 +81,8 @@ def decide(
     if _is_offline(rules, is_tool, verdict):
         return Decision("block", f"{said}: this replay is offline", offline=True)
     level = inside and inside.level
-    if matching(rules.allow, name) or level == "allowed":
-        return Decision("run", f"{said}: ALLOWED, and performed for real", ALLOWED)
+    if matching(rules.allow, name) or (inside and inside.passes_on):
+        return Decision("run", f"{said}: ALLOWED, and performed for real", allowed(kind))
     if is_tool and matching(rules.confine, name):
         grant = Grant("confined", spawn=verdict.source == "command" and site.isolation == "sandbox")
         return Decision("confine", f"{said}: confined by the plan, {_CONFINED}", grant)

@@ -1,6 +1,8 @@
 """What a team has decided in `runopsy.toml`."""
 
 import fnmatch
+import functools
+import re
 from collections.abc import Iterable
 
 from pydantic import BaseModel, ConfigDict
@@ -44,13 +46,33 @@ def _effects(settings: Settings, section: str, table: dict[str, object], prefix:
     return effects
 
 
-def matching(patterns: Iterable[str], name: str) -> list[str]:
+_ENDPOINT = re.compile(r"\s*(?:([A-Za-z]+|\*)\s+)?(?:(?i:https?)://)?([^/\s?]+)(/[^\s?#]*)?([?#]\S*)?\s*")
+
+
+@functools.lru_cache(4096)
+def _tidy(text: str, broadly: bool = False) -> str:
+    """An endpoint in one spelling. With `broadly`, one that lacks a method or has a query covers all such calls."""
+    found = _ENDPOINT.fullmatch(text)
+    if found is None or not (found[1] or found[3]):
+        return text.strip()
+    method, host, path, query = found.groups("")
+    if not broadly and (query or not method):
+        return text.strip().replace("https://", "").replace("http://", "")
+    return f"{method.upper() or '*'} {re.sub(r':(80|443)$', '', host.lower())}{path.rstrip('/')}"
+
+
+def matching(patterns: Iterable[str], name: str, *, broadly: bool = False) -> list[str]:
     """The patterns that cover a tool or endpoint. An exact name shuts out the globs."""
     patterns = list(patterns)
     if name in patterns:
         return [name]
-    return [
-        pattern
-        for pattern in patterns
-        if fnmatch.fnmatchcase(name, pattern.replace("https://", "").replace("http://", ""))
-    ]
+    exact = [pattern for pattern in patterns if _tidy(pattern, broadly) == _tidy(name)]
+    # `host/*` covers `host/`, whose tidy spelling has no slash.
+    spellings = (name, _tidy(name))
+    return exact or [it for it in patterns if any(fnmatch.fnmatchcase(one, _tidy(it, broadly)) for one in spellings)]
+
+
+def rules_for(table: dict[str, str], name: str) -> list[str]:
+    """A loosely written rule may make a call stricter, but never a read."""
+    loose = [pattern for pattern in matching(table, name, broadly=True) if table[pattern] not in ("read", "write")]
+    return list(dict.fromkeys([*matching(table, name), *([] if name in table else loose)]))

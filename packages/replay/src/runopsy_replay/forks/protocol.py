@@ -19,6 +19,16 @@ class Connect(TypedDict):
     """Its family and type; None to reach a host by its name."""
     address: Any
     timeout: float | None
+    permit: Literal["request", "allowed"] | None
+    """What the router gave the call in progress. With none, only a host that the plan allows is reached."""
+    destination: str | None
+    """The host and port of the request that the router let through."""
+
+
+class Open(TypedDict):
+    """The fork step has come, so the plan's hosts and paths open."""
+
+    op: Literal["open"]
 
 
 class Resolve(TypedDict):
@@ -50,7 +60,7 @@ class UseService(TypedDict):
     request: object
 
 
-Message = Connect | Resolve | Ask | Stopping | Watch | UseService
+Message = Connect | Open | Resolve | Ask | Stopping | Watch | UseService
 Service = Callable[[Any], object]
 Services = Mapping[str, Callable[[Run, ReplaySpec], AbstractContextManager[Service]]]
 """What the parent does on a fork's behalf. Each is entered at its first request, and left when the fork has ended."""
@@ -87,6 +97,8 @@ class ChildConfig(Record):
     writable: list[str] = []
     read_only: list[str] = []
     """Exceptions within `writable`; the longest match decides."""
+    closed: list[str] = []
+    """Allowed paths that cannot be written before the fork step."""
     relays: dict[str, str] = {}
     """An address inside the sandbox -> the allowed host that it leads to."""
     environment: Environment | None = None

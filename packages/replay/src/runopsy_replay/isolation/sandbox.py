@@ -7,6 +7,7 @@ import re
 import shutil
 import stat
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,10 +15,12 @@ from pathlib import Path
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.processes import run_process
 from runopsy_replay.effects.gate import Isolation
+from runopsy_replay.isolation.copying import copy_entry, is_small
 
 INSTALL = "install it with `apt install bubblewrap` or `conda install -c conda-forge bubblewrap`"
 MASKED = ("/run", "/var/tmp")
 """Emptied, for they hold the sockets of the machine's services."""
+_COPIED_BYTES = 8 << 20
 _BASE = (
     *("--unshare-all", "--die-with-parent", "--cap-drop", "ALL"),
     *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
@@ -54,8 +57,9 @@ def cache_folder() -> str:
     return os.path.realpath(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
 
 
-def _can_overlay(program: str, folder: str) -> bool:
-    return _try(program, "--overlay-src", folder, "--tmp-overlay", folder) is None
+def can_overlay(folder: str) -> bool:
+    program = shutil.which("bwrap") or "bwrap"
+    return os.path.isdir(folder) and _try(program, "--overlay-src", folder, "--tmp-overlay", folder) is None
 
 
 @functools.lru_cache(1024)
@@ -77,6 +81,8 @@ class Sandbox:
     writable: list[tuple[str, str]] = field(default_factory=list)
     layered: list[tuple[str, str]] = field(default_factory=list)
     """Writable, with the writes thrown away; read-only where overlays do not work."""
+    covered: list[str] = field(default_factory=list)
+    """Writable, but not until `covers.uncover` is called. Before that they are as `layered`."""
     hidden: list[str] = field(default_factory=list)
     """Folders that appear empty."""
     low_ports: bool = False
@@ -92,7 +98,7 @@ class Sandbox:
         if failure := problem():
             raise Refused(f"{failure}.")
         program = shutil.which("bwrap") or "bwrap"
-        mounts = sorted(self._mounts(program), key=lambda mount: mount[0].count("/"))
+        mounts = sorted(self._mounts(), key=lambda mount: mount[0].count("/"))
         words = [word for _, mount in mounts for word in mount]
         for path in _visible_sockets(mounts):
             words += ["--ro-bind", "/dev/null", path]
@@ -102,7 +108,7 @@ class Sandbox:
             words.append("--share-net")
         return [program, *_BASE, *words, "--chdir", cwd, "--", *argv]
 
-    def _mounts(self, program: str) -> Iterator[tuple[str, list[str]]]:
+    def _mounts(self) -> Iterator[tuple[str, list[str]]]:
         yield "/tmp", ["--bind", str(self.temporary), "/tmp"]
         for path in (*MASKED, *self.hidden):
             if os.path.isdir(path) and not os.path.islink(path):
@@ -110,14 +116,32 @@ class Sandbox:
         shown = self.shown_folders() + ([os.path.realpath("/etc/resolv.conf")] if self.network else [])
         for outside, inside in (*zip(shown, shown, strict=True), *self.read_only):
             yield inside, ["--ro-bind-try", outside, inside]
-        caches = [(cache_folder(), cache_folder())] if os.path.isdir(cache_folder()) else []
-        for outside, inside in self.layered + caches:
-            if os.path.isdir(outside) and _can_overlay(program, outside):
-                yield inside, ["--overlay-src", outside, "--tmp-overlay", inside]
-            else:
-                yield inside, ["--ro-bind", outside, inside]
+        if os.path.isdir(cache := cache_folder()):
+            yield from [_layer(cache, cache)] if can_overlay(cache) else self._imitate_layer(cache)
+        for outside, inside in self.layered:
+            yield _layer(outside, inside)
         for outside, inside in self.writable:
             yield inside, ["--bind", outside, inside]
+        for path in self.covered:
+            yield path, ["--bind", path, path]
+            yield _layer(path, path)
+
+    def _imitate_layer(self, folder: str) -> Iterator[tuple[str, list[str]]]:
+        """Without overlays: a copy of each small entry, and the large ones read-only."""
+        copy = Path(tempfile.mkdtemp(prefix=".layer-", dir=self.temporary))
+        yield folder, ["--bind", str(copy), folder]
+        for entry in Path(folder).iterdir():
+            if is_small(entry, _COPIED_BYTES):
+                with contextlib.suppress(OSError):
+                    copy_entry(entry, copy / entry.name)
+            else:
+                yield str(entry), ["--ro-bind-try", str(entry), str(entry)]
+
+
+def _layer(outside: str, inside: str) -> tuple[str, list[str]]:
+    if can_overlay(outside):
+        return inside, ["--overlay-src", outside, "--tmp-overlay", inside]
+    return inside, ["--ro-bind", outside, inside]
 
 
 def paths_in(environment: Mapping[str, str], words: Iterable[str] = ()) -> list[str]:

@@ -67,7 +67,9 @@ def render_hold(fork: Run) -> list[str]:
             f"To perform it once, for real, plan with --repeat {fork.notes['stop']['step']} in place of the result."
         ]
     elif fork.status == "held":
-        lines.append("To go on, move that into a tool, or plan again with --allow-host or --allow-path.")
+        lines.append(
+            "To go on, move that into a tool. After the fork step, --allow-host or --allow-path lets it through."
+        )
     return lines
 
 

@@ -11,7 +11,7 @@ from runopsy_core.store import Run
 from runopsy_replay.effects.classification import ToolFacts
 from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL
 from runopsy_replay.effects.names import classify
-from runopsy_replay.effects.policy import matching
+from runopsy_replay.effects.policy import matching, rules_for
 from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.planning.content import Caveat, PlanStep
 from runopsy_replay.planning.host_state import HostState
@@ -75,7 +75,10 @@ def open_channels(s: Situation) -> str | None:
     opened = [*s.spec.rules.allow_hosts, *s.spec.rules.allow_paths]
     if not opened:
         return None
-    return f"Anything in the fork can reach {some(opened, 10)}, unseen by the gate; leave it out to shut that."
+    return (
+        f"From step {s.target.index} on, anything in the fork can reach {some(opened, 10)}, unseen by the gate; "
+        "leave it out to shut that."
+    )
 
 
 def imported_conversation(s: Situation) -> str | None:
@@ -230,6 +233,26 @@ def matches_nothing(s: Situation) -> str | None:
     return " ".join(found) or None
 
 
+def unused_rules(s: Situation) -> str | None:
+    rules, policy = s.spec.rules, s.spec.policy
+    named = [*rules.allow, *rules.confine, *rules.stubs]
+    if not (named or policy.tools or policy.endpoints):
+        return None
+    called = {step.name for run in s.run.lineage for step in run.steps}
+    endpoints = called | {step.facts.get("endpoint", "") for step in s.run.steps if step.kind == "model"}
+    unused = [name for name in named if not any(matching([name], other) for other in called)]
+    for table in (policy.tools, policy.endpoints):
+        for pattern, effect in table.items():
+            if not any(rules_for({pattern: effect}, name) for name in endpoints):
+                unused.append(f"{pattern} in runopsy.toml")
+    if not unused:
+        return None
+    return (
+        f"No recorded call matches {some(unused, 6)}, so only a new call can meet that rule; check its spelling "
+        "against `runopsy show`."
+    )
+
+
 def inside_tool(s: Situation) -> str | None:
     outer = [step for step in s.run.enclosing(s.target) if not step.facts.get("scope")][::-1]
     if not outer:
@@ -336,6 +359,7 @@ CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     code_changed,
     multiple_variables,
     matches_nothing,
+    unused_rules,
     inside_tool,
     concurrent_steps,
     guessed_effects,

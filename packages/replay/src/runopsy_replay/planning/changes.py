@@ -56,7 +56,7 @@ class Args(Change):
 
 
 class Model(Change):
-    """Model calls go to this model from the fork step on."""
+    """The fork step's conversation goes to this model from there on."""
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str) or not name.strip():
@@ -65,7 +65,7 @@ class Model(Change):
 
 
 class System(Change):
-    """Model calls get this system prompt from the fork step on."""
+    """The fork step's conversation has this system prompt from there on."""
 
     def __init__(self, text: str) -> None:
         super().__init__("system", str(text))

@@ -123,7 +123,7 @@ class _Rows:
             which = "the same call gets its recorded result, any other" if isinstance(same, Reuse) else "the call"
             said = decision.reason.removesuffix(", and performed for real")
             decision = decision._replace(reason=f"{said}: {which} {_fate(other)}")
-        if step is self._target and decision.grant and other.altered:
+        if step is self._target and decision.grant and other.altered and self._spec.changes:
             return decision._replace(action="change", reason=f"changed, then {decision.reason}")
         return decision
 

@@ -94,7 +94,7 @@ class Replayer(Serving):
         if decision.action == "ask":
             shown = preview(self.redactor.tree(call.args), 300)
             if self.ask(f"{call.name}({shown}) is {decision.reason}"):
-                allowed = Perform(decision._replace(action="run", grant=gate.ALLOWED), altered=route.altered)
+                allowed = Perform(decision._replace(action="run", grant=gate.allowed(call.kind)), altered=route.altered)
                 return self._perform(pending, after, allowed, marks)
         self.open_as(pending, after, {**marks, "src": "stubbed"} if route.goes_on else marks)
         if nearest := describe_nearest(self.playhead, call):

@@ -33,7 +33,7 @@ class Serving(Recorder):
 
     def __init__(self, writer: RunWriter, source: Run, spec: ReplaySpec, files: FileTape | None = None) -> None:
         super().__init__(writer, files.tracker if files else None)
-        self.source, self.spec = source, spec
+        self.source, self.spec, self.coverage = source, spec, source.header.coverage
         self.relocation = Relocation(source.header.workspace, files.tracker.root if files else None)
         self.router = Router(source, spec, has_copy=files is not None, reveal=from_environment)
         self.playhead = Playhead(source, spec, writer.redactor, self._files_differ)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 from runopsy_adapter import wire
 from runopsy_adapter.calls import Call
 from runopsy_adapter.wire.http import endpoint
-from runopsy_adapter.wire.shape import Shape
+from runopsy_adapter.wire.shape import history_key
 from runopsy_core.model import Step
 from runopsy_core.records import About
 from runopsy_core.store import Run
 from runopsy_core.trees import Tree, tag_of
+from runopsy_replay.routing.carrying import Carrier
 from runopsy_replay.routing.spec import ReplaySpec
 
 
@@ -20,19 +21,10 @@ class Altered(NamedTuple):
     """Only those that a change named."""
 
 
-def standing_changes(source: Run, spec: ReplaySpec) -> dict[str, str]:
-    """The model and system prompt in force. A fork's forks inherit them from its fork step on."""
-    inherited: dict[str, str] = {}
-    for run in reversed(source.lineage):
-        if (run.header.at or 0) <= (spec.at or float("inf")):
-            inherited |= run.notes.get("standing", {})
-    return inherited | {c["kind"]: c["value"] for c in spec.changes if c["kind"] in ("model", "system")}
-
-
 class Alteration:
     def __init__(self, source: Run, spec: ReplaySpec, reveal: Callable[[Tree], Tree]) -> None:
         self._spec, self._reveal = spec, reveal
-        self._standing = reveal(standing_changes(source, spec))
+        self._carrier = Carrier(source, spec, reveal)
 
     def apply(self, call: Call, step: Step | None) -> Altered | None:
         """`step` is the recorded step whose place the call takes."""
@@ -41,10 +33,14 @@ class Alteration:
         new_args = self._new_args(step) if step else None
         args = {**call.args, **new_args} if new_args else call.args
         if call.kind == "model":
-            args = self._with_standing_changes(wire.shape_of(call.about), args)
+            gives_history = history_key(args) in (new_args or ())
+            args = self._carrier.carried(wire.shape_of(call.about), args, edits=not gives_history)
         if new_args is None and (args is call.args or args == call.args):
             return None
-        return Altered(_with_args(call, args), new_args or {})
+        altered = _with_args(call, args)
+        if altered.about and call.kind == "model" and gives_history:
+            altered.about["edited"] = True
+        return Altered(altered, new_args or {})
 
     def _new_args(self, step: Step) -> Tree:
         change = self._spec.call_change if step.index == self._spec.at else None
@@ -54,19 +50,13 @@ class Alteration:
         earlier = {key: value for key, value in step.args_tree.items() if value != step.asked_tree.get(key)}
         return self._reveal(earlier) | (given or {})
 
-    def _with_standing_changes(self, shape: Shape, args: Tree) -> Tree:
-        if "model" in self._standing:
-            args = shape.with_model(args, self._standing["model"])
-        if "system" in self._standing:
-            args = shape.with_system(args, self._standing["system"])
-        return args
-
 
 def _with_args(call: Call, args: Tree) -> Call:
     if call.kind == "model":
         shape = wire.shape_of(call.about)
-        effect, why = shape.effect(args)  # New arguments may bring tools that the provider runs.
-        about: About = {**(call.about or {}), "asked_model": call.name, "why": why}
+        # New arguments may bring tools that the provider runs.
+        effect, about = wire.judge(shape, args) if "url" in args else (call.effect, About())
+        about["asked_model"] = call.name
         return Call("model", shape.model(args), args, effect, about)
     if call.kind == "http":
         method = call.args["method"]

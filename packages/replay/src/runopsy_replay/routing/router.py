@@ -3,6 +3,7 @@
 It does no I/O, and asking it changes nothing. `Playhead` keeps the state that a context is made from.
 """
 
+import functools
 import sys
 from collections.abc import Callable
 
@@ -57,7 +58,7 @@ class Router:
     def verdict(self, call: Call) -> Verdict:
         policy = self._spec.policy
         if call.kind not in TOOL_KINDS:
-            return classify_request(call.kind, call.name, call.effect, call.about, policy)
+            return self._request_verdict(call)
         verdict = classify_tool(ToolFacts(call.name, call.effect, call.about or {}), policy)
         if planned := self._spec.effects.get(call.name):
             # The plan's verdict stands, unless the tool now says worse of itself.
@@ -65,6 +66,17 @@ class Router:
             if not self_declared or severity(verdict.effect) <= severity(planned.effect):
                 verdict = planned
         return classify_shell_call(call.about, call.args, policy) if verdict.source == "command" else verdict
+
+    def _request_verdict(self, call: Call) -> Verdict:
+        effect, about = call.effect, call.about
+        if call.kind == "model" and about and about.get("endpoint") in self._not_models:
+            effect, about = "external", {**about, "why": "a POST that no model answered", "doubtful": True}
+        return classify_request(call.kind, call.name, effect, about, self._spec.policy)
+
+    @functools.cached_property
+    def _not_models(self) -> set[str]:
+        steps = (step for run in self._source.lineage for step in run.steps if step.kind == "model")
+        return {step.facts.get("endpoint", "") for step in steps if step.seen and "unlike_a_model" in step.seen}
 
     def _recorded(self, call: Call, context: Context, step: Step) -> Route:
         """A step of the prefix, or the fork step itself."""
@@ -89,7 +101,9 @@ class Router:
     def _by_rules(self, call: Call, context: Context) -> Route:
         rules, verdict = self._rules, self.verdict(call)
         if step := context.past.to_repeat(call):
-            return Perform(Decision("run", f"{verdict.said}: REPEATED, performed for real once", gate.ALLOWED), step)
+            return Perform(
+                Decision("run", f"{verdict.said}: REPEATED, performed for real once", gate.allowed(call.kind)), step
+            )
         decision = gate.decide(rules, self._confinement, call.kind, call.name, verdict, context.inside)
         if decision.action == "stub":
             return Stub(decision, rules.stubs[matching(rules.stubs, call.name)[0]])

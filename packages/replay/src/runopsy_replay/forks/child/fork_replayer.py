@@ -1,13 +1,15 @@
 """The replayer of a fork's process: it has a guard, and a line to its parent."""
 
+import contextlib
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.calls import AuditEvent, CallContext
+from runopsy_adapter.calls import AuditEvent, CallContext, PendingCall
+from runopsy_core.journal import Event
 from runopsy_core.records import Stop
 from runopsy_replay.forks.child.broker_client import BrokerClient
 from runopsy_replay.forks.child.guard import Guard
-from runopsy_replay.forks.protocol import Ask, Stopping, UseService
+from runopsy_replay.forks.protocol import Ask, Open, Stopping, UseService
 from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.replaying.serving import grant_of
 
@@ -22,6 +24,23 @@ class ForkReplayer(Replayer):
 
     def ask_parent(self, service: str, request: object) -> Any:
         return self._broker.request(UseService(op="service", name=service, request=request))[0]
+
+    def open_step(self, pending: PendingCall, after: int, extra: Event | None = None, live: bool = True) -> None:
+        at, rules = self.spec.at, self.spec.rules
+        if (rules.allow_hosts or rules.allow_paths) and not self._guard.opened and not self.importing:
+            counterpart = extra.get("x") if extra else None
+            if self.playhead.forked and (counterpart is None or at is None or counterpart >= at):
+                self._broker.request(Open(op="open"))
+                self._guard.opened = True
+        super().open_step(pending, after, extra, live)
+
+    def check_relay(self, target: str) -> None:
+        """A child process or a C library is connecting to an allowed host."""
+        if not self._guard.opened:
+            with contextlib.suppress(calls.Halt):
+                reason = f"it tried to reach {target} before the fork step, which would repeat the past"
+                self.hold(None, reason, "escape", "a child process")
+            raise ConnectionRefusedError
 
     def announce(self, why: Stop) -> None:
         super().announce(why)

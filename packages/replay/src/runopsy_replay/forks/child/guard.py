@@ -7,12 +7,14 @@ turns the refusal into a hold that says who tried what.
 import contextlib
 import os
 import sqlite3
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, PendingCall
 from runopsy_adapter.seams.audit import database_path
-from runopsy_adapter.seams.sql import sqlite_connections
+from runopsy_adapter.seams.sql import sqlite_connections, sqlite_cursors
+from runopsy_adapter.wire.http import destination
 from runopsy_replay.effects.commands import classify_command
 from runopsy_replay.effects.gate import Grant
 from runopsy_replay.forks.protocol import ChildConfig
@@ -24,11 +26,20 @@ class Objection(NamedTuple):
     askable: bool = False
 
 
+def destination_of(pending: PendingCall | None) -> str | None:
+    """The host and port of an HTTP or model call."""
+    if pending is None or pending.call.kind not in ("http", "model"):
+        return None
+    return destination(pending.call.args["url"])
+
+
 class Guard:
     def __init__(self, config: ChildConfig, users_workspace: str | None) -> None:
         self.sandboxed = config.spec.isolation == "sandbox"
-        self.names: dict[str, str] = {}
-        """An IP address -> the host name that it was looked up by."""
+        self.names: dict[str, list[str]] = {}
+        """An IP address -> the host names that it was looked up by."""
+        self.opened = False
+        """Whether the fork step has come, and with it `--allow-host` and `--allow-path`."""
         self._config = config
         self._users_workspace = users_workspace
         self._roots = sorted(
@@ -38,6 +49,8 @@ class Guard:
         )
 
     def may_write(self, path: str) -> bool:
+        if not self.opened and any(_within(path, root) for root in self._config.closed):
+            return False
         return next((verdict for root, verdict in self._roots if _within(path, root)), False)
 
     def is_inside(self, address: str) -> bool:
@@ -55,21 +68,33 @@ class Guard:
         return False
 
     def objection(self, event: AuditEvent, pending: PendingCall | None) -> Objection | None:
-        judges = {"write": self._write, "connect": self._connect, "spawn": self._spawn, "signal": self._signal}
+        if event.kind == "connect":
+            return self._connect(event, pending)
+        judges = {"write": self._write, "spawn": self._spawn, "signal": self._signal}
         return judges[event.kind](event.target, grant_of(pending)) if event.kind in judges else None
 
     def _write(self, path: str, grant: Grant) -> Objection | None:
         users = self._users_workspace is not None and _within(path, self._users_workspace)
         if self.may_write(path) or (grant.level == "allowed" and not users and not self.sandboxed):
             return None
+        if any(_within(path, root) for root in self._config.closed):
+            return Objection(f"tried to write {path} before the fork step, which would repeat the past")
         return Objection(f"tried to write {path}, outside the fork's workspace")
 
-    def _connect(self, address: str, grant: Grant) -> Objection | None:
-        host, _, port = address.rpartition(":")
-        named = f"{self.names[host]}:{port}" if host in self.names else address
-        if grant.network or self.is_inside(address) or {named, address} & {*self._config.spec.rules.allow_hosts}:
+    def _connect(self, event: AuditEvent, pending: PendingCall | None) -> Objection | None:
+        host, _, port = event.target.rpartition(":")
+        spellings = [*(f"{name}:{port}" for name in self.names.get(host, ())), event.target]
+        grant = grant_of(pending)
+        if grant.level == "allowed" or self.is_inside(event.target):
             return None
-        return Objection(f"tried to reach {named} past the gate")
+        # A live read may reach its own server. Whatever else runs meanwhile, such as a log handler, may not.
+        is_own = event.by_client if event.by_client is not None else destination_of(pending) in spellings
+        if grant.network and (is_own or destination_of(pending) is None):
+            return None
+        if not {*spellings} & {*self._config.spec.rules.allow_hosts}:
+            return Objection(f"tried to reach {spellings[0]} past the gate")
+        early = Objection(f"tried to reach {spellings[0]} before the fork step, which would repeat the past")
+        return None if self.opened else early
 
     def _signal(self, process: str, grant: Grant) -> Objection | None:
         if not self.sandboxed and grant.level != "allowed":
@@ -83,7 +108,7 @@ class Guard:
         if not self.sandboxed:
             unconfined = Objection(f"tried to start `{shown}`, which only the sandbox can confine", askable=True)
             return None if grant.spawn else unconfined
-        if (grant.spawn and grant.level != "allowed") or rules.allow_hosts or rules.allow_paths:
+        if (grant.spawn and grant.level != "allowed") or (self.opened and (rules.allow_hosts or rules.allow_paths)):
             return None
         if classify_command(command, self._config.spec.policy.commands).confinable:
             return None
@@ -114,15 +139,38 @@ class Guard:
             def authorize(action: int, first: str | None, second: str | None, *_: Any) -> int:
                 if action == sqlite3.SQLITE_ATTACH:
                     return permits(database_path(first or ""))
-                settles = action == sqlite3.SQLITE_PRAGMA and not (second and first in ("user_version", "journal_mode"))
+                settles = action == sqlite3.SQLITE_PRAGMA and not _changes_the_file(first, second)
                 return sqlite3.SQLITE_OK if action in reading or settles else permits(path)
 
             connection = connect(database, *args, **kwargs)
             connection.set_authorizer(authorize)
             return connection
 
+        def writing_to(target: Callable[..., Any], method: Callable[..., Any]) -> Callable[..., Any]:
+            def guarded(*args: Any, **kwargs: Any) -> Any:
+                written = target(*args, **kwargs)
+                database = sqlite_connections.database_of(written) if written else None
+                real = database and not database.routed and database.is_real
+                if database and real and permits(database.path) == sqlite3.SQLITE_DENY:
+                    raise calls.Halt(database.path)
+                return method(*args, **kwargs)
+
+            return guarded
+
+        # These two write pages directly, and never ask the authorizer.
+        sqlite_cursors.replace(
+            sqlite3.Connection,
+            backup=writing_to(lambda source, target, **_: target, sqlite3.Connection.backup),
+            blobopen=writing_to(lambda it, *_, readonly=False, **__: not readonly and it, sqlite3.Connection.blobopen),
+        )
         sqlite_connections.beneath.append(guarded_connect)
         sqlite_connections.install()  # Even where the rest of the SQL seam cannot attach.
+
+
+def _changes_the_file(pragma: str | None, value: str | None) -> bool:
+    stored = ("user_version", "journal_mode", "application_id", "schema_version", "auto_vacuum")
+    name = (pragma or "").lower()
+    return name == "incremental_vacuum" or (bool(value) and name in stored)
 
 
 def _within(path: str, root: str) -> bool:

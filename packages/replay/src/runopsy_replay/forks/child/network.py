@@ -17,7 +17,7 @@ from typing import Any
 from runopsy_adapter import calls
 from runopsy_adapter.seams.audit import describe_address
 from runopsy_replay.forks.child.broker_client import BrokerClient
-from runopsy_replay.forks.child.guard import Guard
+from runopsy_replay.forks.child.guard import Guard, destination_of
 from runopsy_replay.forks.protocol import Connect, Resolve
 from runopsy_replay.isolation.relay import host_and_port, relay
 from runopsy_replay.replaying.serving import grant_of
@@ -30,7 +30,7 @@ def install(guard: Guard, broker: BrokerClient) -> None:
     real_connect, real_lookup = socket.socket.connect, socket.getaddrinfo
 
     def connect(sock: socket.socket, address: Any) -> None:
-        if calls.current() is None or guard.is_inside(describe_address(address)):
+        if (context := calls.current()) is None or guard.is_inside(describe_address(address)):
             return real_connect(sock, address)
         if not guard.sandboxed:
             _outside[os.fstat(sock.fileno()).st_ino] = address
@@ -38,7 +38,16 @@ def install(guard: Guard, broker: BrokerClient) -> None:
         sys.audit("socket.connect", sock, address)
         target = address if isinstance(address, tuple) else os.fsdecode(address)
         timeout = sock.gettimeout()
-        message = Connect(op="connect", socket=(sock.family, sock.type), address=target, timeout=timeout)
+        grant = grant_of(context.inside)
+        permit: Any = "allowed" if grant.level == "allowed" else "request" if grant.network else None
+        message = Connect(
+            op="connect",
+            socket=(sock.family, sock.type),
+            address=target,
+            timeout=timeout,
+            permit=permit,
+            destination=destination_of(context.inside),
+        )
         _, (descriptor,) = broker.request(message)
         os.dup2(descriptor, sock.fileno(), inheritable=False)
         os.close(descriptor)
@@ -68,7 +77,9 @@ def install(guard: Guard, broker: BrokerClient) -> None:
             query = [name, port.decode() if isinstance(port, bytes) else port, family, type, proto, flags]
             listed = broker.request(Resolve(op="resolve", query=query))[0]
             found = [(socket.AddressFamily(f), socket.SocketKind(t), p, c, tuple(a)) for f, t, p, c, a in listed]
-        guard.names.update({entry[4][0]: name for entry in found if name})
+        for entry in found if name else ():
+            if name not in (known := guard.names.setdefault(entry[4][0], [])):
+                known.append(name)
         return found
 
     for name, function in (("connect", connect), ("connect_ex", connect_ex)):
@@ -85,7 +96,7 @@ def install(guard: Guard, broker: BrokerClient) -> None:
 
 def _gated(send: Callable[..., Any]) -> Callable[..., Any]:
     def gated(channel: Any, data: Any = b"", *args: Any, **kwargs: Any) -> Any:
-        if _outside and (context := calls.current()) and not grant_of(context.inside).network:
+        if _outside and (context := calls.current()) and grant_of(context.inside).level != "allowed":
             address = None
             with contextlib.suppress(OSError):
                 address = _outside.get(os.fstat(channel if isinstance(channel, int) else channel.fileno()).st_ino)
@@ -105,12 +116,15 @@ def _is_tls_goodbye(data: Any) -> bool:
     )
 
 
-def start_relays(relays: dict[str, str], broker: BrokerClient) -> None:
+def start_relays(relays: dict[str, str], broker: BrokerClient, check: Callable[[str], None]) -> None:
     """Listen inside the sandbox for each allowed host, so that child processes and C libraries reach it."""
 
     def through_parent(target: str) -> socket.socket:
+        check(target)
         _, (descriptor,) = broker.request(
-            Connect(op="connect", socket=None, address=host_and_port(target), timeout=None)
+            Connect(
+                op="connect", socket=None, address=host_and_port(target), timeout=None, permit=None, destination=None
+            )
         )
         return socket.socket(fileno=descriptor)
 

@@ -13,7 +13,7 @@ from runopsy_adapter import calls
 from runopsy_adapter.recording import hooks
 from runopsy_adapter.recording.attached import claim, on_uncaught
 from runopsy_adapter.recording.workspace import WorkspaceTracker, ignore_patterns
-from runopsy_adapter.seams import stdin
+from runopsy_adapter.seams import audit, stdin
 from runopsy_adapter.usercode import SourceLog
 from runopsy_core.blobs import Blobs
 from runopsy_core.secret_channel import report_learned
@@ -59,10 +59,11 @@ def prepare(config: ChildConfig, once_guarded: Callable[[], None]) -> Replayer:
     replayer = ForkReplayer(writer, source, config.spec, files, guard=guard, broker=broker)
     sys.path[:] = [entry if "site-packages" in entry else replayer.relocation.to_actual(entry) for entry in sys.path]
     guard.watch_databases()
+    audit.watch_unaudited()
     hooks.install()
     network.install(guard, broker)
     once_guarded()
-    network.start_relays(config.relays, broker)
+    network.start_relays(config.relays, broker, replayer.check_relay)
     if not guard.sandboxed:
         broker.die_with_parent()
     _silence_halts(replayer)

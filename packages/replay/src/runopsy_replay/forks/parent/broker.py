@@ -9,15 +9,23 @@ import socket
 import socketserver
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
+from urllib.request import getproxies
 
+from runopsy_adapter.seams.audit import describe_address
+from runopsy_adapter.wire.http import destination
 from runopsy_core.store import Run
 from runopsy_replay.forks.protocol import Connect, Message, Service, Services
+from runopsy_replay.isolation.covers import peer_of, uncover
+from runopsy_replay.isolation.relay import host_and_port
 from runopsy_replay.routing.spec import ReplaySpec
 
 Asking = Callable[[str], bool]
 """Puts a question about one call to a person."""
+_LOOKED_UP: dict[str, set[str]] = {}
+"""The addresses that forks were given for each name. A second look-up may give others."""
 
 
 class Broker(socketserver.ThreadingUnixStreamServer):
@@ -31,6 +39,9 @@ class Broker(socketserver.ThreadingUnixStreamServer):
         self._source, self._spec, self._services = source, spec, services
         self._running: dict[str, Service] = {}
         self._opened, self._opening = contextlib.ExitStack(), threading.Lock()
+        self.opened = False
+        self.may_act = bool(spec.rules.allow or spec.rules.repeat)
+        """Whether the plan, or a person since, has allowed any call."""
         self.prompting = threading.Lock()
         self.kill_at: float | None = None
         self.done = threading.Event()
@@ -40,6 +51,29 @@ class Broker(socketserver.ThreadingUnixStreamServer):
             if name not in self._running:
                 self._running[name] = self._opened.enter_context(self._services[name](self._source, self._spec))
         return self._running[name]
+
+    def admits(self, request: Connect) -> bool:
+        """Whether the router allowed this address, for the call in progress."""
+        address, rules = request["address"], self._spec.rules
+        if request["permit"] == "allowed":
+            return self.may_act
+        if self.opened and _is_among(address, rules.allow_hosts):
+            return True
+        if request["permit"] != "request" or not rules.network:
+            return False
+        # The first release did not note a client's own proxy.
+        if self._source.header.coverage < 2 or _is_among(address, filter(None, [request["destination"]])):
+            return True
+        proxies = [destination(url if "//" in url else f"//{url}") for key, url in getproxies().items() if key != "no"]
+        recorded = {step.facts.get("via", "") for run in self._source.lineage for step in run.steps}
+        return describe_address(address if isinstance(address, str) else tuple(address)) in recorded or _is_among(
+            address, proxies
+        )
+
+    def open_channels(self, process: int) -> None:
+        if not self.opened and self._spec.isolation == "sandbox" and self._spec.rules.allow_paths:
+            uncover(process, self._spec.rules.allow_paths)
+        self.opened = True
 
     def overdue(self) -> bool:
         """Whether a fork that was told to stop has swallowed that for too long."""
@@ -65,6 +99,18 @@ class Broker(socketserver.ThreadingUnixStreamServer):
             self._opened.close()
 
 
+def _is_among(address: Any, targets: Iterable[str]) -> bool:
+    if isinstance(address, str):
+        return False
+    for name, port in map(host_and_port, targets):
+        if port == address[1] and address[0] in (name, *_LOOKED_UP.get(name, ())):
+            return True
+        with contextlib.suppress(OSError):
+            if port == address[1] and any(found[4][0] == address[0] for found in socket.getaddrinfo(name, port)):
+                return True
+    return False
+
+
 class _Request(socketserver.StreamRequestHandler):
     server: Broker
 
@@ -88,6 +134,8 @@ class _Request(socketserver.StreamRequestHandler):
     def _connect(self, request: Connect) -> socket.socket:
         self._require_network()
         address, timeout = request["address"], request["timeout"] or 60
+        if not self.server.admits(request):
+            raise ConnectionRefusedError(111, "the plan allows no such connection")
         if request["socket"] is None:
             return socket.create_connection(tuple(address), timeout)
         connection = socket.socket(*request["socket"])
@@ -105,13 +153,19 @@ class _Request(socketserver.StreamRequestHandler):
         server = self.server
         if request["op"] == "resolve":
             self._require_network()
-            return socket.getaddrinfo(*request["query"])
+            found = socket.getaddrinfo(*request["query"])
+            _LOOKED_UP.setdefault(str(request["query"][0]).lower(), set()).update(str(entry[4][0]) for entry in found)
+            return found
         if request["op"] == "ask":
             with server.prompting:
-                return bool(server.ask and server.ask(request["question"]))
+                answer = bool(server.ask and server.ask(request["question"]))
+            server.may_act |= answer
+            return answer
         if request["op"] == "service":
             return server.service(request["name"])(request["request"])
-        if request["op"] == "stopping":
+        if request["op"] == "open":
+            server.open_channels(peer_of(self.connection))
+        elif request["op"] == "stopping":
             server.kill_at = time.monotonic() + request["grace"]
         elif request["op"] == "watch":
             server.done.wait()

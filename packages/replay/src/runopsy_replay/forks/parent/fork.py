@@ -29,7 +29,7 @@ from runopsy_replay.forks.protocol import Environment, ScratchDatabases, Service
 from runopsy_replay.isolation.survey import live_function
 from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
 from runopsy_replay.replaying.relocation import Relocation
-from runopsy_replay.routing.alteration import standing_changes
+from runopsy_replay.routing.carrying import standing_changes
 from runopsy_replay.routing.spec import ReplaySpec
 
 Start = Callable[[Launch, "RunOptions", Callable[[], bool]], Ended]
@@ -181,11 +181,12 @@ def prepare_fork(source: Run, spec: ReplaySpec, options: RunOptions) -> Iterator
                 workspace=source.header.workspace,
                 checkpoints=source.header.checkpoints,
                 isolation=spec.isolation,
+                coverage=source.header.coverage,
                 **options.header,
             )
             writer.note("rules", spec.rules.model_dump(include={"allow", "confine", "allow_hosts", "allow_paths"}))
             if standing := standing_changes(source, spec):
-                writer.note("standing", standing)
+                writer.note("standing", [list(change) for change in standing])
             prepared = PreparedFork(source, spec, options, scratch, writer, settings)
         yield prepared
     finally:

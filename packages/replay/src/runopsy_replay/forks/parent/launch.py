@@ -16,7 +16,7 @@ from runopsy_core.settings import Settings
 from runopsy_core.store import Run
 from runopsy_replay.forks.protocol import ChildConfig
 from runopsy_replay.isolation.relay import host_and_port, hosts_file, relay_addresses
-from runopsy_replay.isolation.sandbox import Sandbox, cache_folder, paths_in
+from runopsy_replay.isolation.sandbox import Sandbox, cache_folder, can_overlay, paths_in
 from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
 from runopsy_replay.replaying.relocation import Relocation
 from runopsy_replay.routing.spec import ReplaySpec
@@ -79,6 +79,7 @@ def plan_launch(
         workspace=workspace,
         lent=copy.lent if copy else [],
         writable=[str(store / "runs" / run_id), temporary, *filter(None, [workspace]), *spec.rules.allow_paths],
+        closed=[path for path in spec.rules.allow_paths if not (sandboxed and can_overlay(path))],
         relays=relay_addresses(spec.rules.allow_hosts) if sandboxed else {},
         **config_fields,
     )
@@ -87,7 +88,7 @@ def plan_launch(
     if sandboxed:
         launch.sandbox = _sandbox(source, launch, copy, python)
         config.read_only.extend(launch.sandbox.shown_folders())
-        config.writable.extend(["/var/tmp", cache_folder()])
+        config.writable.extend(["/var/tmp", "/dev/shm", cache_folder()])
     else:
         launch.env["XDG_CACHE_HOME"] = f"{temporary}/cache"
     Path(launch.config_path).write_text(config.model_dump_json())
@@ -118,7 +119,7 @@ def _sandbox(source: Run, launch: Launch, copy: WorkspaceCopy | None, python: st
     sandbox.visible += [*source.notes.get("code", ()), *paths_in(launch.env, launch.argv + _texts(config.entry))]
     sandbox.read_only = [(str(store.path), config.store), *hosts_file(config.relays, scratch)]
     sandbox.writable = [(str(scratch), str(scratch)), (str(store.run_folder(config.run)), config.writable[0])]
-    sandbox.writable += [(path, path) for path in config.spec.rules.allow_paths]
+    sandbox.covered = list(dict.fromkeys(config.spec.rules.allow_paths))
     if copy and config.workspace:
         home = config.spec.home or source.header.workspace
         sandbox.writable.append((str(copy.root), config.workspace))

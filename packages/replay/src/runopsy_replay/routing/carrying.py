@@ -1,0 +1,172 @@
+"""Carries a change into every later request of its conversation, and into no other."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from runopsy_adapter import wire
+from runopsy_adapter.wire.conversation import Json
+from runopsy_adapter.wire.shape import Args, Shape, history, history_key
+from runopsy_adapter.wire.threads import Thread, thread_of
+from runopsy_core.identity import first_difference
+from runopsy_core.model import Step
+from runopsy_core.store import Run
+from runopsy_core.trees import Tree, tag_of
+from runopsy_replay.routing.spec import ReplaySpec
+
+
+class Standing(NamedTuple):
+    """A change of model or system prompt that is in force."""
+
+    kind: str
+    value: str
+    run: str | None
+    step: int | None
+    """With `run`: a request of the conversation that it is for. None means every conversation."""
+
+
+def is_conversation(step: Step) -> bool:
+    args = step.asked_tree if step.kind == "model" else None
+    return isinstance(args, dict) and not tag_of(args) and bool(wire.shape_of(step.about).messages(args))
+
+
+def anchor_of(source: Run, at: int) -> Step | None:
+    """A request of the conversation that a step belongs to."""
+    step = source.step(at)
+    if is_conversation(step):
+        return step
+    askers = (it for it in reversed(source.steps) if it.index < at and step.name in it.facts.get("asks", ()))
+    later = (it for it in source.steps if it.index > at and it.parent == step.parent)
+    anywhere = (it for it in source.steps if it.index > at)
+    return next((it for steps in (askers, later, anywhere) for it in steps if is_conversation(it)), None)
+
+
+def standing_changes(source: Run, spec: ReplaySpec) -> list[Standing]:
+    """Oldest first. A fork's forks inherit them from its fork step on."""
+    found: list[Standing] = []
+    for run in reversed(source.lineage):
+        if (run.header.at or 0) <= (spec.at or float("inf")):
+            noted = run.notes.get("standing", [])
+            # The first release kept one value of each kind, for every conversation.
+            listed = [(*pair, None, None) for pair in noted.items()] if isinstance(noted, dict) else noted
+            found += [standing for fields in listed if (standing := Standing(*fields)) not in found]
+    for change in spec.changes:
+        if change["kind"] in ("model", "system"):
+            anchor = anchor_of(source, spec.at) if spec.at else None
+            found.append(Standing(change["kind"], change["value"], source.id, anchor.index if anchor else None))
+    return found
+
+
+class Carrier:
+    def __init__(self, source: Run, spec: ReplaySpec, reveal: Callable[[Tree], Tree]) -> None:
+        self._source, self._spec, self._reveal = source, spec, reveal
+
+    def carried(self, shape: Shape, args: Args, *, edits: bool) -> Args:
+        """The request as the changes so far make it. Without `edits`, its history has been given already."""
+        if not shape.messages(args):
+            return args
+        thread = thread_of(shape, args) if self._standing else None
+        edited = changed = self._with_edits(args) if edits else args
+        for standing, anchor in self._standing:
+            if anchor is None or (thread and anchor.is_same(thread)):
+                change = shape.with_model if standing.kind == "model" else shape.with_system
+                changed = change(changed, self._reveal(standing.value))
+        is_altered = changed != edited
+        while (previous := shape.previous(changed)) in self._given and previous:
+            changed = shape.inlined(changed, *self._given[previous])
+        is_resigned = not edits or edited is not args or is_altered
+        if is_resigned or self._given:
+            changed = shape.without_signatures(changed, self._signatures if is_resigned else ())
+        return changed
+
+    @functools.cached_property
+    def _standing(self) -> list[tuple[Standing, Thread | None]]:
+        runs = {run.id: run for run in self._source.lineage}
+        found: list[tuple[Standing, Thread | None]] = []
+        for standing in standing_changes(self._source, self._spec):
+            # An imported fork's ancestors have new ids. A prefix keeps its step numbers, so its own step serves.
+            step = runs.get(standing.run or "", self._source).by_index.get(standing.step or 0)
+            found.append((standing, thread_of(wire.shape_of(step.about), step.asked_tree) if step else None))
+        return found
+
+    @functools.cached_property
+    def _earlier_models(self) -> list[Step]:
+        at = self._spec.at or float("inf")
+        return [step for step in self._source.steps if step.kind == "model" and step.index <= at]
+
+    @functools.cached_property
+    def _edits(self) -> list[tuple[list[Json], list[Json]]]:
+        """Each history that `--args` replaced, with what took its place. Newest first."""
+        found = []
+        for step in self._earlier_models:
+            change = self._spec.call_change if step.index == self._spec.at else None
+            if change and change["kind"] == "args":
+                sent = {**step.asked_tree, **change["value"]}
+            elif step.facts.get("edited"):
+                sent = step.args_tree
+            else:
+                continue
+            if history(sent) != history(step.asked_tree):
+                found.append((history(step.asked_tree), self._reveal(history(sent))))
+        return found[::-1]
+
+    def _with_edits(self, args: Args) -> Args:
+        for asked, sent in self._edits:
+            items = history(args)
+            if len(items) >= len(asked) and all(map(_is_same_item, asked, items)):
+                return {**args, history_key(args): [*sent, *items[len(asked) :]]}
+            # A program that drops or rebuilds old messages still sends some of those that were edited.
+            for old, new in zip(asked, sent, strict=True) if len(asked) == len(sent) else ():
+                place = next((n for n, item in enumerate(items) if _is_same_item(old, item)), None)
+                if old != new and place is not None:
+                    items[place] = new
+                    args = {**args, history_key(args): items}
+        return args
+
+    @functools.cached_property
+    def _given(self) -> dict[str | None, tuple[Args, list[Tree]]]:
+        """By its id, each reply that a change gave: the request that it answered, and its documents."""
+        found: dict[str | None, tuple[Args, list[Tree]]] = {}
+        for step in self._earlier_models:
+            change = self._spec.call_change if step.index == self._spec.at else None
+            response = change["value"] if change and change["kind"] == "result" else None
+            response = response or (step.result_tree if step.facts.get("given") else None)
+            if wire.is_stored_response(response) and (reply_id := wire.read_reply(step.about, response).id):
+                found[reply_id] = self._reveal(step.args_tree), wire.shape_of(step.about).documents(response)
+        return found
+
+    @functools.cached_property
+    def _signatures(self) -> set[str]:
+        """Those of the reasoning that was recorded before the fork step."""
+        found: set[str] = set()
+        for step in self._earlier_models:
+            if step.index == self._spec.at or step is self._earlier_models[0]:
+                found.update(_signatures_in(step.asked_tree))
+            if wire.is_stored_response(step.result_tree):
+                found.update(_signatures_in(wire.shape_of(step.about).documents(step.result_tree)))
+        return found - {""}
+
+
+def _is_same_item(recorded: Json, live: Json) -> bool:
+    return first_difference(_uncached(recorded), _uncached(live)) is None
+
+
+def _uncached(item: Json) -> Json:
+    """Without the cache mark, which moves to the newest message each turn."""
+    if not isinstance(blocks := item.get("content"), list):
+        return item
+    bare = [
+        {key: it for key, it in block.items() if key != "cache_control"} if type(block) is dict else block
+        for block in blocks
+    ]
+    is_one_text = len(bare) == 1 and type(bare[0]) is dict and bare[0].keys() == {"type", "text"}
+    return {**item, "content": bare[0]["text"] if is_one_text else bare}
+
+
+def _signatures_in(tree: Tree) -> Iterator[str]:
+    if isinstance(tree, dict):
+        signature = tree.get("data") if tree.get("type") == "redacted_thinking" else tree.get("signature")
+        if isinstance(signature, str):
+            yield signature
+    for item in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from _signatures_in(item)
