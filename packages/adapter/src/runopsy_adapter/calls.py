@@ -173,6 +173,10 @@ class Handler:
         """`finish`, for a result that is costly to build from bytes that no longer change."""
         self.finish(pending, status, result())
 
+    def keeps_upload(self, size: int) -> bool:
+        """Whether a streamed request body of this size is kept, or is known by its digest alone."""
+        return size <= 4 << 20
+
     def admit(self, size: int) -> bool:
         """Whether a seam may hold this many more bytes for us."""
         return True

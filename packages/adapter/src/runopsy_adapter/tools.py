@@ -3,16 +3,18 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, overload
 
 from runopsy_adapter import calls
 from runopsy_adapter.arguments import Arguments, Keywords
 from runopsy_adapter.calls import Call, PendingCall
+from runopsy_adapter.generators import Driven, async_delegate, drive
 from runopsy_core.errors import RunopsyError
+from runopsy_core.identity import first_difference
 from runopsy_core.records import About
 from runopsy_core.trees import TAG, Tree, tag_of, tagged
-from runopsy_core.values import encode
+from runopsy_core.values import encode, type_name
 
 Effect = Literal["read", "write", "external", "destructive", "unknown"]
 EFFECTS: tuple[Effect, ...] = ("read", "write", "unknown", "external", "destructive")
@@ -119,13 +121,28 @@ async def acall_tool(
     return result
 
 
+def _heard_tree(given: Any, is_thrown: bool) -> Tree:
+    if given is None:
+        return None
+    return {"thrown": type_name(type(given))} if is_thrown else {"sent": encode(given)}
+
+
 class _Yields:
     """Collects what a live generator yields. Its one step lasts until it is exhausted or closed."""
 
     def __init__(self, pending: PendingCall) -> None:
         self.pending = pending
         self.items: list[Tree] = []
+        self.heard: dict[str, Tree] = {}
+        """What the caller sent or threw in, by the number of items that it had by then."""
         pending.abandon = self.finish
+
+    def hear(self, given: Any, is_thrown: bool) -> None:
+        if given is not None:
+            self.heard[str(len(self.items))] = _heard_tree(given, is_thrown)
+
+    def _tree(self, **more: Tree) -> Tree:
+        return tagged("stream", self.items, **more, **({"heard": self.heard} if self.heard else {}))
 
     def add(self, item: Any) -> Any:
         self.items.append(encode(item))
@@ -133,11 +150,11 @@ class _Yields:
 
     def finish(self, returned: Any = None) -> None:
         more = {} if returned is None else {"returned": encode(returned)}
-        self.pending.finish(tagged("stream", self.items, **more))
+        self.pending.finish(self._tree(**more))
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, Exception):
-            self.pending.handler.finish(self.pending, "error", tagged("stream", self.items, error=encode(error)))
+            self.pending.handler.finish(self.pending, "error", self._tree(error=encode(error)))
         elif isinstance(error, GeneratorExit):
             self.finish()
         else:
@@ -151,8 +168,18 @@ def _served_stream(pending: PendingCall) -> Generator[Any, Any, Any]:
         value = _served(pending)
         yield from value if isinstance(value, list | tuple) else [value]
         return None
-    for item in tree["v"]:
-        yield pending.revive(item)
+    heard = tree.get("heard", {})
+    for count, item in enumerate(tree["v"], 1):
+        value, recorded = pending.revive(item), heard.get(str(count))
+        try:
+            given = _heard_tree((yield value), is_thrown=False)
+        except Exception as error:
+            is_last = count == len(tree["v"])
+            if not heard or (is_last and tree.get("error", {}).get("type") == type_name(type(error))):
+                raise
+            given = _heard_tree(error, is_thrown=True)
+        if heard and first_difference(recorded, given):
+            pending.revive(tagged("opaque", "result: the original generator was sent or thrown something else"))
     if "error" in tree:
         raise pending.revive(tree["error"])
     return pending.revive(tree.get("returned"))
@@ -166,7 +193,7 @@ def stream_tool(
         return (yield from perform({}) if pending is None else _served_stream(pending))
     yields = _Yields(pending)
     try:
-        result = yield from drive(perform(_changes(pending)), pending, yields.add)
+        result = yield from drive(Driven(perform(_changes(pending)), pending, yields.add, yields.hear))
     except BaseException as error:
         yields.fail(error)
         raise
@@ -174,60 +201,33 @@ def stream_tool(
     return result
 
 
-def drive(source: Generator[Any, Any, Any], scope: Any, seen: Callable[[Any], Any]) -> Generator[Any, Any, Any]:
-    """`yield from source`, inside `scope` only while the source itself runs."""
-    resume: Callable[[Any], Any] = source.send
-    sent = None
+async def _served_async_stream(pending: PendingCall) -> AsyncGenerator[Any, Any]:
+    await await_cancellation(pending)
+    tape = _served_stream(pending)
+    resume: Callable[[Any], Any] = tape.send
+    given = None
     while True:
         try:
-            with scope:
-                item = resume(sent)
-        except StopIteration as stop:
-            return stop.value
+            item = resume(given)
+        except StopIteration:
+            return
         try:
-            resume, sent = source.send, (yield seen(item))
-        except GeneratorExit:
-            with scope:
-                source.close()
-            raise
-        except BaseException as error:
-            resume, sent = source.throw, error
+            resume, given = tape.send, (yield item)
+        except Exception as error:
+            resume, given = tape.throw, error
 
 
-async def adrive(source: AsyncGenerator[Any, Any], scope: Any, seen: Callable[[Any], Any]) -> AsyncGenerator[Any, Any]:
-    sent = None
-    try:
-        while True:
-            try:
-                with scope:
-                    item = await source.asend(sent)
-            except StopAsyncIteration:
-                return
-            sent = yield seen(item)
-    finally:
-        with scope:
-            await source.aclose()
-
-
-async def astream_tool(
+@contextlib.contextmanager
+def _async_stream(
     spec: ToolSpec, arguments: Callable[[], Keywords], perform: Callable[[Changes], AsyncGenerator[Any, Any]]
-) -> AsyncGenerator[Any, Any]:
+) -> Iterator[Driven]:
     pending = begin_tool(spec, arguments)
-    if pending is None:
-        async with contextlib.aclosing(perform({})) as source:
-            async for item in source:
-                yield item
-        return
-    if pending.answer is not None:
-        await await_cancellation(pending)
-        for item in _served_stream(pending):
-            yield item
+    if pending is None or pending.answer is not None:
+        yield Driven(perform({}) if pending is None else _served_async_stream(pending))
         return
     yields = _Yields(pending)
     try:
-        async with contextlib.aclosing(adrive(perform(_changes(pending)), pending, yields.add)) as source:
-            async for item in source:
-                yield item
+        yield Driven(perform(_changes(pending)), pending, yields.add, yields.hear)
     except BaseException as error:
         yields.fail(error)
         raise
@@ -256,14 +256,7 @@ def wrap(function: Callable[..., Any], spec: ToolSpec) -> Callable[..., Any]:
     def generator(*args: Any, **kwargs: Any) -> Any:
         return (yield from stream_tool(*parts(args, kwargs)))
 
-    async def async_generator(*args: Any, **kwargs: Any) -> Any:
-        source = astream_tool(*parts(args, kwargs))
-        try:
-            async for item in source:
-                yield item
-        finally:
-            await source.aclose()
-
+    async_generator = async_delegate(lambda *args, **kwargs: _async_stream(*parts(args, kwargs)))
     return same_sort(function, plain, coroutine, generator, async_generator)
 
 

@@ -1,5 +1,6 @@
 """The two ways a store writes: appending whole records, and replacing a sealed file atomically."""
 
+import fcntl
 import os
 import threading
 from pathlib import Path
@@ -7,14 +8,26 @@ from pathlib import Path
 from blake3 import blake3
 
 from runopsy_core.errors import RunopsyError
+from runopsy_core.own_imports import own_module
 
 _SEAL = b"RRS1"
+_FIRST_OWN_DESCRIPTOR = 128
 sync = getattr(os, "fdatasync", os.fsync)
 _write = os.write  # Bound before a fork's guard wraps it.
 
 
 def open_for_append(path: Path) -> int:
-    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+    return out_of_the_way(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600))
+
+
+def out_of_the_way(descriptor: int) -> int:
+    """Move a descriptor that stays open in a user's process. Programs name the low numbers for their own ends."""
+    try:
+        moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _FIRST_OWN_DESCRIPTOR)
+    except OSError:
+        return descriptor
+    os.close(descriptor)
+    return moved
 
 
 def append(descriptor: int, data: bytes) -> None:
@@ -49,19 +62,16 @@ def make_folder(path: Path) -> None:
 
 def seal(data: bytes) -> bytes:
     """Compress, and add a format mark and a checksum."""
-    import zstandard
-
-    packed = zstandard.compress(data, 3)
+    packed: bytes = own_module("zstandard").compress(data, 3)
     return _SEAL + blake3(packed).digest(8) + packed
 
 
 def read_sealed(path: Path) -> bytes:
-    import zstandard
-
     data = path.read_bytes()
     if data[:4] != _SEAL or blake3(data[12:]).digest(8) != data[4:12]:
         raise RunopsyError(f"{path} is damaged, or of a newer format; `runopsy check` lists what is affected.")
-    return zstandard.decompress(data[12:])
+    content: bytes = own_module("zstandard").decompress(data[12:])
+    return content
 
 
 def remove_tree(path: Path) -> None:

@@ -1,5 +1,7 @@
 """Errors meant for people: each message names the cause and the next step."""
 
+import sys
+
 
 class RunopsyError(Exception):
     """Bad usage or bad input. The command line exits with 2."""
@@ -20,3 +22,9 @@ class CannotRestore(RunopsyError):
 def describe_os_error(error: OSError) -> str:
     place = f" ({error.filename})" if error.filename else ""
     return f"{error.strerror or error}{place}"
+
+
+def platform_refusal() -> str | None:
+    if sys.platform != "win32":
+        return None
+    return "Windows is not supported, because runs need POSIX locks and process groups; use WSL 2 or a Linux container."

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from runopsy_core.own_imports import own_module
+
 CACHES = frozenset(
     {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".runopsy", "runopsy-datasets"}
 )
@@ -45,7 +47,7 @@ def is_git_packs(relative: str) -> bool:
 
 @functools.lru_cache(256)
 def _compile(lines: tuple[str, ...]) -> Any:
-    import pathspec
+    pathspec = own_module("pathspec")
 
     def valid(line: str) -> bool:
         try:

@@ -9,14 +9,18 @@ import os
 import selectors
 import signal
 import subprocess
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple, TypeAlias
 
+from runopsy_core.catching_up import CatchingUp
 from runopsy_core.errors import RunopsyError, describe_os_error
+from runopsy_core.output_relay import OutputRelay
+from runopsy_core.signal_relay import SignalRelay
 
 MAX_OUTPUT_BYTES = 32 << 20
+_LINGER_SECONDS = 0.2
+_MOST_CATCHING_UP_READS = 64
 Process: TypeAlias = "subprocess.Popen[bytes]"
 
 
@@ -28,6 +32,8 @@ class Ended(NamedTuple):
     """Standard error, when it was captured."""
     timed_out: bool = False
     truncated: bool = False
+    outlived: bool = False
+    """Whether another process still held the standard output when this one had ended."""
 
     @property
     def stdout(self) -> str:
@@ -73,28 +79,51 @@ def run_process(
     capture_output: bool = True,
     should_stop: Callable[[], bool] | None = None,
     user: str | None = None,
+    catching_up: CatchingUp | None = None,
 ) -> Ended:
     """Run `argv` to its end, copying its standard output to `echo` as it comes.
 
-    A `foreground` process keeps the terminal and gets our signals. Any other gets a session of its
-    own, all of which is killed when it ends, times out, `should_stop`, or we are interrupted.
+    A `foreground` process keeps the terminal and gets our signals. With `echo` it takes our place altogether: it gets
+    the descriptors that we inherited, and an output that is a terminal if `echo` is one, and breaks if `echo` does.
+    Any other gets a session of its own, all of which is killed when it ends, times out, `should_stop`, or we are
+    interrupted.
     """
-    with _as_file(stdin) as given:
-        process = start_process(
-            argv,
-            cwd=cwd,
-            env=env,
-            user=user,
-            stdin=given or (None if foreground else subprocess.DEVNULL),
-            stdout=subprocess.PIPE if capture_output else None,
-            stderr=subprocess.PIPE if capture_errors else None,
-            start_new_session=not foreground,
-        )
-    with process, _forwarding_signals(process) if foreground else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+        relay = _relay_to(echo) if foreground and capture_output else None
+        if relay:
+            stack.callback(relay.close)
         try:
-            return _follow(process, timeout, echo, should_stop, foreground)
+            process = start_process(
+                argv,
+                cwd=cwd,
+                env=env,
+                user=user,
+                stdin=stack.enter_context(_as_file(stdin)) or (None if foreground else subprocess.DEVNULL),
+                stdout=relay.child_end if relay else subprocess.PIPE if capture_output else None,
+                stderr=subprocess.PIPE if capture_errors else None,
+                start_new_session=not foreground,
+                close_fds=relay is None,
+            )
         finally:
-            _kill(process, foreground)
+            if relay:
+                os.close(relay.child_end)
+        stack.enter_context(process)
+        signals = None
+        if foreground:
+            signals = stack.enter_context(SignalRelay(process, relay.copy_size if relay else lambda: None))
+        stack.callback(_kill, process, foreground)
+        streams = stack.enter_context(contextlib.closing(_Streams(process, echo, relay, catching_up)))
+        return _follow(process, streams, signals, timeout, should_stop)
+
+
+def _relay_to(echo: IO[str] | None) -> OutputRelay | None:
+    if echo is None:
+        return None
+    try:
+        echo.flush()
+        return OutputRelay(echo.fileno())
+    except (OSError, ValueError):  # It is no file of the system's, such as a notebook's output.
+        return None
 
 
 @contextlib.contextmanager
@@ -116,45 +145,101 @@ def _kill(process: Process, foreground: bool) -> None:
         process.kill() if foreground else os.killpg(process.pid, signal.SIGKILL)
 
 
+class _Streams:
+    """What a process has written so far."""
+
+    def __init__(
+        self, process: Process, echo: IO[str] | None, relay: OutputRelay | None, catching_up: CatchingUp | None
+    ) -> None:
+        self.output, self.errors = bytearray(), bytearray()
+        self.truncated = False
+        self._echo, self._relay = echo, relay
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._selector = selectors.DefaultSelector()
+        for pipe, kept in ((relay.source if relay else process.stdout, self.output), (process.stderr, self.errors)):
+            if pipe:
+                self._selector.register(pipe, selectors.EVENT_READ, kept)
+        self._catching_up = catching_up
+        if catching_up:
+            self._selector.register(catching_up, selectors.EVENT_READ)
+
+    @property
+    def are_open(self) -> bool:
+        return len(self._selector.get_map()) > bool(self._catching_up)
+
+    def read(self, seconds: float) -> bool:
+        """Take what comes within that time. False if nothing did."""
+        if self._relay:
+            self._relay.copy_modes()
+        ready = [key for key, _ in self._selector.select(seconds)] if self._selector.get_map() else []
+        self._take([key for key in ready if key.data is not None])
+        if self._catching_up and any(key.data is None for key in ready):
+            # Bounded, as another process may write without a pause. What was waiting fits in fewer reads.
+            for _ in range(_MOST_CATCHING_UP_READS):
+                if not self._take([key for key, _ in self._selector.select(0) if key.data is not None]):
+                    break
+            self._catching_up.answer()
+        return bool(ready)
+
+    def _take(self, ready: list[selectors.SelectorKey]) -> bool:
+        for key in ready:
+            relay = self._relay if key.data is self.output else None
+            chunk = relay.read() if relay else os.read(key.fd, 1 << 20)
+            self._keep(key.data, chunk)
+            if not chunk or (relay and not relay.write(chunk)):
+                self._selector.unregister(key.fileobj)
+                if relay:
+                    relay.close()
+            elif self._echo and not relay and key.data is self.output:
+                _echo(self._echo, chunk, self._decoder)
+        return bool(ready)
+
+    def _keep(self, kept: bytearray, chunk: bytes) -> None:
+        kept.extend(chunk)
+        if len(kept) > MAX_OUTPUT_BYTES:
+            del kept[: MAX_OUTPUT_BYTES // 2]
+            self.truncated = True
+
+    def hand_over(self) -> bool:
+        """Leave a relayed output to whoever still writes to it. False if nobody does."""
+        if self._relay is None or self._relay.source.closed:
+            return False
+        self._relay.hand_over()
+        return True
+
+    def close(self) -> None:
+        self._selector.close()
+
+
 def _follow(
     process: Process,
+    streams: _Streams,
+    signals: SignalRelay | None,
     timeout: float | None,
-    echo: IO[str] | None,
     should_stop: Callable[[], bool] | None,
-    foreground: bool,
 ) -> Ended:
-    output, errors = bytearray(), bytearray()
     deadline = None if timeout is None else time.monotonic() + timeout
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    timed_out = truncated = False
-    exited: float | None = None
-    with selectors.DefaultSelector() as selector:
-        for pipe, kept in ((process.stdout, output), (process.stderr, errors)):
-            if pipe:
-                selector.register(pipe, selectors.EVENT_READ, kept)
-        # A grandchild may keep a pipe open for ever, so the process's own end is what counts.
-        while exited is None or (selector.get_map() and time.monotonic() < exited + 0.2):
-            for key, _ in selector.select(0.05) if selector.get_map() else ():
-                chunk = os.read(key.fd, 1 << 20)
-                if not chunk:
-                    selector.unregister(key.fileobj)
-                key.data.extend(chunk)
-                if len(key.data) > MAX_OUTPUT_BYTES:
-                    del key.data[: MAX_OUTPUT_BYTES // 2]
-                    truncated = True
-                if echo and key.data is output:
-                    _echo(echo, chunk, decoder)
-            if exited is None:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(0 if selector.get_map() else 0.02)
-                    exited = time.monotonic()
-                timed_out = exited is None and (timed_out or (deadline is not None and time.monotonic() > deadline))
-                if timed_out or (exited is None and should_stop and should_stop()):
-                    _kill(process, foreground)
-                    process.wait()
-                    exited = time.monotonic()
-    code = process.returncode
-    return Ended(code if code >= 0 else 128 - code, bytes(output), bytes(errors), timed_out, truncated)
+    timed_out = False
+    while process.returncode is None:
+        is_quiet = not streams.read(0.05 if streams.are_open else 0.001)
+        if signals:
+            signals.pass_on()
+            if is_quiet:  # What a program writes as it is suspended must be on the screen before the shell's prompt.
+                signals.follow_stop()
+        try:
+            process.wait(0 if streams.are_open else 0.02)
+        except subprocess.TimeoutExpired:
+            timed_out = deadline is not None and time.monotonic() > deadline
+            if timed_out or (should_stop and should_stop()):
+                _kill(process, foreground=signals is not None)
+                process.wait()
+    # A grandchild may keep a pipe open for ever, so the process's own end is what counts.
+    last_call = time.monotonic() + _LINGER_SECONDS
+    while streams.are_open and time.monotonic() < last_call:
+        streams.read(0.05)
+    streams.read(0)  # A slow reader of ours may have used that time up, with only the end left to see.
+    code = process.returncode if process.returncode >= 0 else 128 - process.returncode
+    return Ended(code, bytes(streams.output), bytes(streams.errors), timed_out, streams.truncated, streams.hand_over())
 
 
 def _echo(stream: Any, chunk: bytes, decoder: Any) -> None:
@@ -165,22 +250,3 @@ def _echo(stream: Any, chunk: bytes, decoder: Any) -> None:
         else:
             stream.write(decoder.decode(chunk))
         stream.flush()
-
-
-@contextlib.contextmanager
-def _forwarding_signals(process: Process) -> Iterator[None]:
-    def forward(number: int, _: object) -> None:
-        # A terminal sends Ctrl-C to the child as well; it must not get it twice.
-        with contextlib.suppress(OSError):
-            if number == signal.SIGINT and os.tcgetpgrp(0) == os.getpgrp():
-                return
-        process.send_signal(number)
-
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    in_main = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, forward) for number in numbers if in_main}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -39,5 +39,5 @@ def report_learned(redactor: Redactor, folder: str) -> None:
             disk.append(descriptor, json.dumps([secret, placeholder]).encode() + b"\n")
 
     with contextlib.suppress(OSError):
-        descriptor = os.open(f"{folder}/{NAME}", os.O_RDWR | os.O_NONBLOCK)
+        descriptor = disk.out_of_the_way(os.open(f"{folder}/{NAME}", os.O_RDWR | os.O_NONBLOCK))
         redactor.on_learn = report

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_core.errors import RunopsyError, describe_os_error
+from runopsy_core.own_imports import own_imports
 
 
 def read_text(path: Path) -> str:
@@ -21,7 +22,8 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    import tomllib
+    with own_imports():
+        import tomllib
 
     text = read_text(path)
     try:
@@ -33,7 +35,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def read_variables(path: Path) -> dict[str, str]:
     """Those that a `.env` file sets. A stray byte must not keep its secrets from being learned."""
-    import dotenv
+    with own_imports():
+        import dotenv
 
     text = io.StringIO(path.read_text(encoding="utf-8-sig", errors="replace"))
     return {name: value for name, value in dotenv.dotenv_values(stream=text, interpolate=False).items() if value}

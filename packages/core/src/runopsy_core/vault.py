@@ -19,6 +19,7 @@ import orjson
 from blake3 import blake3
 
 from runopsy_core import disk
+from runopsy_core.own_imports import own_module
 from runopsy_core.prefix_cache import LONG_JSON, UNSETTLED_ITEMS, PrefixCache, json_length
 from runopsy_core.redaction import Redactor
 from runopsy_core.trees import TAG, Tree, tagged
@@ -162,11 +163,10 @@ class VaultWriter:
     def _flush(self) -> None:
         if not self._pending:
             return
-        import zstandard
-
         if self.descriptor is None:
             self.descriptor = disk.open_for_append(self._path)
             os.ftruncate(self.descriptor, _whole_length(self.descriptor))
+        zstandard = own_module("zstandard")
         starts = self._stream is None or self._streamed > _STREAM_BYTES
         if starts:
             self._stream, self._streamed = zstandard.ZstdCompressor(level=1).compressobj(), 0
@@ -203,9 +203,7 @@ class Vault:
         self.torn = False
 
     def _blocks(self) -> Iterator[bytes]:
-        import zstandard
-
-        stream = None
+        zstandard, stream = own_module("zstandard"), None
         with self._path.open("rb") as file:
             while header := file.read(_HEADER.size):
                 length, checksum, starts = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))

@@ -7,10 +7,12 @@ package costs a recorded program next to nothing.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from runopsy_core.errors import Refused, RunopsyError, platform_refusal
+from runopsy_core.own_imports import own_imports
+
 if TYPE_CHECKING:
     from runopsy_adapter.recording.agents import agent
     from runopsy_adapter.tools import tool
-    from runopsy_core.errors import Refused, RunopsyError
     from runopsy_core.model import Step
     from runopsy_core.store import Run
     from runopsy_replay.api import blame, diff, execute, experiment, load, plan, verify
@@ -56,7 +58,6 @@ __all__ = [
 _HOMES = {
     "runopsy_adapter.recording.agents": "agent",
     "runopsy_adapter.tools": "tool",
-    "runopsy_core.errors": "Refused RunopsyError",
     "runopsy_core.model": "Step",
     "runopsy_core.store": "Run",
     "runopsy_replay.api": "blame diff execute experiment load plan verify",
@@ -75,7 +76,10 @@ if not TYPE_CHECKING:  # Or a type checker would accept any name.
     def __getattr__(name: str) -> Any:
         for module, names in _HOMES.items():
             if name in names.split():
-                value = globals()[name] = getattr(importlib.import_module(module), name)
+                if refusal := platform_refusal():
+                    raise RunopsyError(refusal)
+                with own_imports():
+                    value = globals()[name] = getattr(importlib.import_module(module), name)
                 return value
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -22,5 +22,4 @@ def attaching(environment: Mapping[str, str], module: str, argument: str) -> dic
         **environment,
         "RUNOPSY_ATTACH": "\n".join(order),
         "PYTHONPATH": os.pathsep.join(path),
-        "PYTHONUNBUFFERED": "1",
     }

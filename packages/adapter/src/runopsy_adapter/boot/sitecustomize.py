@@ -3,10 +3,10 @@
 It attaches the recorder or the replayer before any of the user's code, then steps aside.
 """
 
-import importlib
 import os
 import sys
 
+_LOADED_BEFORE_US = frozenset(sys.modules)
 _LAUNCHERS = ("poetry", "pipenv", "pdm", "hatch", "conda", "pipx", "tox", "nox", "uv")
 
 
@@ -23,7 +23,10 @@ def _attach() -> None:
         try:
             if version == sys.implementation.cache_tag and not _installed():
                 sys.path += fallback.split(os.pathsep)
-            importlib.import_module(module).attach(argument)
+            from runopsy_core.own_imports import own_imports
+
+            with own_imports(_LOADED_BEFORE_US):
+                __import__(module, fromlist=["attach"]).attach(argument)
         except Exception as error:
             print(
                 f"runopsy: cannot attach to {sys.executable} ({error!r}); install runopsy-replay there.",
@@ -33,7 +36,7 @@ def _attach() -> None:
                 os._exit(2)  # A fork never runs without its gate.
     ours = sys.modules.pop("sitecustomize")
     try:
-        importlib.import_module("sitecustomize")
+        __import__("sitecustomize")
     except ImportError:
         sys.modules["sitecustomize"] = ours
 

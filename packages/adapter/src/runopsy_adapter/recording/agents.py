@@ -4,13 +4,15 @@ import contextlib
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, overload
 
 from runopsy_adapter import calls
 from runopsy_adapter.arguments import Keywords
-from runopsy_adapter.tools import adrive, drive, same_sort
+from runopsy_adapter.generators import Driven, async_delegate, drive
+from runopsy_adapter.tools import same_sort
 from runopsy_core.errors import RunopsyError
+from runopsy_core.own_imports import own_imports
 from runopsy_core.records import FunctionEntry
 from runopsy_core.values import encode, type_name
 
@@ -80,10 +82,11 @@ def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any
         return None
     if options.capture is not None:
         return options.capture.watch_call(function, args, kwargs)
-    from runopsy_adapter import usercode
-    from runopsy_adapter.recording import session
-    from runopsy_core.settings import load_settings
-    from runopsy_core.store import Store
+    with own_imports():
+        from runopsy_adapter import usercode
+        from runopsy_adapter.recording import session
+        from runopsy_core.settings import load_settings
+        from runopsy_core.store import Store
 
     try:
         usercode.agent_packages.add(function.__module__.partition(".")[0])
@@ -148,15 +151,14 @@ def _wrap(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
 
     def generator(*args: Any, **kwargs: Any) -> Any:
         with _Run(function, options, args, kwargs) as run:
-            return (yield from drive(run.function(*args, **kwargs), run.scope, run.collect))
+            return (yield from drive(Driven(run.function(*args, **kwargs), run.scope, run.collect)))
 
-    async def async_generator(*args: Any, **kwargs: Any) -> Any:
+    @contextlib.contextmanager
+    def async_source(*args: Any, **kwargs: Any) -> Iterator[Driven]:
         with _Run(function, options, args, kwargs) as run:
-            async with contextlib.aclosing(adrive(run.function(*args, **kwargs), run.scope, run.collect)) as source:
-                async for item in source:
-                    yield item
+            yield Driven(run.function(*args, **kwargs), run.scope, run.collect)
 
-    return same_sort(function, plain, coroutine, generator, async_generator)
+    return same_sort(function, plain, coroutine, generator, async_delegate(async_source))
 
 
 @overload

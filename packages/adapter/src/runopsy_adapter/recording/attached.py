@@ -14,9 +14,10 @@ from runopsy_adapter.recording import hooks
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.session import note_code
 from runopsy_adapter.recording.workspace import WorkspaceTracker, ignore_patterns, index_path
-from runopsy_adapter.seams import stdin
+from runopsy_adapter.seams import stdin, terminal
 from runopsy_adapter.usercode import SourceLog, encode_failure
 from runopsy_core.blobs import Blobs
+from runopsy_core.catching_up import Asking
 from runopsy_core.secret_channel import report_learned
 from runopsy_core.settings import load_settings
 from runopsy_core.snapshots import Scanner, read_delta
@@ -73,6 +74,10 @@ def attach(argument: str) -> None:
     writer = RunWriter(folder, settings.redactor(), hash_key=store.key if order["hashes_only"] else None)
     report_learned(writer.redactor, order["learned"])
     writer.note("python", sys.executable)
+    if screen := terminal.describe():
+        writer.note(terminal.NOTE, screen)
+    if order["catching_up"]:
+        terminal.keep_errors_in_order(Asking(*order["catching_up"]))
     tracker = None
     if order["start"]:
         root = Path(order["workspace"])

@@ -15,6 +15,7 @@ from typing import IO
 from runopsy_adapter import boot
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.session import begin_run
+from runopsy_core.catching_up import catching_up_for
 from runopsy_core.errors import RunopsyError
 from runopsy_core.layout import STORE_VARIABLE
 from runopsy_core.processes import run_process
@@ -79,11 +80,11 @@ def record_command(
     with (
         tempfile.TemporaryDirectory(prefix="runopsy-") as folder,
         contextlib.closing(LearnedSecrets(Path(folder))) as learned,
+        catching_up_for(echo) as catching_up,
     ):
-        environment = boot.attaching(
-            environment, "runopsy_adapter.recording.attached", json.dumps({**order, "learned": folder})
-        )
-        ended = run_process(argv, env=environment, echo=echo, foreground=True)
+        argument = json.dumps({**order, "learned": folder, "catching_up": catching_up and catching_up.asking})
+        environment = boot.attaching(environment, "runopsy_adapter.recording.attached", argument)
+        ended = run_process(argv, env=environment, echo=echo, foreground=True, catching_up=catching_up)
         learned.teach(writer.redactor)
     try:
         writer.reopen()
@@ -92,6 +93,8 @@ def record_command(
             print("runopsy: the command started no Python process that could be recorded.", file=sys.stderr)
         if ended.truncated:
             writer.gap("only the end of the standard output was kept")
+        if ended.outlived:
+            writer.gap("a process outlived the command, and what it printed after that was not kept")
         writer.end(ended.status, output=ended.stdout, exit_code=ended.exit_code)
     except OSError as error:
         Recorder(writer).fault(error)

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 import sys
 import threading
 from types import ModuleType
@@ -10,6 +11,7 @@ import wrapt
 
 from runopsy_adapter.frameworks import ADAPTERS
 from runopsy_adapter.seams import audit, sql, threads, values
+from runopsy_adapter.usercode import user_module_name
 
 ON_IMPORT: dict[str, str] = {
     "httpx": "runopsy_adapter.seams.httpx_seam",
@@ -39,7 +41,25 @@ def install() -> None:
         values.rebind_user_imports()
 
 
+def _is_namesake(library: ModuleType) -> bool:
+    """Whether this is the user's own `agents.py` or `mcp/`, and not the library of that name."""
+    name = library.__name__.partition(".")[0]
+    top = sys.modules.get(name, library)
+    file = top.__dict__.get("__file__")
+    if file is None:
+        return top is library  # A bare folder. Only a library's parent may be one.
+    if user_module_name(top.__dict__) is None:
+        return False
+    if "__path__" not in top.__dict__:
+        return True  # Every library that we patch is a package.
+    # One that is used from a checkout, or from a copy, still has the marks of a published package.
+    is_typed = os.path.exists(os.path.join(os.path.dirname(file), "py.typed"))
+    return not (is_typed or "__version__" in top.__dict__ or "version" in top.__dict__)
+
+
 def _patch(seam: str, library: ModuleType) -> None:
+    if _is_namesake(library):
+        return
     try:
         importlib.import_module(seam).patch(library)
     except Exception as error:

@@ -13,7 +13,9 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.calls import CallContext
 from runopsy_adapter.seams.exchange import Exchange, Served, wanted
+from runopsy_adapter.seams.uploads import Upload
 from runopsy_adapter.tools import await_cancellation
 
 _NO_CONNECTION: Any = types.SimpleNamespace(
@@ -39,6 +41,50 @@ class _PulledBody(aiohttp.StreamReader):
         if self._on_release:
             self._on_release()
         super().set_exception(*args, **kwargs)
+
+
+class _ReadPayload(aiohttp.Payload):
+    """Stands for a payload that has been read, and is sent with the same length or none."""
+
+    def __init__(self, own: aiohttp.Payload, upload: Upload) -> None:
+        super().__init__(upload, headers=own.headers, content_type=own.content_type)
+        self._own, self._size = own, own.size
+
+    async def fill(self) -> None:
+        async def write(piece: bytes, **_: object) -> None:
+            self._value.add(piece)
+
+        writer: Any = types.SimpleNamespace(write=write)
+        await self._own.write(writer)
+        self._consumed = self._own.consumed
+
+    async def write(self, writer: Any) -> None:
+        await self.write_with_length(writer, None)
+
+    async def write_with_length(self, writer: Any, content_length: int | None) -> None:
+        sent = 0
+        for block in self._value:
+            await writer.write(block if content_length is None else block[: max(0, content_length - sent)])
+            sent += len(block)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return b"".join(self._value).decode(encoding, errors)
+
+    async def close(self) -> None:
+        await self._own.close()
+
+
+async def _read_body(context: CallContext, request: Any) -> tuple[bytes, Upload | None]:
+    payload = request.body
+    if not isinstance(payload, aiohttp.Payload):
+        return bytes(payload or b""), None
+    if isinstance(payload, aiohttp.BytesPayload):
+        return await payload.as_bytes(), None
+    upload = Upload(context, request.headers.get("Content-Type"))
+    # Not `update_body`, which would close the program's file and work the headers out anew.
+    request._body = _ReadPayload(payload, upload)
+    await request._body.fill()
+    return upload.described(), upload
 
 
 def _served(request: Any, reply: Served) -> Any:
@@ -91,8 +137,7 @@ async def _handle(decompressed: bool, request: Any, send: Any) -> Any:
     # A WebSocket is no request and reply. Its connection shows as a gap, and a fork holds it.
     if (context := wanted()) is None or "upgrade" in request.headers:
         return await send(request)
-    payload = request.body
-    body = await payload.as_bytes() if isinstance(payload, aiohttp.Payload) else bytes(payload or b"")
+    body, upload = await _read_body(context, request)
     exchange = Exchange(context, request.method, str(request.url), request.headers.items(), body)
     if exchange.answer is not None:
         if exchange.pending:
@@ -101,6 +146,7 @@ async def _handle(decompressed: bool, request: Any, send: Any) -> Any:
     if exchange.changed:
         request.url = URL(exchange.url, encoded=True)
         request.headers["Host"] = request.url.host_port_subcomponent
+    if upload.is_replaced(exchange) if upload else exchange.changed:
         await request.update_body(exchange.body)
     with exchange:
         response = await send(request)

@@ -47,6 +47,7 @@ class Exchange(calls.at):
         self._handler = handler = context.handler
         self._head: tuple[int, Headers] | None = None
         self._chunks: list[bytes] = []
+        self._in_chunks = True
         self._size = 0
         self.url, self.body = url, body
         self.changed = False
@@ -89,8 +90,9 @@ class Exchange(calls.at):
             raise self.pending.revive(tree if tag_of(tree) else tree.get("text") or tree["json"])
         return _served(tree, self.pending.revive(tree["error"]) if self.pending and "error" in tree else None)
 
-    def responded(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
-        self._head = status, list(headers)
+    def responded(self, status: int, headers: Iterable[tuple[str, str]], *, in_chunks: bool = True) -> None:
+        """Without `in_chunks`, the client's caller cannot tell where one chunk ended, so that is not kept."""
+        self._head, self._in_chunks = (status, list(headers)), in_chunks
 
     def received(self, chunk: bytes) -> None:
         """One chunk of the body, as it came off the wire: still compressed."""
@@ -110,7 +112,8 @@ class Exchange(calls.at):
             return
         pending.abandon = None  # Or the two of us, and the request's body, would wait for the cycle collector.
         try:
-            received = _Received(*head, self._chunks, self._size, early, None if error is None else encode(error))
+            failure = None if error is None else encode(error)
+            received = _Received(*head, self._chunks, self._in_chunks, self._size, early, failure)
             status = "error" if error or received.status >= 400 else "ok"
             response = functools.partial(_response, pending, received)
             self._handler.finish_lazily(pending, status, response, lambda: _held_bytes(received.headers))
@@ -134,6 +137,7 @@ class _Received(NamedTuple):
     status: int
     headers: Headers
     chunks: list[bytes]
+    in_chunks: bool
     size: int
     closed_early: bool
     error: Tree
@@ -150,7 +154,7 @@ def _response(pending: PendingCall, received: _Received) -> dict[str, Tree]:
         response["text"] = tagged("opaque", "response body, undecodable or too large")
     else:
         response |= bodies.response_tree(b"".join(chunks), handler.redactor)
-        if "content-length" not in named and len(chunks) > 1:
+        if received.in_chunks and "content-length" not in named and len(chunks) > 1:
             response["chunks"] = [len(chunk) for chunk in chunks]
         elif pending.call.name.startswith("HEAD ") and "content-length" in named:
             response["length"] = named["content-length"]

@@ -6,6 +6,7 @@ from typing import Any
 
 from runopsy_adapter.calls import CallContext
 from runopsy_adapter.seams.exchange import Exchange, Served, wanted
+from runopsy_adapter.seams.uploads import Upload, sending
 from runopsy_adapter.tools import await_cancellation
 
 
@@ -66,17 +67,26 @@ def patch(httpx: Any) -> None:
     streams = (httpx.SyncByteStream, httpx.AsyncByteStream)
     served_body = type("ServedBody", (_ServedBody, *streams), {})
     live_body = type("LiveBody", (_LiveBody, *streams), {})
+    streamed_body = type("StreamedBody", (Upload, *streams), {})
     send, asend = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
 
-    def open_exchange(context: CallContext, request: Any, body: bytes) -> tuple[Exchange, Any]:
+    def open_exchange(context: CallContext, request: Any, upload: Upload | None) -> tuple[Exchange, Any, Upload | None]:
+        body = upload.described() if upload else request.read()
         exchange = Exchange(context, request.method, str(request.url), request.headers.multi_items(), body)
+        if upload and upload.is_replaced(exchange):
+            upload = None
         if exchange.changed:
-            stale = ("content-length", "transfer-encoding", "content-encoding", "host")
+            stale = ("host",) if upload else ("content-length", "transfer-encoding", "content-encoding", "host")
             headers = [(name, value) for name, value in request.headers.multi_items() if name not in stale]
+            content = upload or exchange.body
             request = httpx.Request(
-                request.method, exchange.url, headers=headers, content=exchange.body, extensions=request.extensions
+                request.method, exchange.url, headers=headers, content=content, extensions=request.extensions
             )
-        return exchange, request
+        return exchange, request, upload
+
+    def upload_for(context: CallContext, request: Any) -> Upload | None:
+        is_in_memory = isinstance(request.stream, httpx.ByteStream)
+        return None if is_in_memory else streamed_body(context, request.headers.get("content-type"))
 
     def served(exchange: Exchange) -> Any:
         reply = exchange.replay()
@@ -92,22 +102,27 @@ def patch(httpx: Any) -> None:
     def handle_request(transport: Any, request: Any) -> Any:
         if (context := wanted()) is None:
             return send(transport, request)
-        exchange, request = open_exchange(context, request, request.read())
+        if upload := upload_for(context, request):
+            upload.add_all(request.stream)
+        exchange, request, upload = open_exchange(context, request, upload)
         if exchange.answer is not None:
             return served(exchange)
-        with exchange:
+        with exchange, sending(request, "stream", upload):
             return tee(exchange, send(transport, request))
 
     @functools.wraps(asend)
     async def handle_async_request(transport: Any, request: Any) -> Any:
         if (context := wanted()) is None:
             return await asend(transport, request)
-        exchange, request = open_exchange(context, request, await request.aread())
+        if upload := upload_for(context, request):
+            async for piece in request.stream:
+                upload.add(piece)
+        exchange, request, upload = open_exchange(context, request, upload)
         if exchange.answer is not None:
             if exchange.pending:
                 await await_cancellation(exchange.pending)
             return served(exchange)
-        with exchange:
+        with exchange, sending(request, "stream", upload):
             return tee(exchange, await asend(transport, request))
 
     httpx.HTTPTransport.handle_request = handle_request

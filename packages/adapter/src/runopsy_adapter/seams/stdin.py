@@ -1,17 +1,20 @@
 """What a recorded command reads from standard input is a value read, so a fork needs no typing."""
 
 import builtins
+import functools
 import io
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter import calls
+from runopsy_adapter.seams import terminal
 
 CALLER = "stdin"
+_BYTES_CALLER = "stdin.buffer"
 
 
-def _read(read: Callable[[], Any]) -> Any:
+def _read(read: Callable[[], Any], caller: str = CALLER) -> Any:
     context = calls.current()
     if context is None or context.handler is None:
         return read()
@@ -20,7 +23,18 @@ def _read(read: Callable[[], Any]) -> Any:
         with calls.unrecorded():
             return read()
 
-    return context.handler.value(CALLER, context, quietly)
+    return context.handler.value(caller, context, quietly)
+
+
+class _RecordedBytes(io.BufferedReader):
+    def read(self, size: int | None = -1, /) -> bytes:
+        return bytes(_read(lambda: io.BufferedReader.read(self, size), _BYTES_CALLER))
+
+    def read1(self, size: int = -1, /) -> bytes:
+        return bytes(_read(lambda: io.BufferedReader.read1(self, size), _BYTES_CALLER))
+
+    def readline(self, size: int | None = -1, /) -> bytes:
+        return bytes(_read(lambda: io.BufferedReader.readline(self, size), _BYTES_CALLER))
 
 
 class _RecordedInput(io.TextIOWrapper):
@@ -34,9 +48,11 @@ class _RecordedInput(io.TextIOWrapper):
 def install() -> None:
     original = builtins.input
 
+    @functools.wraps(original)
     def recorded_input(prompt: object = "", /) -> str:
         def ask() -> str | None:
             asked.append(True)
+            terminal.await_output()
             try:
                 return original(prompt)
             except EOFError:
@@ -45,11 +61,19 @@ def install() -> None:
         asked: list[bool] = []
         line = _read(ask)
         if not asked:
-            print(prompt, end="")
+            terminal.print_prompt(prompt)
         if line is None:
             raise EOFError("EOF when reading a line")
         return str(line)
 
     builtins.input = recorded_input
-    if sys.stdin is not None:
-        sys.stdin = _RecordedInput(sys.stdin.buffer, sys.stdin.encoding, sys.stdin.errors)
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin = sys.__stdin__ = _recorded_twin(sys.stdin)  # type: ignore[misc]
+
+
+def _recorded_twin(real: Any) -> _RecordedInput:
+    """Made as Python makes its own, which leaves line ends as they come."""
+    options = {name: getattr(real, name) for name in ("encoding", "errors", "line_buffering", "write_through")}
+    twin = _RecordedInput(_RecordedBytes(real.detach().detach()), newline="\n", **options)
+    vars(twin).update(vars(real))
+    return twin

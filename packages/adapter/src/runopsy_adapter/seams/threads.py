@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import wrapt
+
 from runopsy_adapter import calls
 
 
 def install() -> None:
-    import wrapt
-
     start = threading.Thread.start
 
     @functools.wraps(start)

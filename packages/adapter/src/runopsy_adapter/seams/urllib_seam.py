@@ -5,17 +5,38 @@ import http.client
 import types
 from typing import Any
 
-from runopsy_adapter.seams.chunk_file import CHUNK_BYTES, live_file, served_file, whole_body
-from runopsy_adapter.seams.exchange import Exchange, wanted
+from runopsy_adapter.seams.chunk_file import CHUNK_BYTES, live_file, served_file, twin_of
+from runopsy_adapter.seams.exchange import Exchange, Served, wanted
+from runopsy_adapter.seams.uploads import read_body, sending
 
 
-def _response(request: Any, body: Any, status: int, message: Any, reason: str) -> http.client.HTTPResponse:
-    """A response whose head has been read, and whose body runs to the end of `body`."""
+def _served(request: Any, reply: Served) -> http.client.HTTPResponse:
+    """A response whose head has been read."""
+    body, message = served_file(reply)
     socket: Any = types.SimpleNamespace(makefile=lambda mode: body)
     response = http.client.HTTPResponse(socket, method=request.get_method())
+    status, reason = reply.status, http.client.responses.get(reply.status, "")
+    length = sum(map(len, reply.chunks)) if "content-length" in message else None
     vars(response).update(status=status, code=status, version=11, reason=reason, msg=reason, headers=message)
-    vars(response).update(url=request.full_url, chunked=False, length=None, will_close=True)
+    vars(response).update(url=request.full_url, chunked=False, length=length, will_close=True)
     return response
+
+
+def _tee(response: Any, exchange: Exchange) -> None:
+    """The program keeps the real response, with every attribute. Only its file is ours."""
+    source = twin_of(response)
+
+    def read() -> bytes:
+        chunk: bytes = source.read1(CHUNK_BYTES)
+        if not chunk and source.length:
+            # Whether a body that was cut short raises is for the program's own way of reading to say.
+            exchange.close(error=http.client.IncompleteRead(b"", source.length))
+        return chunk
+
+    exchange.responded(response.status, response.headers.items())
+    response.fp = live_file(exchange, read, source, response.length, framed=response.chunked)
+    if response.length is not None and response.length <= CHUNK_BYTES:
+        response.fp.peek()  # Callers often leave a short reply unread, and its step would stay open.
 
 
 def patch(module: Any) -> None:
@@ -25,24 +46,20 @@ def patch(module: Any) -> None:
     def open_in_run(handler: Any, connection_class: Any, request: Any, **options: Any) -> Any:
         if (context := wanted()) is None:
             return do_open(handler, connection_class, request, **options)
-        body = whole_body(request.data)
+        body, upload = read_body(context, request.data, request.get_header("Content-type"))
         exchange = Exchange(context, request.get_method(), request.full_url, request.header_items(), body)
         if exchange.answer is not None:
-            reply = exchange.replay()
-            file, message = served_file(reply)
-            return _response(request, file, reply.status, message, http.client.responses.get(reply.status, ""))
+            return _served(request, exchange.replay())
         if exchange.url != request.full_url:
             request.full_url = exchange.url
             request.remove_header("Host")
-        if exchange.changed or not isinstance(request.data, bytes | None):
-            request.data = exchange.body
+        if upload.is_replaced(exchange) if upload else exchange.changed:
+            request.data, upload = exchange.body, None
             request.remove_header("Transfer-encoding")
-        with exchange:
-            raw = do_open(handler, connection_class, request, **options)
-        exchange.responded(raw.status, raw.headers.items())
-        file = live_file(exchange, lambda: raw.read1(CHUNK_BYTES), raw.close)
-        if raw.length is not None and raw.length <= CHUNK_BYTES:
-            file.peek()  # Callers often leave a short reply unread, and its step would stay open.
-        return _response(request, file, raw.status, raw.headers, raw.reason)
+        # Not `data`, whose setter drops the Content-Length.
+        with exchange, sending(request, "_data", upload):
+            response = do_open(handler, connection_class, request, **options)
+        _tee(response, exchange)
+        return response
 
     module.AbstractHTTPHandler.do_open = open_in_run

@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, urlencode
 
 import orjson
 
+from runopsy_core.own_imports import own_module
 from runopsy_core.redaction import Redactor
 from runopsy_core.trees import Tree, plain, tag_of
 from runopsy_core.values import encode
@@ -147,9 +148,8 @@ def _bounded(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def _decoder(name: str, start: bytes) -> Callable[[bytes], bytes]:
     if name == "zstd":
-        import zstandard
-
-        return zstandard.ZstdDecompressor().decompressobj(read_across_frames=True).decompress
+        frames = own_module("zstandard").ZstdDecompressor().decompressobj(read_across_frames=True)
+        return frames.decompress  # type: ignore[no-any-return]
     if name == "br":
         import brotli  # The client has it, or it would not have asked for this encoding.
 

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-from pathlib import Path
 
 from runopsy_core.errors import RunopsyError, describe_os_error
 from runopsy_core.store import Run
@@ -10,6 +9,9 @@ from runopsy_replay.cli.common import add_isolation, parse_json
 from runopsy_replay.operations.proposing import Asked, make_spec
 from runopsy_replay.planning import changes
 from runopsy_replay.routing.spec import ReplaySpec
+
+_MAX_FILE_BYTES = 100 << 20
+"""As for a file in a checkpoint."""
 
 
 def add_changes(parser: argparse.ArgumentParser) -> None:
@@ -53,6 +55,15 @@ def add_rules(parser: argparse.ArgumentParser) -> None:
     add_isolation(parser)
 
 
+def _file_content(origin: str) -> bytes:
+    with open(origin, "rb") as file:
+        # With a size, since the source may be a pipe or a device.
+        content = file.read(_MAX_FILE_BYTES + 1)
+    if len(content) > _MAX_FILE_BYTES:
+        raise RunopsyError(f"{origin} is over the {_MAX_FILE_BYTES >> 20} MiB that a plan holds; give a smaller file.")
+    return content
+
+
 def _pair(text: str, flag: str, form: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
@@ -86,7 +97,7 @@ def read_changes(options: argparse.Namespace, source: Run) -> list[changes.Chang
         found += [] if text is None else [change(text)]
     for path, origin in (_pair(text, "--file", "PATH=SOURCE") for text in options.file):
         try:
-            found.append(changes.File(path, Path(origin).read_bytes()))
+            found.append(changes.File(path, _file_content(origin)))
         except OSError as error:
             raise RunopsyError(f"Cannot read the source of --file: {describe_os_error(error)}.") from None
     flagged = ((options.code, changes.Code()), (options.resample, changes.Resample()))

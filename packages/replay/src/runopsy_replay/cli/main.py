@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from runopsy_core.errors import RunopsyError, describe_os_error
+from runopsy_core.errors import RunopsyError, describe_os_error, platform_refusal
 
 COMMANDS: dict[str, dict[str, str]] = {
     "The main job": {
@@ -122,6 +122,9 @@ def _point_to_store_above(options: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if refusal := platform_refusal():
+        print("runopsy:", refusal, file=sys.stderr)
+        return 2
     if getattr(sys.stdout, "errors", None) in ("strict", "surrogateescape") and sys.stdout.encoding.lower() != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -134,6 +137,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except OSError as error:
         return _fail(f"{describe_os_error(error)}; nothing already stored is lost, so put that right and try again.", 2)
+    except MemoryError:
+        return _fail("Memory ran out; nothing already stored is lost, so free some and try again.", 2)
     except KeyboardInterrupt:
         return _fail("Interrupted.", 130)
     return code

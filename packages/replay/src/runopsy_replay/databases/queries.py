@@ -25,6 +25,8 @@ def parse(sql: str, params: Tree, dialect: str) -> list[Any]:
 
 def bind(sql: str, params: Tree, dialect: str) -> str:
     tokens = tokenize(sql, dialect) if params else []
+    if tokens is None:
+        raise SqlglotError("the statement could not be read")
     parts, done, numbers = [], 0, dict[Any, int]()
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
         text, end = sql[token.start : token.end + 1], token.end + 1

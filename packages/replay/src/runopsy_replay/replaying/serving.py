@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from runopsy_adapter import calls, wire
 from runopsy_adapter.calls import Answer, Call, CallContext, Halt, PendingCall
 from runopsy_adapter.recording.recorder import Recorder
+from runopsy_adapter.seams.uploads import is_digest
 from runopsy_core.decoding import decode
 from runopsy_core.errors import CannotRestore
 from runopsy_core.journal import Event
@@ -50,6 +51,13 @@ class Serving(Recorder):
     @property
     def stop(self) -> Stop | None:
         return self.playhead.stop
+
+    def keeps_upload(self, size: int) -> bool:
+        """Older recordings kept large uploads whole, and a request must be described as they describe it."""
+        if super().keeps_upload(size):
+            return True
+        requests = (step for run in self.source.lineage for step in run.steps if step.kind == "http")
+        return size <= self.max_body_bytes and not any(is_digest(step.asked_tree) for step in requests)
 
     def _files_differ(self, run: Run, step: Step) -> bool:
         return self.wrote_unseen or bool(self._files and self._files.differs_from(run, step))

@@ -13,11 +13,8 @@ _SQLITE_FUNCTIONS = ("DATE", "TIME", "DATETIME", "JULIANDAY", "UNIXEPOCH")
 
 
 def at_moment(sql: str, dialect: str, seconds: float) -> str:
-    from sqlglot.errors import SqlglotError
-
-    try:
-        tokens = tokenize(sql, dialect) if _HINT.search(sql) else []
-    except SqlglotError:
+    tokens = tokenize(sql, dialect) if _HINT.search(sql) else None
+    if tokens is None:
         return sql
     words = [sql[token.start : token.end + 1].upper() for token in tokens]
     if words[:1] in (["CREATE"], ["ALTER"]):

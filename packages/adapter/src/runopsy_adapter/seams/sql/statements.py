@@ -8,6 +8,7 @@ import re
 from typing import Any, Literal, NamedTuple
 
 from runopsy_adapter.tools import EFFECTS
+from runopsy_core.own_imports import own_imports
 
 Role = Literal["step", "transaction", "setting"]
 
@@ -41,16 +42,28 @@ class Statement(NamedTuple):
 
 
 @functools.cache
-def _tokenizer(dialect: str) -> Any:
-    from sqlglot.dialects.dialect import Dialect
+def _tokenizer(dialect: str) -> tuple[Any, type[Exception]]:
+    """What makes a tokenizer, and what one raises."""
+    # One thread at a time: sqlglot's modules import one another in a ring, and its dialects load on first use.
+    with own_imports():
+        from sqlglot.dialects.dialect import Dialect
+        from sqlglot.errors import SqlglotError
 
+        found: Any = Dialect.get_or_raise(dialect)
     # Without COMMANDS, what follows EXPLAIN or REPLACE is tokenized like the rest.
-    base: Any = Dialect.get_or_raise(dialect).tokenizer_class
-    return type(base)("Tokenizer", (base,), {"COMMANDS": set()})
+    base = found.tokenizer_class
+    return functools.partial(type(base)("Tokenizer", (base,), {"COMMANDS": set()}), dialect=found), SqlglotError
 
 
-def tokenize(sql: str, dialect: str) -> list[Any]:
-    return _tokenizer(dialect)(dialect=dialect).tokenize(sql)  # type: ignore[no-any-return]
+def tokenize(sql: str, dialect: str) -> list[Any] | None:
+    """None if the text cannot be read."""
+    make, unreadable = _tokenizer(dialect)
+    with own_imports():  # Making one imports too.
+        tokenizer = make()
+    try:
+        return tokenizer.tokenize(sql)  # type: ignore[no-any-return]
+    except unreadable:
+        return None
 
 
 def classify_statement(sql: str, dialect: str) -> Statement:
@@ -58,11 +71,8 @@ def classify_statement(sql: str, dialect: str) -> Statement:
 
 
 def _classify(sql: str, dialect: str) -> Statement:
-    from sqlglot.errors import SqlglotError
-
-    try:
-        tokens = tokenize(sql, dialect)
-    except SqlglotError:
+    tokens = tokenize(sql, dialect)
+    if tokens is None:
         return Statement("SQL", "unknown", "a statement that could not be read")
     parts: list[list[str]] = [[]]
     for token in tokens:

@@ -13,7 +13,7 @@ from runopsy_adapter import calls
 from runopsy_adapter.recording import hooks
 from runopsy_adapter.recording.attached import claim, on_uncaught
 from runopsy_adapter.recording.workspace import WorkspaceTracker, ignore_patterns
-from runopsy_adapter.seams import audit, stdin
+from runopsy_adapter.seams import audit, stdin, terminal
 from runopsy_adapter.usercode import SourceLog
 from runopsy_core.blobs import Blobs
 from runopsy_core.secret_channel import report_learned
@@ -39,6 +39,7 @@ def attach(config_path: str, once_guarded: Callable[[], None] = lambda: None) ->
     """For a recorded command: called at the start-up of its Python process."""
     replayer = prepare(ChildConfig.model_validate_json(Path(config_path).read_bytes()), once_guarded)
     stdin.install()
+    terminal.pretend(replayer.source.lineage[-1].notes.get(terminal.NOTE))
     writer = replayer.writer
     on_uncaught(lambda error: writer.write({"t": "note", "key": "error", "v": writer.payload(error)}))
 
