@@ -9,7 +9,7 @@ import os
 import sys
 from _thread import RLock
 from collections.abc import Collection, Iterator
-from importlib.machinery import PathFinder
+from importlib.machinery import FrozenImporter, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -23,6 +23,7 @@ _lock = RLock()
 _set_aside: dict[str, ModuleType] = {}
 """Our modules whose names are the user's."""
 _is_inside = False
+_told_folders: list[str] = []
 
 
 def _renew_lock() -> None:
@@ -36,6 +37,8 @@ if hasattr(os, "register_at_fork"):
 
 def _program_folders() -> tuple[str, ...]:
     """The script's folder, which at start-up is not on the path yet, and the current one if that is."""
+    if _told_folders:
+        return tuple(_told_folders)
     program = (getattr(sys, "argv", None) or [""])[0]
     try:
         here = os.getcwd()
@@ -100,6 +103,14 @@ def own_imports(loaded_before: Collection[str] | None = None) -> Iterator[None]:
                 sys.path.insert(place, entry)
             _set_aside.update(_take(names))
             sys.modules.update(theirs)
+
+
+def make_way_for(folder: str) -> None:
+    """In a process that was ours first: the program in `folder` is about to be imported."""
+    _told_folders[:] = [os.path.realpath(folder)]
+    # Those that are built into Python come before any folder.
+    names = _clashing_names(tuple(_told_folders))
+    _set_aside.update(_take([name for name in names if not FrozenImporter.find_spec(name)]))
 
 
 @functools.cache

@@ -17,6 +17,7 @@ from runopsy_adapter.recording import agents
 from runopsy_adapter.recording.session import outcome
 from runopsy_core.decoding import decode
 from runopsy_core.errors import CannotRestore
+from runopsy_core.own_imports import make_way_for
 from runopsy_core.records import FunctionEntry, stop
 from runopsy_core.redaction import from_environment
 from runopsy_core.values import MAIN_ALIAS, encode
@@ -100,6 +101,7 @@ def main(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> N
     output, error = None, None
     recorded = entry.get("path") or [os.getcwd()]
     sys.path[:] = recorded + [folder for folder in sys.path if folder not in recorded]
+    make_way_for(sys.path[0])
     sys.argv[:] = decode(entry.get("argv", [""]))
     try:
         replayer.importing = True
