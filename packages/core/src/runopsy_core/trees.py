@@ -4,6 +4,7 @@ A tree is JSON. What JSON lacks is an object with the key `$rr`, which names its
 own object with that key is escaped. Nothing here imports or runs code that a tree names.
 """
 
+import itertools
 import json
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -62,9 +63,18 @@ def plain(tree: Tree) -> Any:
     return plain(value)
 
 
+def _beginning(value: Any, width: int) -> Any:
+    """Enough of a value to fill `width` characters of JSON."""
+    if type(value) is dict:
+        return {key: _beginning(item, width) for key, item in itertools.islice(value.items(), width)}
+    if type(value) is list:
+        return [_beginning(item, width) for item in value[:width]]
+    return value[:width] if type(value) is str else value
+
+
 def preview(tree: Tree, width: int = 60) -> str:
     """One line of JSON, cut to `width`."""
-    text = json.dumps(plain(tree), ensure_ascii=False)
+    text = json.dumps(_beginning(plain(tree), width), ensure_ascii=False)
     return text if len(text) <= width else text[: width - 3] + "..."
 
 

@@ -16,24 +16,38 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 import orjson
-from blake3 import blake3
 
 from runopsy_core import disk
+from runopsy_core.node_index import NodeIndex, node_digest
 from runopsy_core.own_imports import own_module
 from runopsy_core.prefix_cache import LONG_JSON, UNSETTLED_ITEMS, PrefixCache, json_length
 from runopsy_core.redaction import Redactor
-from runopsy_core.trees import TAG, Tree, tagged
+from runopsy_core.trees import TAG, Tree, tag_of, tagged
 
 INLINE_BYTES = 160
 _LONG_TEXT = 4096
+_PIECE_CHARS, _MOST_PIECE_CHARS = 512, 64 << 10
+_HUGE_JSON = 1 << 20
+"""Past this, a payload is not worth the copy that would spot it again."""
 _STREAM_BYTES = 512 << 10
 _MEMO_BYTES = 64 << 20
 _HEADER = struct.Struct("<II?")
 """Length of the block; CRC-32 of length, flag and block; whether the block starts a stream."""
 
 
-def _digest(node: bytes) -> str:
-    return blake3(node).hexdigest(12)
+def _text_pieces(text: str) -> Iterator[str]:
+    """Cut after lines that their own content picks, so that a text which is edited keeps most of its pieces."""
+    least = _PIECE_CHARS if len(text) < _HUGE_JSON else 16 * _PIECE_CHARS
+    start = 0
+    while start < len(text):
+        most = min(len(text), start + _MOST_PIECE_CHARS)
+        end = text.rfind("\n", start, start + least) + 1 or start
+        while end < most:
+            line_start, end = end, text.find("\n", end, most) + 1 or most
+            if end - line_start > _PIECE_CHARS or crc32(text[line_start:end].encode()) % 8 == 0:
+                break
+        yield text[start:end]
+        start = end
 
 
 def _checksum(block: bytes, starts: bool) -> int:
@@ -61,6 +75,7 @@ class VaultWriter:
         self._stream: Any = None
         self._streamed = 0
         self._pending: list[bytes] = []
+        self._pending_size = 0
         self.forget_seen()
 
     def forget_seen(self) -> None:
@@ -85,6 +100,9 @@ class VaultWriter:
         data = orjson.dumps(tree)
         if len(data) >= LONG_JSON and type(tree) is list:
             return self._long_list(tree, data)
+        if len(data) > _HUGE_JSON:
+            del data
+            return self._cut(tree, None)
         stored = self._memo.get(data)
         if stored is None:
             stored = self._cut(tree, data)
@@ -118,13 +136,7 @@ class VaultWriter:
     def _text(self, text: str) -> bytes:
         if len(text) < _LONG_TEXT:
             return self._node(orjson.dumps(text))
-        pieces: list[bytes] = []
-        start = end = 0
-        for line in text.splitlines(keepends=True):
-            end += len(line)
-            if end == len(text) or (end - start > 512 and (len(line) > 512 or crc32(line.encode()) % 8 == 0)):
-                pieces.append(self._node(orjson.dumps(text[start:end])))
-                start = end
+        pieces = [self._node(orjson.dumps(piece)) for piece in _text_pieces(text)]
         return pieces[0] if len(pieces) == 1 else self._node(b'{"$rr":"join","v":%s}' % self._list(pieces)[0])
 
     def _long_list(self, tree: list[Tree], data: bytes) -> bytes:
@@ -154,10 +166,13 @@ class VaultWriter:
         return self._node(form % b",".join(items)), levels
 
     def _node(self, node: bytes) -> bytes:
-        digest = _digest(node)
+        digest = node_digest(node)
         if digest not in self._written:
             self._written.add(digest)
             self._pending.append(node)
+            self._pending_size += len(node)
+            if self._pending_size > _STREAM_BYTES:
+                self._flush()
         return b'{"$rr":"ref","v":"%s"}' % digest.encode()
 
     def _flush(self) -> None:
@@ -170,7 +185,7 @@ class VaultWriter:
         starts = self._stream is None or self._streamed > _STREAM_BYTES
         if starts:
             self._stream, self._streamed = zstandard.ZstdCompressor(level=1).compressobj(), 0
-        data, self._pending = b"\n".join(self._pending), []
+        data, self._pending, self._pending_size = b"\n".join(self._pending), [], 0
         self._streamed += len(data)
         block = self._stream.compress(data) + self._stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
         disk.append(self.descriptor, _HEADER.pack(len(block), _checksum(block, starts), starts) + block)
@@ -197,7 +212,7 @@ class Vault:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._nodes: dict[str, bytes] | None = None
+        self._nodes: NodeIndex | None = None
         self._trees: dict[str, Tree] = {}
         self.damaged = False
         self.torn = False
@@ -215,10 +230,9 @@ class Vault:
                 elif stream := zstandard.ZstdDecompressor().decompressobj() if starts else stream:
                     yield stream.decompress(block)
 
-    def nodes(self) -> dict[str, bytes]:
+    def nodes(self) -> NodeIndex:
         if self._nodes is None:
-            blocks = self._blocks() if self._path.exists() else ()
-            self._nodes = {_digest(node): node for block in blocks for node in block.split(b"\n")}
+            self._nodes = NodeIndex(self._blocks() if self._path.exists() else ())
         return self._nodes
 
     def is_whole(self) -> bool:
@@ -245,7 +259,24 @@ class Vault:
             parts = self.get(stored["v"])
             return [item for part in parts for item in (part if type(part) is list else [part])]
         if kind == "join":
-            parts = self.get(stored["v"])
-            whole = type(parts) is list and all(type(part) is str for part in parts)
-            return "".join(parts) if whole else tagged("missing", "text")
+            return self._joined(stored["v"])
         return {key: self.get(item) for key, item in stored.items()}
+
+    def _joined(self, stored: Tree) -> Tree:
+        text = bytearray()
+        for piece in self._pieces(stored):
+            if type(piece) is not str:
+                return tagged("missing", "text")
+            text += piece.encode()  # One buffer, whose memory goes back to the system; small strings' would not.
+        return text.decode()
+
+    def _pieces(self, stored: Tree) -> Iterator[Tree]:
+        """Those of a long text. They are not remembered, since the text is."""
+        if tag_of(stored) == "ref":
+            node = self.nodes().get(stored["v"])
+            yield from self._pieces(orjson.loads(node)) if node else [None]
+        elif type(stored) is list or tag_of(stored) == "cat":
+            for part in stored if type(stored) is list else stored["v"]:
+                yield from self._pieces(part)
+        else:
+            yield stored

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import stat
 import zipfile
 import zlib
@@ -27,12 +28,15 @@ from runopsy_replay.bundles.validation import Unusable
 MAX_BYTES = 256 << 20
 """Of the file, and of its members together once unpacked."""
 MAX_MEMBERS = 50_000
+_LARGE_BYTES = 4 << 20
+"""A member past this is packed for speed."""
 MANIFEST = "manifest.json"
 _FILES = "fixtures/files/"
 _SEALED = (
     *("signature", "commit", "folder", "lock", "created", "expires"),
     *("complete", "unhooked", "rerun", "constants", "members"),
 )
+_NOT_SPACE = re.compile(r"\S")
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError)
 
 
@@ -54,7 +58,7 @@ def _members(bundle: Bundle) -> dict[str, bytes]:
         "fixtures/rows.json": {"databases": bundle.databases},
     }
     members = {name: _document({**unknown.get(name, {}), **document}) for name, document in documents.items()}
-    members["mocks/calls.jsonl"] = b"".join(orjson.dumps(call) + b"\n" for call in run.calls)
+    members["mocks/calls.jsonl"] = b"".join(orjson.dumps(call, option=orjson.OPT_APPEND_NEWLINE) for call in run.calls)
     # Not orjson, because file names need not be valid Unicode.
     for name, document in (
         ("fixtures/checkpoints.json", {"checkpoints": run.checkpoints}),
@@ -77,7 +81,7 @@ def to_bytes(bundle: Bundle, recipients: Sequence[str] = ()) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for name, data in members.items():
-            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, 1 if len(data) > _LARGE_BYTES else None)
     return encryption.encrypt(packed.getvalue(), recipients) if recipients else packed.getvalue()
 
 
@@ -154,7 +158,10 @@ def read_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
         raise Unusable(f"holds {info.filename} under a password, or packed other than by deflate")
     with archive.open(info) as member:
         # With a size, so that a member which understates its own is never unpacked whole.
-        return member.read(min(info.file_size, MAX_BYTES) + 1)
+        content, most = io.BytesIO(), min(info.file_size, MAX_BYTES) + 1
+        while block := member.read(min(1 << 20, most - content.tell())):
+            content.write(block)
+    return content.getvalue()
 
 
 def _unpack(archive: zipfile.ZipFile, name: str) -> tuple[Manifest, dict[str, bytes]]:
@@ -191,6 +198,15 @@ def _unpack(archive: zipfile.ZipFile, name: str) -> tuple[Manifest, dict[str, by
     return manifest, members
 
 
+def _documents(lines: str) -> list[Any]:
+    """Parsed in place: a line may be most of the bundle, and orjson would take several copies of it."""
+    documents, end, decoder = [], 0, json.JSONDecoder()
+    while start := _NOT_SPACE.search(lines, end):
+        document, end = decoder.raw_decode(lines, start.start())
+        documents.append(document)
+    return documents
+
+
 def _assemble(manifest: Manifest, members: dict[str, bytes]) -> Bundle:
     unknown: dict[str, Tree] = {}
 
@@ -202,7 +218,7 @@ def _assemble(manifest: Manifest, members: dict[str, bytes]) -> Bundle:
     header, notes, gaps, ending = take("mocks/run.json", "header", "notes", "gaps", "ending")
     [entry], [databases] = take("request.json", "entry"), take("fixtures/rows.json", "databases")
     [checkpoints], [older] = take("fixtures/checkpoints.json", "checkpoints"), take("mocks/ancestors.json", "runs")
-    calls = [orjson.loads(line) for line in members.pop("mocks/calls.jsonl").splitlines()]
+    calls = _documents(members.pop("mocks/calls.jsonl").decode())
     bundle = Bundle(
         manifest,
         Recording(header, entry or None, calls, values, checkpoints, notes, gaps, ending),

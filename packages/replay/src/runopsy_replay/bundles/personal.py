@@ -6,6 +6,7 @@ import functools
 import io
 import ipaddress
 import re
+import string
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote
@@ -14,6 +15,7 @@ from runopsy_adapter.wire.bodies import parse_json
 from runopsy_core.redaction import PLACEHOLDERS, Redactor, Span, is_secret_field
 from runopsy_core.trees import TAG, Tree
 from runopsy_replay.bundles.phrases import bytea_text
+from runopsy_replay.bundles.windows import windows
 
 Kind = Literal["name", "email", "number", "birth", "ip", "token", "text"]
 
@@ -39,11 +41,15 @@ _INTRODUCED = re.compile(
     rf"((?=.[^\W\dA-Z]){_CAPITALISED}(?: {_CAPITALISED}){{1,2}})"
     rf"|(?<!\w)({_CAPITALISED} {_CAPITALISED}),? [<(][\w.+-]{{1,64}}@"
 )
+_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}+@(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24}(?!\w)")
+_PHONE = re.compile(r"(?<![\w-])(?:\+\d[\d ()-]{7,18}\d|\(\d{3}\) ?\d{3}-\d{4}|\d{3}-\d{2,3}-\d{4})(?![\w-])")
+_IBAN = re.compile(r"\b[A-Z]{2}\d{2}(?: ?[A-Z\d]{4})(?: ?\d{4}){2,6}(?: ?\d{1,3})?\b")
+_TOKEN = re.compile(r"(?<!\w)(?:tok|token|sess|secret)[_-](?=[\w-]{0,200}\d)[\w-]{8,200}")
 _FORMS: tuple[tuple[Kind, re.Pattern[str]], ...] = (
-    ("email", re.compile(r"(?<![\w.+-])[\w.+-]{1,64}+@(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24}(?!\w)")),
-    ("number", re.compile(r"(?<![\w-])(?:\+\d[\d ()-]{7,18}\d|\(\d{3}\) ?\d{3}-\d{4}|\d{3}-\d{2,3}-\d{4})(?![\w-])")),
-    ("number", re.compile(r"\b[A-Z]{2}\d{2}(?: ?[A-Z\d]{4})(?: ?\d{4}){2,6}(?: ?\d{1,3})?\b")),
-    ("token", re.compile(r"(?<!\w)(?:tok|token|sess|secret)[_-](?=[\w-]{0,200}\d)[\w-]{8,200}")),
+    ("email", _EMAIL),
+    ("number", _PHONE),
+    ("number", _IBAN),
+    ("token", _TOKEN),
 )
 _CARD = re.compile(
     r"(?<![^\W_])(?<!\d\.)(?=[2-6])(?:\d{13,19}|\d{4}([ -])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))(?![^\W_])"
@@ -52,6 +58,42 @@ _ESCAPE = re.compile(r"\\[nrt]|\\u([0-9a-f]{4})")
 _PART = re.compile(r'(?i)form-data; name="([^"]{1,64})"\r\n(?:[\w-]{1,40}: [^\r]{1,200}\r\n)*\r\n([^\r]{1,500})\r\n--')
 """A field of a multipart form."""
 _QUERY = re.compile(r"(?:^|[?&])([\w.%\[\]-]{1,64}=[^&#\s\"']*)")
+
+_SHAPES = bytes.maketrans(f"{string.digits}{string.ascii_uppercase}".encode(), b"0" * 10 + b"A" * 26)
+_SIGNS: dict[re.Pattern[str], tuple[re.Pattern[bytes], ...]] = {
+    form: tuple(map(re.compile, signs))
+    for form, signs in {
+        _EMAIL: (rb"@",),
+        _PHONE: (rb"\+0", rb"-0000(?<=00-0000)"),
+        _IBAN: (rb"AA00",),
+        _TOKEN: (
+            rb"_(?:(?<=tok_)|(?<=token_)|(?<=sess_)|(?<=secret_))",
+            rb"-(?:(?<=tok-)|(?<=token-)|(?<=sess-)|(?<=secret-))",
+        ),
+        _CARD: (rb"0000(?:0{9}|[ -]0000)",),
+        _INTRODUCED: (rb"A(?:[a-zA'-]*+ A|(?:rs?|s|rof)\.? A|y name is A)", rb"my name is A"),
+    }.items()
+}
+"""In ASCII text with each digit as 0 and each capital as A, what every match of a form holds. Far quicker to find."""
+_LONGEST_FORM = 700
+_ESCAPED_BYTES = re.compile(r"(?:%[0-9A-Fa-f]{2})++")
+
+
+def _unquoted(text: str) -> str:
+    return _ESCAPED_BYTES.sub(lambda escaped: unquote(escaped[0]), text)
+
+
+def _find_forms(text: str, prose: bool) -> dict[re.Pattern[str], list[re.Match[str]]]:
+    found: dict[re.Pattern[str], list[re.Match[str]]] = {}
+    for start, end in windows(text):
+        window = text[start : end + _LONGEST_FORM]
+        shape = window.encode().translate(_SHAPES) if window.isascii() else None
+        for form, signs in _SIGNS.items():
+            if (prose or form is not _INTRODUCED) and (shape is None or any(sign.search(shape) for sign in signs)):
+                matches = found.setdefault(form, [])
+                after = max(start, matches[-1].end()) if matches else start
+                matches += (match for match in form.finditer(text, after, end + _LONGEST_FORM) if match.start() < end)
+    return found
 
 
 class Finding(NamedTuple):
@@ -102,7 +144,7 @@ class Finder(Redactor):
         elif type(tree) is dict:
             self.in_record(tree, key)
         elif type(tree) is str or (type(tree) is int and tree > 9999):
-            self._in_field(str(tree).strip(), key, field, of_person)
+            self._in_field(str(tree), key, field, of_person)
             self.in_text(str(tree), field)
 
     def in_record(self, record: dict[str, Tree], holder: str, table: str = "") -> None:
@@ -115,15 +157,19 @@ class Finder(Redactor):
             self.in_tree(item, key, table, of_person=of_person or inherits)
 
     def _in_field(self, value: str, key: str, field: str, of_person: bool) -> None:
-        kind, digits = _kind_of_field(key), sum(map(str.isdigit, value))
-        if snake(key) in self._own_fields or snake(field) in self._own_fields:
+        kind, is_own = _kind_of_field(key), snake(key) in self._own_fields or snake(field) in self._own_fields
+        if not (kind or is_own or _MAY_NAME.fullmatch(snake(key))):
+            return
+        value = value.strip()
+        digits = sum(map(str.isdigit, value))
+        if is_own:
             kind = kind or ("name" if _FULL_NAME.fullmatch(value) else "text")
         elif kind is None and len(value) < 100 and _MAY_NAME.fullmatch(snake(key)):
             single = of_person and key.lower() == "name" and not value.islower() and "_" not in value
             kind = "name" if _FULL_NAME.fullmatch(value) or (single and not digits) else None
         elif kind == "token" and (value.isdigit() or len(value) < 6) and snake(key).endswith(("token", "tokens")):
             return  # A count, or a word of a model's output.
-        if kind is None or _FORMS[0][1].search(value):
+        if kind is None or _EMAIL.search(value):
             return
         if kind == "ip":
             for address in value.split(","):
@@ -140,23 +186,24 @@ class Finder(Redactor):
             return
         self._read.add((text, field))
         text = bytea_text(text) or text
-        for key, value in _PART.findall(text):
-            self._in_field(value.strip(), key, key, False)
-        if (document := parse_json(text.encode(errors="replace"))) is not None:
+        for key, value in _PART.findall(text) if "\r" in text else ():
+            self._in_field(value, key, key, False)
+        if text[:64].lstrip()[:1] in ("{", "[") and (document := parse_json(text.encode(errors="replace"))):
             self.in_tree(document, field)
         if prose and "=" in text:
             for key, value in (pair for query in _QUERY.findall(text) for pair in parse_qsl(query)):
                 self._in_field(value, key, key, False)
         for start, end, _ in self._secrets.spans(text, by_context=prose):
             self.add("token", text[start:end], field)
-        text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else "\n", unquote(text))
+        text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else "\n", _unquoted(text))
+        found = _find_forms(text, prose)
         for kind, form in _FORMS:
-            for match in form.finditer(text):
+            for match in found.get(form, ()):
                 self.add(kind, match[0], field)
-        for match in _CARD.finditer(text):
+        for match in found.get(_CARD, ()):
             if passes_luhn(re.sub(r"\D", "", match[0])):
                 self.add("number", match[0], field)
-        for match in _INTRODUCED.finditer(text) if prose else ():
+        for match in found.get(_INTRODUCED, ()):
             self.add("name", re.sub("['\u2019]s$", "", match[1] or match[2] or match[3]), field)
 
     def in_file(self, path: str, text: str) -> None:

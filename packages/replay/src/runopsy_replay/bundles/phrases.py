@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote
 
 from runopsy_core.redaction import Redactor, Span
 from runopsy_core.trees import TAG, Tree
+from runopsy_replay.bundles.windows import windows
 
 Phrase = tuple[str, ...]
 """Words in lower case, which match in any case; or one word with capitals, which matches only so."""
@@ -18,6 +19,7 @@ _TOKEN = re.compile(
     r"\\[nrt]|%[0-7][0-9A-Fa-f]"
     r"|((?:[^\W_]++|\\{1,8}+u[0-9a-f]{4}|%[C-Fc-f][0-9A-Fa-f](?:%[89ABab][0-9A-Fa-f])++)++)"
 )
+_WORDS_APART = bytes(byte if chr(byte).isalnum() else ord(" ") for byte in range(256)).lower()
 _BACKSLASHES = re.compile(r"\\+")
 """JSON inside JSON doubles them."""
 _STRUCTURE = frozenset({TAG, "type", "cls", "zone", "encoding", "at", "factory", "unset"})
@@ -71,10 +73,26 @@ class Substitution(Redactor):
         self._unspaced = re.compile("|".join(reversed(unspaced))) if unspaced else None
 
     def matches(self, text: str) -> Iterator[tuple[Phrase, list[Span]]]:
-        tokens = [match for match in _TOKEN.finditer(text) if match[1]]
+        done = 0
+        for start, end in windows(text) if self.table else ():
+            if done < end and self._may_begin_in(text[start:end]):
+                for phrase, spans in self._matches_from(text, max(start, done), end):
+                    done = spans[-1][1]
+                    yield phrase, spans
+
+    def _may_begin_in(self, window: str) -> bool:
+        if not window.isascii() or "\\" in window or "%" in window:
+            return True
+        return not self._lengths.keys().isdisjoint(window.encode().translate(_WORDS_APART).decode().split())
+
+    def _matches_from(self, text: str, start: int, end: int) -> Iterator[tuple[Phrase, list[Span]]]:
+        """Those that begin before `end`. The last may reach past it."""
+        tokens = [match for match in _TOKEN.finditer(text, start, end) if match[1]]
+        count = len(tokens)
+        tokens += itertools.islice((match for match in _TOKEN.finditer(text, end) if match[1]), MAX_PHRASE_WORDS)
         words = [_decoded(match[1]) for match in tokens]
         folded, at = list(map(fold, words)), 0
-        while at < len(words):
+        while at < count:
             step = 1
             for length in self._lengths.get(folded[at], ()):
                 phrase, run = tuple(folded[at : at + length]), tokens[at : at + length]

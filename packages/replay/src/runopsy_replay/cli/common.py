@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.trees import MAX_DEPTH
+from runopsy_replay.text.json_output import slices, write_line
 from runopsy_replay.text.terminal import at_terminal, confirm, wants_colour
 
 EXIT_CODES = {"ok": 0, "held": 3}
@@ -85,7 +86,7 @@ def prose_stream(options: argparse.Namespace) -> IO[str]:
 def report(options: argparse.Namespace, document: Callable[[], Any], text: Callable[[bool], str]) -> None:
     """Print a command's result. `text` is told whether to use colour."""
     if options.json:
-        print(json.dumps(document(), indent=None if not sys.stdout.isatty() else 2))
+        write_line(slices(json.dumps(document(), indent=None if not sys.stdout.isatty() else 2)), sys.stdout)
     else:
         encoding = sys.stdout.encoding or "utf-8"
         print(text(wants_colour()).encode(encoding, "backslashreplace").decode(encoding))

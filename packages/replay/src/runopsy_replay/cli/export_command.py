@@ -1,12 +1,13 @@
 """Write a run or a fork in another tool's format."""
 
 import argparse
-import json
+import sys
 from pathlib import Path
 
 from runopsy_adapter.exporters import atif, messages, otlp
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.cli.common import add_run, report
+from runopsy_replay.text.json_output import json_pieces, write_line
 
 _FORMATS = {"otlp": otlp.export, "atif": atif.export, "messages": messages.export}
 
@@ -25,13 +26,14 @@ def run(options: argparse.Namespace) -> int:
     if source.header.payloads == "hashes":
         raise RunopsyError(f"Run {source.id} holds hashes only, so there is nothing to export; record with payloads.")
     # OTLP's file form is one document a line. ASCII, so that recorded text cannot drive a terminal.
-    text = json.dumps(
+    pieces = json_pieces(
         _FORMATS[options.format](source, not options.bare), indent=None if options.format == "otlp" else 2
     )
     if options.output is None:
-        print(text)
+        write_line(pieces, sys.stdout)
         return 0
-    options.output.write_text(f"{text}\n")
+    with options.output.open("w") as file:
+        write_line(pieces, file)
     document = {"run": source.id, "format": options.format, "file": str(options.output)}
     report(options, lambda: document, lambda _: f"Wrote run {source.id} to {options.output} ({options.format}).")
     return 0

@@ -1,11 +1,12 @@
 """Print a run's steps."""
 
 import argparse
-import json
+import sys
 
 from runopsy_replay.cli import page_flags
 from runopsy_replay.cli.common import add_run, report
 from runopsy_replay.operations.render_runs import render_run, run_document, step_document
+from runopsy_replay.text.json_output import json_pieces, write_line
 from runopsy_replay.text.terminal import clean
 
 
@@ -19,10 +20,11 @@ def run(options: argparse.Namespace) -> int:
     shown = options.project.store.load(options.run)
     if options.at is None:
         report(options, lambda: run_document(shown), lambda colour: render_run(shown, colour))
+    elif options.json:
+        report(options, lambda: step_document(shown.step(options.at)), lambda _: "")
     else:
-        step = step_document(shown.step(options.at))
-        lines = json.dumps(step, indent=2, ensure_ascii=False).split("\n")
-        report(options, lambda: step, lambda _: "\n".join(map(clean, lines)))
+        pieces = json_pieces(step_document(shown.step(options.at)), indent=2, ensure_ascii=False)
+        write_line(("\n".join(map(clean, piece.split("\n"))) for piece in pieces), sys.stdout)
     if options.html:
         from runopsy_replay.pages.timelines import run_page
 
