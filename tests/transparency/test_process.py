@@ -21,6 +21,11 @@ LINES = {
     ),
     "a substituted process": ("print(open(sys.argv[1]).read())", "PROGRAM <(echo -n task)", "task\n"),
     "descriptor 3": ("os.write(3, b'result')", "PROGRAM 3>&1", "result"),
+    "a descriptor that is closed to say so": (
+        "os.close(3)\nfor _ in range(100): os.path.exists('../done') or time.sleep(0.05)\nprint(os.path.exists('../done'))",
+        "PROGRAM 3> >(cat; touch ../done)",
+        "True\n",
+    ),
     "no descriptor of ours among the low ones": ("print(os.open('agent.py', os.O_RDONLY))", "PROGRAM", "3\n"),
     "buffering": ("print('first'); os.write(1, b'second\\n')", "PROGRAM", "second\nfirst\n"),
     "errors among the output": (

@@ -108,12 +108,23 @@ def run_process(
             if relay:
                 os.close(relay.child_end)
         stack.enter_context(process)
+        if relay:
+            _let_go_of_inherited(but=catching_up.asking.descriptor if catching_up else None)
         signals = None
         if foreground:
             signals = stack.enter_context(SignalRelay(process, relay.copy_size if relay else lambda: None))
         stack.callback(_kill, process, foreground)
         streams = stack.enter_context(contextlib.closing(_Streams(process, echo, relay, catching_up)))
         return _follow(process, streams, signals, timeout, should_stop)
+
+
+def _let_go_of_inherited(but: int | None) -> None:
+    """They are the child's now. Whoever waits for it to close one must not be kept waiting by our copy."""
+    with contextlib.suppress(OSError), open(os.devnull, "rb") as nothing:
+        for descriptor in map(int, os.listdir("/dev/fd")):
+            with contextlib.suppress(OSError):
+                if descriptor > 2 and descriptor != but and os.get_inheritable(descriptor):
+                    os.dup2(nothing.fileno(), descriptor, inheritable=False)
 
 
 def _relay_to(echo: IO[str] | None) -> OutputRelay | None:
