@@ -8,7 +8,17 @@ from runopsy_core.errors import RunopsyError
 
 Keywords = dict[str, Any]
 """Any function's arguments, by name."""
+RECEIVER = "$self"
+"""The key under which `by_name` gives the object that a method is called on."""
 _SIMPLE = (str, int, float, bool, type(None))
+
+
+def _bound_object(function: Callable[..., Any]) -> object:
+    """What a callable brings along to each call: a method's object, a partial's arguments, or its own state."""
+    function = inspect.unwrap(function, stop=inspect.ismethod)
+    if inspect.ismethod(function):
+        return function.__self__
+    return None if inspect.isroutine(function) or inspect.isclass(function) else function
 
 
 class Arguments:
@@ -23,6 +33,7 @@ class Arguments:
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "*")
         self._defaults = {p.name: p.default for p in parameters if type(p.default) in _SIMPLE}
         self._receiver = self._positional[0] if self._positional[:1] in (["self"], ["cls"]) else None
+        self._bound = _bound_object(function)
 
     def by_name(self, args: tuple[Any, ...], kwargs: Keywords) -> Keywords:
         named = dict(zip(self._positional, args))  # noqa: B905 - `strict` costs more than the rest of the line.
@@ -34,7 +45,9 @@ class Arguments:
             if name not in named:
                 named[name] = self._defaults[name]
         if self._receiver:
-            named.pop(self._receiver, None)
+            named[RECEIVER] = named.pop(self._receiver, None)
+        elif self._bound is not None:
+            named[RECEIVER] = self._bound
         return named
 
     def replaced(self, args: tuple[Any, ...], kwargs: Keywords, changes: Keywords) -> tuple[list[Any], Keywords]:

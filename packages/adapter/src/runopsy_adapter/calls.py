@@ -9,14 +9,14 @@ the seam gives it to the agent and performs nothing. Otherwise the seam performs
 import functools
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, Unpack
 
 from runopsy_adapter.wire.http import destination
 from runopsy_adapter.wire.request_cache import RequestCache
 from runopsy_core.layout import COVERAGE
-from runopsy_core.records import About, Seen
+from runopsy_core.records import About, Alteration, Seen
 from runopsy_core.redaction import Redactor
 from runopsy_core.trees import Tree
 from runopsy_core.values import encode
@@ -53,7 +53,7 @@ class PendingCall:
 
     __slots__ = (
         *("_token", "abandon", "answer", "call", "grant", "handler"),
-        *("index", "new_args", "parent", "seen", "duplicate_name"),
+        *("index", "new_args", "parent", "seen", "duplicate_name", "altered"),
     )
 
     def __init__(self, handler: "Handler", call: Call, parent: "PendingCall | None") -> None:
@@ -71,6 +71,8 @@ class PendingCall:
         """The name of a call that may come inside this one and is this same call."""
         self.abandon: Callable[[], None] | None = None
         """Finishes a stream that is still open when the run ends."""
+        self.altered: Callable[[], dict[str, Alteration]] | None = None
+        """Finds what the body has changed in the call's implicit arguments."""
 
     def __enter__(self) -> "PendingCall":
         self._token = _context.set(CallContext(self.handler, self, self.index))
@@ -146,6 +148,8 @@ class Handler:
     max_rows = 100_000
     workspace: WatchedFolder | None = None
     redactor: Redactor
+    digest_key: str | None = None
+    """For the digests of implicit arguments. None where they are not kept."""
 
     def __init__(self) -> None:
         self.closed = False
@@ -176,6 +180,14 @@ class Handler:
     def keeps_upload(self, size: int) -> bool:
         """Whether a streamed request body of this size is kept, or is known by its digest alone."""
         return size <= 4 << 20
+
+    def as_recorded(self, tree: Tree) -> Tree:
+        """The tree with the recorded workspace's path, where a fork's has another."""
+        return tree
+
+    def pauses(self, pending: PendingCall) -> Iterable[float]:
+        """The seconds that a task sleeps, one after another, before it takes its answer."""
+        return ()
 
     def admit(self, size: int) -> bool:
         """Whether a seam may hold this many more bytes for us."""

@@ -7,9 +7,10 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iter
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, overload
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Arguments, Keywords
+from runopsy_adapter.arguments import RECEIVER, Arguments, Keywords
 from runopsy_adapter.calls import Call, PendingCall
 from runopsy_adapter.generators import Driven, async_delegate, drive
+from runopsy_adapter.implicit_arguments import implicit_arguments
 from runopsy_core.errors import RunopsyError
 from runopsy_core.identity import first_difference
 from runopsy_core.records import About
@@ -55,11 +56,17 @@ def begin_tool(spec: ToolSpec, arguments: Callable[[], Keywords]) -> PendingCall
         outer.duplicate_name = duplicate_name
         return None
     given = arguments()
+    receiver = given.pop(RECEIVER, None)
     args = encode(given)
     if args.get(TAG) == "opaque":
         args = {key: encode(value) for key, value in given.items()}
+    implicit = implicit_arguments(context.handler, receiver, given, args)
+    if implicit:
+        about = {**(about or {}), "implicit": implicit.record}
     pending = calls.begin(context, Call(kind, name, args, effect, about))
     pending.duplicate_name = duplicate_name
+    if implicit:
+        pending.altered = implicit.altered
     return pending
 
 
@@ -76,10 +83,12 @@ def _served(pending: PendingCall) -> Any:
 
 
 async def await_cancellation(pending: PendingCall) -> None:
-    """The original was cancelled while it waited, so wait for the program to cancel it again."""
-    if pending.answer is not None and pending.answer.cancelled_after is not None:
-        import asyncio
+    """Wait for a served call's turn. If the original was cancelled, wait for the program to cancel it again."""
+    import asyncio
 
+    for seconds in pending.handler.pauses(pending):
+        await asyncio.sleep(seconds)
+    if pending.answer is not None and pending.answer.cancelled_after is not None:
         await asyncio.sleep(2 * pending.answer.cancelled_after + 2)
         pending.revive(tagged("opaque", "result: the original call was cancelled, and this one was not"))
 

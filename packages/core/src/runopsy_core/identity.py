@@ -7,7 +7,7 @@ import orjson
 from blake3 import blake3
 
 from runopsy_core.redaction import PLACEHOLDERS
-from runopsy_core.trees import TAG, Tree, plain, preview
+from runopsy_core.trees import MORE, TAG, Tree, is_partial, plain, preview
 
 _CALL_ID_KEYS = frozenset({"tool_call_id", "tool_use_id", "call_id"})
 _CALL_TYPES = ("function", "tool_use", "function_call", "function_call_output")
@@ -30,8 +30,21 @@ class Difference(NamedTuple):
 
 
 def canonical(kind: str, args: Tree) -> Tree:
-    """The arguments without what does not count: a model request's tool-call ids."""
-    return _without_call_ids(args) if kind == "model" else args
+    """The arguments without what does not count: a model request's tool-call ids.
+
+    State beyond a value's fields is left to the implicit arguments, so that older runs, which lack it, still match.
+    """
+    if kind == "model":
+        return _without_call_ids(args)
+    return without_more(args) if is_partial(args) else args
+
+
+def without_more(tree: Tree) -> Tree:
+    if type(tree) is list:
+        return [without_more(item) for item in tree]
+    if type(tree) is not dict:
+        return tree
+    return {key: without_more(item) for key, item in tree.items() if key != MORE or TAG not in tree}
 
 
 def _without_call_ids(tree: Tree) -> Tree:

@@ -102,6 +102,17 @@ class NearestCall(TypedDict):
     difference: str | None
 
 
+class Implicit(TypedDict):
+    """A call's implicit arguments: the digest of each part, and the key that they were made with."""
+
+    key: str
+    parts: dict[str, str]
+
+
+Alteration = Literal["incidental", "state"]
+"""What a tool's body did to an attribute. Counting a call and opening a client are `incidental`."""
+
+
 class About(TypedDict, total=False):
     """What was known of a call before it was made."""
 
@@ -128,6 +139,7 @@ class About(TypedDict, total=False):
     at_import: bool
     given: bool
     """Its result was a stub's."""
+    implicit: Implicit
     dialect: str
     database: str
     setting: str
@@ -146,6 +158,8 @@ class Seen(TypedDict, total=False):
     wrote: str
     wrote_outside: str
     may_have_written: bool
+    altered: dict[str, Alteration]
+    """The attributes of `self`, or of an object among its arguments, that it changed."""
     spawned: bool
     connected: str
     via: str

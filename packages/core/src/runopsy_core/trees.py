@@ -6,6 +6,7 @@ own object with that key is escaped. Nothing here imports or runs code that a tr
 
 import itertools
 import json
+import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -13,7 +14,10 @@ import orjson
 
 Tree: TypeAlias = Any
 TAG = "$rr"
+MORE = "$more"
+"""In a tagged node: state beyond the value's fields or items, which the first release did not keep."""
 MAX_DEPTH = 100
+_DOLLAR = ord("$")
 
 
 def tagged(kind: str, value: Tree, **more: Tree) -> dict[str, Tree]:
@@ -26,6 +30,18 @@ def tag_of(tree: Tree) -> str | None:
 
 def contains_tag(tree: Tree, kind: str) -> bool:
     return b'{"$rr":"%s"' % kind.encode() in orjson.dumps(tree)
+
+
+def is_partial(tree: Tree) -> bool:
+    """Whether the value has content that `identity.canonical` does not see in its tree."""
+    data = orjson.dumps(tree)
+    return _DOLLAR in data and (b'{"$rr":"opaque"' in data or b'"$more":' in data)
+
+
+def opaque_types(tree: Tree) -> list[str]:
+    """The types of the values in `tree` that were not kept, each once."""
+    names = re.findall(rb'{"\$rr":"opaque","v":"([^"]*)"', orjson.dumps(tree))
+    return list(dict.fromkeys(name.decode().rpartition(":")[2] for name in names))
 
 
 def map_strings(tree: Tree, change: Callable[[str], str]) -> Tree:

@@ -1,6 +1,7 @@
 """Python values to trees. `revival` is the way back."""
 
 import collections
+import contextlib
 import datetime
 import enum
 import math
@@ -43,6 +44,20 @@ class _TooDeep(Exception):
 def type_name(cls: type) -> str:
     module = "__main__" if cls.__module__ == MAIN_ALIAS else cls.__module__
     return f"{module}:{cls.__qualname__}"
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    """What an object holds in its `__dict__` and its slots. No property and no `__getattr__` runs."""
+    try:
+        found = dict(object.__getattribute__(value, "__dict__"))
+    except AttributeError:
+        found = {}
+    for cls in type(value).__mro__:
+        for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
+            if isinstance(slot, types.MemberDescriptorType):
+                with contextlib.suppress(AttributeError):
+                    found[name] = slot.__get__(value)
+    return found
 
 
 def encode(value: Any) -> Tree:

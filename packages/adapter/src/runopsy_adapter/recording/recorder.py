@@ -29,6 +29,7 @@ class Recorder(Handler):
         super().__init__()
         self.writer = writer
         self.redactor = writer.redactor
+        self.digest_key = None if writer.hash_key else os.urandom(8).hex()
         self.workspace = workspace
         self.lock = threading.RLock()
         self.clock = perf_counter_ns
@@ -106,6 +107,8 @@ class Recorder(Handler):
             if self.workspace is not None and pending.answer is None:
                 with self.lock:
                     self.workspace.after(pending)
+            if pending.altered and pending.answer is None and (altered := pending.altered()):
+                pending.learn(altered=altered)
             if pending.seen:
                 event["f"] = self.writer.redactor.tree(pending.seen)
             self.writer.write(event)

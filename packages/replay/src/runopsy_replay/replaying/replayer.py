@@ -41,6 +41,7 @@ class Replayer(Serving):
                 self._follow(pending, context.after, self._route(pending))
             except Exception as error:
                 self.fault(error)
+        self.wait_for_turn(pending)
         return pending
 
     def _route(self, pending: PendingCall) -> Route:
@@ -135,6 +136,9 @@ class Replayer(Serving):
             self.playhead.tokens += sum(pending.seen.get("tokens", ()))
         with calls.unrecorded():
             super().finish(pending, status, self.relocation.to_recorded(result))
+        self.finish_order.answered(self.counterparts.get(pending.index, 0))
+        if pending.seen and "altered" in pending.seen:
+            self.playhead.object_state.performed(pending.seen["altered"])
         if pending.call.kind == "tool" and grant_of(pending).level != "read":
             self.wrote_unseen = self.workspace is None or not self.workspace.every_step
 

@@ -1,6 +1,9 @@
 """The half of a replay that writes answers and files from the recording, and can stop it. `replayer` says when."""
 
 import os
+import sys
+import time
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from runopsy_adapter import calls, wire
@@ -18,6 +21,7 @@ from runopsy_core.trees import Tree, contains_tag
 from runopsy_core.writer import RunWriter
 from runopsy_replay.effects.gate import Grant
 from runopsy_replay.replaying.file_tape import FileTape
+from runopsy_replay.replaying.finish_order import FinishOrder
 from runopsy_replay.replaying.relocation import Relocation
 from runopsy_replay.replaying.value_tape import ValueTape
 from runopsy_replay.routing.playhead import Playhead
@@ -39,6 +43,8 @@ class Serving(Recorder):
         self.router = Router(source, spec, has_copy=files is not None, reveal=from_environment)
         self.playhead = Playhead(source, spec, writer.redactor, self._files_differ)
         self.values = ValueTape(source)
+        self.finish_order = FinishOrder(source, self.playhead.prefix.at, self.playhead.prefix.taken)
+        self.digest_key = _digest_key(source) or self.digest_key
         self.counterparts: dict[int, int] = {0: 0}
         """Our steps' indexes -> the source's."""
         self.wrote_unseen = False
@@ -58,6 +64,19 @@ class Serving(Recorder):
             return True
         requests = (step for run in self.source.lineage for step in run.steps if step.kind == "http")
         return size <= self.max_body_bytes and not any(is_digest(step.asked_tree) for step in requests)
+
+    def as_recorded(self, tree: Tree) -> Tree:
+        return self.relocation.to_recorded(tree)
+
+    def pauses(self, pending: PendingCall) -> Iterable[float]:
+        recorded = self.counterparts.get(pending.index, 0)
+        return self.finish_order.pauses(recorded) if self.finish_order.raced(recorded) else ()
+
+    def wait_for_turn(self, pending: PendingCall) -> None:
+        """A thread waits here, outside the lock. A task must not block its loop, so its seam awaits `pauses`."""
+        if pending.answer is not None and (pauses := self.pauses(pending)) and not _in_event_loop():
+            for seconds in pauses:
+                time.sleep(seconds)
 
     def _files_differ(self, run: Run, step: Step) -> bool:
         return self.wrote_unseen or bool(self._files and self._files.differs_from(run, step))
@@ -133,6 +152,12 @@ class Serving(Recorder):
         marks: Event = {"src": "reused", "o": run.root_of(step)}
         if run is self.source:
             marks["x"] = step.index
+        if pending.call.about and "implicit" in pending.call.about:
+            # A later fork must be compared with the call that was really made.
+            pending.call.about = {**pending.call.about}
+            del pending.call.about["implicit"]
+            if step.about and "implicit" in step.about:
+                pending.call.about["implicit"] = step.about["implicit"]
         if step.source == "stubbed":
             pending.call.about = {**(pending.call.about or {}), "given": True}
         if step.was_altered:
@@ -165,6 +190,17 @@ class Serving(Recorder):
     def fault(self, error: Exception) -> NoReturn:
         reason = f"runopsy could not go on safely ({type(error).__name__}: {error})"
         self.halt(stop("interrupted", "fault", "runopsy", reason))
+
+
+def _digest_key(source: Run) -> str | None:
+    """A lineage has one key, so that its digests can be compared."""
+    steps = (step for run in source.lineage for step in run.steps)
+    return next((step.about["implicit"]["key"] for step in steps if step.about and "implicit" in step.about), None)
+
+
+def _in_event_loop() -> bool:
+    asyncio = sys.modules.get("asyncio")
+    return asyncio is not None and asyncio._get_running_loop() is not None
 
 
 def _served_status(step: Step) -> str:

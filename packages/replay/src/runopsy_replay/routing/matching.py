@@ -7,6 +7,7 @@ import orjson
 
 from runopsy_adapter.calls import Call
 from runopsy_core.identity import canonical, fingerprint, first_difference
+from runopsy_core.implicit import AlteredAttributes
 from runopsy_core.model import Step
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import Run
@@ -16,10 +17,11 @@ from runopsy_core.trees import Tree
 class LiveCall:
     """A live call's arguments, in each form that matching may need, each worked out at most once."""
 
-    def __init__(self, call: Call, redactor: Redactor) -> None:
+    def __init__(self, call: Call, redactor: Redactor, altered: AlteredAttributes) -> None:
         self.call = call
         self.data = orjson.dumps(call.args)
         self._redactor = redactor
+        self._altered = altered
         self._canonical: Tree = None
 
     @property
@@ -30,6 +32,9 @@ class LiveCall:
                 self.call.kind, self._redactor.tree(args) if self._redactor.suspects(self.data) else args
             )
         return self._canonical
+
+    def implicit_difference(self, step: Step) -> str | None:
+        return self._altered.first_difference(step, self.call.about) if step.about else None
 
     def shared_with(self, args: Tree) -> int:
         """How many arguments another call has in common with this one."""
@@ -56,9 +61,10 @@ class Candidates:
             self._next += 1
         if self._next == len(self.all):
             return None
-        if orjson.dumps(self._args(expected := self.all[self._next])) == live.data or self.same(expected, live):
+        expected = self.all[self._next]
+        if orjson.dumps(self._args(expected)) == live.data and not live.implicit_difference(expected):
             return expected
-        return self._search(live)
+        return expected if self.same(expected, live) else self._search(live)
 
     def _search(self, live: LiveCall) -> Step | None:
         if self._by_fingerprint is None:
@@ -71,11 +77,14 @@ class Candidates:
         alike = self._by_fingerprint.get(fingerprint(live.canonical), deque())
         while alike and alike[0] in self._used:
             alike.popleft()
-        if alike:
-            return alike[0]
+        for step in alike:
+            if step not in self._used and not live.implicit_difference(step):
+                return step
         return next((step for step in self._redacted if step not in self._used and self.same(step, live)), None)
 
     def same(self, step: Step, live: LiveCall) -> bool:
+        if live.implicit_difference(step):
+            return False
         recorded = canonical(step.kind, self._args(step))
         if fingerprint(recorded) == fingerprint(live.canonical):
             return True

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 from runopsy_adapter.calls import Call
+from runopsy_core.implicit import unknown_parts
 from runopsy_core.model import Step
 from runopsy_core.records import Stop
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import Run
 from runopsy_replay.effects.gate import Grant
 from runopsy_replay.routing.matching import Ancestry, CallIndex, LiveCall
+from runopsy_replay.routing.object_state import ObjectState
 from runopsy_replay.routing.prefix import Prefix
 from runopsy_replay.routing.routes import Context, Earlier, Give, Perform, Reuse, Route
 from runopsy_replay.routing.spec import ReplaySpec
@@ -22,6 +24,7 @@ class Playhead:
     ) -> None:
         self.prefix = Prefix(source, spec.at)
         self.ancestry = Ancestry(source)
+        self.object_state = ObjectState(source)
         self.forked = False
         self.tokens = 0
         self.stop: Stop | None = None
@@ -36,7 +39,7 @@ class Playhead:
 
     def live(self, call: Call) -> LiveCall:
         if self._latest is None or self._latest.call is not call:
-            self._latest = LiveCall(call, self._redactor)
+            self._latest = LiveCall(call, self._redactor, self.object_state.altered)
         return self._latest
 
     def context(self, call: Call, parent: int | None, inside: Grant | None) -> Context:
@@ -74,6 +77,7 @@ class Playhead:
             return
         for member in (step, *run.descendants(step)):
             self.ancestry.use(run, member)
+            self.object_state.served(run, member)
             if run is self._source:
                 self.prefix.taken.add(member)
 
@@ -99,7 +103,9 @@ class Playhead:
         return Earlier(self.ancestry.owner[step], step, reusable=False) if step else None
 
     def _is_outdated(self, run: Run, step: Step) -> bool:
-        """Whether a recorded result may depend on files that are no longer as they were."""
+        """Whether a recorded result may depend on something that is not known to be as it was."""
+        if unknown_parts(step) or self.object_state.may_differ(run, step):
+            return True
         planned = self._spec.effects.get(step.name)
         uses_files = step.facts.get("shell") or "write" in (step.declared, planned and planned.effect)
         return bool(uses_files) and self._files_differ(run, step)

@@ -83,6 +83,8 @@ class Prefix:
             found = first_difference(canonical(call.kind, nearest.asked_tree), live.canonical)
             if found:
                 return _mismatch(nearest.index, nearest.name, found.field, str(found))
+            if nearest.name == call.name and (field := live.implicit_difference(nearest)):
+                return _mismatch(nearest.index, nearest.name, field, f"{field} is not what it was")
         return _mismatch(nearest.index, nearest.name, "name", f"name: {nearest.name} -> {call.name}")
 
 
