@@ -10,7 +10,7 @@ import orjson
 
 from runopsy_adapter.calls import Handler
 from runopsy_adapter.object_content import ContentReader, Incomparable, is_handle, is_plain
-from runopsy_core.implicit import SECRET, UNKNOWN, Parts, attributes_in, digest
+from runopsy_core.implicit import ANY, UNKNOWN, Parts, attributes_in, digest
 from runopsy_core.records import Alteration, Implicit
 from runopsy_core.redaction import is_secret_field
 from runopsy_core.trees import Tree, is_partial
@@ -50,7 +50,7 @@ class ImplicitArguments:
         found: dict[str, Alteration] = {}
         for path in {**self._parts, **now._parts}:
             old, new = self._parts.get(path), now._parts.get(path)
-            if old != new and SECRET not in (old, new) and (attributes := attributes_in(path)):
+            if old != new and ANY not in (old, new) and (attributes := attributes_in(path)):
                 counted = path in self._integers and now._integers.get(path) == self._integers[path] + 1
                 is_means = path in self._handles or path in now._handles
                 found[attributes[-1]] = "incidental" if counted or is_means else "state"
@@ -82,14 +82,14 @@ class ImplicitArguments:
 
     def _part(self, name: str, value: Any) -> str:
         if is_secret_field(name) or (_TOKEN.fullmatch(name) and isinstance(value, str | None)):
-            return SECRET
+            return ANY
         try:
             tree = self._handler.as_recorded(self._reader.read(value))
         except Incomparable as error:
             return f"{UNKNOWN}{error}"
         text, redactor = tree if type(tree) is str else orjson.dumps(tree).decode(), self._handler.redactor
         if "REDACTED" in text or redactor.spans(text) or redactor.hides_field(name, tree):
-            return SECRET if type(value) is str else f"{UNKNOWN}{type(value).__name__} (it holds a secret)"
+            return ANY if type(value) is str else f"{UNKNOWN}{type(value).__name__} (it holds a secret)"
         return digest(tree, self._key)
 
 

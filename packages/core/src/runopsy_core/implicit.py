@@ -13,8 +13,8 @@ from runopsy_core.model import Step
 from runopsy_core.records import About, Alteration
 from runopsy_core.trees import Tree, opaque_types
 
-SECRET = "*"
-"""Stands for a credential. It matches anything, since a fresh token does not make another call."""
+ANY = "*"
+"""Stands for a credential or the present time. It matches anything, since a fresh one does not make another call."""
 UNKNOWN = "?"
 """Begins a part that could not be compared, and is followed by its type."""
 Parts = dict[str, str]
@@ -75,7 +75,7 @@ class AlteredAttributes:
         now = now or {}
         for path in {**then, **now}:
             old, new = then.get(path), now.get(path)
-            if old != new and SECRET not in (old, new) and not self._before(path, step.index):
+            if old != new and ANY not in (old, new) and not self._before(path, step.index):
                 return field_of(path)
         return None
 

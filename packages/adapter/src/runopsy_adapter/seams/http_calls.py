@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from runopsy_adapter import wire
 from runopsy_adapter.calls import Call, Handler
+from runopsy_adapter.seams.request_headers import header_facts
 from runopsy_adapter.wire import bodies
 from runopsy_adapter.wire.http import endpoint, is_telemetry, learn_secrets
 
@@ -24,12 +25,12 @@ def describe_request(
     learn_secrets(sent, redactor)
     plain_body = bodies.decompress([body], headers.get("content-encoding", "")) or [body]
     content = bodies.request_tree(b"".join(plain_body), headers.get("content-type", ""), handler.request_cache.parse)
+    facts = header_facts(handler, sent)
     if method == "POST" and (shape := wire.recognise(urlsplit(url).path, content.get("json"), handler.coverage)):
         args = {"url": url, **content["json"]}
         effect, about = wire.judge(shape, args)
         about["endpoint"] = redactor.text(about["endpoint"])
-        return Call("model", redactor.text(shape.model(args)), args, effect, about)
+        return Call("model", redactor.text(shape.model(args)), args, effect, about | facts)
     name = redactor.text(endpoint(method, url))
-    return Call(
-        "http", name, {"method": method, "url": url, **content}, "read" if method in ("GET", "HEAD") else "external"
-    )
+    effect = "read" if method in ("GET", "HEAD") else "external"
+    return Call("http", name, {"method": method, "url": url, **content}, effect, facts or None)

@@ -57,6 +57,8 @@ def _with_args(call: Call, args: Tree) -> Call:
         # New arguments may bring tools that the provider runs.
         effect, about = wire.judge(shape, args) if "url" in args else (call.effect, About())
         about["asked_model"] = call.name
+        if call.about and "implicit" in call.about:
+            about["implicit"] = call.about["implicit"]
         return Call("model", shape.model(args), args, effect, about)
     if call.kind == "http":
         method = call.args["method"]
