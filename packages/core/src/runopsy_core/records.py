@@ -137,6 +137,8 @@ class About(TypedDict, total=False):
     scope: bool
     """The step only groups others, as a hand-off does."""
     at_import: bool
+    placeholder: str
+    """Where a replay's request holds a placeholder in place of a secret."""
     given: bool
     """Its result was a stub's."""
     implicit: Implicit
@@ -144,6 +146,15 @@ class About(TypedDict, total=False):
     database: str
     setting: str
     """A statement that changed how the connection resolves names."""
+
+
+class SecretDigest(TypedDict):
+    """What stands for a redacted value when two runs are compared."""
+
+    field: str
+    digest: str
+    store: str
+    """Tells apart the keys of different stores."""
 
 
 class Seen(TypedDict, total=False):
@@ -167,6 +178,7 @@ class Seen(TypedDict, total=False):
     cancelled: bool
     refused: bool
     redacted: bool
+    digests: list[SecretDigest]
     given: bool
     """Its result was a change's."""
     held: str

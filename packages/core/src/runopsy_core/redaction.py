@@ -4,7 +4,6 @@ Redacting twice changes nothing more, and a placeholder does not depend on the s
 A replay, whose agent sees placeholders where the original saw secrets, therefore still matches.
 """
 
-import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,6 +11,10 @@ from urllib.parse import quote, quote_plus
 
 import orjson
 
+from runopsy_core.secret_rules import assignments, neighbours, shapes
+from runopsy_core.secret_rules.names import HINTS, bears_out, claim_of, is_mixed, is_random, is_stand_in
+from runopsy_core.secret_rules.names import is_secret_field as is_secret_field
+from runopsy_core.secret_rules.names import is_secret_variable as is_secret_variable
 from runopsy_core.trees import Tree, map_strings, tag_of
 
 PLACEHOLDER = "[REDACTED]"
@@ -19,57 +22,11 @@ PLACEHOLDERS = re.compile(r"(?:\[|%5B)REDACTED(?:(?::|%3A)(\w+))?(?:\]|%5D)\**")
 SHORTEST_SECRET = 8
 """Shorter values would be found inside ordinary words."""
 
-_FIELDS = (
-    r"(?:api|access|secret|private|signing|subscription)[_-]?key|password|passwd|passphrase|secret"
-    r"|(?:access|refresh|auth|api|id|session|bearer|bot|security|private)[_-]?token"
-)
-_SECRET_FIELD = rf"(?i)(?:.*(?:{_FIELDS})|(?:proxy-)?authorization|(?:set-)?cookie)"
-_SECRET_VARIABLE = r"(?i)(?:.*_)?(?:(?:API)?KEY|TOKEN|SECRET|\w*PASSWORD|PASSWD|PASS|PAT|CREDENTIALS?|AUTH)(?:_.*)?"
-_NOT_SECRET_VARIABLE = r"(?i).*_(?:URL|URI|FILE|PATH|DIR|SOCK|HOST|NAME|TYPE|MODE|LIMIT|ENDPOINT|METHOD|\d+)"
-_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
-_NEW = r"(?!\[REDACTED|%5BREDACTED)"
-
-# Each rule: lower-case markers, one of which any match holds, and a pattern whose group is the secret.
-_KEY_SHAPES: tuple[tuple[tuple[str, ...], str], ...] = (
-    (("sk-",), _START + r"(sk-(?:(?:proj|ant|live|test|or)-[\w-]{10,}|(?=[a-z-]*[A-Z0-9])[\w-]{20,}|[a-z]{20,}))"),
-    (("k_live_", "k_test_", "whsec_"), _START + r"((?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{10,})"),
-    (("akia", "asia"), _START + r"(A[KS]IA[A-Z0-9]{16})"),
-    (("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_"), r"((?:gh[posur]|github_pat)_\w{20,})"),
-    (("glpat-", "xox", "pypi-"), r"((?:glpat|xox[abeprs])-[\w-]{10,}|pypi-Ag[\w-]{40,})"),
-    (("hf_", "gsk_", "npm_", "xai-"), _START + r"((?:hf_|gsk_|npm_|xai-)[A-Za-z0-9]{30,})"),
-    (("aiza", "ya29.", "sg."), _START + r"(AIza[\w-]{30,}|ya29\.[\w-]{20,}|SG\.[\w-]{16,}\.[\w-]{16,})"),
-    (("eyj",), _START + r"(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"),
-    (("age-secret-key-",), r"(AGE-SECRET-KEY-1[A-Z0-9]{50,})"),
-    (("private key-",), r"(-----BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=\\:,]*(?:-----END [A-Z ]*KEY-----)?)"),
-    (("://",), rf"://[^\s/:@\"']*:{_NEW}([^\s/@\"'{{$%][^\s/@\"']*)@"),
-    (("bearer ",), r"Bearer (?=[a-z]*[^a-z\s.,])([\w.~+/=-]{12,})"),
-    (("hooks.slack",), r"hooks\.slack\.com/services/([\w/]{20,})"),
-)
-# These go by the words around a value. Source files are full of such words, so files skip them.
-_CONTEXTS: tuple[tuple[tuple[str, ...], str], ...] = (
-    (("authorization:",), rf"(?i)authorization: (?:basic|token|bearer) {_NEW}([^\s\"'\\$]{{8,}})"),
-    (
-        ("key=", "token=", "secret=", "pass", "sig"),
-        rf"(?i)[?&](?:[\w-]*(?:{_FIELDS}|signature)|token|sig|key(?==[\w-]{{16}}))={_NEW}([^&#\s\"'\\]+)",
-    ),
-    (
-        ('key"', 'token"', "secret", "pass", "key\\", "token\\"),
-        rf'(?i)(?:{_FIELDS})\\?": ?\\?"{_NEW}([^"\\]{{4,}})\\?"',
-    ),
-)
-_FIELD_MARKERS = ("authorization", "cookie")
+_FIELD_MARKERS = ("cookie",)
+_MOST_LEARNED = 2000
+"""Spellings. Each is looked for in all later text, so text that is full of secrets must not teach them all."""
 
 Span = tuple[int, int, str]
-_pattern = functools.cache(re.compile)
-
-
-def is_secret_variable(name: str) -> bool:
-    return bool(_pattern(_SECRET_VARIABLE).fullmatch(name)) and not _pattern(_NOT_SECRET_VARIABLE).fullmatch(name)
-
-
-@functools.lru_cache(4096)
-def is_secret_field(name: str) -> bool:
-    return bool(_pattern(_SECRET_FIELD).fullmatch(name))
 
 
 def from_environment(tree: Tree) -> Tree:
@@ -113,36 +70,48 @@ class Redactor:
             return
         spellings = {secret, quote(secret, safe=""), quote_plus(secret), orjson.dumps(secret).decode()[1:-1]}
         # A new dict, because other threads may be reading the old one.
-        self._known = dict.fromkeys(spellings, placeholder) | self._known
+        self._known = dict.fromkeys(spellings - self._known.keys(), placeholder) | self._known
         self._screen = None
         if self.on_learn:
             self.on_learn(secret, placeholder)
+
+    def learned_after(self, count: int) -> dict[str, str]:
+        """The spellings learned since `known_count` was `count`, with their placeholders, less any plain words."""
+        newest_first = list(self._known.items())[: len(self._known) - count]
+        return {secret: placeholder for secret, placeholder in newest_first if is_mixed(secret) or is_random(secret)}
+
+    @property
+    def known_count(self) -> int:
+        return len(self._known)
 
     def suspects(self, json: bytes) -> bool:
         """A quick screen: False means that this JSON holds no secret."""
         screen = self._screen
         if screen is None:
-            markers = [m for markers, _ in _KEY_SHAPES + _CONTEXTS for m in markers]
-            words = sorted({*markers, *_FIELD_MARKERS, *self._fields, *(k[:12] for k in self._known)})
-            self._screen = screen = _any_of([word.encode().lower() for word in words])
-        return bool(self._patterns) or screen.search(json.lower()) is not None
+            words = sorted({*shapes.MARKERS, *HINTS, *_FIELD_MARKERS, *self._fields, *(k[:12] for k in self._known)})
+            self._screen = screen = any_of([word.encode().lower() for word in words])
+        return bool(self._patterns) or screen.search(json.lower()) is not None or shapes.may_hold_a_key(json)
 
     def spans(self, text: str, *, by_context: bool = True) -> list[Span]:
-        """Where the secrets are, in order and without overlap."""
-        found: list[Span] = []
+        """Where the secrets are, in order and without overlap. Without `by_context` the text is a file's."""
+        lowered = text.lower()
+        if len(lowered) != len(text):
+            lowered = text.encode("ascii", "replace").decode().lower()
+        found = [(start, end, PLACEHOLDER) for start, end in shapes.find(text, lowered, in_file=not by_context)]
+        if by_context or "\0" not in text:
+            for start, end in assignments.find(text, lowered, in_file=not by_context):
+                found.append((start, end, PLACEHOLDER))
+                if by_context and len(self._known) < _MOST_LEARNED and is_random(text[start:end]):
+                    self.learn(text[start:end])
         for secret, placeholder in self._known.items():
             start = text.find(secret)
             while start >= 0:
                 found.append((start, start + len(secret), placeholder))
                 start = text.find(secret, start + len(secret))
-        lowered = text.lower()
-        for markers, pattern in _KEY_SHAPES + _CONTEXTS if by_context else _KEY_SHAPES:
-            if any(marker in lowered for marker in markers):
-                found += [(*m.span(1), PLACEHOLDER) for m in _pattern(pattern).finditer(text)]
         for own in self._patterns:
             found += [(*m.span(), PLACEHOLDER) for m in own.finditer(text) if m[0] and "REDACTED" not in m[0]]
         merged: list[Span] = []
-        for start, end, placeholder in sorted(found, key=lambda span: span[0]):
+        for start, end, placeholder in sorted(found, key=lambda span: (span[0], span[2] == PLACEHOLDER)):
             if merged and start < merged[-1][1]:
                 merged[-1] = (merged[-1][0], max(end, merged[-1][1]), merged[-1][2])
             else:
@@ -178,8 +147,11 @@ class Redactor:
             return True
         if type(value) is not str or PLACEHOLDERS.search(value):
             return False
+        if not (claim := claim_of(name)):
+            return False
         # A bare "token" is as often a word of a model's output.
-        return is_secret_field(name) or (name == "token" and len(value) >= 16 and " " not in value)
+        is_token = name == "token" and len(value) >= 16 and " " not in value
+        return is_secret_field(name) or is_token or bears_out(claim, value)
 
     def field(self, value: Tree) -> str:
         """The placeholder for a secret field's value, which is looked for elsewhere too if it is random enough."""
@@ -193,14 +165,14 @@ class Redactor:
         if type(tree) is str:
             return self.text(tree)
         if type(tree) is list:
-            return [self.tree(item) for item in tree]
+            return [self.tree(item) for item in self.in_list(tree)]
         if type(tree) is not dict:
             return tree
         return {
             self.text(key) if len(key) >= SHORTEST_SECRET else key: (
                 self.field(item) if self.hides_field(key, item) else self.tree(item)
             )
-            for key, item in self.join_stream(tree).items()
+            for key, item in self.in_object(tree).items()
         }
 
     def join_stream(self, tree: dict[str, Tree]) -> dict[str, Tree]:
@@ -208,6 +180,19 @@ class Redactor:
         if tag_of(tree) == "stream" and all(type(item) is str for item in tree["v"]):
             return {**tree, "v": self.pieces(tree["v"])}
         return tree
+
+    def in_object(self, tree: dict[str, Tree]) -> dict[str, Tree]:
+        """The object without the secrets that only show when its fields are read together."""
+        if "value" in tree or "Value" in tree or "sql" in tree:
+            return neighbours.in_object(tree, self._hide)
+        return self.join_stream(tree)
+
+    def in_list(self, items: list[Tree]) -> list[Tree]:
+        """The list without the secrets that another of its items names."""
+        return neighbours.in_list(items, self._hide)
+
+    def _hide(self, value: str) -> str:
+        return value if is_stand_in(value) else self.field(value)
 
     def file(self, content: bytes) -> bytes:
         """The content with secrets masked. Its length is kept, so that a database file stays valid."""
@@ -221,7 +206,7 @@ class Redactor:
         return bytes(masked)
 
 
-def _any_of(words: list[bytes]) -> re.Pattern[bytes]:
+def any_of(words: list[bytes]) -> re.Pattern[bytes]:
     """One pattern for many words. Grouping by first byte makes it several times faster."""
     groups: dict[bytes, list[bytes]] = {}
     for word in words:

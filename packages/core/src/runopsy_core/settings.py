@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,9 @@ from typing import Any, NamedTuple
 from runopsy_core.errors import RunopsyError
 from runopsy_core.exclusions import is_credential_file
 from runopsy_core.redaction import Redactor
+from runopsy_core.secret_rules.names import HINTS
 from runopsy_core.user_files import read_text, read_toml, read_variables
+from runopsy_core.values import encode
 
 FILE_NAME = "runopsy.toml"
 SECTIONS = ("tools", "commands", "endpoints", "mcp", "redact", "workspace", "capture", "replay", "fix", "cloud")
@@ -52,6 +55,8 @@ class Settings(NamedTuple):
         for path in (*self.start.glob(".env"), *self.start.glob(".env.*")):
             if path.is_file() and is_credential_file(path.name) and os.access(path, os.R_OK):
                 redactor.learn_environment(read_variables(path))
+        if any(hint in word.lower() for word in sys.argv if word.startswith("-") for hint in HINTS):
+            redactor.tree(encode(sys.argv))  # Learns the values of flags such as `--api-key`.
         return redactor
 
 

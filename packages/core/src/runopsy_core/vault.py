@@ -79,7 +79,7 @@ class VaultWriter:
         self.forget_seen()
 
     def forget_seen(self) -> None:
-        self._written: set[str] = set()
+        self._written: set[bytes] = set()
         # JSON as it arrived -> its stored form, so that history is neither redacted nor hashed again.
         self._memo: dict[bytes, bytes] = {}
         self._memo_size = 0
@@ -99,6 +99,8 @@ class VaultWriter:
     def _stored(self, tree: Tree) -> bytes:
         data = orjson.dumps(tree)
         if len(data) >= LONG_JSON and type(tree) is list:
+            if (hidden := self._redactor.in_list(tree)) is not tree:
+                tree, data = hidden, orjson.dumps(hidden)
             return self._long_list(tree, data)
         if len(data) > _HUGE_JSON:
             del data
@@ -122,14 +124,14 @@ class VaultWriter:
         if type(tree) is str:
             return self._text(redactor.text(tree))
         if type(tree) is list:
-            return self._list([self._stored(item) for item in tree])[0]
+            return self._list([self._stored(item) for item in redactor.in_list(tree)])[0]
         fields = [
             b"%s:%s"
             % (
                 self._stored(key) if len(key) < 32 else orjson.dumps(redactor.text(key)),
                 orjson.dumps(redactor.field(item)) if redactor.hides_field(key, item) else self._stored(item),
             )
-            for key, item in redactor.join_stream(tree).items()
+            for key, item in redactor.in_object(tree).items()
         ]
         return self._node(b"{%s}" % b",".join(fields))
 
@@ -165,15 +167,24 @@ class VaultWriter:
             items, settled, form = groups, closed, b'{"$rr":"cat","v":[%s]}'
         return self._node(form % b",".join(items)), levels
 
+    def put_nodes(self, nodes: Sequence[bytes]) -> None:
+        """Keep nodes that are already cut and redacted."""
+        self._pending += nodes
+        self._flush()
+
+    @staticmethod
+    def reference(node: bytes) -> bytes:
+        return b'{"$rr":"ref","v":"%s"}' % node_digest(node).encode()
+
     def _node(self, node: bytes) -> bytes:
-        digest = node_digest(node)
-        if digest not in self._written:
-            self._written.add(digest)
+        reference = self.reference(node)
+        if reference not in self._written:
+            self._written.add(reference)
             self._pending.append(node)
             self._pending_size += len(node)
             if self._pending_size > _STREAM_BYTES:
                 self._flush()
-        return b'{"$rr":"ref","v":"%s"}' % digest.encode()
+        return reference
 
     def _flush(self) -> None:
         if not self._pending:
@@ -217,7 +228,10 @@ class Vault:
         self.damaged = False
         self.torn = False
 
-    def _blocks(self) -> Iterator[bytes]:
+    def blocks(self) -> Iterator[bytes]:
+        """The nodes in the order that they were written, some at a time, one a line."""
+        if not self._path.exists():
+            return
         zstandard, stream = own_module("zstandard"), None
         with self._path.open("rb") as file:
             while header := file.read(_HEADER.size):
@@ -232,13 +246,13 @@ class Vault:
 
     def nodes(self) -> NodeIndex:
         if self._nodes is None:
-            self._nodes = NodeIndex(self._blocks() if self._path.exists() else ())
+            self._nodes = NodeIndex(self.blocks())
         return self._nodes
 
     def is_whole(self) -> bool:
         """Whether every record passes its checksum. Cheaper than reading the nodes."""
-        if self._nodes is None and self._path.exists():
-            for _ in self._blocks():
+        if self._nodes is None:
+            for _ in self.blocks():
                 pass
         return not (self.damaged or self.torn)
 

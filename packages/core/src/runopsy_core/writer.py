@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import sys
 import threading
 import time
 from pathlib import Path
@@ -37,6 +38,8 @@ class RunWriter:
         self._journal = JournalWriter(folder / JOURNAL)
         self._vault = VaultWriter(folder / VAULT, redactor)
         self._closed = False
+        self._known_at_start = redactor.known_count
+        self._process = os.getpid()
         fcntl.flock(self._journal.descriptor, fcntl.LOCK_SH)
 
     def payload(self, tree: Tree, data: bytes | None = None) -> Any:
@@ -101,7 +104,23 @@ class RunWriter:
             if not self._closed:
                 self._closed = True
                 self._vault.close()
-                self._journal.close()
+                try:
+                    self._scrub()
+                finally:
+                    self._journal.close()
+
+    def _scrub(self) -> None:
+        late = self.redactor.learned_after(self._known_at_start)
+        if not late or os.getpid() != self._process:
+            return
+        from runopsy_core.scrubbing import scrub
+
+        try:
+            scrub(self.folder / JOURNAL, self.folder / VAULT, late, self.redactor)
+        except FileNotFoundError:
+            pass  # The run was removed.
+        except OSError as error:
+            print(f"runopsy: run {self.id} may hold a secret from before its first use ({error}).", file=sys.stderr)
 
 
 def is_being_written(folder: Path) -> bool:

@@ -1,6 +1,7 @@
 """The recorder: lets each call through, and writes it down. The replayer extends it."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -13,6 +14,8 @@ from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, PendingCall
 from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_core.journal import Event
+from runopsy_core.layout import Layout
+from runopsy_core.secret_digests import digests_of
 from runopsy_core.trees import Tree
 from runopsy_core.writer import OTHER_PROCESS, RunWriter
 
@@ -71,7 +74,7 @@ class Recorder(Handler):
                 "n": call.name,
                 "a": after,
                 "t0": (self.clock() - self._origin) // 1000,
-                "args": self.keep(call.args, pending, call.kind == "model"),
+                "args": self.keep(call.args, pending, "args"),
             }
             if pending.parent is not None and pending.parent.index:
                 event["p"] = pending.parent.index
@@ -84,9 +87,10 @@ class Recorder(Handler):
             writer.write(event, sync=live and call.effect != "read")
         return None
 
-    def keep(self, tree: Tree, pending: PendingCall, is_model_request: bool = False) -> Any:
+    def keep(self, tree: Tree, pending: PendingCall, field: str) -> Any:
         redactions = self.redactor.count
-        if is_model_request:  # It came as JSON, so nothing in it is opaque, and it is too long to write out again.
+        if field == "args" and pending.call.kind == "model":
+            # It came as JSON, so nothing in it is opaque, and it is too long to write out again.
             stored = self.writer.long_payload(tree)
         else:
             data = orjson.dumps(tree)
@@ -94,16 +98,34 @@ class Recorder(Handler):
                 name = data.partition(b'{"$rr":"opaque","v":"')[2].partition(b'"')[0].decode()
                 self.writer.gap(f"a value of type {name.replace(':', '.')} could not be kept", pending.index)
             stored = self.writer.payload(tree, data)
+            if self.redactor.count != redactions or (self.replaying and b"REDACTED" in data):
+                self._digest_secrets(tree, pending, field)
         if self.redactor.count != redactions:
             pending.learn(redacted=True)
         return stored
+
+    def _digest_secrets(self, tree: Tree, pending: PendingCall, field: str) -> None:
+        known = pending.seen.get("digests", []) if pending.seen else []
+        if not any(secret["field"].startswith(field) for secret in known):  # A reused step has its original's.
+            if found := digests_of(tree, self.redactor.tree(tree), field, self._digest_key):
+                pending.learn(digests=known + found)
+
+    @functools.cached_property
+    def _digest_key(self) -> bytes:
+        return Layout(self._store).key
 
     def finish(self, pending: PendingCall, status: str, result: Tree) -> None:
         if self._open.pop(pending.index, None) is None or os.getpid() != self.process:
             return
         try:
             ended = (self.clock() - self._origin) // 1000
-            event = {"t": "done", "i": pending.index, "s": status, "t1": ended, "r": self.keep(result, pending)}
+            event = {
+                "t": "done",
+                "i": pending.index,
+                "s": status,
+                "t1": ended,
+                "r": self.keep(result, pending, "result"),
+            }
             if self.workspace is not None and pending.answer is None:
                 with self.lock:
                     self.workspace.after(pending)

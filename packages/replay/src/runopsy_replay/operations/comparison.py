@@ -8,6 +8,7 @@ from runopsy_adapter import wire
 from runopsy_core.identity import canonical, first_difference
 from runopsy_core.model import Step
 from runopsy_core.restore import changes_before, first_state
+from runopsy_core.secret_digests import NO_SECRET, first_changed
 from runopsy_core.store import Run
 from runopsy_core.trees import Tree, tag_of
 
@@ -125,7 +126,17 @@ def _difference(left: Run, old: Step, new: Step) -> tuple[str | None, str | None
     if found is None and old.status != new.status:
         return "status", f"status: {old.status} -> {new.status}"
     found = found or first_difference(comparable_result(old), comparable_result(new), "result")
-    return (found.field, str(found)) if found else (None, None)
+    return (found.field, str(found)) if found else _changed_secret(old, new)
+
+
+def _changed_secret(old: Step, new: Step) -> tuple[str | None, str | None]:
+    # A reused step made no call, so a placeholder in it was never sent anywhere.
+    before, after = (
+        [secret for secret in step.facts.get("digests", ()) if step.source != "reused" or secret["digest"] != NO_SECRET]
+        for step in (old, new)
+    )
+    changed = first_changed(before, after)
+    return (changed[0], ": ".join(changed)) if changed else (None, None)
 
 
 def _files(left: Run, right: Run) -> dict[str, str]:
