@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from runopsy_adapter.exporters import providers
 from runopsy_adapter.exporters.exact import began, exact_run
 from runopsy_adapter.importers.otel import EXACT_ATTRIBUTE
 from runopsy_adapter.importers.trace import digest
@@ -54,7 +55,7 @@ class _Spans:
 
     def of(self, step: Step) -> Json:
         if step.kind == "model":
-            name, fields = f"chat {step.name}", self._model(step)
+            name, fields = f"{providers.operation(step)} {step.name}", self._model(step)
         elif step.kind in ("tool", "stage"):
             name, fields = f"execute_tool {step.name}", self._tool(step)
         else:
@@ -70,11 +71,15 @@ class _Spans:
     def _model(self, step: Step) -> Json:
         reply, tokens = self._turns[step].reply, step.facts.get("tokens", (None, None))
         output = [{**_message(reply), "finish_reason": "tool_call" if reply.asks else "stop"}]
+        operation = providers.operation(step)
+        converses = operation in providers.CONVERSATIONS
         return {
-            "gen_ai.operation.name": "chat",
+            "gen_ai.operation.name": operation,
+            "gen_ai.provider.name": providers.provider(step),
+            "server.address": providers.address(step).hostname,
             "gen_ai.request.model": step.name,
-            "gen_ai.input.messages": [_message(message) for message in request(step)],
-            "gen_ai.output.messages": output if step.status == "ok" else None,
+            "gen_ai.input.messages": [_message(message) for message in request(step)] if converses else None,
+            "gen_ai.output.messages": output if converses and step.status == "ok" else None,
             "gen_ai.usage.input_tokens": tokens[0],
             "gen_ai.usage.output_tokens": tokens[1],
         }
@@ -94,6 +99,8 @@ def export(run: Run, exact: bool) -> Any:
     spans = [writer.of(step) for step in run.steps]
     name = run.header.title or "agent"
     fields: Json = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
+    models = (step for step in run.steps if step.kind == "model")
+    fields["gen_ai.provider.name"] = next(map(providers.provider, models), "unknown")
     fields |= {"runopsy.id": run.id, "runopsy.parent": run.parent, "runopsy.status": run.status}
     fields[EXACT_ATTRIBUTE] = exact_run(run, spans) if exact else None
     end = max((step.ended or step.began for step in run.steps), default=0)

@@ -54,7 +54,11 @@ class _Session:
         self._is_sub_agent: bool | None = None
         self._seen: OrderedDict[str, None] = OrderedDict()
         self._side_lines: OrderedDict[Any, Dialogue] = OrderedDict()
-        self._before_prompts: OrderedDict[Any, History] = OrderedDict()
+        self._after: OrderedDict[tuple[Dialogue, Any], History] = OrderedDict()
+        """The conversation as it was after a line. A rewind makes such a line the parent of a new prompt."""
+        self._said_before: OrderedDict[Any, Any] = OrderedDict()
+        """For a line that is no message, such as a hook's, the message that it follows."""
+        self._latest: dict[Dialogue, Json] = {}
 
     def read(self, line: Json) -> None:
         if line.get("subtype") == "compact_boundary":
@@ -65,8 +69,13 @@ class _Session:
             if not self._is_repeat(line):
                 self.transcript.set_time(seconds(line.get("timestamp")))
                 self._read_message(line, self._dialogue(line))
-        elif line.get("parentUuid") in self._side_lines:
-            self._dialogue(line)
+        elif line.get("uuid"):
+            _remember(self._said_before, line["uuid"], self._parent(line))
+            if line.get("parentUuid") in self._side_lines:
+                self._dialogue(line)
+
+    def _parent(self, line: Json) -> Any:
+        return self._said_before.get(line.get("parentUuid"), line.get("parentUuid"))
 
     def _is_repeat(self, line: Json) -> bool:
         """A resumed or compacted session writes earlier lines again."""
@@ -95,12 +104,14 @@ class _Session:
 
     def _read_message(self, line: Json, dialogue: Dialogue) -> None:
         raw = line["message"]
-        for message in read_message({"role": line["type"], **raw}):
+        messages = read_message({"role": line["type"], **raw})
+        if all(message.role != "tool" for message in messages):
+            self._follow_parent(line, dialogue)
+        self._latest[dialogue] = line
+        for message in messages:
             if message.role == "tool":
                 self._answer(line, message, dialogue)
-            elif message.role != "assistant":
-                self._prompt(line, message, dialogue)
-            elif raw.get("model") == "<synthetic>":  # The program's own words, such as an API error.
+            elif message.role != "assistant" or raw.get("model") == "<synthetic>":
                 dialogue.tell(message)
             else:
                 dialogue.model = raw.get("model")
@@ -109,14 +120,22 @@ class _Session:
                     if ask.name in ("Agent", "Task"):
                         self._tasks[ask.id] = step, ask.arguments.get("prompt")
 
-    def _prompt(self, line: Json, message: Message, dialogue: Dialogue) -> None:
-        # A second prompt under one parent is a rewind: the model no longer sees what came between.
-        parent = line.get("parentUuid")
-        if parent in self._before_prompts:
-            dialogue.restart(self._before_prompts[parent])
+    def _follow_parent(self, line: Json, dialogue: Dialogue) -> None:
+        """A prompt under an earlier line is a rewind: the model no longer sees what came between."""
+        latest, parent = self._latest.get(dialogue), self._parent(line)
+        if latest is None or "parentUuid" not in line:
+            return
+        if line["type"] == "assistant":
+            if latest["type"] == "user" and not dialogue.is_replying(line["message"].get("id")):
+                _remember(self._after, (dialogue, latest.get("uuid")), dialogue.history)
+            return
+        _remember(self._after, (dialogue, latest.get("uuid")), dialogue.history)
+        if parent is None and latest.get("parentUuid") and not line.get("isCompactSummary"):
+            dialogue.restart()
+        elif parent and (dialogue, parent) in self._after:
+            dialogue.restart(self._after[dialogue, parent])
         elif parent:
-            _remember(self._before_prompts, parent, dialogue.history)
-        dialogue.tell(message)
+            _remember(self._after, (dialogue, parent), dialogue.history)
 
     def _answer(self, line: Json, message: Message, dialogue: Dialogue) -> None:
         rejected = line.get("toolUseResult") == "User rejected tool use" or str(message.content).startswith(_REFUSALS)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from runopsy_adapter.importers.dialogue import Dialogue
+from runopsy_adapter.importers.history import History
 from runopsy_adapter.importers.sources import Source
 from runopsy_adapter.importers.trace import NOT_KEPT, Tokens, Trace, Transcript, seconds
 from runopsy_adapter.wire.conversation import Json, Message, ToolCall, by_name, embedded, read_message, read_messages
@@ -13,6 +14,11 @@ from runopsy_adapter.wire.conversation import Json, Message, ToolCall, by_name, 
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)", re.MULTILINE)
 _FAILURES = ("Script failed", "apply_patch verification failed", "execution error", "failed ", "aborted")
 _REFUSALS = ("exec command rejected by user", "patch rejected")
+_CONTEXT = re.compile(
+    r"\s*(?:# AGENTS\.md instructions|<(?:environment_context|user_instructions|user_shell_command|turn_aborted"
+    r"|skill|subagent_notification|hook_prompt)\b)"
+)
+"""What Codex itself says in the user's name. It begins no turn."""
 _PROVIDER_CALLS = ("web_search_call", "image_generation_call")
 
 
@@ -51,6 +57,8 @@ class _Rollout:
         self._system: Message | None = None
         self._turn = 0
         """Goes up whenever the next piece of a reply must be of a new one."""
+        self._before_turns: list[History] = []
+        self._turns_summarised = 0
 
     def read(self, line: Json) -> None:
         dialogue, kind, payload = self._dialogue, line.get("type"), line.get("payload")
@@ -70,11 +78,28 @@ class _Rollout:
         elif kind == "compacted":
             kept = [item for item in payload.get("replacement_history") or () if "role" in item]
             dialogue.restart()
+            self._turns_summarised = len(self._before_turns)
             for message in (self._system, *(read_messages(kept) or [Message("user", payload.get("message"))])):
                 if message:
                     dialogue.tell(message)
+        elif payload.get("type") == "thread_rolled_back":
+            self._roll_back(payload.get("num_turns"))
         elif payload.get("type") == "token_count" and payload.get("info"):
             dialogue.count(Tokens.of(payload["info"].get("last_token_usage")))
+
+    def _roll_back(self, count: Any) -> None:
+        """The turns' calls were made, and stay steps. The model no longer sees them."""
+        if type(count) is not int or count < 0:
+            raise ValueError(count)
+        standing = max(0, len(self._before_turns) - count)
+        if standing == len(self._before_turns):
+            return
+        if standing < self._turns_summarised:
+            self._dialogue.transcript.gap("turns were rolled back past a summary, so what the model then saw is unsure")
+            self._turns_summarised = 0
+        self._turn += 1
+        self._dialogue.restart(self._before_turns[standing])
+        del self._before_turns[standing:]
 
     def _read_item(self, item: Json) -> None:
         dialogue, kind = self._dialogue, item["type"]
@@ -91,5 +116,7 @@ class _Rollout:
                 if message.role == "tool":
                     refused = str(message.content).startswith(_REFUSALS)
                     dialogue.answer(message._replace(failed=_failed(message.content)), refused=refused)
-                else:
-                    dialogue.tell(message)
+                    continue
+                if message.role == "user" and not _CONTEXT.match(str(message.content)):
+                    self._before_turns.append(dialogue.history)
+                dialogue.tell(message)

@@ -23,6 +23,9 @@ class _Reply:
     tokens: Tokens = _NO_TOKENS
     parts: list[Message] = field(default_factory=list)
     results: list[Tree] = field(default_factory=list)
+    made: list[tuple[ToolCall, int]] = field(default_factory=list)
+    restated: list[ToolCall] = field(default_factory=list)
+    """Calls that a later piece gave again while they had no result. Each is a call only if it gets one of its own."""
 
 
 class Dialogue:
@@ -59,6 +62,9 @@ class Dialogue:
             message = message._replace(role="user")
         self._remember(self.transcript.keep_message(message))
 
+    def is_replying(self, key: Any) -> bool:
+        return self._reply is not None and key is not None and key == self._reply.key
+
     def reply(
         self, message: Message, tokens: Tokens = _NO_TOKENS, *, key: Any = None, shell: bool = False, model: bool = True
     ) -> list[int]:
@@ -67,23 +73,43 @@ class Dialogue:
         Without `model` the program made the calls on its own.
         """
         transcript = self.transcript
-        if self._reply is None or key is None or key != self._reply.key:
+        if self._reply is None or not self.is_replying(key):
             history = self.history
             step = transcript.begin_model(self.model, history, self.parent) if model else None
             self._reply, self._replies, self._latest = _Reply(step, key, transcript.now), self._replies + 1, []
         asks: list[ToolCall] = []
         steps = []
+        unanswered = [(ask, step) for ask, step in self._reply.made if self._is_waiting(ask, step)]
         for ask in message.asks:
-            steps.append(transcript.begin_tool(ask.name, ask.arguments, self.parent, shell=shell))
-            call_id = ask.id or f"call_{steps[-1]}"
-            asks.append(ask._replace(id=call_id))
-            self._waiting.setdefault(call_id, []).append((self._replies, steps[-1]))
-            self._latest.append(call_id)
-        self._reply.parts.append(message._replace(asks=tuple(asks)))
+            if (earlier := next((step for made, step in unanswered if made == ask), None)) is not None:
+                self._reply.restated.append(ask)
+                steps.append(earlier)
+            else:
+                self._begin_call(self._reply, ask, shell)
+                asks.append(self._reply.made[-1][0])
+                steps.append(self._reply.made[-1][1])
+        is_restated = len(asks) < len(steps) and any(part.content == message.content for part in self._reply.parts)
+        self._reply.parts.append(message._replace(asks=tuple(asks), content=None if is_restated else message.content))
         self.count(tokens)
         if message.content and self.parent is None:
             transcript.output = message.content
         return steps
+
+    def _is_waiting(self, ask: ToolCall, step: int) -> bool:
+        return (self._replies, step) in self._waiting.get(str(ask.id), ())
+
+    def _begin_call(self, reply: _Reply, ask: ToolCall, shell: bool = False) -> None:
+        step = self.transcript.begin_tool(ask.name, ask.arguments, self.parent, shell=shell)
+        call_id = ask.id or f"call_{step}"
+        self._waiting.setdefault(call_id, []).append((self._replies, step))
+        self._latest.append(call_id)
+        reply.made.append((ask._replace(id=call_id), step))
+
+    def _begin_restated(self, call_id: str | None) -> None:
+        if self._reply and (ask := next((ask for ask in self._reply.restated if ask.id == call_id), None)):
+            self._reply.restated.remove(ask)
+            self._begin_call(self._reply, ask)
+            self._reply.parts.append(Message("assistant", None, (ask,)))
 
     def count(self, tokens: Tokens) -> None:
         if self._reply and any(tokens):
@@ -94,6 +120,8 @@ class Dialogue:
         return next((known for known in ([call_id] if call_id else self._latest) if known in self._waiting), None)
 
     def answer(self, message: Message, *, refused: bool = False) -> None:
+        if not self.awaits(message.answers):
+            self._begin_restated(message.answers)
         call_id = self.awaits(message.answers)
         if call_id is None:
             self.transcript.gap("a result answers a tool call that the trace does not hold")

@@ -9,7 +9,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from runopsy_adapter.importers import atif, claude_code, codex, inspect_logs, messages, openhands, otel, swe_agent
+from runopsy_adapter.importers import (
+    atif,
+    claude_code,
+    codex,
+    gemini_cli,
+    inspect_logs,
+    jaeger,
+    messages,
+    opencode,
+    openhands,
+    otel,
+    swe_agent,
+)
 from runopsy_adapter.importers.eval_archive import MAGIC, Archive
 from runopsy_adapter.importers.sources import CUT_SHORT, Source
 from runopsy_adapter.importers.trace import Trace, digest, importing, is_stored
@@ -26,9 +38,12 @@ class Format(Protocol):
 
 FORMATS: dict[str, Format] = {
     "otel": otel,
+    "jaeger": jaeger,
     "atif": atif,
     "claude-code": claude_code,
     "codex": codex,
+    "gemini-cli": gemini_cli,
+    "opencode": opencode,
     "swe-agent": swe_agent,
     "openhands": openhands,
     "inspect": inspect_logs,
@@ -40,6 +55,8 @@ _ALIASES = {"otlp": "otel", "openinference": "otel", "mini-swe-agent": "swe-agen
 _KNOWN = f"the known formats are {', '.join(FORMATS)}"
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".eval", ".repro")
 _EVENT_FILE = re.compile(r"(?:event-)?(\d+)(?:-[\w-]+)?\.json")
+_DATABASE_NAMES = "opencode*.db"
+_SQLITE = b"SQLite format 3\0"
 _RECORDS_TRIED = 1000
 _CHECKING_SHARE = 0.15
 """Of a file's progress, the part that goes to the pass that checks and digests it."""
@@ -80,7 +97,8 @@ def find_traces(folder: Path) -> Iterator[Path]:
             yield Path(place)
         else:
             paths = (Path(place, name) for name in sorted(names) if not name.startswith("."))
-            yield from (path for path in paths if path.suffix.lower() in _SUFFIXES and path.is_file())
+            named = (path for path in paths if path.suffix.lower() in _SUFFIXES or path.match(_DATABASE_NAMES))
+            yield from filter(Path.is_file, named)
 
 
 def _recognise(source: Source, wanted: str | None) -> str:
@@ -104,8 +122,11 @@ class _Import:
         path = self._path
         if path.is_file():
             with path.open("rb") as file:
-                if file.read(len(MAGIC)) == MAGIC:
-                    return self._read_archive(wanted)
+                start = file.read(len(_SQLITE))
+            if start.startswith(MAGIC):
+                return self._read_archive(wanted)
+            if start == _SQLITE:
+                return self._read_database(wanted)
         elif not path.is_dir():
             raise RunopsyError(f"{path} is not a regular file, and a trace is read twice; save it to a file first.")
         try:
@@ -122,13 +143,21 @@ class _Import:
             raise NotATrace(f"{self._path} is a zip, and not read as an Inspect log; unpack it first: {_KNOWN}.")
         return self._store_all("inspect", inspect_logs.read_archive(archive), lambda: [CUT_SHORT] * archive.cut, None)
 
+    def _read_database(self, wanted: str | None) -> Imported:
+        from runopsy_adapter.importers.opencode_database import reading
+
+        with reading(self._path) as database:
+            if wanted not in (None, "opencode") or not database.is_opencodes:
+                raise NotATrace(f"{self._path} is an SQLite database, and not read as OpenCode's; {_KNOWN}.")
+            return self._store_all("opencode", database.traces(), list, None)
+
     def _reach(self, done: float) -> None:
         self._advance(max(0.0, done - self._done))
         self._done = max(done, self._done)
 
     def _store_all(self, name: str, traces: Iterator[Trace], gaps: Callable[[], list[str]], source: Any) -> Imported:
         imported = Imported(name)
-        if name == "otel":  # Any of its runs may have lost spans, and each says so itself.
+        if name in ("otel", "jaeger"):  # Any of its runs may have lost spans, and each says so itself.
             for trace in traces:
                 self._store_one(imported, trace, list, source)
         elif trace_before := next(traces, None):

@@ -5,11 +5,37 @@ A tool call that only a model's reply tells of is a step too. Its result is look
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from runopsy_adapter.importers.history import History
 from runopsy_adapter.importers.trace import NOT_KEPT, Tokens, Transcript
 from runopsy_adapter.wire.conversation import Json, Message, ToolCall
+
+
+class _Unanswered(NamedTuple):
+    step: int
+    ask: ToolCall
+    reply: int
+    """The model step that came last before it."""
+    failed: bool | None
+    """None if it is not even known to have ended."""
+
+
+def _results(messages: list[Message], start: int) -> list[tuple[ToolCall | None, Message]]:
+    """The results from `start` on, each with the call that it answers there; those of the latest reply first."""
+    first = next((n for n in range(start - 1, -1, -1) if messages[n].role == "assistant"), 0)
+    replies: list[list[tuple[ToolCall | None, Message]]] = [[]]
+    asks: list[ToolCall] = []
+    for number, message in enumerate(messages[first:], first):
+        if message.asks:
+            asks = list(message.asks)
+            replies.append([])
+        elif message.answers:
+            if ask := next((ask for ask in asks if ask.id == message.answers), None):
+                asks.remove(ask)
+            if number >= start:
+                replies[-1].append((ask, message))
+    return [pair for reply in reversed(replies) for pair in reply]
 
 
 class Observer:
@@ -18,8 +44,9 @@ class Observer:
         self._transcript = transcript
         self._coming = Counter[Hashable](("id", call_id) if call_id else ("name", name) for call_id, name in tools)
         self._asked: dict[Hashable, list[ToolCall]] = {}
-        self._unanswered: dict[str, tuple[int, bool | None]] = {}
-        """By call id, a step and whether it failed; None if it is not even known to have ended."""
+        self._unanswered: dict[str | None, list[_Unanswered]] = {}
+        """By call id. Some providers give every call the same one."""
+        self._reply = 0
         self._request: list[Message] = []
         self._states = [History()]
         """The history after each message of the last request."""
@@ -31,14 +58,17 @@ class Observer:
         for message in request[shared:]:
             self._states.append(self._states[-1].add(self._transcript.keep_message(message), self._transcript.keep))
         self._request = request
-        self.look_for_results(request[shared:])
+        self.look_for_results(request, shared)
         return self._states[-1]
 
-    def look_for_results(self, messages: list[Message]) -> None:
-        for message in reversed(messages):
-            if message.answers in self._unanswered:
-                step, failed = self._unanswered.pop(message.answers)
-                self._transcript.finish_tool(step, message.content, bool(failed) or message.failed)
+    def look_for_results(self, messages: list[Message], start: int = 0) -> None:
+        for ask, message in _results(messages, start):
+            calls = self._unanswered.get(message.answers, [])
+            named = [call for call in calls if ask is None or call.ask.name == ask.name]
+            if fitting := [call for call in named if call.ask == ask] or named:
+                call = max(fitting, key=lambda call: (call.reply, -call.step))
+                calls.remove(call)
+                self._transcript.finish_tool(call.step, message.content, bool(call.failed) or message.failed)
 
     def model(
         self,
@@ -53,7 +83,7 @@ class Observer:
     ) -> None:
         transcript = self._transcript
         transcript.set_time(times[0])
-        step = transcript.begin_model(name, self._history(request), parent)
+        step = self._reply = transcript.begin_model(name, self._history(request), parent)
         transcript.set_time(times[1])
         if not request:
             transcript.gap("the trace does not hold what the model was sent", step)
@@ -68,18 +98,10 @@ class Observer:
                 self._coming[key] -= 1
                 self._asked.setdefault(key, []).append(ask)
             elif ask.id or not any(isinstance(key, tuple) and key[0] == "id" for key in self._coming):
-                self._await(ask.id, transcript.begin_tool(ask.name, ask.arguments, parent), None)
+                self._await(ask, transcript.begin_tool(ask.name, ask.arguments, parent), None)
 
-    def _await(self, call_id: str | None, step: int, failed: bool | None) -> None:
-        key = call_id or f"step {step}"
-        if key in self._unanswered:
-            self._give_up(key)
-        self._unanswered[key] = step, failed
-
-    def _give_up(self, call_id: str) -> None:
-        step, failed = self._unanswered.pop(call_id)
-        if failed is not None:
-            self._transcript.finish_tool(step, NOT_KEPT, failed)
+    def _await(self, ask: ToolCall, step: int, failed: bool | None) -> None:
+        self._unanswered.setdefault(ask.id, []).append(_Unanswered(step, ask, self._reply, failed))
 
     def tool(
         self,
@@ -103,11 +125,14 @@ class Observer:
             transcript.gap(f"the trace does not hold the arguments of {name}", step)
         transcript.set_time(times[1])
         if result is NOT_KEPT or failed is None:
-            self._await(ask.id if ask else call_id, step, failed)
+            self._await(ask or ToolCall(call_id, name, arguments), step, failed)
         else:
             transcript.finish_tool(step, result, failed, refused=refused)
         return step
 
     def close(self) -> None:
-        for call_id in list(self._unanswered):
-            self._give_up(call_id)
+        for calls in self._unanswered.values():
+            for call in calls:
+                if call.failed is not None:
+                    self._transcript.finish_tool(call.step, NOT_KEPT, call.failed)
+        self._unanswered.clear()

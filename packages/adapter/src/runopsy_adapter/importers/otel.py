@@ -2,12 +2,12 @@
 
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any
 
-from runopsy_adapter.importers import exact, span_fields
+from runopsy_adapter.importers import exact, span_fields, span_twins
 from runopsy_adapter.importers.observed import Observer
 from runopsy_adapter.importers.sources import Source
 from runopsy_adapter.importers.trace import NOT_KEPT, Trace, Transcript
@@ -29,11 +29,14 @@ class _Span:
     name: str
     call_id: str | None
     offset: int
+    writer: str
     outer: "_Span | None" = None
     """The nearest model or tool span around it."""
     models: list["_Span"] = field(default_factory=list)
     """The model spans that it is `outer` to."""
     step: int | None = None
+    twins: list["_Span"] = field(default_factory=list)
+    """Other instrumentors' spans for the same call."""
 
 
 def _resources(record: Any) -> Any:
@@ -49,11 +52,12 @@ def recognises(record: Any) -> bool:
     return isinstance(_resources(record), list)
 
 
-def _spans(source: Source) -> Iterator[Json]:
+def _spans(source: Source) -> Iterator[tuple[str, Json]]:
     for record in source:
         for resource in _resources(record) or ():
             for scope in first(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or ():
-                yield from scope.get("spans") or ()
+                name = (first(scope, "scope", "instrumentationLibrary") or {}).get("name") or ""
+                yield from ((str(name), span) for span in scope.get("spans") or ())
 
 
 def _time(span: Json, edge: str) -> int:
@@ -61,15 +65,21 @@ def _time(span: Json, edge: str) -> int:
 
 
 def read(source: Source) -> Iterator[Trace]:
+    return read_spans(source, _spans(source))
+
+
+def read_spans(source: Source, scoped: Iterable[tuple[str, Json]]) -> Iterator[Trace]:
+    """Each span comes with the name of the library that wrote it."""
     traces: dict[str, dict[Any, _Span]] = {}
     with tempfile.TemporaryFile() as spool:
-        for number, span in enumerate(_spans(source), 1):
+        for number, (scope, span) in enumerate(scoped, 1):
             try:
                 fields = span_fields.attributes_of(span)
                 kind, trace_id = span_fields.kind_of(fields), str(first(span, "traceId", "trace_id"))
                 ids = first(span, "spanId", "span_id") or number, first(span, "parentSpanId", "parent_span_id")
                 tool = span_fields.tool_name(span, fields), span_fields.call_id(fields)
-                found = _Span(ids[0], ids[1], _time(span, "start"), _time(span, "end"), kind, *tool, spool.tell())
+                times, writer = (_time(span, "start"), _time(span, "end")), span_twins.writer_of(scope, fields)
+                found = _Span(ids[0], ids[1], *times, kind, *tool, spool.tell(), writer)
                 traces.setdefault(trace_id, {})[found.id] = found
             except MALFORMED:
                 source.gaps += [f"span {number} is not as the format has it"] * (len(source.gaps) < 20)
@@ -121,6 +131,36 @@ def _is_call(span: _Span) -> bool:
     return span.kind == "model" and not span.models
 
 
+def _sighting(spool: IO[bytes], span: _Span) -> span_twins.Sighting:
+    fields, place = _fields(spool, span), (span.writer, span.start, span.end)
+    if span.kind == "tool":
+        # In brackets, so that no name is taken for a part of another.
+        return span_twins.Sighting(*place, f"<{span.name}>", span.call_id, span_twins.tool_content(fields))
+    name, reply_id = span_fields.model_name(fields), fields.get("gen_ai.response.id")
+    return span_twins.Sighting(*place, name and str(name), reply_id, span_twins.model_content(fields))
+
+
+def _without_twins(spool: IO[bytes], calls: list[_Span]) -> list[_Span]:
+    """`calls` are in the order of their starts. The first span of a call stands for it."""
+    if len({span.writer for span in calls}) < 2:
+        return calls
+    kept = []
+    running: dict[_Span, span_twins.Sighting] = {}
+    for span in calls:
+        running = {other: seen for other, seen in running.items() if other.end >= span.start}
+        sighting = _sighting(spool, span)
+        for other, seen in running.items():
+            is_free = other.kind == span.kind and all(twin.writer != span.writer for twin in other.twins)
+            if is_free and span.outer is not other and span_twins.are_twins(seen, sighting):
+                other.twins.append(span)
+                other.call_id = other.call_id or span.call_id
+                break
+        else:
+            kept.append(span)
+            running[span] = sighting
+    return kept
+
+
 def _write(spool: IO[bytes], spans: list[_Span], transcript: Transcript) -> None:
     by_id = {span.id for span in spans}
     root = next((span for span in spans if span.parent not in by_id), spans[0])
@@ -130,7 +170,7 @@ def _write(spool: IO[bytes], spans: list[_Span], transcript: Transcript) -> None
     if exact.restore(transcript, embedded(fields.get(EXACT_ATTRIBUTE)), others):
         return
     _link(spans)
-    calls = [span for span in spans if _is_call(span)]
+    calls = _without_twins(spool, [span for span in spans if _is_call(span)])
     observer = Observer(transcript, [(span.call_id, span.name) for span in calls if span.kind == "tool"])
     transcript.each(calls, partial(_write_call, spool, observer), "call")
     observer.close()
@@ -144,6 +184,10 @@ def _write_call(spool: IO[bytes], observer: Observer, span: _Span) -> None:
     raw = _load(spool, span)
     fields = span_fields.attributes_of(raw)
     error, times = span_fields.error_of(raw, fields), (span.start / 1e9, span.end / 1e9)
+    for twin in span.twins:
+        twin_raw = _load(spool, twin)
+        twin_fields = span_fields.attributes_of(twin_raw)
+        fields, error = twin_fields | fields, error or span_fields.error_of(twin_raw, twin_fields)
     outer = span.outer
     while span.kind == "model" and outer and outer.kind == "model" and len(outer.models) == 1:
         fields, outer = _fields(spool, outer) | fields, outer.outer
@@ -167,3 +211,5 @@ def _write_call(spool: IO[bytes], observer: Observer, span: _Span) -> None:
         parent=parent,
         times=times,
     )
+    for twin in span.twins:
+        twin.step = span.step
