@@ -235,7 +235,66 @@ def openinference():
     return otlp(*spans, {**asked, "llm.output_messages.0.message.content": "Replaced."})
 
 
+def gemini_cli(calls=CALLS):
+    """As the log has it: a reply is written again when its calls are scheduled, and when they end."""
+    lines = [{"sessionId": "s", "projectHash": "p"}, {"id": "u", "type": "user", "content": [{"text": TASK}]}]
+    reply = {"type": "gemini", "content": "", "model": "m", "tokens": {"input": 10, "output": 4, "thoughts": 3}}
+    for call_id, name, args, result in calls:
+        call, message = {"id": call_id, "name": name, "args": args}, {**reply, "id": f"g-{call_id}"}
+        answer = [{"functionResponse": {"id": call_id, "name": name, "response": {"output": result}}}]
+        lines += [message, {"$set": {"lastUpdated": "2026-01-01T00:00:00Z"}}]
+        lines.append({**message, "toolCalls": [{**call, "status": "scheduled"}]})
+        lines.append({**message, "toolCalls": [{**call, "status": "success", "result": answer}]})
+        lines.append({"id": f"r-{call_id}", "type": "user", "content": answer})
+    return [*lines, {**reply, "id": "last", "content": "Replaced."}]
+
+
+def early_gemini_cli():
+    header, *lines = gemini_cli()
+    messages = {line["id"]: line for line in lines if "id" in line and not line["id"].startswith("r-")}
+    return {**header, "messages": list(messages.values())}
+
+
+def opencode_message(message_id, role, *parts, **info):
+    parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+    return {"info": {"id": message_id, "role": role, "modelID": "m", **info}, "parts": parts}
+
+
+def opencode(calls=CALLS, session="ses_1"):
+    messages = [opencode_message("m0", "user", TASK)]
+    counts = {"input": 6, "output": 3, "reasoning": 2, "cache": {"read": 4, "write": 0}}
+    for call_id, name, args, result in calls:
+        state = {"status": "completed", "input": args, "output": result, "metadata": {}}
+        call = {"type": "tool", "tool": name, "callID": call_id, "state": state}
+        parts = [{"type": "step-start"}, call, {"type": "step-finish", "tokens": counts}]
+        messages.append(opencode_message(f"m{len(messages)}", "assistant", *parts))
+    return {"info": {"id": session}, "messages": [*messages, opencode_message("m9", "assistant", "Replaced.")]}
+
+
+def jaeger(document=None):
+    def converted(span):
+        tags = [{"key": pair["key"], "value": next(iter(pair["value"].values()))} for pair in span["attributes"]]
+        start, end = (int(span[f"{edge}TimeUnixNano"]) for edge in ("start", "end"))
+        parents = [span["parentSpanId"]] if span.get("parentSpanId") else []
+        links = [{"refType": "CHILD_OF", "traceID": span["traceId"], "spanID": parent} for parent in parents]
+        place = {"traceID": span["traceId"], "spanID": span["spanId"], "references": links}
+        return {
+            **place,
+            "operationName": span["name"],
+            "startTime": start // 1000,
+            "duration": (end - start) // 1000,
+            "tags": tags,
+        }
+
+    spans = (document or genai())["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    return {"data": [{"traceID": spans[0]["traceId"], "spans": list(map(converted, spans)), "processes": {}}]}
+
+
 SAMPLES = {
+    "gemini-cli": ("gemini-cli", gemini_cli()),
+    "early-gemini-cli": ("gemini-cli", early_gemini_cli()),
+    "opencode": ("opencode", opencode()),
+    "jaeger": ("jaeger", jaeger()),
     "openai": ("messages", openai()),
     "anthropic": ("messages", {"system": "Help.", "messages": anthropic()}),
     "gemini": ("messages", gemini()),

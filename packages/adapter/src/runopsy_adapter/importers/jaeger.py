@@ -1,4 +1,4 @@
-"""Jaeger's JSON, as its UI downloads it and its query API returns it. Each span is read as the OTLP span that it was."""
+"""Jaeger's JSON, from its UI or its query API. Each span is read as the OTLP span that it was."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -106,7 +106,9 @@ class _Session:
         if info["role"] != "assistant":
             if text := _text(parts):
                 dialogue.tell(Message(info["role"], text))
-            self._tails |= {info["id"]: part.get("tail_start_id") for part in parts if part["type"] == "compaction"}
+            for part in parts:
+                if part["type"] == "compaction":
+                    self._tails[info["id"]] = part.get("tail_start_id")
             return
         dialogue.model = info.get("modelID") or dialogue.model
         replies = _replies(parts)

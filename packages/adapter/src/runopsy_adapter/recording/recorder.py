@@ -106,9 +106,10 @@ class Recorder(Handler):
 
     def _digest_secrets(self, tree: Tree, pending: PendingCall, field: str) -> None:
         known = pending.seen.get("digests", []) if pending.seen else []
-        if not any(secret["field"].startswith(field) for secret in known):  # A reused step has its original's.
-            if found := digests_of(tree, self.redactor.tree(tree), field, self._digest_key):
-                pending.learn(digests=known + found)
+        if any(secret["field"].startswith(field) for secret in known):
+            return  # A reused step has its original's.
+        if found := digests_of(tree, self.redactor.tree(tree), field, self._digest_key):
+            pending.learn(digests=known + found)
 
     @functools.cached_property
     def _digest_key(self) -> bytes:
