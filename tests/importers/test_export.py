@@ -11,6 +11,7 @@ import runopsy_replay as rr
 from runopsy_adapter.exporters import atif, messages, otlp
 from runopsy_adapter.importers.files import find_traces, import_file
 from runopsy_core.errors import RunopsyError
+from runopsy_core.redaction import Redactor
 from tests.importers import samples
 from tests.importers.samples import STORY, essence, tools
 from tests.support.programs import shared_file
@@ -126,3 +127,24 @@ def test_a_file_cannot_declare_a_tool_harmless_or_be_from_the_future(imported):
     document["extra"]["runopsy"]["version"] = 2
     with pytest.raises(RunopsyError, match="version 2"):
         imported(document)
+
+
+@pytest.mark.parametrize(
+    ("url", "shape", "operation", "provider"),
+    [
+        ("https://api.openai.com/v1/embeddings", "auxiliary", "embeddings", "openai"),
+        ("https://shop.openai.azure.com/openai/chat/completions?v=1", "openai-chat", "chat", "azure.ai.openai"),
+        ("http://gateway/v1/messages", "anthropic-messages", "chat", "anthropic"),
+        ("http://gateway/v1beta/models/m:generateContent", "gemini", "generate_content", "gcp.gemini"),
+    ],
+)
+def test_a_model_span_names_its_provider_and_operation(here, url, shape, operation, provider):
+    writer = here.store.create_run("agent", Redactor())
+    writer.write(
+        {"t": "call", "i": 1, "k": "model", "n": "m", "a": 0, "t0": 0, "args": {"url": url}, "m": {"shape": shape}}
+    )
+    writer.close()
+    span = otlp.export(here.load(writer.id), False)["resourceSpans"][0]["scopeSpans"][0]["spans"][1]
+    fields = {pair["key"]: pair["value"].get("stringValue") for pair in span["attributes"]}
+    assert (span["name"], fields["gen_ai.operation.name"]) == (f"{operation} m", operation)
+    assert fields["gen_ai.provider.name"] == provider

@@ -75,7 +75,7 @@ class _Session:
         elif (messages := record.get("$set", record).get("messages")) is not None:
             self._transcript.each(messages, self._add, "message")
             self.flush()
-            self._dialogue.keep_only(message.get("id") for message in messages if isinstance(message, dict))
+            self._dialogue.keep_only(str(message.get("id")) for message in messages if isinstance(message, dict))
 
     def _add(self, message: Json) -> None:
         if message["id"] in self._written:
