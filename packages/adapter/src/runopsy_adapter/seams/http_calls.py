@@ -8,6 +8,7 @@ from runopsy_adapter.calls import Call, Handler
 from runopsy_adapter.seams.request_headers import header_facts
 from runopsy_adapter.wire import bodies
 from runopsy_adapter.wire.http import endpoint, is_telemetry, learn_secrets
+from runopsy_adapter.wire.placeholders import place_of_placeholder
 
 
 def _text(header: object) -> str:
@@ -26,7 +27,11 @@ def describe_request(
     plain_body = bodies.decompress([body], headers.get("content-encoding", "")) or [body]
     content = bodies.request_tree(b"".join(plain_body), headers.get("content-type", ""), handler.request_cache.parse)
     facts = header_facts(handler, sent)
-    if method == "POST" and (shape := wire.recognise(urlsplit(url).path, content.get("json"), handler.coverage)):
+    shape = wire.recognise(urlsplit(url).path, content.get("json"), handler.coverage) if method == "POST" else None
+    # A placeholder in a prompt is only text to the model.
+    if handler.replaying and (place := place_of_placeholder(url, sent, b"" if shape else b"".join(plain_body))):
+        facts = facts | {"placeholder": place}
+    if shape:
         args = {"url": url, **content["json"]}
         effect, about = wire.judge(shape, args)
         about["endpoint"] = redactor.text(about["endpoint"])

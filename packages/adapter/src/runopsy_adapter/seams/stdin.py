@@ -9,21 +9,26 @@ from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_adapter.seams import terminal
+from runopsy_core.secret_rules.names import asks_for_a_secret
 
 CALLER = "stdin"
 _BYTES_CALLER = "stdin.buffer"
 
 
-def _read(read: Callable[[], Any], caller: str = CALLER) -> Any:
+def _read(read: Callable[[], Any], caller: str = CALLER, *, is_secret: bool = False) -> Any:
     context = calls.current()
     if context is None or context.handler is None:
         return read()
 
     def quietly() -> Any:
         with calls.unrecorded():
-            return read()
+            answer = read()
+        if is_secret and answer:
+            handler.redactor.learn(answer.strip())
+        return answer
 
-    return context.handler.value(caller, context, quietly)
+    handler = context.handler
+    return handler.value(caller, context, quietly)
 
 
 class _RecordedBytes(io.BufferedReader):
@@ -42,7 +47,8 @@ class _RecordedInput(io.TextIOWrapper):
         return str(_read(lambda: io.TextIOWrapper.read(self, size)))
 
     def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
-        return str(_read(lambda: io.TextIOWrapper.readline(self, size)))
+        is_password = sys._getframe(1).f_globals.get("__name__") == "getpass"  # It reads here if it has no terminal.
+        return str(_read(lambda: io.TextIOWrapper.readline(self, size), is_secret=is_password))
 
 
 def install() -> None:
@@ -59,7 +65,7 @@ def install() -> None:
                 return None
 
         asked: list[bool] = []
-        line = _read(ask)
+        line = _read(ask, is_secret=isinstance(prompt, str) and asks_for_a_secret(prompt))
         if not asked:
             terminal.print_prompt(prompt)
         if line is None:

@@ -102,7 +102,8 @@ def _is_code(found: re.Match[str]) -> bool:
     if is_random(value):
         return False
     goes_on = found.string.startswith((",", ")", ";\n", " =", " if ", " or ", " |", " +"), found.end())
-    return len(value) < 7 or value.startswith(("!", "*", "@")) or goes_on or (names_a_secret(value) and "_" in value)
+    is_named_so = names_a_secret(value) and ("_" in value or value.endswith(("Key", "Token", "Secret")))
+    return len(value) < 7 or value.startswith(("!", "*", "@")) or goes_on or is_named_so
 
 
 def _is_plain_setting(name: str, sign: str, found: re.Match[str]) -> bool:

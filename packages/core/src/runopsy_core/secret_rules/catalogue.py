@@ -7,11 +7,11 @@ that would change the recorded program: it takes over the program's warnings, an
 import functools
 import re
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    import ast
+from runopsy_core.own_imports import own_module
 
 _LEFT_OUT = (
     "ip_public",  # Addresses and Twilio's ids are no secrets.
@@ -23,18 +23,15 @@ _LEFT_OUT = (
 
 
 def _plugins() -> Path:
-    from importlib.machinery import PathFinder
-
     found = PathFinder.find_spec("detect_secrets")
     if found is None or found.origin is None:
         raise ModuleNotFoundError("The package detect-secrets is missing; install runopsy-replay again.")
     return Path(found.origin).with_name("plugins")
 
 
-def _assigned(path: Path, name: str) -> Iterator["ast.AST"]:
+def _assigned(path: Path, name: str) -> Iterator[Any]:
     """Every node of what a module, or a class in it, assigns to `name`."""
-    import ast
-
+    ast = own_module("ast")
     module = ast.parse(path.read_bytes())
     classes = [node for node in module.body if isinstance(node, ast.ClassDef)]
     for body in (module.body, *(node.body for node in classes)):
@@ -46,8 +43,7 @@ def _assigned(path: Path, name: str) -> Iterator["ast.AST"]:
 @functools.cache
 def key_formats() -> re.Pattern[str]:
     """Every format that the library spells out in full, as one pattern."""
-    import ast
-
+    ast = own_module("ast")
     patterns = []
     for path in sorted(_plugins().glob("*.py")):
         if path.stem in _LEFT_OUT or b"denylist = " not in path.read_bytes():
@@ -62,8 +58,7 @@ def key_formats() -> re.Pattern[str]:
 @functools.cache
 def keywords() -> re.Pattern[str]:
     """Matches a lower-case name that ends in one of the library's words."""
-    import ast
-
+    ast = own_module("ast")
     nodes = _assigned(_plugins() / "keyword.py", "DENYLIST")
     words = [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
     return re.compile(f".*(?:{'|'.join(words)})")

@@ -118,4 +118,6 @@ def asks_for_a_secret(prompt: str) -> bool:
     asked = (
         r"(?i)\b(?:pass(?:word|phrase|code)|secret|token|(?:api|access|private|license)[ _-]?key)\b|_(?:KEY|TOKEN)\b"
     )
-    return bool(pattern(asked).search(prompt.strip().rpartition("\n")[2]))
+    # A longer line is a question that only mentions one, as a chat's may be.
+    line = prompt.strip().rpartition("\n")[2]
+    return len(line) <= 80 and not line.endswith("?") and bool(pattern(asked).search(line))

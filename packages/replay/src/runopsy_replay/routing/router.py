@@ -94,7 +94,7 @@ class Router:
 
     def _gated(self, call: Call, context: Context, step: Step | None) -> Route:
         altered = self._alteration.apply(call, step)
-        route = self._by_rules(altered.call if altered else call, context)
+        route = self._unless_it_lacks_a_secret(call, self._by_rules(altered.call if altered else call, context))
         route.counterpart, route.altered = step, altered
         return route
 
@@ -115,6 +115,19 @@ class Router:
         if call.kind == "model" and rules.max_tokens is not None and context.tokens >= rules.max_tokens:
             return Hold(Decision("block", f"the plan's ceiling of {rules.max_tokens:,} tokens is reached"), "ceiling")
         return Perform(decision) if decision.grant else self._hold(call, verdict, decision)
+
+    def _unless_it_lacks_a_secret(self, call: Call, route: Route) -> Route:
+        """A request with a placeholder for its token would be refused, and the fork would go on from that refusal."""
+        place = call.about.get("placeholder") if call.about else None
+        if not place or not isinstance(route, Perform):
+            return route
+        if route.repeats and route.repeats.status == "held" and "placeholder" in route.repeats.facts:
+            return route  # The user has seen this hold, and asks for the call all the same.
+        reason = (
+            f"{place} holds a placeholder, since the secret was not stored; "
+            "read it from an environment variable, or fork at the step that gave it and --repeat that"
+        )
+        return Hold(Decision("block", reason), goes_on=self._rules.on_hold == "stub" and call.kind != "model")
 
     def _needs_the_past(self, verdict: Verdict, decision: Decision) -> bool:
         """An outside effect is never made twice, and an offline replay has only recorded answers to give."""
