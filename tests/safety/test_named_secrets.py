@@ -201,3 +201,24 @@ def test_a_live_read_that_would_send_a_placeholder_is_held(project, how, place):
     project.record(SIGNED_IN.format(how=how, forget="client.cookies.clear()" if how else ""))
     fork = project.fork("--at", "2", code=3)
     assert (fork.status, len(reads)) == ("held", 1) and f"{place} holds a placeholder" in fork.stop["reason"]
+
+
+def test_a_run_that_older_rules_stored_still_verifies(project):
+    source = f"""
+        from runopsy_core.secret_rules import assignments, shapes
+        if "OLD_RULES" in os.environ:
+            assignments.find = shapes._catalogued = lambda *args, **options: ()
+
+        @rr.tool(effect="external")
+        def run(command, password): return "ran"
+
+        @rr.agent()
+        def main():
+            run("app --password={RANDOM}", "two words")
+            post("/bot123456789:{RANDOM * 2}x/send")
+    """
+    project.env["OLD_RULES"] = "1"
+    run = project.record(source)
+    del project.env["OLD_RULES"]
+    assert RANDOM in run.step(1).args["command"] and RANDOM in run.step(2).name
+    assert project.json("verify", run.id)["status"] == "ok"

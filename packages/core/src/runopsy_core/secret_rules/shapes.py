@@ -53,12 +53,14 @@ _AS_RUNS = bytes(ord("x" if byte in _KEY_BYTES else " ") for byte in range(256))
 _SHORTEST_KEY = b"x" * 24
 _LONGEST_KEY = 1100
 _ID_PREFIXES = ("call_", "toolu_", "chatcmpl-", "msg_", "resp_", "req_", "fc_", "rs_")
+_WINDOW = 1 << 20
+"""A long text is looked at in parts, so that it is not copied whole."""
 _KEY_MARGIN = 40
 """Some formats have short parts before or after their long one."""
 
 
 def may_hold_a_key(data: bytes) -> bool:
-    return _SHORTEST_KEY in data.translate(_AS_RUNS)
+    return len(data) > _WINDOW or _SHORTEST_KEY in data.translate(_AS_RUNS)
 
 
 def find(text: str, lowered: str, *, in_file: bool) -> Iterator[tuple[int, int]]:
@@ -68,7 +70,10 @@ def find(text: str, lowered: str, *, in_file: bool) -> Iterator[tuple[int, int]]
                 yield from (match.span(1) for match in pattern(rule).finditer(text))
                 break
     if len(text) >= len(_SHORTEST_KEY):
-        yield from _catalogued(text)
+        for offset in range(0, len(text), _WINDOW):
+            for start, end in _catalogued(text[offset : offset + _WINDOW + _LONGEST_KEY]):
+                if start < _WINDOW + _KEY_MARGIN:
+                    yield offset + start, offset + end
 
 
 def _catalogued(text: str) -> Iterator[tuple[int, int]]:

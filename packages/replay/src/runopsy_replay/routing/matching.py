@@ -1,5 +1,6 @@
 """Finds the recorded call that a live call is identical to."""
 
+import functools
 from collections import deque
 from collections.abc import Hashable, Iterable
 
@@ -32,6 +33,16 @@ class LiveCall:
                 self.call.kind, self._redactor.tree(args) if self._redactor.suspects(self.data) else args
             )
         return self._canonical
+
+    @functools.cached_property
+    def unredacted(self) -> Tree:
+        """None if it holds no secret."""
+        plain = canonical(self.call.kind, self.call.args)
+        return None if plain == self.canonical else plain
+
+    def fits_once_redacted(self, recorded: Tree) -> bool:
+        """A recording may hold what we now redact: its rules were older, or it had yet to learn the secret."""
+        return self.unredacted is not None and first_difference(self._redactor.tree(recorded), self.canonical) is None
 
     def implicit_difference(self, step: Step) -> str | None:
         return self._altered.first_difference(step, self.call.about) if step.about else None
@@ -75,6 +86,8 @@ class Candidates:
                 if b"REDACTED" in orjson.dumps(args):
                     self._redacted.append(step)
         alike = self._by_fingerprint.get(fingerprint(live.canonical), deque())
+        if not alike and live.unredacted is not None:
+            alike = self._by_fingerprint.get(fingerprint(live.unredacted), deque())
         while alike and alike[0] in self._used:
             alike.popleft()
         for step in alike:
@@ -88,12 +101,14 @@ class Candidates:
         recorded = canonical(step.kind, self._args(step))
         if fingerprint(recorded) == fingerprint(live.canonical):
             return True
-        return b"REDACTED" in orjson.dumps(recorded) and first_difference(recorded, live.canonical) is None
+        if b"REDACTED" in orjson.dumps(recorded) and first_difference(recorded, live.canonical) is None:
+            return True
+        return live.fits_once_redacted(recorded)
 
 
 class CallIndex:
     def __init__(self, steps: Iterable[tuple[Hashable, Step]], used: set[Step], *, as_asked: bool) -> None:
-        self._groups: dict[Hashable, Candidates] = {}
+        self._groups: dict[tuple[Hashable, str, str], Candidates] = {}
         self._none = Candidates(used, as_asked=as_asked)
         for place, step in steps:
             name = step.facts.get("asked_model", step.name) if as_asked and step.kind == "model" else step.name
@@ -103,7 +118,22 @@ class CallIndex:
             self._groups[key].all.append(step)
 
     def group(self, live: LiveCall, place: Hashable = None) -> Candidates:
-        return self._groups.get((place, live.call.kind, live.call.name), self._none)
+        call = live.call
+        if found := self._groups.get((place, call.kind, call.name)):
+            return found
+        # A secret in a URL's path may be redacted in only one of the two names.
+        alike = (
+            group
+            for (where, kind, name), group in (self._groups.items() if call.kind == "http" else ())
+            if (where, kind) == (place, "http") and _names_fit(name, call.name)
+        )
+        return next(alike, self._none)
+
+
+def _names_fit(one: str, other: str) -> bool:
+    if ("REDACTED" in one) == ("REDACTED" in other):
+        return False
+    return first_difference(one, other) is None or first_difference(other, one) is None
 
 
 class Ancestry:
