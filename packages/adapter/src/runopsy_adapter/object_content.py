@@ -100,7 +100,7 @@ class ContentReader:
             raise Incomparable(type(value).__name__)
         if is_plain(value):
             return self._attributes(value)
-        if not contains_tag(tree := encode(value), "opaque"):
+        if not (contains_tag(tree := encode(value), "opaque") or contains_tag(tree, "lost")):
             return tree
         # What `copy` would use. Arrays, frames and patterns give their content this way.
         _, *state = value.__reduce_ex__(4)

@@ -11,11 +11,13 @@ import datetime
 import enum
 import importlib
 import pathlib
+import typing
 from collections.abc import Callable
 from typing import Any
 
 from runopsy_core.errors import CannotRestore
-from runopsy_core.trees import TAG, Tree
+from runopsy_core.http_objects import build_request, build_response
+from runopsy_core.trees import MORE, TAG, Tree, contains_tag, tag_of
 from runopsy_core.values import BUILTIN_BASES, RECORD_TYPES, TEXT_TYPES, type_name
 
 former_names: dict[str, type] = {}
@@ -33,7 +35,11 @@ def decode(tree: Tree) -> Any:
     if kind not in _REVIVERS:
         raise CannotRestore(f"a value of type {tree.get('v')} was not kept in the recording")
     try:
-        return _REVIVERS[kind](tree)
+        value = _REVIVERS[kind](tree)
+        for name, item in tree.get(MORE, {}).get("attributes", {}).items():
+            if tag_of(item) != "lost":
+                object.__setattr__(value, name, decode(item))
+        return value
     except CannotRestore:
         raise
     except Exception as error:
@@ -66,8 +72,23 @@ def _find_type(name: str) -> Any:
     raise CannotRestore(f"the type {module_name}.{qualname} cannot be imported")
 
 
+def _type(tree: Tree) -> Any:
+    parameters, form = tuple(decode(tree["v"])), tree.get("form")
+    if form in ("none", "ellipsis"):
+        return None if form == "none" else ...
+    forms: dict[str, Any] = {"literal": typing.Literal, "union": typing.Union}
+    origin = forms[form] if form else _find_type(tree["type"])
+    return origin[parameters if len(parameters) > 1 else parameters[0]] if parameters else origin
+
+
+def _more(tree: Tree, key: str) -> Any:
+    """None if that was not kept."""
+    found = tree.get(MORE, {}).get(key)
+    return None if contains_tag(found, "lost") else decode(found)
+
+
 def _checked(tree: Tree, fits: Callable[[type], bool]) -> Any:
-    cls = _find_type(tree["type"])
+    cls = _more(tree, "generic") or _find_type(tree["type"])
     if not fits(cls):
         raise CannotRestore(f"{tree['type']} is no longer the kind of type that was recorded")
     return cls
@@ -107,6 +128,8 @@ def _subclass(tree: Tree) -> Any:
         value = cls.__new__(cls)
         filler: Any = collections.OrderedDict if issubclass(cls, collections.OrderedDict) else base
         filler.__init__(value, content)
+    elif (named := _more(tree, "named")) and hasattr(cls, "n_sequence_fields"):
+        value = cls(content, *named)
     else:
         value = base.__new__(cls, content)
     if "attributes" in tree:
@@ -114,6 +137,8 @@ def _subclass(tree: Tree) -> Any:
     for factory in BUILTIN_BASES:
         if factory.__name__ == tree.get("factory"):
             value.default_factory = factory
+    if other_factory := _more(tree, "factory"):
+        value.default_factory = other_factory
     return value
 
 
@@ -142,8 +167,10 @@ def _error(tree: Tree) -> BaseException:
 
 def _moment(tree: Tree) -> Any:
     value = getattr(datetime, tree[TAG]).fromisoformat(tree["v"])
+    if name := _more(tree, "zone_name"):
+        value = value.replace(tzinfo=datetime.timezone(value.utcoffset(), name))
     if "zone" not in tree:
-        return value
+        return value.replace(fold=1) if _more(tree, "fold") else value
     import zoneinfo
 
     return value.replace(tzinfo=zoneinfo.ZoneInfo(tree["zone"]), fold=tree["fold"])
@@ -168,7 +195,7 @@ _REVIVERS: dict[str, Callable[[Tree], Any]] = {
     "tuple": _collection,
     "set": _collection,
     "frozenset": _collection,
-    "deque": lambda tree: collections.deque(map(decode, tree["v"])),
+    "deque": lambda tree: collections.deque(map(decode, tree["v"]), _more(tree, "maxlen")),
     "datetime": _moment,
     "date": _moment,
     "time": _moment,
@@ -180,5 +207,8 @@ _REVIVERS: dict[str, Callable[[Tree], Any]] = {
     "model": _model,
     "subclass": _subclass,
     "error": _error,
+    "type": _type,
+    "request": lambda tree: build_request(decode(tree["v"])),
+    "response": lambda tree: build_response(decode(tree["v"])),
     "stream": lambda tree: decode(tree["v"]),
 }

@@ -1,5 +1,6 @@
 """Writes checkpoints into a fork's own folder. Nothing here follows a link out of that folder."""
 
+import contextlib
 import os
 import stat
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ from runopsy_core import disk
 from runopsy_core.blobs import Blobs
 from runopsy_core.databases import MAGIC, write_database
 from runopsy_core.errors import RunopsyError
-from runopsy_core.snapshots import Delta, Entry, Manifest, advance, read_delta
+from runopsy_core.snapshots import Delta, Entry, Manifest, Times, advance, read_delta, read_times
 
 if TYPE_CHECKING:
     from runopsy_core.store import Run
@@ -25,6 +26,19 @@ def first_state(run: "Run") -> Manifest | None:
         if checkpoint.when in ("start", "opened"):
             advance(manifest, read_delta(run.blobs, checkpoint.ref))
     return manifest
+
+
+def first_times(run: "Run") -> Times:
+    starts = (read_times(run.blobs, checkpoint.ref) for checkpoint in run.checkpoints if checkpoint.when == "start")
+    return next(starts, {})
+
+
+def set_times(root: Path, times: Times) -> None:
+    checked: set[str] = set()
+    for relative, modified in times.items():
+        if path := _inside(root, relative, checked, create=False):
+            with contextlib.suppress(OSError):
+                os.utime(path, ns=(modified, modified), follow_symlinks=False)
 
 
 def changes_before(run: "Run", index: int | None = None) -> Delta:

@@ -8,7 +8,8 @@ A manifest maps each relative path to an entry `(kind, mode, content)`:
     l  a symbolic link; content is its target
     u  not captured (ignored, a credential, too large); content is a stamp that changes when it does
 
-A delta is a manifest of what changed, with None for what was removed.
+A delta is a manifest of what changed, with None for what was removed. Where it is stored, a file's entry has its
+modification time as a fourth item, which is no part of any comparison.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ import os
 import stat
 import time
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +33,8 @@ from runopsy_core.redaction import Redactor
 Entry = tuple[str, int, str]
 Manifest = dict[str, Entry]
 Delta = dict[str, Entry | None]
+Times = dict[str, int]
+"""When each file was last modified, in nanoseconds."""
 
 MAX_FILE_BYTES = 100 << 20
 MAX_FILES = 300_000
@@ -42,6 +45,16 @@ _RACY_NANOSECONDS = 20_000_000
 
 def read_delta(blobs: Blobs, ref: str) -> Delta:
     return {path: entry and (entry[0], entry[1], entry[2]) for path, entry in blobs.get_json(ref).items()}
+
+
+def read_times(blobs: Blobs, ref: str) -> Times:
+    return {path: entry[3] for path, entry in blobs.get_json(ref).items() if entry and len(entry) > 3}
+
+
+def write_delta(blobs: Blobs, delta: Mapping[str, Entry | None], times: Times) -> str:
+    return blobs.put_json(
+        {path: (*entry, times[path]) if entry and path in times else entry for path, entry in delta.items()}
+    )
 
 
 def advance(manifest: Manifest, delta: Delta) -> None:
@@ -117,6 +130,9 @@ class Scanner:
         self.blobs = blobs
         self.manifest: Manifest = {}
         self.index: dict[str, tuple[tuple[int, ...], Entry]] = {}
+        self.times: Times = {}
+        self.retimed: set[str] = set()
+        """The files whose time the last scan found changed, whether or not their content was."""
         self.databases: set[str] = set()
         """SQLite files that the run opened: captured even when ignored."""
         self.lent: set[str] = set()
@@ -133,6 +149,7 @@ class Scanner:
         """Bring `manifest` up to date, and return what changed."""
         previous = self.manifest
         manifest: Manifest = {}
+        self.retimed = set()
         self._settled = time.time_ns() - _RACY_NANOSECONDS
         waiting = [("", self._rules)]
         while waiting:
@@ -231,6 +248,7 @@ class Scanner:
     def _file(self, relative: str, found: os.stat_result) -> Entry:
         known = self.index.get(relative)
         if known and known[0] == file_signature(found):
+            self.times[relative] = found.st_mtime_ns
             return known[1]
         if found.st_size > MAX_FILE_BYTES:
             return self._uncaptured(relative)
@@ -239,6 +257,9 @@ class Scanner:
         if packs_a_secret(content, self.redactor):
             return self._uncaptured(relative)
         entry = self._keep(content, found)
+        if self.times.get(relative, found.st_mtime_ns) != found.st_mtime_ns:
+            self.retimed.add(relative)
+        self.times[relative] = found.st_mtime_ns
         if found.st_mtime_ns < self._settled:
             self.index[relative] = (file_signature(found), entry)
             self._indexed += 1
@@ -279,6 +300,7 @@ class Scanner:
         with contextlib.suppress(OSError, RunopsyError):
             index, verdicts = json.loads(disk.read_sealed(path))
             self.index = {relative: (tuple(mark), tuple(entry)) for relative, (mark, entry) in index.items()}
+            self.times = {relative: mark[0] for relative, (mark, _) in self.index.items()}
             self._verdicts = {
                 prefix: (tuple((place, tuple(lines)) for place, lines in layers), known)
                 for prefix, (layers, known) in verdicts.items()

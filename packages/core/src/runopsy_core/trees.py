@@ -44,6 +44,15 @@ def opaque_types(tree: Tree) -> list[str]:
     return list(dict.fromkeys(name.decode().rpartition(":")[2] for name in names))
 
 
+def lost_parts(data: bytes, tool: str) -> list[str]:
+    """What a replay cannot give back of a result of `tool`, whose JSON is `data`, though the rest was kept."""
+    marked = re.findall(rb'{"\$rr":"lost","v":"([^"]*)"', data)
+    # A served tool's body does not run, so it defines no class.
+    local = re.findall(rb'"type":"[^"]*[:.]%s\.<locals>\.([^"]*)"' % re.escape(tool.encode()), data)
+    found = [*marked, *(b"the type %s, which the tool's body defines," % name for name in local)]
+    return list(dict.fromkeys(part.decode(errors="replace") for part in found))
+
+
 def map_strings(tree: Tree, change: Callable[[str], str]) -> Tree:
     if type(tree) is str:
         return change(tree)

@@ -1,16 +1,20 @@
-"""Python values to trees. `revival` is the way back."""
+"""Python values to trees. `decoding` is the way back."""
 
 import collections
 import contextlib
 import datetime
 import enum
+import functools
 import math
 import pathlib
 import sys
 import types
+import typing
+from contextvars import ContextVar
 from typing import Any
 
-from runopsy_core.trees import MAX_DEPTH, TAG, Tree, tagged
+from runopsy_core.http_objects import request_parts, response_parts
+from runopsy_core.trees import MAX_DEPTH, MORE, TAG, Tree, contains_tag, tag_of, tagged
 
 MAIN_ALIAS = "__runopsy_main__"
 """The name under which a fork imports the user's script, so that its `__main__` guard stays shut."""
@@ -35,6 +39,9 @@ TEXT_TYPES = frozenset(
 
 RECORD_TYPES = frozenset({"types:SimpleNamespace", "subprocess:CompletedProcess"})
 BUILTIN_BASES: tuple[type, ...] = (str, int, float, tuple, list, dict, set, frozenset)
+_MAX_ASIDES = 6
+_asides: ContextVar[tuple[int, ...]] = ContextVar("runopsy_asides", default=())
+"""The objects whose further state is being encoded, outermost first. Such state often points back at them."""
 
 
 class _TooDeep(Exception):
@@ -112,42 +119,116 @@ def _bytes(kind: str, value: bytes | bytearray) -> Tree:
 
 
 def _encode_other(value: Any, cls: type, depth: int) -> Tree:
-    if cls is tuple or cls is collections.deque:
-        return tagged(cls.__name__, [_encode(item, depth) for item in value])
+    if cls is tuple:
+        return tagged("tuple", [_encode(item, depth) for item in value])
+    if cls is collections.deque:
+        return _with_more(tagged("deque", [_encode(item, depth) for item in value]), maxlen=value.maxlen)
     if cls is set or cls is frozenset:
         return tagged(cls.__name__, sorted((_encode(item, depth) for item in value), key=repr))
     if cls is bytes or cls is bytearray:
         return _bytes(cls.__name__, value)
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        return _with_more(_moment(value), lost=_lost_of_moment(value))
+    if isinstance(value, pathlib.PurePath):
+        is_standard = cls.__module__.startswith("pathlib")
+        tree = tagged("path", _text(str(value)), cls=cls.__name__)
+        return _with_more(tree, lost=None if is_standard else _lost(f"the type {cls.__name__}"))
+    return _instance(value, cls, depth)
+
+
+def _with_more(tree: Tree, **more: Tree) -> Tree:
+    if kept := {key: item for key, item in more.items() if item is not None and item != {}}:
+        tree[MORE] = kept
+    return tree
+
+
+def _lost(what: str) -> Tree:
+    """Marks a part that a replay goes without. The rest of the value still comes back."""
+    return tagged("lost", what)
+
+
+def _aside(owner: object, name: str, item: Any, depth: int) -> Tree:
+    """The tree of something that hangs on `owner`. Losing it must not lose the owner."""
+    enclosing = _asides.get()
+    if id(item) not in enclosing and len(enclosing) < _MAX_ASIDES:
+        token = _asides.set((*enclosing, id(owner)))
+        try:
+            if parts := response_parts(item):
+                return tagged("response", _encode(parts, depth))
+            if request := request_parts(item):
+                return tagged("request", _encode(request, depth))
+            if not contains_tag(tree := _encode(item, depth + 1), "opaque"):
+                return tree
+        except Exception:
+            pass
+        finally:
+            _asides.reset(token)
+    return _lost(f"{type(owner).__name__}.{name}")
+
+
+def _other_attributes(value: Any, known: typing.Container[str], depth: int) -> Tree:
+    """Those that are no field. A cached property is left out, since it is worked out again."""
+    return {
+        name: _aside(value, name, item, depth)
+        for name, item in attributes_of(value).items()
+        if name not in known
+        and not name.startswith("__")
+        and not isinstance(getattr(type(value), name, None), functools.cached_property)
+    }
+
+
+def _moment(value: datetime.date | datetime.time | datetime.timedelta) -> Tree:
+    if isinstance(value, datetime.datetime | datetime.time):
+        zone = getattr(value.tzinfo, "key", None)
+        kind = "datetime" if isinstance(value, datetime.datetime) else "time"
+        tree = tagged(kind, value.isoformat(), **({"zone": zone, "fold": value.fold} if zone else {}))
+        return tree if zone else _with_more(tree, fold=value.fold or None, zone_name=_own_zone_name(value.tzinfo))
+    if isinstance(value, datetime.date):
+        return tagged("date", value.isoformat())
+    return tagged("timedelta", [value.days, value.seconds, value.microseconds])
+
+
+def _own_zone_name(zone: datetime.tzinfo | None) -> str | None:
+    name = zone.tzname(None) if type(zone) is datetime.timezone else None
+    return None if name is None or name.startswith("UTC") else name
+
+
+def _lost_of_moment(value: Any) -> Tree:
+    if type(value).__module__ != "datetime":
+        return _lost(f"the type {type(value).__name__}")
+    zone = getattr(value, "tzinfo", None)
+    has_rules = zone is not None and not hasattr(zone, "key") and zone.utcoffset(None) is None
+    return _lost(f"the time zone {type(zone).__name__}") if has_rules else None
+
+
+def _instance(value: Any, cls: type, depth: int) -> Tree:
     name = type_name(cls)
     if isinstance(value, enum.Enum):
         return tagged("enum", _encode(value.value, depth), type=name)
     if isinstance(value, BaseException):
         return _error(value, depth)
-    if isinstance(value, datetime.datetime | datetime.time):
-        zone = getattr(value.tzinfo, "key", None)
-        kind = "datetime" if isinstance(value, datetime.datetime) else "time"
-        return tagged(kind, value.isoformat(), **({"zone": zone, "fold": value.fold} if zone else {}))
-    if isinstance(value, datetime.date):
-        return tagged("date", value.isoformat())
-    if isinstance(value, datetime.timedelta):
-        return tagged("timedelta", [value.days, value.seconds, value.microseconds])
-    if isinstance(value, pathlib.PurePath):
-        return tagged("path", _text(str(value)), cls=cls.__name__)
     if name in TEXT_TYPES:
-        return tagged("text", str(value), type=name)
+        hidden = _lost("the content of a SecretStr") if cls.__name__ == "SecretStr" else None
+        return _with_more(tagged("text", str(value), type=name), lost=hidden)
     if "pydantic" in sys.modules and hasattr(cls, "__pydantic_fields_set__"):
         return _model(value, name, depth)
     if hasattr(cls, "__dataclass_fields__"):
-        import dataclasses
-
-        names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
-        return tagged("object", {key: _encode(getattr(value, key), depth) for key in names}, type=name)
+        return _dataclass(value, name, depth)
     if name in RECORD_TYPES:
         return tagged("object", _encode(dict(vars(value)), depth), type=name)
     for base in BUILTIN_BASES:
         if isinstance(value, base):
             return _subclass(value, base, name, depth)
     return tagged("opaque", name)
+
+
+def _dataclass(value: Any, name: str, depth: int) -> Tree:
+    import dataclasses
+
+    names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
+    tree = tagged("object", {key: _encode(getattr(value, key), depth) for key in names}, type=name)
+    items = _lost(f"the items of {type(value).__name__}") if isinstance(value, BUILTIN_BASES) else None
+    return _with_more(tree, attributes=_other_attributes(value, names, depth), lost=items)
 
 
 def _subclass(value: Any, base: type, name: str, depth: int) -> Tree:
@@ -157,7 +238,28 @@ def _subclass(value: Any, base: type, name: str, depth: int) -> Tree:
         tree["attributes"] = _encode(dict(attributes), depth)
     if (factory := getattr(value, "default_factory", None)) in BUILTIN_BASES:
         tree["factory"] = factory.__name__
-    return tree
+    elif factory is not None and isinstance(value, collections.defaultdict):
+        _with_more(tree, factory=_type_tree(factory, "the factory of a defaultdict"))
+    if base is tuple and hasattr(value, "n_sequence_fields"):  # Such as `os.stat_result`.
+        return _with_more(tree, named=_encode([value.__reduce__()[1][1]], depth))
+    return _with_more(tree, **tree.get(MORE, {}), attributes=_other_attributes(value, attributes or (), depth))
+
+
+def _type_tree(hint: Any, what: str) -> Tree:
+    """A class, or a generic one with its parameters."""
+    generic = getattr(hint, "__pydantic_generic_metadata__", None) or {}
+    origin = generic.get("origin") or typing.get_origin(hint)
+    parameters = generic.get("args") or typing.get_args(hint)
+    if origin is typing.Literal:
+        return tagged("type", encode(list(parameters)), form="literal")
+    if origin is None and hint in (None, type(None), ...):
+        return tagged("type", [], form="ellipsis" if hint is ... else "none")
+    trees = [_type_tree(parameter, what) for parameter in parameters]
+    if origin in (typing.Union, types.UnionType):
+        return tagged("type", trees, form="union")
+    cls = origin or hint
+    is_class = isinstance(cls, type) and cls is not typing.Annotated  # type: ignore[comparison-overlap]
+    return tagged("type", trees, type=type_name(cls)) if is_class else _lost(what)
 
 
 def _model(value: Any, name: str, depth: int) -> Tree:
@@ -168,26 +270,35 @@ def _model(value: Any, name: str, depth: int) -> Tree:
         tree["unset"] = unset
     if private := getattr(value, "__pydantic_private__", None):
         tree["private"] = _encode(private, depth)
-    return tree
+    is_generic = getattr(value, "__pydantic_generic_metadata__", {}).get("origin")
+    generic = _type_tree(type(value), f"the type {type(value).__name__}") if is_generic else None
+    return _with_more(tree, generic=generic, attributes=_other_attributes(value, fields, depth))
 
 
 def _error(error: BaseException, depth: int) -> Tree:
-    def kept(item: Any) -> Tree:
-        # Errors drag sockets and responses along; losing those must not lose the error.
-        try:
-            tree = _encode(item, depth + 1)
-        except _TooDeep:
-            return None
-        return None if "'opaque'" in repr(tree) else tree
-
-    attributes = {key: kept(item) for key, item in vars(error).items() if not key.startswith("__")}
+    held = {key: item for key, item in attributes_of(error).items() if not key.startswith("__")}
     for key in ("errno", "strerror", "filename", "code", "name"):
         if isinstance(getattr(type(error), key, None), types.MemberDescriptorType) and getattr(error, key):
-            attributes[key] = kept(getattr(error, key))
-    return tagged(
+            held[key] = getattr(error, key)
+    attributes = {key: _aside(error, key, item, depth) for key, item in held.items()}
+    args = [_aside(error, "args", item, depth) for item in error.args]
+    tree = tagged(
         "error",
-        [kept(item) for item in error.args],
+        [None if _is_apart(item) else item for item in args],
         type=type_name(type(error)),
         text=str(error).encode(errors="replace").decode(),
-        attributes=attributes,
+        attributes={key: None if _is_apart(item) else item for key, item in attributes.items()},
     )
+    more = {key: item for key, item in attributes.items() if _is_apart(item)}
+    for key in ("__cause__", "__context__", "__notes__", "filename2"):
+        item = getattr(error, key, None) if key != "filename2" or isinstance(error, OSError) else None
+        if item is not None and not (key == "__context__" and error.__suppress_context__):
+            more[key] = _aside(error, key, item, depth)
+    return _with_more(
+        tree, attributes=more, lost=_lost(f"{type(error).__name__}.args") if any(map(_is_apart, args)) else None
+    )
+
+
+def _is_apart(tree: Tree) -> bool:
+    """The first release kept None in such a place, and calls are still compared in that form."""
+    return tag_of(tree) in ("lost", "request", "response")

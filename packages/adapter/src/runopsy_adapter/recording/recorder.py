@@ -16,7 +16,7 @@ from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_core.journal import Event
 from runopsy_core.layout import Layout
 from runopsy_core.secret_digests import digests_of
-from runopsy_core.trees import Tree
+from runopsy_core.trees import Tree, lost_parts
 from runopsy_core.writer import OTHER_PROCESS, RunWriter
 
 _DOLLAR = ord("$")
@@ -97,6 +97,8 @@ class Recorder(Handler):
             if _DOLLAR in data and b'{"$rr":"opaque"' in data:
                 name = data.partition(b'{"$rr":"opaque","v":"')[2].partition(b'"')[0].decode()
                 self.writer.gap(f"a value of type {name.replace(':', '.')} could not be kept", pending.index)
+            if _DOLLAR in data and tree is not pending.call.args and (lost := lost_parts(data, pending.call.name)):
+                self.gap(f"{', '.join(lost[:3])} could not be kept", pending.index)
             stored = self.writer.payload(tree, data)
             if self.redactor.count != redactions or (self.replaying and b"REDACTED" in data):
                 self._digest_secrets(tree, pending, field)

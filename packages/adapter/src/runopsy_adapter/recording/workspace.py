@@ -1,16 +1,18 @@
 """Decides when a run's workspace is checkpointed, and whose doing each change was."""
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import PendingCall
+from runopsy_adapter.recording.own_files import OwnFiles
 from runopsy_core.blobs import Blobs, content_digest
 from runopsy_core.databases import SIDE_FILES, open_databases
 from runopsy_core.errors import RunopsyError
 from runopsy_core.settings import Settings
-from runopsy_core.snapshots import Delta, Scanner, advance
+from runopsy_core.snapshots import Delta, Scanner, Times, advance, write_delta
 from runopsy_core.store import Store
 from runopsy_core.writer import RunWriter
 
@@ -42,7 +44,7 @@ def first_checkpoint(store: Store, writer: RunWriter, root: Path, settings: Sett
         scanner.load_index(index_path(store, root))
         known = dict(scanner.index)
         scanner.scan()
-        ref = shared.put_json(scanner.manifest)
+        ref = write_delta(shared, scanner.manifest, scanner.times)
         writer.write({"t": "files", "when": "start", "i": 0, "ref": ref})
         if scanner.index != known:
             scanner.save_index(index_path(store, root))
@@ -65,6 +67,8 @@ class WorkspaceTracker:
         self._blobs = scanner.blobs = Blobs(writer.folder / "objects")
         self._touched: set[int] = set()
         """The steps seen to write since their last checkpoint; 0 is the program itself."""
+        self._own_files = OwnFiles(scanner)
+        self._history_is_checked = False
 
     @classmethod
     def resume(
@@ -82,9 +86,28 @@ class WorkspaceTracker:
         if event.kind != "spawn" and relative is None:
             return False
         self._touched.add(pending.index if pending else 0)
+        if event.kind == "spawn":
+            self._check_history(event.target, pending)
+        elif event.kind == "write" and relative and pending is None:
+            self._own_files.add(relative)
         if event.kind == "database" and relative and relative not in self.scanner.databases:
             self._adopt_database(relative)
         return True
+
+    def _check_history(self, command: str, pending: PendingCall | None) -> None:
+        """A child process may be git, whose history a checkpoint holds only if it lies in the workspace."""
+        root = Path(self.root)
+        if self._history_is_checked or (root / ".git").is_dir():
+            return
+        if (root / ".git").is_file():
+            what = "a linked git worktree or a submodule"
+        elif re.search(r"\bgit\b", command) and any((folder / ".git").exists() for folder in root.parents):
+            what = "part of a larger git repository"
+        else:
+            return
+        self._history_is_checked = True
+        why = f"the workspace is {what}, whose history is not kept: a fork sees today's commits, and cannot commit"
+        self._writer.gap(why, pending.index if pending else None)
 
     def _adopt_database(self, relative: str) -> None:
         self.scanner.databases.add(relative)
@@ -99,6 +122,8 @@ class WorkspaceTracker:
     def before(self, pending: PendingCall, index: int) -> None:
         """Set apart what the code around a tool wrote, so that it is not taken for the tool's work."""
         owner = pending.parent.index if pending.parent else 0
+        if not owner and self.every_step and self._own_files.have_changed():
+            self._touched.add(0)
         if owner in self._touched or (self.scanner.databases and pending.call.effect != "read"):
             self._touched.discard(owner)
             self.checkpoint("after" if owner else "between", owner or index)
@@ -113,27 +138,37 @@ class WorkspaceTracker:
                 pending.learn(wrote=min(wrote))
 
     def finish(self, index: int) -> None:
-        if self._touched:
+        if self._touched or self._own_files.have_changed() or self.scanner.databases:
             self.checkpoint("between", index)
+        with calls.unrecorded():
+            if digests := self._own_files.uncaptured(every_step=self.every_step):
+                self._writer.note("uncaptured_writes", digests)
 
     def checkpoint(self, when: str, index: int) -> Delta:
         if not self.every_step:
             return {}
         with calls.unrecorded():
+            self._own_files.have_changed()
             delta = self.scanner.scan()
-            self._write(when, index, delta)
+            manifest = self.scanner.manifest
+            retimed = {path: manifest[path] for path in self.scanner.retimed if path in manifest}
+            self._write(when, index, {**retimed, **delta})
         self.changes.update(delta)
         return delta
 
-    def applied(self, when: str, index: int, delta: Delta) -> None:
+    def applied(self, when: str, index: int, delta: Delta, times: Times | None = None) -> None:
         """A replay has put these changes into the workspace itself."""
+        for path in delta:
+            self.scanner.times.pop(path, None)
+        self.scanner.times.update(times or {})
         advance(self.scanner.manifest, delta)
         self.changes.update(delta)
         self._write(when, index, delta)
 
     def _write(self, when: str, index: int, delta: Delta) -> None:
         if delta:
-            self._writer.write({"t": "files", "when": when, "i": index, "ref": self._blobs.put_json(delta)})
+            ref = write_delta(self._blobs, delta, self.scanner.times)
+            self._writer.write({"t": "files", "when": when, "i": index, "ref": ref})
 
 
 def is_git_index(path: str) -> bool:

@@ -14,7 +14,7 @@ from runopsy_core.blobs import Blobs
 from runopsy_core.databases import SIDE_FILES
 from runopsy_core.exclusions import CACHES, is_credential_file, is_git_packs
 from runopsy_core.redaction import Redactor, is_masked_copy
-from runopsy_core.restore import apply_delta, changes_before
+from runopsy_core.restore import apply_delta, changes_before, first_times
 from runopsy_core.settings import Settings
 from runopsy_core.snapshots import MAX_FILE_BYTES, Manifest, Scanner, file_signature, packs_a_secret, small_folder_files
 from runopsy_core.store import Run
@@ -29,6 +29,7 @@ class WorkspaceCopy:
     def __init__(self, source: Run, manifest: Manifest, scratch: Path, home: Path, settings: Settings) -> None:
         self.root = scratch / "workspace"
         self.manifest = manifest
+        self.times = first_times(source)
         self.lent: list[str] = []
         self.linked: list[str] = []
         """Lent, but too large to copy."""
@@ -93,10 +94,11 @@ class WorkspaceCopy:
     def _index(self) -> None:
         """Spare the fork's scanner from reading back what was just written."""
         scanner = Scanner(self.root, None, self._redactor, skip=self._scratch)
-        earlier = min(self._source.header.started, time.time()) - 2
+        earlier = int((min(self._source.header.started, time.time()) - 2) * 1e9)
         for path, entry in self.manifest.items():
             if entry[0] in "fr":
-                os.utime(self.root / path, (earlier, earlier))
+                modified = self.times.setdefault(path, earlier)
+                os.utime(self.root / path, ns=(modified, modified))
                 scanner.index[path] = (file_signature(os.lstat(self.root / path)), entry)
         scanner.manifest = self.manifest
         scanner.save_index(self._scratch / "index")

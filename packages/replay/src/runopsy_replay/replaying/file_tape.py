@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import deque
 from pathlib import Path
 
 from runopsy_adapter.recording.workspace import WorkspaceTracker, is_git_index
@@ -9,8 +10,8 @@ from runopsy_core.blobs import Blobs
 from runopsy_core.decoding import decode
 from runopsy_core.model import Checkpoint, Step
 from runopsy_core.redaction import from_environment
-from runopsy_core.restore import apply_delta, changes_before, first_state
-from runopsy_core.snapshots import Delta, read_delta
+from runopsy_core.restore import apply_delta, changes_before, first_state, set_times
+from runopsy_core.snapshots import Delta, Times, read_delta, read_times
 from runopsy_core.store import Run
 from runopsy_replay.routing.spec import FileChange
 
@@ -26,13 +27,26 @@ class FileTape:
                 if checkpoint.when == "after":
                     self._after.setdefault((run.id, checkpoint.step), []).append((number, checkpoint.ref))
         self._inherited: list[Checkpoint] = [c for c in source.checkpoints if c.when == "before"]
+        self._between = deque(c for c in source.checkpoints if c.when == "between")
 
     def serve(self, run: Run, steps: list[tuple[Step, int]]) -> None:
         """Apply what these steps of `run` did to the files. Each comes with its index in the fork."""
         changes = [(*found, index) for step, index in steps for found in self._after.get((run.id, step.index), ())]
+        if run is self._source:
+            self._retime_own_writes(steps[0][0].index, steps[0][1])
         for _, ref, index in sorted(changes):
-            delta = read_delta(self._blobs, ref)
-            self._apply("after", index, {path: entry for path, entry in delta.items() if path not in self._replaced})
+            delta = {path: entry for path, entry in read_delta(self._blobs, ref).items() if path not in self._replaced}
+            self._apply("after", index, delta, read_times(self._blobs, ref))
+
+    def _retime_own_writes(self, recorded_index: int, index: int) -> None:
+        """What the program has just written again must not look newer than what a served tool made of it."""
+        scanner = self.tracker.scanner
+        while self._between and self._between[0].step <= recorded_index:
+            ref = self._between.popleft().ref
+            delta, times = read_delta(self._blobs, ref), read_times(self._blobs, ref)
+            same = {path: time for path, time in times.items() if scanner.manifest.get(path) == delta[path]}
+            set_times(self._root, same)
+            self.tracker.applied("between", index, {path: delta[path] for path in same}, same)
 
     def reach(self, recorded_index: int, index: int) -> None:
         """Make the file changes that an ancestor's plan made before its step `recorded_index`."""
@@ -58,7 +72,7 @@ class FileTape:
         if content is not None and masked is not data:
             (self._root / path).write_bytes(data)
 
-    def _apply(self, when: str, index: int, delta: Delta) -> None:
+    def _apply(self, when: str, index: int, delta: Delta, times: Times | None = None) -> None:
         apply_delta(self._root, {p: e for p, e in delta.items() if not os.path.ismount(self._root / p)}, self._blobs)
         for path, entry in delta.items():
             if (
@@ -68,7 +82,9 @@ class FileTape:
                 and not os.path.lexists(self._root / path)
             ):
                 shutil.move(self._later / path, self._root / path)
-        self.tracker.applied(when, index, delta)
+        times = {path: time for path, time in (times or {}).items() if path in delta}
+        set_times(self._root, times)
+        self.tracker.applied(when, index, delta, times)
 
     def differs_from(self, run: Run, step: Step) -> bool:
         """Whether the workspace is other than it was when `run` made this step."""

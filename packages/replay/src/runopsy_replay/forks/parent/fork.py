@@ -19,6 +19,7 @@ from runopsy_core.restore import first_state
 from runopsy_core.scratch import make_scratch
 from runopsy_core.secret_channel import LearnedSecrets
 from runopsy_core.settings import Settings, load_settings
+from runopsy_core.snapshots import write_delta
 from runopsy_core.store import Run
 from runopsy_core.writer import RunWriter
 from runopsy_replay.forks.parent import mcp_service
@@ -91,7 +92,7 @@ class PreparedFork:
                 blobs,
                 mount=mount_point(source, spec, self.copy) != str(self.copy.root) or spec.isolation == "sandbox",
             )
-            start = blobs.put_json(self.copy.manifest)
+            start = write_delta(blobs, self.copy.manifest, self.copy.times)
             writer.write({"t": "files", "when": "start", "i": 0, "ref": start})
         self.launch = plan_launch(
             source,
