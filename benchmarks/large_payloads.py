@@ -1,12 +1,13 @@
 """What a 50 MB result, and a streamed 400 MB upload, add to the memory of each command.
 
-Run from the repository, on Linux: `python -m benchmarks.large_payloads [text|rows|upload ...]`. Each command runs
+Run from the repository, on Linux: `python -m benchmarks.large_payloads [text|rows|download|upload ...]`. Each command runs
 twice, on a tiny payload and on the large one, and the difference is between the peaks of its largest process.
 """
 
 import contextlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -30,7 +31,11 @@ def get_count():
 def main():
     return len(get_table()) + get_count()
 """
-READS = {"text": "Path('../table').read_text()", "rows": "Path('../table').read_text().splitlines()"}
+READS = {
+    "text": "Path('../table').read_text()",
+    "rows": "[line.strip() for line in open('../table')]",
+    "download": "__import__('requests').get(URL + '/table').text",
+}
 UPLOAD = """
 import asyncio, urllib.request
 import aiohttp, httpx, requests
@@ -80,12 +85,27 @@ def measure_all(project, lines):
     return found | {line: measure(project, line, run) for line in lines}
 
 
+def send_file(handler, path):
+    handler.send_response(200)
+    handler.send_header("Content-Type", "text/plain; charset=utf-8")
+    handler.send_header("Content-Length", str(path.stat().st_size))
+    handler.end_headers()
+    with path.open("rb") as file:
+        shutil.copyfileobj(file, handler.wfile)
+
+
 def with_result(project, shape, megabytes):
     with open(project.folder.parent / "table", "w") as table:
         for number in range(max(1, megabytes * 20_000)):
             table.write(f"row {number:06} of table 1: some ordinary text here ok\n")
+    project.world.routes["/table"] = lambda handler: send_file(handler, project.folder.parent / "table")
     project.agent(RESULT.replace("READ", READS[shape]))
-    lines = ["show RUN", "show RUN --json", "show RUN --at 1", "plan RUN --at 2 --result 2 -o ../plan.json"]
+    lines = [
+        "show RUN",
+        "show RUN --json",
+        "show RUN --at 1",
+        f"plan RUN --at {3 if shape == 'download' else 2} --result 2 -o ../plan.json",
+    ]
     lines += ["apply ../plan.json --yes", "diff last", "verify RUN", "pack RUN -o ../run.repro"]
     lines += ["repro ../run.repro --yes", *(f"export RUN --format {name}" for name in ("otlp", "atif", "messages"))]
     return measure_all(project, lines)
@@ -106,7 +126,7 @@ class Draining(World):
 
         class Handler(self.RequestHandlerClass):
             def read_body(self):
-                left = int(self.headers["Content-Length"])
+                left = int(self.headers.get("Content-Length", 0))
                 while left:
                     left -= len(self.rfile.read(min(left, 1 << 20)))
                 return b""
@@ -129,4 +149,4 @@ def main(shapes):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["text", "rows", "upload"])
+    main(sys.argv[1:] or ["text", "rows", "download", "upload"])

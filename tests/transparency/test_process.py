@@ -23,7 +23,7 @@ LINES = {
     "descriptor 3": ("os.write(3, b'result')", "PROGRAM 3>&1", "result"),
     "a descriptor that is closed to say so": (
         "os.close(3)\nfor _ in range(100): os.path.exists('../done') or time.sleep(0.05)\nprint(os.path.exists('../done'))",
-        "PROGRAM 3> >(cat; touch ../done)",
+        "mkfifo ../ready; (cat ../ready; touch ../done) & PROGRAM 3> ../ready",
         "True\n",
     ),
     "no descriptor of ours among the low ones": ("print(os.open('agent.py', os.O_RDONLY))", "PROGRAM", "3\n"),
@@ -32,6 +32,12 @@ LINES = {
         "for n in range(300): print(n, file=sys.stderr if n % 2 else sys.stdout, flush=True)",
         "PROGRAM 2>&1 | grep -v runopsy",
         "".join(f"{n}\n" for n in range(300)),
+    ),
+    "a closed output": ("os.write(3, repr(sys.stdout).encode())", "PROGRAM 3>&1 >&-", "None"),
+    "a finished thread is freed": (
+        "import gc, threading, weakref; gc.disable(); t = threading.Thread(); t.start(); t.join(); t = weakref.ref(t); print(t())",
+        "PROGRAM",
+        "None\n",
     ),
     "a reader that has gone": (
         "for _ in range(2000): print('line', flush=True); time.sleep(0.005)\nopen('../done', 'w')",
@@ -51,6 +57,13 @@ def test_a_shell_line_gives_what_it_gives_unrecorded(project, source, line, expe
     project.write("agent.py", f"import os, sys, time\n{source}\n")
     project.env.pop("PYTHONUNBUFFERED", None)
     assert project.run("bash", "-c", line.replace("PROGRAM", " ".join(RECORDED))).stdout == expected
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_output_that_cannot_be_written_is_a_failure(project):
+    project.write("agent.py", "print('lost')")
+    done = project.run("bash", "-c", f"{' '.join(RECORDED)} > /dev/full", code=1)
+    assert "No space left on device" in done.stderr
 
 
 def test_bytes_of_standard_input_replay(project):
@@ -117,7 +130,7 @@ class Screen:
 
     def expect(self, text):
         while text not in self.shown:
-            assert select.select([self.keys], [], [], 30)[0], self.shown
+            assert select.select([self.keys], [], [], 15)[0], self.shown
             self.shown += os.read(self.keys, 4096)
         self.shown = self.shown.partition(text)[2]
 
@@ -150,8 +163,10 @@ def test_a_full_screen_program_gets_keys_its_size_and_job_control(project):
     with Screen(project, ["bash", "--norc", "+o", "history"]) as screen:
         os.write(screen.keys, " ".join(RECORDED).encode() + b"\n")
         screen.expect(b"size_30_100")
+        time.sleep(0.5)  # curses misses a signal that comes while it draws.
         termios.tcsetwinsize(screen.keys, (40, 120))
         screen.expect(b"size_40_120")
+        time.sleep(0.5)
         os.write(screen.keys, b"\x1a")
         screen.expect(b"Stopped")
         os.write(screen.keys, b"fg\n")

@@ -53,9 +53,9 @@ class CatchingUp:
         os.close(self.asking.descriptor)
 
 
-def catching_up_for(echo: IO[str]) -> contextlib.AbstractContextManager[CatchingUp | None]:
+def catching_up_for(echo: IO[str] | None) -> contextlib.AbstractContextManager[CatchingUp | None]:
     """Gives None unless `echo` leads where our standard error does."""
     with contextlib.suppress(OSError, ValueError):
-        if os.path.sameopenfile(echo.fileno(), 2):
+        if echo and os.path.sameopenfile(echo.fileno(), 2):
             return contextlib.closing(CatchingUp())
     return contextlib.nullcontext()

@@ -17,6 +17,8 @@ _ADDS_RETURNS = termios.OPOST | termios.ONLCR
 class OutputRelay:
     def __init__(self, real: int) -> None:
         self._real = real
+        self.failure: OSError | None = None
+        """Why output was lost, unless its reader just left."""
         self.is_terminal = os.isatty(real)
         reading, self.child_end = os.openpty() if self.is_terminal else os.pipe()
         self.source = open(reading, "rb", buffering=0)  # noqa: SIM115 - closed by `close`
@@ -64,7 +66,8 @@ class OutputRelay:
                 rest = rest[os.write(self._real, rest) :]
             except BlockingIOError:
                 select.select([], [self._real], [])
-            except OSError:
+            except OSError as error:
+                self.failure = None if isinstance(error, BrokenPipeError) else error
                 return False
         return True
 

@@ -34,6 +34,8 @@ class Ended(NamedTuple):
     truncated: bool = False
     outlived: bool = False
     """Whether another process still held the standard output when this one had ended."""
+    echo_failure: OSError | None = None
+    """Why a foreground process's output could not be passed on. The process may have ended without learning of it."""
 
     @property
     def stdout(self) -> str:
@@ -79,12 +81,13 @@ def run_process(
     capture_output: bool = True,
     should_stop: Callable[[], bool] | None = None,
     user: str | None = None,
+    inherits: bool = False,
     catching_up: CatchingUp | None = None,
 ) -> Ended:
     """Run `argv` to its end, copying its standard output to `echo` as it comes.
 
-    A `foreground` process keeps the terminal and gets our signals. With `echo` it takes our place altogether: it gets
-    the descriptors that we inherited, and an output that is a terminal if `echo` is one, and breaks if `echo` does.
+    A `foreground` process keeps the terminal and gets our signals. Its output is a terminal if `echo` is one, and
+    breaks if `echo` does. If it `inherits`, it takes over the descriptors that we were started with.
     Any other gets a session of its own, all of which is killed when it ends, times out, `should_stop`, or we are
     interrupted.
     """
@@ -102,20 +105,21 @@ def run_process(
                 stdout=relay.child_end if relay else subprocess.PIPE if capture_output else None,
                 stderr=subprocess.PIPE if capture_errors else None,
                 start_new_session=not foreground,
-                close_fds=relay is None,
+                close_fds=not inherits,
             )
         finally:
             if relay:
                 os.close(relay.child_end)
         stack.enter_context(process)
-        if relay:
+        if inherits:
             _let_go_of_inherited(but=catching_up.asking.descriptor if catching_up else None)
         signals = None
         if foreground:
             signals = stack.enter_context(SignalRelay(process, relay.copy_size if relay else lambda: None))
         stack.callback(_kill, process, foreground)
         streams = stack.enter_context(contextlib.closing(_Streams(process, echo, relay, catching_up)))
-        return _follow(process, streams, signals, timeout, should_stop)
+        ended = _follow(process, streams, signals, timeout, should_stop)
+        return ended._replace(echo_failure=relay.failure) if relay else ended
 
 
 def _let_go_of_inherited(but: int | None) -> None:

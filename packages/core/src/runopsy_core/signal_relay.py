@@ -12,10 +12,9 @@ _RELAYED = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGTSTP),
 )
-_WITNESS = 'trap exit QUIT TSTP; read _ || kill -KILL "$0"'
+_WITNESS = 'trap exit QUIT TSTP; while read _; do echo; done; kill -KILL "$0"'
 """A signal to our whole process group, such as Ctrl-C, has reached the child already; it ends this shell too,
-which is how we know. The shell also passes on the one signal that we cannot catch, when its input ends with us."""
-_WITNESS_SECONDS = 0.1
+so we know by its not answering. The shell also passes on the one signal that we cannot catch, when its input ends with us."""
 
 
 def _owns_terminal() -> bool:
@@ -72,10 +71,11 @@ class SignalRelay:
     def _reached_the_group(self) -> bool:
         if self._witness is None:
             return False
-        try:
-            self._witness.wait(_WITNESS_SECONDS)
-        except subprocess.TimeoutExpired:
-            return False
+        assert self._witness.stdin and self._witness.stdout
+        with contextlib.suppress(BrokenPipeError):
+            self._witness.stdin.write(b"\n")
+            if self._witness.stdout.read(1):
+                return False
         self._replace_witness()
         return True
 
@@ -84,7 +84,7 @@ class SignalRelay:
         argv = ["/bin/sh", "-c", _WITNESS, str(self._child.pid)]
         with contextlib.suppress(OSError):  # With no shell, every signal is passed on.
             self._witness = subprocess.Popen(
-                argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+                argv, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
             )
 
     def _dismiss_witness(self) -> None:

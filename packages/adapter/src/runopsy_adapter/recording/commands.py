@@ -50,9 +50,9 @@ def record_command(
     workspace: str | None,
     checkpoints: str = "steps",
     hashes_only: bool = False,
-    echo: IO[str],
+    echo: IO[str] | None,
 ) -> tuple[str, int]:
-    """Returns the run's id and the command's exit code."""
+    """Returns the run's id and the command's exit code. `echo` is None where the standard output is closed."""
     if shutil.which(argv[0]) is None:
         hint = f"`runopsy record -- python {argv[0]}`" if argv[0].endswith(".py") else "the spelling and PATH"
         raise RunopsyError(f"There is no program {argv[0]!r} to run; try {hint}.")
@@ -84,7 +84,15 @@ def record_command(
     ):
         argument = json.dumps({**order, "learned": folder, "catching_up": catching_up and catching_up.asking})
         environment = boot.attaching(environment, "runopsy_adapter.recording.attached", argument)
-        ended = run_process(argv, env=environment, echo=echo, foreground=True, catching_up=catching_up)
+        ended = run_process(
+            argv,
+            env=environment,
+            echo=echo,
+            foreground=True,
+            capture_output=echo is not None,
+            inherits=True,
+            catching_up=catching_up,
+        )
         learned.teach(writer.redactor)
     try:
         writer.reopen()
@@ -100,4 +108,7 @@ def record_command(
         Recorder(writer).fault(error)
     finally:
         writer.close()
-    return writer.id, ended.exit_code
+    if ended.echo_failure:
+        cause = ended.echo_failure.strerror
+        print(f"runopsy: the output could not be written ({cause}); `runopsy show` has it.", file=sys.stderr)
+    return writer.id, ended.exit_code or int(ended.echo_failure is not None)

@@ -16,11 +16,17 @@ def install() -> None:
     @functools.wraps(start)
     def start_in_run(thread: threading.Thread) -> None:
         if context := calls.inherited():
-            thread.run = functools.partial(_run_at, context, thread.run)  # type: ignore[method-assign]
+            thread.run = functools.partial(_run_thread, context, thread, thread.run)  # type: ignore[method-assign]
         start(thread)
 
     threading.Thread.start = start_in_run  # type: ignore[assignment]
     wrapt.register_post_import_hook(_patch_executor, "concurrent.futures.thread")
+
+
+def _run_thread(context: calls.CallContext, thread: threading.Thread, run: Callable[[], None]) -> None:
+    # Left in place, this would tie the thread to itself, and it would outlive its last use.
+    vars(thread).pop("run", None)
+    _run_at(context, run)
 
 
 def _run_at(context: calls.CallContext | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

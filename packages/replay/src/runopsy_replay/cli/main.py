@@ -129,7 +129,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         code = _dispatch(list(sys.argv[1:] if argv is None else argv))
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
     except RunopsyError as error:
         return _fail(str(error), error.exit_code)
     except BrokenPipeError:
