@@ -1,7 +1,7 @@
 """What a 50 MB result, and a streamed 400 MB upload, add to the memory of each command.
 
-Run from the repository, on Linux: `python -m benchmarks.large_payloads [text|rows|download|upload ...]`. Each command runs
-twice, on a tiny payload and on the large one, and the difference is between the peaks of its largest process.
+Run from the repository, on Linux: `python -m benchmarks.large_payloads [text|rows|download|upload ...]`.
+Each command runs twice, on a tiny payload and on the large one. The figure is how far its largest process grew.
 """
 
 import contextlib
