@@ -10,7 +10,7 @@ import orjson
 
 from runopsy_adapter.calls import Handler
 from runopsy_adapter.object_content import ContentReader, Incomparable, is_handle, is_plain
-from runopsy_core.implicit import ANY, UNKNOWN, Parts, attributes_in, digest
+from runopsy_core.implicit import ANY, UNKNOWN, Parts, attributes_in, differing_paths, digest
 from runopsy_core.records import Alteration, Implicit
 from runopsy_core.redaction import is_secret_field
 from runopsy_core.trees import Tree, is_partial
@@ -48,9 +48,8 @@ class ImplicitArguments:
         """The attributes that have changed since."""
         now = ImplicitArguments(self._handler, self._key, self._objects)
         found: dict[str, Alteration] = {}
-        for path in {**self._parts, **now._parts}:
-            old, new = self._parts.get(path), now._parts.get(path)
-            if old != new and ANY not in (old, new) and (attributes := attributes_in(path)):
+        for path in differing_paths(self._parts, now._parts):
+            if attributes := attributes_in(path):
                 counted = path in self._integers and now._integers.get(path) == self._integers[path] + 1
                 is_means = path in self._handles or path in now._handles
                 found[attributes[-1]] = "incidental" if counted or is_means else "state"

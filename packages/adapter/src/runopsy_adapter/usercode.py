@@ -55,12 +55,14 @@ def source_digest(path: str) -> str | None:
 
 def source_files() -> list[str]:
     files = (module.__dict__.get("__file__") or "" for module in user_modules())
-    return sorted({os.path.realpath(file) for file in files if file.endswith(".py") or file == _script()})
+    return sorted(set(map(os.path.realpath, [*(file for file in files if file.endswith(".py")), *_script()])))
 
 
-def _script() -> str | None:
-    """The main script, which need not end in .py."""
-    return getattr(sys.modules.get("__main__"), "__file__", None)
+def _script() -> list[str]:
+    """The user's main script, which need not end in .py. Once it has ended, only its loader still knows it."""
+    main = getattr(sys.modules.get("__main__"), "__dict__", {})
+    file = main.get("__file__") or getattr(main.get("__loader__"), "path", None)
+    return [file] if file and user_module_name({"__name__": "__main__", "__file__": file}) else []
 
 
 class SourceLog:

@@ -40,6 +40,13 @@ def field_of(path: str) -> str:
     return _OWNER.sub(".", path).replace("/", ".")
 
 
+def differing_paths(then: Parts, now: Parts) -> Iterator[str]:
+    for path in {**then, **now}:
+        old, new = then.get(path), now.get(path)
+        if old != new and ANY not in (old, new):
+            yield path
+
+
 class AlteredAttributes:
     """The attributes that tools' bodies changed. A served tool has no body, so in a replay they fall behind."""
 
@@ -72,12 +79,8 @@ class AlteredAttributes:
         then, now = parts_of(step.about), parts_of(live)
         if then is None or then == now:
             return None
-        now = now or {}
-        for path in {**then, **now}:
-            old, new = then.get(path), now.get(path)
-            if old != new and ANY not in (old, new) and not self._before(path, step.index):
-                return field_of(path)
-        return None
+        paths = differing_paths(then, now or {})
+        return next((field_of(path) for path in paths if not self._before(path, step.index)), None)
 
     def left_out(self, step: Step) -> Iterator[str]:
         """What matching passes over in `step`, because an earlier tool had changed it."""

@@ -90,6 +90,13 @@ def stop(
     return Stop(status=status, cause=cause, step=step, name=name, field=field, reason=reason)
 
 
+class Uncompared(TypedDict):
+    """Something of which a verdict says nothing."""
+
+    step: int | None
+    what: str
+
+
 class HeldCall(TypedDict):
     step: int | None
     name: str

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import calls
+from runopsy_adapter.implicit_arguments import ImplicitArguments
 from runopsy_adapter.recording import hooks
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.workspace import WorkspaceTracker, first_checkpoint, workspace_root
@@ -14,7 +15,7 @@ from runopsy_core.errors import RunopsyError, describe_os_error
 from runopsy_core.settings import Settings
 from runopsy_core.snapshots import Scanner
 from runopsy_core.store import Store
-from runopsy_core.trees import Tree
+from runopsy_core.trees import Tree, is_partial
 from runopsy_core.values import encode
 from runopsy_core.writer import RunWriter
 
@@ -99,11 +100,19 @@ class Session(calls.Scope):
             if self._sources:
                 note_code(self.writer, self._sources)
             status, tree = outcome(error)
-            self.writer.end(status, output=encode(output), error=tree)
+            self.writer.end(status, output=encode_output(self.recorder, output, self.recorder.digest_key), error=tree)
         except Exception as fault:
             self.recorder.fault(fault)
         finally:
             self.writer.close()
+
+
+def encode_output(recorder: Recorder, output: Any, digest_key: str | None) -> Tree:
+    """The tree of what a function returned. The content that it lacks is noted by digest, to compare it by."""
+    tree = encode(output)
+    if digest_key and not isinstance(output, str) and is_partial(tree):
+        recorder.writer.note("output_content", ImplicitArguments(recorder, digest_key, {"output": output}).record)
+    return tree
 
 
 def outcome(error: BaseException | None) -> tuple[str, Tree]:

@@ -67,6 +67,9 @@ def _read(run: Run, verbatim: bool) -> Recording:
     for holder in (*found.calls, *found.values, cast(Event, found.ending)):
         for key in holder.keys() & {*PAYLOAD_KEYS, "v", "output", "error"}:
             holder[key] = run.vault.get(holder[key])
+    if not verbatim:
+        found.notes.pop("output_content", None)
+        found.notes.pop("uncaptured_writes", None)
     for call in () if verbatim else found.calls:
         if "implicit" in (call.get("m") or ()):  # A digest cannot be given a pseudonym.
             call["m"] = {key: fact for key, fact in call["m"].items() if key != "implicit"}

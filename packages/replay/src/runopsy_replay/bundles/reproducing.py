@@ -74,11 +74,9 @@ class Reproducer:
 
     def reproduce(self, bundle: Bundle) -> Reproduction:
         result = self.replay(bundle)
-        expected = "reproduced" if result.expected else "passed"
-        if result.verdict != expected and result.rerun and code_is_as_recorded(bundle, self.home):
-            # Nothing was fixed, so a tool that ran again must need something which was not captured.
-            mocked = self.replay(replace(bundle, manifest={**bundle.manifest, "rerun": []}))
-            result = mocked if mocked.verdict == expected else result
+        as_recorded = result.verdict == ("reproduced" if result.expected else "passed")
+        if not as_recorded and result.rerun and code_is_as_recorded(bundle, self.home):
+            result = self._with_every_tool_served(bundle, result)
         if not result.expected or result.verdict not in ("passed", "different"):
             return result
         if result.verdict == "different":
@@ -86,11 +84,23 @@ class Reproducer:
                 _missed(bundle) if code_is_as_recorded(bundle, self.home) else None
             )
             return replace(result, reason=f"{result.reason} {doubt}") if doubt else result
-        if (checked := bundle.manifest.get("self_check")) and checked["verdict"] == "reproduced":
-            return result  # It is known to hold the failure, so whatever changed has fixed it.
-        if doubt := self._unfaithful_rows(bundle) or self._nothing_was_fixed(bundle):
+        checked = bundle.manifest.get("self_check")
+        rows_are_known_good = checked and checked["verdict"] == "reproduced"
+        if doubt := (None if rows_are_known_good else self._unfaithful_rows(bundle)) or self._nothing_was_fixed(bundle):
             return replace(result, verdict="incomplete", reason=f"It does not fail, but that proves nothing. {doubt}")
         return result
+
+    def _with_every_tool_served(self, bundle: Bundle, first: Reproduction) -> Reproduction:
+        """The code is unchanged, so a tool that ran again may need something that was not captured."""
+        served = self.replay(replace(bundle, manifest={**bundle.manifest, "rerun": []}))
+        if served.verdict != ("reproduced" if served.expected else "passed"):
+            return first
+        steps = ", ".join(map(str, first.rerun))
+        why = (
+            f"That is with every tool served from the bundle. With the bodies of step(s) {steps} run again, the same "
+            f"code gave `{first.verdict}`, so they need something that the bundle lacks."
+        )
+        return replace(served, reason=f"{served.reason} {why}")
 
     def _unfaithful_rows(self, bundle: Bundle) -> str | None:
         bundle = constants.restored(bundle, self.home)
@@ -103,6 +113,7 @@ class Reproducer:
         if self.stubs or not code_is_as_recorded(bundle, self.home) or checkout.has_moved_on(bundle, self.home):
             return None
         said = "The code is as it was when it failed, so the failure needs something that the bundle lacks."
+        said += " That may be an environment variable, or a package's version."
         return f"{said} {_missed(bundle)}".strip()
 
     def replay(self, bundle: Bundle) -> Reproduction:

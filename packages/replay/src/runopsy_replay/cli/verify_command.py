@@ -14,8 +14,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     result = verify_run(options.project.store.load(options.run), options.isolation, options.timeout, sys.stderr)
-    document = {"run": result.run, "status": result.status, "divergence": result.divergence, "replay": result.replay.id}
-    if options.json and result.divergence:
+    document = {
+        "run": result.run,
+        "status": result.status,
+        "divergence": result.divergence,
+        "replay": result.replay.id,
+        "not_compared": result.not_compared,
+        "tool_lines": result.tool_lines,
+    }
+    if options.json and result.status != "ok":
         print(result, file=sys.stderr)
     report(options, lambda: document, lambda _: str(result))
-    return int(result.status != "ok")
+    return int(result.status == "diverged")

@@ -14,13 +14,13 @@ from typing import Any
 
 from runopsy_adapter import calls, usercode
 from runopsy_adapter.recording import agents
-from runopsy_adapter.recording.session import outcome
+from runopsy_adapter.recording.session import encode_output, outcome
 from runopsy_core.decoding import decode
 from runopsy_core.errors import CannotRestore
 from runopsy_core.own_imports import make_way_for
 from runopsy_core.records import FunctionEntry, stop
 from runopsy_core.redaction import from_environment
-from runopsy_core.values import MAIN_ALIAS, encode
+from runopsy_core.values import MAIN_ALIAS
 from runopsy_replay.forks.child.start import prepare
 from runopsy_replay.forks.protocol import ChildConfig
 from runopsy_replay.mains import stored_names
@@ -128,5 +128,7 @@ def main(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> N
     with calls.unrecorded():
         if tree is not None and replayer.stop is None:
             writer.write({"t": "note", "key": "error", "v": writer.payload(relocation.to_recorded(tree))})
-        ending = {"status": status, "output": writer.payload(relocation.to_recorded(encode(output)))}
+        key = replayer.source.notes.get("output_content", {}).get("key", replayer.digest_key)
+        returned = relocation.to_recorded(encode_output(replayer, output, key))
+        ending = {"status": status, "output": writer.payload(returned)}
         writer.write({"t": "note", "key": "returned", "v": ending})

@@ -1,14 +1,16 @@
 """Verify: the whole run as the prefix, today's code, and nothing live."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import IO
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.records import Divergence
+from runopsy_core.records import Divergence, Uncompared
 from runopsy_core.store import Run
 from runopsy_replay.effects.gate import Rules
+from runopsy_replay.forks.parent.ending import Baseline, compare_endings
 from runopsy_replay.forks.parent.fork import RunOptions, raise_if_unusable, run_fork
-from runopsy_replay.forks.parent.outcome import outcome_of
+from runopsy_replay.forks.parent.outcome import outcome_of, place_of
 from runopsy_replay.isolation.sandbox import choose_isolation
 from runopsy_replay.isolation.survey import survey
 from runopsy_replay.operations.render_outcome import describe_place
@@ -22,16 +24,24 @@ class Verification:
     run: str
     """The id of the run that was verified."""
     status: str
-    """`ok` when it went as recorded, else `diverged`."""
+    """`ok` when it went as recorded, `partial` when all that could be compared did, else `diverged`."""
     divergence: Divergence | None
     """The `step`, its `name`, the first differing `field`, and a `reason`."""
     replay: Run
+    not_compared: list[Uncompared] = field(default_factory=list)
+    tool_lines: int = 0
+    """How many lines of the recorded output were taken to be tools' own, and so were not expected."""
 
     def __str__(self) -> str:
         if self.divergence:
             return f"Run {self.run}: diverged at {describe_place(self.divergence)}: {clean(self.divergence['reason'])}"
         count = len(self.replay.steps)
-        return f"Run {self.run}: ok. Today's code made the same {count:,} calls; nothing was performed."
+        lines = [f"Run {self.run}: {self.status}. Today's code made the same {count:,} calls; nothing was performed."]
+        if self.tool_lines:
+            lines.append(f"It printed {self.tool_lines:,} fewer line(s), which are taken to be its tools' own.")
+        if self.not_compared:
+            lines += ["Not compared:", *(f"  {clean(part['what'])}" for part in self.not_compared)]
+        return "\n".join(lines)
 
 
 def verify_spec(run: Run, isolation: str | None = None, timeout: float | None = None) -> ReplaySpec:
@@ -43,10 +53,31 @@ def verify_spec(run: Run, isolation: str | None = None, timeout: float | None = 
     return spec
 
 
+def baseline_of(source: Run, replay: Run, spec: ReplaySpec, run: Callable[[ReplaySpec], Run]) -> Baseline:
+    """`run` makes the second replay, which is needed only if both the code and what it wrote have changed."""
+
+    def baseline() -> Run | None:
+        machine = survey(source)
+        if machine.drifted_code:
+            return None
+        if not machine.changed_code:
+            return replay
+        again = run(verify_spec(source, spec.isolation, spec.timeout).model_copy(update={"todays_code": False}))
+        return None if outcome_of(source, again).divergence else again
+
+    return baseline
+
+
 def verify_run(
     run: Run, isolation: str | None = None, timeout: float | None = None, echo: IO[str] | None = None
 ) -> Verification:
-    replay = run_fork(run, verify_spec(run, isolation, timeout), RunOptions("verify", echo, keep_workspace=False))
+    spec, silent = verify_spec(run, isolation, timeout), RunOptions("verify", keep_workspace=False)
+    replay = run_fork(run, spec, RunOptions("verify", echo, keep_workspace=False))
     raise_if_unusable(replay)
-    divergence = outcome_of(run, replay).divergence
-    return Verification(run.id, "diverged" if divergence else "ok", divergence, replay)
+    if divergence := outcome_of(run, replay).divergence:
+        return Verification(run.id, "diverged", divergence, replay)
+    ending = compare_endings(run, replay, baseline_of(run, replay, spec, lambda then: run_fork(run, then, silent)))
+    if ending.difference:
+        return Verification(run.id, "diverged", place_of(ending.difference), replay)
+    status = "partial" if ending.not_compared else "ok"
+    return Verification(run.id, status, None, replay, ending.not_compared, ending.tool_lines)

@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from runopsy_core.records import Divergence, HeldCall
+from runopsy_core.records import Divergence, HeldCall, Uncompared
 
 Status = Literal["same", "changed", "errored"]
 STATUSES: tuple[Status, ...] = ("same", "changed", "errored")
@@ -17,6 +17,8 @@ class ItemResult(TypedDict):
     title: str
     replay: str | None
     first_difference: Divergence | None
+    not_compared: NotRequired[list[Uncompared]]
+    """What `same` says nothing of. Older reports lack it."""
     old_output: Any
     new_output: Any
     error: str | None

@@ -48,6 +48,12 @@ def render_replay(document: ReplayReport, colour: bool = False) -> str:
             lines += [f"         runopsy diff {clean(item['replay'])}"] if item["replay"] else []
         if len(items) > _MOST_ITEMS:
             lines.append(f"... and {len(items) - _MOST_ITEMS:,} more {status}; --json and --html list all.")
+    partly = [item for item in document["items"] if item["status"] == "same" and item.get("not_compared")]
+    for item in partly[:_MOST_ITEMS]:
+        left_out = "; ".join(part["what"] for part in item["not_compared"])
+        lines.append(f"same, in part  {clean(item['name'])}  not compared: {clean(left_out)[:400]}")
+    if len(partly) > _MOST_ITEMS:
+        lines.append(f"... and {len(partly) - _MOST_ITEMS:,} more that are the same in part; --json lists all.")
     facts = ", ".join(filter(None, [clean(document["mode"]), _code(document)]))
     lines += [""] * bool(lines) + [f"Replay {document['id']} ({facts}): {_counts(document)}."]
     if left := document["total"] - len(document["items"]):

@@ -8,9 +8,8 @@ from runopsy_core.errors import RunopsyError, describe_os_error
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import Run
 from runopsy_replay.forks.parent.fork import RunOptions
-from runopsy_replay.isolation.survey import survey
 from runopsy_replay.operations.project import Project
-from runopsy_replay.operations.verifying import verify_spec
+from runopsy_replay.operations.verifying import baseline_of, verify_spec
 from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.suites.items import Item, Opened, open_item
 from runopsy_replay.suites.judging import judge
@@ -38,6 +37,7 @@ def replay_items(project: Project, items: Iterable[Item], workers: Workers, spec
         began = time.monotonic()
         unknown: Any = dict.fromkeys(ItemResult.__annotations__)
         result: ItemResult = unknown | {"name": item.name, "run": item.run, "title": "", "held": [], "tokens": 0}
+        result["not_compared"] = []
         try:
             _replay(result, open_item(item, project), workers, spec_for)
         except ClusterLost:
@@ -57,12 +57,5 @@ def _replay(result: ItemResult, opened: Opened, workers: Workers, spec_for: Spec
     spec = spec_for(source)
     options = RunOptions(kind="verify", keep_workspace=False, environment=opened.environment(spec))
     replay = workers.run_fork(source, spec, options)
-
-    def printed_then() -> str | None:
-        machine = survey(source)
-        if not machine.changed_code or machine.drifted_code:
-            return None
-        then = verify_spec(source, spec.isolation, spec.timeout).model_copy(update={"todays_code": False})
-        return workers.run_fork(source, then, options).output or ""
-
-    judge(result, source, replay, printed_then)
+    baseline = baseline_of(source, replay, spec, lambda then: workers.run_fork(source, then, options))
+    judge(result, source, replay, baseline)

@@ -2,16 +2,15 @@
 
 from typing import NamedTuple
 
-from runopsy_core.identity import first_difference
+from runopsy_core.identity import without_more
 from runopsy_core.processes import Ended
 from runopsy_core.records import Cause, Divergence, Stop, called_function, stop
 from runopsy_core.store import Run
-from runopsy_core.trees import Tree, contains_tag
+from runopsy_core.trees import Tree
 from runopsy_core.writer import OTHER_PROCESS
+from runopsy_replay.forks.parent.ending import PROGRAM, at_end
 from runopsy_replay.routing.prefix import never_made
 from runopsy_replay.routing.spec import ReplaySpec
-
-_PROGRAM = "the program"
 
 
 class Outcome(NamedTuple):
@@ -22,7 +21,7 @@ class Outcome(NamedTuple):
 def outcome_of(source: Run, replay: Run) -> Outcome:
     found = replay.divergence or replay.stop
     if found is None and replay.status == "interrupted":
-        found = stop("interrupted", "fault", _PROGRAM, "it was killed", field="status")
+        found = stop("interrupted", "fault", PROGRAM, "it was killed", field="status")
     if found is None or (found is replay.stop and _is_held_alike(source.stop, found)):
         return Outcome()
     return Outcome(place_of(found), found.get("cause"))
@@ -39,25 +38,20 @@ def _is_held_alike(then: Stop | None, now: Stop) -> bool:
     )
 
 
-def at_end(name: str, old: Tree, new: Tree) -> Stop | None:
-    found = first_difference(old, new, name)
-    return found and stop("diverged", "ending", _PROGRAM, str(found), field=found.field)
-
-
 def late_stop(source: Run, spec: ReplaySpec, fork: Run, ended: Ended | None, status: str, output: Tree) -> Stop | None:
     """What only shows once the program has ended."""
     folder = fork.store.run_folder(fork.id)
     if ended and ended.timed_out:
         reason = f"it was ended after the time limit of {spec.timeout:g} s"
-        return stop("interrupted", "timeout", _PROGRAM, reason, field="time")
+        return stop("interrupted", "timeout", PROGRAM, reason, field="time")
     if ended is None or status == "interrupted":
         return None
     if not (folder / "attached").exists():
         reason = f"it did not start (exit {ended.exit_code}) {ended.stderr[-500:]}".strip()
-        return stop("interrupted", "fault", _PROGRAM, reason, field="entry")
+        return stop("interrupted", "fault", PROGRAM, reason, field="entry")
     if (folder / OTHER_PROCESS).exists():
         reason = "a second process made calls, and a fork gates only one"
-        return stop("held", "escape", _PROGRAM, reason, field="process")
+        return stop("held", "escape", PROGRAM, reason, field="process")
     if fork.divergence:
         return None
     if spec.at is None:
@@ -70,10 +64,10 @@ def late_stop(source: Run, spec: ReplaySpec, fork: Run, ended: Ended | None, sta
 def _other_ending(source: Run, fork: Run, status: str, output: Tree) -> Stop | None:
     if source.status in ("ok", "failed") and status != source.status:
         error = f" ({fork.error['error']}: {fork.error['message']})" if fork.error else ""
-        return stop("diverged", "ending", _PROGRAM, f"status: {source.status} -> {status}{error}", field="status")
+        return stop("diverged", "ending", PROGRAM, f"status: {source.status} -> {status}{error}", field="status")
     if source.error and fork.error and source.error["error"] != fork.error["error"]:
         reason = f"error: {source.error['error']} -> {fork.error['error']}"
-        return stop("diverged", "ending", _PROGRAM, reason, field="error")
-    # A command's output also holds what its tools printed, and they did not run.
-    comparable = called_function(fork.entry) and not contains_tag(source.output_tree, "opaque")
-    return at_end("output", source.output_tree, output) if comparable and source.status == "ok" else None
+        return stop("diverged", "ending", PROGRAM, reason, field="error")
+    if called_function(fork.entry) and source.status == "ok":
+        return at_end("output", without_more(source.output_tree), without_more(output))
+    return None  # What may take a second replay to judge is left to `compare_endings`.
