@@ -117,6 +117,10 @@ def is_as_planned(row, route):
     return row.action == route.decision.action
 
 
+def is_made_twice(run, step):
+    return sum((it.name, it.args_tree) == (step.name, step.args_tree) for it in run.steps) > 1
+
+
 def test_what_the_router_promises():
     seen = Counter()
 
@@ -147,7 +151,7 @@ def test_what_the_router_promises():
                 assert (route.step.name, route.step.args_tree) == (call.name, call.args)
                 used += [route.step, *run.descendants(route.step)]
             # Two identical calls can trade places, as can one that the program did not make before.
-            has_double = step and sum((it.name, it.args_tree) == (step.name, step.args_tree) for it in run.steps) > 1
+            has_double = step and any(is_made_twice(run, it) for it in (step, *run.enclosing(step)))
             if not (strayed or has_double or isinstance(route, Diverge)):
                 assert is_as_planned(rows[step.index], route), (rows[step.index], route)
                 seen["rows"] += 1

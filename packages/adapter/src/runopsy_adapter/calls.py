@@ -53,7 +53,7 @@ class PendingCall:
 
     __slots__ = (
         *("_token", "abandon", "answer", "call", "grant", "handler"),
-        *("index", "new_args", "parent", "seen", "duplicate_name", "altered"),
+        *("index", "new_args", "parent", "seen", "duplicate_name", "within", "altered"),
     )
 
     def __init__(self, handler: "Handler", call: Call, parent: "PendingCall | None") -> None:
@@ -65,6 +65,8 @@ class PendingCall:
         self.new_args: Tree = None
         """The arguments to perform the call with, when a change replaced them."""
         self.seen: Seen | None = None
+        self.within: PendingCall | None = None
+        """The tool seen on the wire that the call was made for."""
         self.grant: Any = None
         """What the gate lets this call do."""
         self.duplicate_name: str | None = None

@@ -1,6 +1,8 @@
 """The trace model: what one journal holds."""
 
+import difflib
 import functools
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple, cast
 
@@ -76,6 +78,11 @@ class Step:
         return self.status in ("ok", "error") or self.source == "stubbed"
 
     @property
+    def is_wire(self) -> bool:
+        """Whether this is a tool that we know only from the model's request for it, and the result sent back."""
+        return self.about is not None and "call_id" in self.about
+
+    @property
     def was_altered(self) -> bool:
         """Whether a change replaced the arguments that the program gave."""
         return self._asked is not None
@@ -109,6 +116,8 @@ class Header(BaseModel):
     checkpoints: Literal["start", "steps"] = "steps"
     payloads: Literal["full", "hashes"] = "full"
     entry: Any = None
+    gateway: bool = False
+    """Whether its calls were seen by the gateway, and not from inside its process."""
     coverage: int = 1
     """Which calls its recorder made steps of; see `layout.COVERAGE`."""
 
@@ -220,6 +229,31 @@ class Trace:
             span = f"its steps are 1 to {self.steps[-1].index}" if self.steps else "it has no steps"
             raise RunopsyError(f"Run {self.id} has no step {index}: {span} (see `runopsy show {self.id}`).")
         return self.by_index[index]
+
+    def find(self, name: int | str) -> Step:
+        """A step by its number, by its name, or as `NAME#N` for the Nth of that name."""
+        text = str(name).strip()
+        if re.fullmatch(r"[+-]?\d{1,18}", text):
+            return self.step(int(text))
+        numbered = re.fullmatch(r"(.+?)\s*#(\d{1,9})", text)
+        wanted, number = (numbered[1], int(numbered[2])) if numbered else (text, 1)
+        named = [step for step in self.steps if step.name == wanted]
+        named = named or [step for step in self.steps if step.name.lower() == wanted.lower()]
+        if 0 < number <= len(named):
+            return named[number - 1]
+        close = difflib.get_close_matches(wanted, {step.name for step in self.steps}, 1)
+        hint = (
+            f"it has {len(named)} of that name"
+            if named
+            else f"did you mean {close[0]}?"
+            if close
+            else "it has no such call"
+        )
+        raise RunopsyError(f"Run {self.id} has no step {text!r}: {hint} (see `runopsy show {self.id}`).")
+
+    def caller_of(self, step: Step) -> Step | None:
+        """The step whose body made this call. A tool seen on the wire only groups calls, so it is never that."""
+        return next((outer for outer in self.enclosing(step) if not outer.is_wire), None) if step.parent else None
 
     def enclosing(self, step: Step) -> Iterator[Step]:
         """The steps that `step` was made inside, innermost first."""

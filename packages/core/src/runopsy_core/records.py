@@ -141,6 +141,10 @@ class About(TypedDict, total=False):
     remote: str
     """How the tool's MCP server is reached."""
     annotations: dict[str, bool | str]
+    call_id: str
+    """Only for a tool that was seen on the wire: the id that the model gave the call, or "" for none."""
+    place: int
+    """Which of its reply's calls that was."""
     scope: bool
     """The step only groups others, as a hand-off does."""
     at_import: bool
@@ -173,6 +177,14 @@ class Seen(TypedDict, total=False):
     """The tools that a model's reply asked for."""
     unlike_a_model: bool
     """It was taken for a model call, and what answered was no model."""
+    heard_by: int
+    """For a tool seen on the wire: the model step that was first sent its result."""
+    heard_at: list[int | None]
+    """The item and block of that request which hold the result."""
+    served_by: str
+    """The function that ran for it, as `module:qualname`."""
+    body_differed: bool
+    """In a replay its body gave another result, and the model was given the recorded one."""
     wrote: str
     wrote_outside: str
     may_have_written: bool

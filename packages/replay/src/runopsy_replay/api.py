@@ -36,7 +36,7 @@ def as_run(run: Run | str) -> Run:
 
 def plan(
     run: Run | str,
-    at: int,
+    at: int | str,
     change: Change | Iterable[Change] | None = None,
     *,
     allow: str | Iterable[str] = (),
@@ -59,7 +59,7 @@ def plan(
 
 def experiment(
     run: Run | str,
-    at: int,
+    at: int | str,
     change: Change | Iterable[Change] | None = None,
     *,
     samples: int = 8,

@@ -12,7 +12,9 @@ import orjson
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, PendingCall
+from runopsy_adapter.recording.wire_tools import Asked, WireTools
 from runopsy_adapter.recording.workspace import WorkspaceTracker
+from runopsy_adapter.wire.editing import Answered
 from runopsy_core.journal import Event
 from runopsy_core.layout import Layout
 from runopsy_core.secret_digests import digests_of
@@ -38,6 +40,7 @@ class Recorder(Handler):
         self.clock = perf_counter_ns
         self.process = os.getpid()
         self._store = f"{writer.folder.parent.parent}/"
+        self.wire_tools = WireTools(self)
         self._count = 0
         self._origin = perf_counter_ns()
         self._reads: dict[str, int] = {}
@@ -48,10 +51,26 @@ class Recorder(Handler):
     def begin(self, call: Call, context: CallContext) -> PendingCall:
         pending = PendingCall(self, call, context.inside)
         try:
+            self.see_wire_tools(pending)
             self.open_step(pending, context.after)
         except Exception as error:
             self.fault(error)
         return pending
+
+    def see_wire_tools(self, pending: PendingCall) -> None:
+        if self.wire_tools.waiting and pending.parent is None and os.getpid() == self.process:
+            with self.lock:
+                self.wire_tools.place(pending, lambda: self._count + 1)
+
+    def open_wire_step(self, asked: Asked, call: Call) -> PendingCall:
+        step = PendingCall(self, call, None)
+        step.within = asked.asker.within
+        self.open_step(step, asked.asker.index, live=False)
+        return step
+
+    def close_wire_step(self, step: PendingCall, answered: Answered | None, request: Call | None) -> None:
+        failed = answered is not None and answered.result.failed
+        Recorder.finish(self, step, "error" if failed else "ok", answered.result.content if answered else None)
 
     def open_step(self, pending: PendingCall, after: int, extra: Event | None = None, live: bool = True) -> None:
         """Write a call's intent, durably unless it is a read."""
@@ -63,7 +82,7 @@ class Recorder(Handler):
             self._variables = len(os.environ)
             writer.redactor.learn_environment(os.environ)
         with self.lock:
-            if self.workspace is not None and call.kind == "tool":
+            if self.workspace is not None and call.kind == "tool" and not (call.about and "call_id" in call.about):
                 self.workspace.before(pending, self._count + 1)
             pending.index = self._count = self._count + 1
             self._open[pending.index] = pending
@@ -78,6 +97,8 @@ class Recorder(Handler):
             }
             if pending.parent is not None and pending.parent.index:
                 event["p"] = pending.parent.index
+            elif pending.within is not None:
+                event["p"] = pending.within.index
             if call.effect:
                 event["e"] = call.effect
             if call.about:
@@ -137,6 +158,9 @@ class Recorder(Handler):
             if pending.seen:
                 event["f"] = self.writer.redactor.tree(pending.seen)
             self.writer.write(event)
+            if pending.call.kind == "model" and pending.parent is None and self.coverage > 1:
+                with self.lock:
+                    self.wire_tools.replied(pending, result)
         except Exception as error:
             self.fault(error)
 
@@ -185,6 +209,8 @@ class Recorder(Handler):
             return
         self.abandon_streams()
         try:
+            with self.lock:
+                self.wire_tools.end()
             if self.workspace is not None:
                 with self.lock:
                     self.workspace.finish(self._count + 1)

@@ -129,6 +129,11 @@ class WorkspaceTracker:
             self.checkpoint("after" if owner else "between", owner or index)
 
     def after(self, pending: PendingCall) -> None:
+        if pending.call.about and "call_id" in pending.call.about:
+            # Its body ran as the program's own code, before its step was opened.
+            if 0 not in self._touched:
+                return
+            self._touched.discard(0)
         if pending.index in self._touched and not self.every_step:
             pending.learn(may_have_written=True)
         if pending.index in self._touched or (pending.call.kind == "tool" and pending.call.effect != "read"):

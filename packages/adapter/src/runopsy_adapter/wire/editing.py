@@ -3,8 +3,11 @@
 import itertools
 from typing import Any, NamedTuple
 
-from runopsy_adapter.wire.conversation import Json, Message, ToolCall, as_text, read_answer, read_message
+from runopsy_adapter.wire.conversation import MALFORMED, Json, Message, ToolCall, as_text, read_answer, read_message
 from runopsy_adapter.wire.shape import Args, history, history_key
+
+_CONTENT_KEYS = ("content", "output", "result", "response", "is_error", "status")
+_WRAPPERS = ("functionResponse", "function_response", "toolResult")
 
 
 class Answered(NamedTuple):
@@ -27,12 +30,19 @@ def _blocks(item: Json) -> list[Any]:
     return blocks if isinstance(blocks, list) else []
 
 
-def find_results(args: Args, start: int = 0) -> list[Answered]:
-    """Those from item `start` on. A result with no id answers the oldest open call of its name."""
+def _read(item: Json) -> list[Message]:
+    try:
+        return read_message(item)
+    except MALFORMED:
+        return []  # An item of a kind that we do not know is neither a result nor a user's message.
+
+
+def find_results(args: Args) -> list[Answered]:
+    """A result with no id answers the oldest open call of its name."""
     found: list[Answered] = []
     waiting: list[ToolCall] = []
-    for number, item in enumerate(history(args)[start:], start):
-        messages = read_message(item)
+    for number, item in enumerate(history(args)):
+        messages = _read(item)
         waiting += [call for message in messages for call in message.asks]
         results = [message for message in messages if message.role == "tool"]
         places = [place for place, block in enumerate(_blocks(item)) if isinstance(block, dict) and read_answer(block)]
@@ -44,6 +54,54 @@ def find_results(args: Args, start: int = 0) -> list[Answered]:
                 waiting.remove(call)
             found.append(Answered(call, result, number, block))
     return found
+
+
+def newest_results(args: Args, wanted: int) -> list[Answered]:
+    """The results at the end of a request. It takes no longer as the conversation grows.
+
+    Some programs put each call right before its result, so this looks back past up to `wanted` of the model's turns.
+    """
+    items = args.get(history_key(args))
+    start = len(items) if isinstance(items, list) else 0
+    while isinstance(items, list) and start and wanted:
+        start -= 1
+        ends_turn = _is_the_models(items[start]) and not (start and _is_the_models(items[start - 1]))
+        wanted -= ends_turn
+    found = find_results({"messages": items[start:]}) if isinstance(items, list) else []
+    return [answered._replace(item=answered.item + start) for answered in found]
+
+
+def _is_the_models(item: Json) -> bool:
+    return item.get("role") in ("assistant", "model") or str(item.get("type")).endswith(("_call", "model_output"))
+
+
+def holder_of(args: Args, item: int, block: int | None) -> Json:
+    """The item, or the block of one, that holds a result."""
+    found = history(args)[item]
+    return found if block is None else _blocks(found)[block]
+
+
+def with_holder(args: Args, answered: Answered, holder: Json) -> Args:
+    items = history(args)
+    if answered.block is None:
+        items[answered.item] = holder
+    else:
+        item = items[answered.item]
+        blocks = list(_blocks(item))
+        blocks[answered.block] = holder
+        items[answered.item] = {**item, _blocks_key(item): blocks}
+    return {**args, history_key(args): items}
+
+
+def with_content_of(holder: Json, other: Json) -> Json:
+    """A holder that keeps its own ids and cache marks, and says what another does."""
+    merged = {key: value for key, value in holder.items() if key not in _CONTENT_KEYS}
+    for key, value in other.items():
+        if key in _CONTENT_KEYS:
+            merged[key] = value
+        elif key in _WRAPPERS and key in holder:
+            merged[key] = with_content_of(holder[key], value)
+    return merged
 
 
 def _holding(holder: Json, content: Any, failed: bool) -> Json:
@@ -61,20 +119,12 @@ def _holding(holder: Json, content: Any, failed: bool) -> Json:
 
 
 def with_result(args: Args, answered: Answered, content: Any, *, failed: bool = False) -> Args:
-    items = history(args)
-    item = items[answered.item]
-    if answered.block is None:
-        items[answered.item] = _holding(item, content, failed)
-    else:
-        blocks = list(_blocks(item))
-        blocks[answered.block] = _holding(blocks[answered.block], content, failed)
-        items[answered.item] = {**item, _blocks_key(item): blocks}
-    return {**args, history_key(args): items}
+    return with_holder(args, answered, _holding(holder_of(args, answered.item, answered.block), content, failed))
 
 
 def find_user_messages(args: Args) -> list[int]:
     """The items in which the user speaks. One that only carries tools' results is not among them."""
-    return [n for n, item in enumerate(history(args)) if any(said.role == "user" for said in read_message(item))]
+    return [n for n, item in enumerate(history(args)) if any(said.role == "user" for said in _read(item))]
 
 
 def with_user_message(args: Args, number: int, text: str) -> Args:

@@ -146,7 +146,9 @@ class Reproducer:
                 found,
                 divergence=replay.divergence,
                 rerun=bundle.manifest.get("rerun", []),
-                unrecorded=sum(step.source != "reused" and not step.counterpart for step in replay.steps),
+                unrecorded=sum(
+                    step.source != "reused" and not (step.counterpart or step.is_wire) for step in replay.steps
+                ),
                 errors=errors,
                 replay=replay if self.store else None,
             )

@@ -18,6 +18,10 @@ def _is_mild(call: Event) -> bool:
     return (call.get("e") or classify(call["n"]).effect) in ("read", "write")
 
 
+def _is_wire(call: Event) -> bool:
+    return "call_id" in (call.get("m") or {})
+
+
 def _caused(result: Tree, error: Tree) -> bool:
     """Whether a tool's error ended the run, as it was or inside another's message."""
     if not tag_of(result) == tag_of(error) == "error":
@@ -28,7 +32,7 @@ def _caused(result: Tree, error: Tree) -> bool:
 def mocked_tools(bundle: Bundle) -> list[str]:
     rerun = bundle.manifest.get("rerun", ())
     served = (call for call in bundle.run.calls if call["i"] not in rerun and (not call.get("p") or call["p"] in rerun))
-    return sorted({call["n"] for call in served if call["k"] == "tool"})
+    return sorted({call["n"] for call in served if call["k"] == "tool" and not _is_wire(call)})
 
 
 def also_rerun(bundle: Bundle, names: Sequence[str]) -> None:
@@ -51,12 +55,14 @@ def steps_to_rerun(run: Recording) -> list[int]:
     for call in reversed(run.calls):
         index, parent, result = call["i"], by_index.get(call.get("p")), call.get("r")
         facts = {**(call.get("m") or {}), **(call.get("f") or {})}
+        if _is_wire(call):
+            continue  # A tool seen on the wire runs again in any case.
         if call["k"] == "tool":
             if index in barred or any(map(facts.get, (*_UNCAPTURED, "shell", "server"))):
                 barred |= {index, call.get("p") or index}
             elif (has_database and _is_mild(call)) or _caused(result, error):
                 wanted.add(index)
-        if parent and (call["k"] == "sql" or index in wanted or _is_mild(parent)):
+        if parent and not _is_wire(parent) and (call["k"] == "sql" or index in wanted or _is_mild(parent)):
             wanted.add(parent["i"])
     return sorted(index for index in wanted - run.with_inner(barred) if by_index[index]["k"] == "tool")
 

@@ -46,9 +46,7 @@ def add_rules(parser: argparse.ArgumentParser) -> None:
         ("--allow-path", "PATH", "let the fork write here, outside its workspace"),
     ):
         group.add_argument(flag, action="append", default=[], metavar=metavar, help=said)
-    group.add_argument(
-        "--repeat", action="append", default=[], type=int, metavar="STEP", help="perform this very call, once"
-    )
+    group.add_argument("--repeat", action="append", default=[], metavar="STEP", help="perform this very call, once")
     group.add_argument(
         "--on-hold", type=str.lower, choices=("stop", "stub"), help="stop at a held call, or stub it and go on"
     )
@@ -72,10 +70,10 @@ def _pair(text: str, flag: str, form: str) -> tuple[str, str]:
 
 
 def _borrowed(source: Run, place: str) -> changes.Change:
-    name, _, index = place.rpartition(":")
-    if not (name and index.isdecimal()):
+    name, _, index = place.partition(":")
+    if not (name and index):
         raise RunopsyError(f"--result-from takes RUN:STEP, as in last:3, not {place!r}.")
-    return changes.borrowed(source.store.load(name).step(int(index)))
+    return changes.borrowed(source.store.load(name).find(index))
 
 
 def read_changes(options: argparse.Namespace, source: Run) -> list[changes.Change]:

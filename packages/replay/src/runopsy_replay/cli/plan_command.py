@@ -14,7 +14,9 @@ from runopsy_replay.planning.documents import to_document, write_document
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("--at", type=int, required=True, metavar="N", help="the step to fork at")
+    parser.add_argument(
+        "--at", required=True, metavar="STEP", help="the step to fork at: its number, its name, or NAME#N"
+    )
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the plan, for `runopsy apply`")
     page_flags.add_html(parser)
     page_flags.add_markdown(parser)

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     new = add_action(actions, "new", "make a scenario to edit", _new)
     new.add_argument("folder", type=Path, metavar="FOLDER")
     new.add_argument("--from", dest="run", metavar="RUN", help="start from this run's workspace")
-    new.add_argument("--at", type=int, metavar="N", help="as it was when this step began (default: at its end)")
+    new.add_argument("--at", metavar="STEP", help="as it was when this step began (default: at its end)")
     add = add_action(actions, "add", "pin a pack from a path or a git URL", _add)
     add.add_argument("source", metavar="SOURCE")
     add.add_argument("--ref", help="a branch, tag or commit")
@@ -63,7 +63,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _new(options: argparse.Namespace, store: Store) -> int:
-    new_scenario(options.folder, store.load(options.run) if options.run else None, options.at)
+    source = store.load(options.run) if options.run else None
+    new_scenario(options.folder, source, source.find(options.at).index if source and options.at else options.at)
     said = f"Made {options.folder}. Edit it, then run `runopsy scenario test {shlex.quote(str(options.folder))}`."
     report(options, lambda: {"folder": str(options.folder)}, lambda _: said)
     return 0

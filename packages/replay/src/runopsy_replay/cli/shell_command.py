@@ -9,7 +9,7 @@ from runopsy_replay.isolation.shell import open_shell
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("--at", type=int, required=True, metavar="N", help="the step")
+    parser.add_argument("--at", required=True, metavar="STEP", help="the step")
     parser.add_argument("-c", "--command", metavar="CMD", help="run this instead of a shell, and exit as it does")
 
 
@@ -17,4 +17,5 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         raise RunopsyError("The shell has standard output to itself; leave out --json.")
     argv = ["sh", "-c", options.command] if options.command else []
-    return open_shell(options.project.store.load(options.run), options.at, argv)
+    source = options.project.store.load(options.run)
+    return open_shell(source, source.find(options.at).index, argv)

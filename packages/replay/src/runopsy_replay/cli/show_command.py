@@ -12,21 +12,22 @@ from runopsy_replay.text.terminal import clean
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("--at", type=int, metavar="N", help="print this one step in full")
+    parser.add_argument("--at", metavar="STEP", help="print this one step in full")
     page_flags.add_html(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     shown = options.project.store.load(options.run)
-    if options.at is None:
+    at = None if options.at is None else shown.find(options.at).index
+    if at is None:
         report(options, lambda: run_document(shown), lambda colour: render_run(shown, colour))
     elif options.json:
-        report(options, lambda: step_document(shown.step(options.at)), lambda _: "")
+        report(options, lambda: step_document(shown.step(at)), lambda _: "")
     else:
-        pieces = json_pieces(step_document(shown.step(options.at)), indent=2, ensure_ascii=False)
+        pieces = json_pieces(step_document(shown.step(at)), indent=2, ensure_ascii=False)
         write_line(("\n".join(map(clean, piece.split("\n"))) for piece in pieces), sys.stdout)
     if options.html:
         from runopsy_replay.pages.timelines import run_page
 
-        page_flags.write_page(options, run_page(shown, options.at))
+        page_flags.write_page(options, run_page(shown, at))
     return 0

@@ -8,12 +8,9 @@ from runopsy_core.store import Run
 from runopsy_replay.experiments.search import Arm, How, Suspect
 from runopsy_replay.planning.changes import Resample, borrowed
 from runopsy_replay.planning.plan import Plan
-from runopsy_replay.routing.spec import ChangeData, ReplaySpec
+from runopsy_replay.routing.spec import SAME_CALL, ChangeData, ReplaySpec
 from runopsy_replay.text.ranges import steps_phrase
 from runopsy_replay.text.terminal import clean
-
-SAME_CALL: ChangeData = {"kind": "args", "value": {}}
-"""Alters nothing. Unlike a resample, it keeps the program as recorded right up to the call."""
 
 
 class Ceiling(TypedDict):

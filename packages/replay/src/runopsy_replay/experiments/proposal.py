@@ -7,7 +7,7 @@ from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.store import Run
 from runopsy_replay.experiments import checks, suspects
 from runopsy_replay.experiments.checks import Check
-from runopsy_replay.experiments.plans import SAME_CALL, BlamePlan, ExperimentPlan, SampledPlan
+from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.statistics import Count, verdict
 from runopsy_replay.operations.approvals import seal
 from runopsy_replay.operations.project import Project
@@ -17,7 +17,7 @@ from runopsy_replay.planning.content import Caveat
 from runopsy_replay.planning.fitting import fit_changes
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.routing.prefix import replayable
-from runopsy_replay.routing.spec import ChangeData, ReplaySpec
+from runopsy_replay.routing.spec import SAME_CALL, ChangeData, ReplaySpec
 from runopsy_replay.text.ranges import some
 
 P = TypeVar("P", bound=SampledPlan)

@@ -20,6 +20,11 @@ def forkable(run: Run, plan: Plan) -> list[Step]:
     for step in replayable(run):
         if (step.parent or 0) not in opened or not step.has_result:
             continue
+        if step.is_wire:
+            # Its own calls are part of its result. A sub-agent's are suspects in their own right.
+            steps += [step] if "heard_by" in step.facts else []
+            opened.update([step.index] if any(it.kind == "model" for it in run.descendants(step)) else [])
+            continue
         steps.append(step)
         inner = [child for child in run.descendants(step) if child.kind in ("model", "tool")]
         verdict = plan.effects.get(step.name)
@@ -55,7 +60,11 @@ def to_rerun(run: Run, plan: Plan, steps: list[Step]) -> list[Suspect]:
     def weight(step: Step) -> float:
         if step.kind == "model" or effects[step.index] == "read":
             return 1.0
-        if effects[step.index] == "write" or step.facts.get("shell"):
+        if (
+            effects[step.index] == "write"
+            or step.facts.get("shell")
+            or (step.is_wire and effects[step.index] == "unknown")
+        ):
             return 0.5
         # It is never performed, so only the choice to call it can differ; a model that asked for it made that choice.
         asked = any(edge["relation"] == "asks" for edge in graph.pred[step.index].values())

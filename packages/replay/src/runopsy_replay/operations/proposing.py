@@ -54,13 +54,17 @@ class Asked:
 
 
 def make_spec(
-    project: Project, run: Run, at: int, change: Change | Iterable[Change] | None = None, asked: Asked | None = None
+    project: Project,
+    run: Run,
+    at: int | str,
+    change: Change | Iterable[Change] | None = None,
+    asked: Asked | None = None,
 ) -> ReplaySpec:
     """Check a request against its run, and put it in the form that a plan holds: with no secret in it."""
     asked, changes = asked or Asked(), _checked_changes(change)
     if asked.timeout is not None and not 0 < asked.timeout < 1e9:
         raise RunopsyError("The time limit must be a positive number of seconds.")
-    redactor = project.settings.redactor()
+    at, redactor = run.find(at).index, project.settings.redactor()
     rules = _rules(project, run, asked, redactor)
     fitted = redactor.tree(fit_changes(run, run.step(at), changes))
     return ReplaySpec(
@@ -101,7 +105,7 @@ def _rules(project: Project, run: Run, asked: Asked, redactor: Redactor) -> Rule
         allow=_listed(asked.allow),
         confine=_listed(asked.confine),
         stubs={name: redactor.tree(encode(value)) for name, value in (asked.stub or {}).items()},
-        repeat=[run.step(index).index for index in _listed(asked.repeat)],
+        repeat=[run.find(index).index for index in _listed(asked.repeat)],
         on_hold=asked.on_hold,
         allow_hosts=_listed(asked.allow_host),
         allow_paths=paths,

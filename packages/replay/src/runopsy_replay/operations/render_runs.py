@@ -45,6 +45,8 @@ def step_document(step: Step) -> dict[str, object]:
     document = {
         name: getattr(step, name) for name in ("index", "parent", "kind", "name", "status", "source", "args", "result")
     }
+    if step.kind == "tool":
+        document["seen_by"] = "wire" if step.is_wire else "function"
     if tokens := step.facts.get("tokens"):
         document["tokens"] = {"input": tokens[0], "output": tokens[1]}
     if step.kind == "model":

@@ -165,6 +165,7 @@ def checkpoint_mismatch(s: Situation) -> str | None:
         lambda step, row, _: (
             step.index < s.target.index
             and step.kind == "tool"
+            and not step.is_wire
             and (unseen or step.status == "in_doubt")
             and (row.effect in ("write", "unknown", "destructive") or step.facts.get("may_have_written"))
         )
@@ -253,8 +254,25 @@ def unused_rules(s: Situation) -> str | None:
     )
 
 
+def tool_body_runs(s: Situation) -> str | None:
+    steps = s.where(lambda step, row, _: step.is_wire and row.action != "confine")
+    if not steps:
+        return None
+    functions = [f'"{name}"' for step in steps if (name := step.facts.get("served_by"))]
+    cure = f"add functions = [{some(functions, 6)}]" if functions else "name its function in `functions`"
+    advice = (
+        ""
+        if s.run.header.gateway
+        else f" To keep a body from running, {cure} under [tools] in runopsy.toml, and record again."
+    )
+    return (
+        f"The bodies of {_named(steps)} run again, isolated, with their calls served from the recording. The model is "
+        f"given the recorded or changed result, but the program sees what the body returns.{advice}"
+    )
+
+
 def inside_tool(s: Situation) -> str | None:
-    outer = [step for step in s.run.enclosing(s.target) if not step.facts.get("scope")][::-1]
+    outer = [step for step in s.run.enclosing(s.target) if not (step.facts.get("scope") or step.is_wire)][::-1]
     if not outer:
         return None
     return (
@@ -267,6 +285,8 @@ def concurrent_steps(s: Situation) -> str | None:
     together: dict[int, Step] = {}
     previous: dict[int | None, Step] = {}
     for step in s.run.steps:
+        if step.is_wire:
+            continue
         last = previous.get(step.parent)
         if last and step.index >= s.target.index:
             overlapping = last.ended is not None and step.began < last.ended
@@ -283,8 +303,11 @@ def concurrent_steps(s: Situation) -> str | None:
 
 def guessed_effects(s: Situation) -> str | None:
     steps = s.where(
-        lambda _, row, verdict: (
-            verdict.source == "name" and row.action in ("run", "confine") and row.effect in ("read", "write")
+        lambda step, row, verdict: (
+            not step.is_wire
+            and verdict.source == "name"
+            and row.action in ("run", "confine")
+            and row.effect in ("read", "write")
         )
     )
     if not steps:
@@ -360,6 +383,7 @@ CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     multiple_variables,
     matches_nothing,
     unused_rules,
+    tool_body_runs,
     inside_tool,
     concurrent_steps,
     guessed_effects,

@@ -17,6 +17,8 @@ def fit_changes(run: Run, step: Step, changes: list[ChangeData]) -> list[ChangeD
     bound = [kind for kind in kinds if kind in CALL_CHANGES]
     if bound and step.facts.get("scope"):
         raise RunopsyError(f"Step {step.index} is a hand-off; change the model step that asked for it.")
+    if bound and step.is_wire:
+        _check_wire_step(step, next(change for change in changes if change["kind"] in CALL_CHANGES))
     if len(bound) > 1:
         raise RunopsyError(f"Step {step.index} cannot have both its {bound[0]} and its {bound[1]} changed; keep one.")
     if "resample" in kinds and {"result", "error"} & {*kinds}:
@@ -25,6 +27,19 @@ def fit_changes(run: Run, step: Step, changes: list[ChangeData]) -> list[ChangeD
         if kinds.count(kind) > 1:
             raise RunopsyError(f"A fork can have only one {kind} change; keep one.")
     return [_fit(run, step, change) for change in changes]
+
+
+def _check_wire_step(step: Step, change: ChangeData) -> None:
+    if change["kind"] == "args" and change["value"]:
+        raise RunopsyError(
+            f"Step {step.index} ({step.name}) was seen only on the wire, so its arguments are the model's to give; "
+            f"change the reply at step {step.after} with --result, or name its function in [tools] functions."
+        )
+    if "heard_by" not in step.facts:
+        raise RunopsyError(
+            f"The result of step {step.index} ({step.name}) was never sent to the model, so a change of it would reach "
+            "nothing; fork at a call inside it, or name its function in [tools] functions."
+        )
 
 
 def _fit(run: Run, step: Step, change: ChangeData) -> ChangeData:

@@ -8,6 +8,7 @@ from runopsy_core.model import Step
 from runopsy_core.store import Run
 from runopsy_replay.effects.classification import ToolFacts
 from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL, Decision, Grant
+from runopsy_replay.effects.policy import matching
 from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.planning.caveats import Situation, find_caveats
 from runopsy_replay.planning.content import PlanStep, Preconditions
@@ -17,6 +18,7 @@ from runopsy_replay.planning.plan import Plan
 from runopsy_replay.routing.router import Router
 from runopsy_replay.routing.routes import Context, Diverge, Earlier, Give, Hold, Reuse, Route
 from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.routing.wire_results import aimed, is_settled
 
 _REUSE = Decision("reuse", "the recorded result")
 
@@ -33,7 +35,7 @@ def make_plan(run: Run, spec: ReplaySpec, facts: dict[str, ToolFacts], machine: 
     for index in spec.rules.repeat:
         if run.step(index).index < spec.at:
             raise RunopsyError(f"Step {index} comes before the fork step and cannot be repeated; fork at {index}.")
-    rows = _Rows(run, spec, target, Router(run, spec, has_copy=machine.files is not None))
+    rows = _Rows(run, spec, target, Router(run, aimed(run, spec), has_copy=machine.files is not None))
     steps = [rows.row(step) for step in run.steps]
     live_models = (run.by_index[row.index] for row in steps if row.kind == "model" and row.action == "run")
     return Plan.model_construct(
@@ -75,16 +77,30 @@ class _Rows:
         self.verdicts: list[Verdict] = []
         self.enclosed: list[int] = []
         self._run, self._spec, self._target, self._router = run, spec, target, router
-        self._special = {target.index, *(step.index for step in run.enclosing(target)), *spec.rules.repeat}
+        self._aimed = aimed(run, spec)
+        self._at = self._aimed.at or target.index
+        self._special = {self._at, *(step.index for step in run.enclosing(target)), *self._aimed.rules.repeat}
         self._known: dict[tuple[object, ...], tuple[Verdict, Decision]] = {}
         self._outer: dict[int | None, Decision] = {}
 
     def row(self, step: Step) -> PlanStep:
         outer = self._outer.get(step.parent)
+        if step.about and "call_id" in step.about:
+            return self._wire_row(step)
         # A row depends on these alone, and a long run repeats a few of them.
-        before = step.index < self._target.index
+        before = step.index < self._at
         facts = (step.about and repr(step.about), step.seen and "cancelled" in step.seen)
-        key = (step.kind, step.name, step.declared, step.status, step.source, before, outer, facts)
+        key = (
+            step.kind,
+            step.name,
+            step.declared,
+            step.status,
+            step.source,
+            before,
+            outer,
+            facts,
+            self._wire_tool(step),
+        )
         if step.index in self._special or (step.about and "shell" in step.about):
             verdict, decision = self._decide(step, outer, step.asked_tree)
         elif key in self._known:
@@ -98,10 +114,27 @@ class _Rows:
             self._outer[step.index] = decision
         return PlanStep(step.index, step.kind, step.name, verdict.effect, decision.action, decision.reason)
 
+    def _wire_tool(self, step: Step) -> str | None:
+        parent = self._run.by_index.get(step.parent) if step.parent else None
+        return parent.name if parent and parent.is_wire else None
+
+    def _wire_row(self, step: Step) -> PlanStep:
+        verdict = self._spec.effects[step.name]
+        self.verdicts.append(verdict)
+        if step is self._target and self._aimed.wire_change:
+            action, reason = "change", "the model is given this result"
+        elif is_settled(step, self._aimed):
+            action, reason = _REUSE[:2]
+        elif matching(self._spec.rules.stubs, step.name):
+            action, reason = "stub", "the model is given the result that the plan gives"
+        else:
+            action, reason = "confine", "its body runs, isolated, and each call that it makes meets the gate"
+        return PlanStep(step.index, step.kind, step.name, verdict.effect, action, reason)
+
     def _decide(self, step: Step, outer: Decision | None, args: object) -> tuple[Verdict, Decision]:
         call = Call(step.kind, step.name, args, step.declared, step.about)
-        past = _AsRecorded(self._run, step, step.index in self._spec.rules.repeat)
-        context = Context(past, step, inside=outer.grant if outer else None)
+        past = _AsRecorded(self._run, step, step.index in self._aimed.rules.repeat)
+        context = Context(past, step, inside=outer.grant if outer else None, wire_tool=self._wire_tool(step))
         same = self._router.route(call, context)
         verdict = self._router.verdict(same.altered.call if same.altered else call)
         if isinstance(same, Give):
@@ -109,7 +142,7 @@ class _Rows:
         if outer and not outer.grant:
             served = outer.action in ("reuse", "change", "stub")
             return verdict, Decision("reuse" if served else outer.action, "not performed: part of the step around it")
-        if step.index < self._target.index and (step.has_result or isinstance(same, Reuse)):
+        if step.index < self._at and (step.has_result or isinstance(same, Reuse)):
             return verdict, _decision(same)
         other = same if past.repeated else self._router.route(call, context._replace(past=_AsRecorded(self._run)))
         return verdict, self._in_words(step, verdict, same, other)

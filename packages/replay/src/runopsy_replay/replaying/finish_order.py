@@ -29,7 +29,7 @@ class FinishOrder:
             # A reused step took no time, so the run that made it says when it ended.
             run_id, index = source.root_of(step)
             made = runs[run_id].by_index.get(index, step) if step.origin and run_id in runs else step
-            if made.ended is not None and not (made.seen and made.seen.get("cancelled")):
+            if made.ended is not None and not step.is_wire and not (made.seen and made.seen.get("cancelled")):
                 self._times[step.index] = (made.began, made.ended)
                 siblings.setdefault((run_id, step.parent), []).append(step)
         for steps in siblings.values():

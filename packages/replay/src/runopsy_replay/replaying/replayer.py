@@ -38,7 +38,11 @@ class Replayer(Serving):
                 raise Halt(self.stop["reason"] if self.stop else "the run has ended")
             try:
                 call.args = self.relocation.to_recorded(call.args)
+                self.see_wire_tools(pending)
+                restored = call.kind == "model" and self.wire_steps.restore(call)
                 self._follow(pending, context.after, self._route(pending))
+                if restored and pending.new_args is None:
+                    pending.new_args = {}  # The seam sends the request as we now have it.
             except Exception as error:
                 self.fault(error)
         self.wait_for_turn(pending)
@@ -50,6 +54,8 @@ class Replayer(Serving):
         if self.importing:
             call.about, parent = {**(call.about or {}), "at_import": True}, None
         context = playhead.context(call, parent, grant_of(outer) if outer else None)
+        if pending.within:
+            context = context._replace(wire_tool=pending.within.call.name, surely=self.wire_tools.is_certain)
         if context.recorded and context.recorded.index == self.spec.at and context.in_order:
             self.change_files()
         route = self.router.route(call, context)

@@ -9,7 +9,9 @@ from typing import Any, NoReturn
 from runopsy_adapter import calls, wire
 from runopsy_adapter.calls import Answer, Call, CallContext, Halt, PendingCall
 from runopsy_adapter.recording.recorder import Recorder
+from runopsy_adapter.recording.wire_tools import Asked
 from runopsy_adapter.seams.uploads import is_digest
+from runopsy_adapter.wire.editing import Answered
 from runopsy_core.decoding import decode
 from runopsy_core.errors import CannotRestore
 from runopsy_core.journal import Event
@@ -24,9 +26,11 @@ from runopsy_replay.replaying.file_tape import FileTape
 from runopsy_replay.replaying.finish_order import FinishOrder
 from runopsy_replay.replaying.relocation import Relocation
 from runopsy_replay.replaying.value_tape import ValueTape
+from runopsy_replay.replaying.wire_steps import WireSteps
 from runopsy_replay.routing.playhead import Playhead
 from runopsy_replay.routing.router import Router
 from runopsy_replay.routing.spec import ChangeData, ReplaySpec
+from runopsy_replay.routing.wire_results import aimed
 
 
 def grant_of(pending: PendingCall | None) -> Grant:
@@ -38,6 +42,9 @@ class Serving(Recorder):
 
     def __init__(self, writer: RunWriter, source: Run, spec: ReplaySpec, files: FileTape | None = None) -> None:
         super().__init__(writer, files.tracker if files else None)
+        spec = aimed(source, spec)
+        self.wire_steps = WireSteps(source, spec)
+        self._served_replies: dict[int, int] = {}
         self.source, self.spec, self.coverage = source, spec, source.header.coverage
         self.relocation = Relocation(source.header.workspace, files.tracker.root if files else None)
         self.router = Router(source, spec, has_copy=files is not None, reveal=from_environment)
@@ -98,6 +105,19 @@ class Serving(Recorder):
         if counterpart := marks.get("x"):
             self.counterparts[pending.index] = counterpart
 
+    def open_wire_step(self, asked: Asked, call: Call) -> PendingCall:
+        step = PendingCall(self, call, None)
+        step.within = asked.asker.within
+        marks = self.wire_steps.marks(step, self._served_replies.get(asked.asker.index), asked.place)
+        self.open_as(step, asked.asker.index, marks)
+        return step
+
+    def close_wire_step(self, step: PendingCall, answered: Answered | None, request: Call | None) -> None:
+        if answered and request:
+            Recorder.finish(self, step, *self.wire_steps.ending(step, answered, request))
+        else:
+            Recorder.finish(self, step, "held" if self.stop else "ok", None)
+
     def answer(self, pending: PendingCall, status: str, tree: Tree, cancelled_after: float | None = None) -> None:
         pending.answer = Answer(self.relocation.to_actual(tree), status == "error", cancelled_after)
         super().finish(pending, status, tree)
@@ -125,6 +145,8 @@ class Serving(Recorder):
         if run.gaps and contains_tag(result, "missing"):
             self.halt(stop("diverged", "call", step.name, "its result is missing from the store", step.index, "result"))
         self._copy(pending, after, run, step, marks)
+        if run is self.source and step.kind == "model":
+            self._served_replies[pending.index] = step.index
         opened, inner = {step.index: pending}, run.descendants(step)
         for member in inner:
             call = Call(member.kind, member.name, member.args_tree, member.declared, member.about)

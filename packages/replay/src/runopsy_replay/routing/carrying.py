@@ -13,6 +13,7 @@ from runopsy_core.model import Step
 from runopsy_core.store import Run
 from runopsy_core.trees import Tree, tag_of
 from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.routing.wire_results import Given, given_results, with_given
 
 
 class Standing(NamedTuple):
@@ -35,6 +36,8 @@ def anchor_of(source: Run, at: int) -> Step | None:
     step = source.step(at)
     if is_conversation(step):
         return step
+    if step.is_wire and step.after in source.by_index:
+        return source.step(step.after)
     askers = (it for it in reversed(source.steps) if it.index < at and step.name in it.facts.get("asks", ()))
     later = (it for it in source.steps if it.index > at and it.parent == step.parent)
     anywhere = (it for it in source.steps if it.index > at)
@@ -66,18 +69,23 @@ class Carrier:
         if not shape.messages(args):
             return args
         thread = thread_of(shape, args) if self._standing else None
-        edited = changed = self._with_edits(args) if edits else args
+        edited = self._with_edits(args) if edits else args
+        changed = told = with_given(edited, {"shape": shape.name}, self._results)
         for standing, anchor in self._standing:
             if anchor is None or (thread and anchor.is_same(thread)):
                 change = shape.with_model if standing.kind == "model" else shape.with_system
                 changed = change(changed, self._reveal(standing.value))
-        is_altered = changed != edited
+        is_altered = changed != told
         while (previous := shape.previous(changed)) in self._given and previous:
             changed = shape.inlined(changed, *self._given[previous])
         is_resigned = not edits or edited is not args or is_altered
         if is_resigned or self._given:
             changed = shape.without_signatures(changed, self._signatures if is_resigned else ())
         return changed
+
+    @functools.cached_property
+    def _results(self) -> list[Given]:
+        return [given._replace(result=self._reveal(given.result)) for given in given_results(self._source, self._spec)]
 
     @functools.cached_property
     def _standing(self) -> list[tuple[Standing, Thread | None]]:

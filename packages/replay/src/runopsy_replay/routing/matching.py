@@ -146,7 +146,12 @@ class Ancestry:
         for run in source.lineage:
             for step in run.steps:
                 # What a change or a stub answered is not what happened; an older run knows that.
-                real = step.status != "held" and step.source != "stubbed" and not step.facts.get("given")
+                real = (
+                    step.status != "held"
+                    and not step.is_wire
+                    and step.source != "stubbed"
+                    and not step.facts.get("given")
+                )
                 if real and self._by_root.setdefault(run.root_of(step), step) is step:
                     self.owner[step] = run
         self.index = CallIndex(((None, step) for step in self.owner), self.used, as_asked=False)

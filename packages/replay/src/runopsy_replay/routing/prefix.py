@@ -21,18 +21,23 @@ class Prefix:
         self.source = source
         self.at = at or sys.maxsize
         self.taken: set[Step] = set()
-        self._steps = replayable(source)
-        self._index = CallIndex(((step.parent or 0, step) for step in self._steps), self.taken, as_asked=True)
+        self._steps = [step for step in replayable(source) if not step.is_wire]
+        self._index = CallIndex(((self._caller(step), step) for step in self._steps), self.taken, as_asked=True)
         self._next = 0
         self._sequential_until = self._first_branch()
 
+    def _caller(self, step: Step) -> int:
+        caller = self.source.caller_of(step)
+        return caller.index if caller else 0
+
     def _first_branch(self) -> int:
         """Up to this step the program made one call after another, so their order is part of the recording."""
-        last: dict[int | None, int] = {}
+        last: dict[int, int] = {}
         for step in self._steps:
-            if step.after != last.get(step.parent, step.after if step.parent is None else step.parent):
+            caller = self._caller(step)
+            if step.after != last.get(caller, caller or step.after):
                 return step.index
-            last[step.parent] = step.index
+            last[caller] = step.index
         return sys.maxsize
 
     def expected(self) -> Step | None:
@@ -96,7 +101,7 @@ def never_made(source: Run, replay: Run, up_to: int | None) -> Stop | None:
     """The first step up to `up_to` that a finished replay did not come to."""
     made = {step.counterpart for step in replay.steps}
     for step in replayable(source):
-        if step.index not in made and (up_to is None or step.index <= up_to):
+        if step.index not in made and not step.is_wire and (up_to is None or step.index <= up_to):
             error = replay.error
             cause = f" ({error['error']}: {error['message']})" if isinstance(error, dict) and "error" in error else ""
             return _mismatch(step.index, step.name, "call", f"the program ended without making this call{cause}")

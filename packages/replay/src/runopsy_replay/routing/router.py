@@ -38,7 +38,7 @@ class Router:
         self._confinement = gate.Confinement(spec.isolation, has_copy)
         self._alteration = Alteration(source, spec, reveal)
         fork_step = source.by_index.get(self._at)
-        self._around_fork_step = set(source.enclosing(fork_step)) if fork_step else set()
+        self._around_fork_step = {it for it in source.enclosing(fork_step) if not it.is_wire} if fork_step else set()
 
     def route(self, call: Call, context: Context) -> Route:
         step = context.recorded
@@ -99,12 +99,12 @@ class Router:
         return route
 
     def _by_rules(self, call: Call, context: Context) -> Route:
-        rules, verdict = self._rules, self.verdict(call)
+        rules, verdict = self._rules, self._within_tool(self.verdict(call), call, context.wire_tool)
         if step := context.past.to_repeat(call):
             return Perform(
                 Decision("run", f"{verdict.said}: REPEATED, performed for real once", gate.allowed(call.kind)), step
             )
-        decision = gate.decide(rules, self._confinement, call.kind, call.name, verdict, context.inside)
+        decision = gate.decide(rules, self._confinement, call.kind, call.name, verdict, self._inherited(context))
         if decision.action == "stub":
             return Stub(decision, rules.stubs[matching(rules.stubs, call.name)[0]])
         if self._needs_the_past(verdict, decision) and (earlier := context.past.earlier(call)):
@@ -114,7 +114,24 @@ class Router:
             decision = Decision("block", f"{verdict.said}: the same call {happened}, as step {earlier.step.index}")
         if call.kind == "model" and rules.max_tokens is not None and context.tokens >= rules.max_tokens:
             return Hold(Decision("block", f"the plan's ceiling of {rules.max_tokens:,} tokens is reached"), "ceiling")
-        return Perform(decision) if decision.grant else self._hold(call, verdict, decision)
+        return Perform(decision) if decision.grant else self._hold(call, verdict, decision, context)
+
+    def _within_tool(self, verdict: Verdict, call: Call, tool: str | None) -> Verdict:
+        """A wire tool's body cannot be kept from running, so what runopsy.toml says of it holds for its calls."""
+        ruled = self._spec.effects.get(tool or "")
+        if ruled is None or ruled.source != "policy" or call.kind == "model":
+            return verdict
+        if ruled.effect not in gate.REUSED_WHEN_IDENTICAL or severity(verdict.effect) >= severity(ruled.effect):
+            return verdict
+        return Verdict(ruled.effect, f"made for {tool}: {ruled.reason}", "policy")
+
+    def _inherited(self, context: Context) -> gate.Grant | None:
+        tool = context.wire_tool
+        if tool and context.surely and matching(self._rules.allow, tool) and not matching(self._rules.stubs, tool):
+            return gate.allowed("tool")
+        if tool and matching(self._rules.confine, tool):
+            return gate.Grant("confined")
+        return context.inside
 
     def _unless_it_lacks_a_secret(self, call: Call, route: Route) -> Route:
         """A request with a placeholder for its token would be refused, and the fork would go on from that refusal."""
@@ -135,7 +152,8 @@ class Router:
             return False
         return verdict.effect in gate.REUSED_WHEN_IDENTICAL or not (decision.grant or self._rules.network)
 
-    def _hold(self, call: Call, verdict: Verdict, decision: Decision) -> Hold:
+    def _hold(self, call: Call, verdict: Verdict, decision: Decision, context: Context) -> Hold:
         only_reads = call.kind == "model" or verdict.effect == "read"
         cause: HoldCause = "offline" if decision.offline and only_reads else "effect"
-        return Hold(decision, cause, goes_on=self._rules.on_hold == "stub" and call.kind != "model")
+        is_stubbed = bool(context.wire_tool and matching(self._rules.stubs, context.wire_tool))
+        return Hold(decision, cause, goes_on=call.kind != "model" and (self._rules.on_hold == "stub" or is_stubbed))

@@ -44,6 +44,10 @@ class Context(NamedTuple):
     tokens: int = 0
     """What live model calls have used so far."""
     stopped: bool = False
+    wire_tool: str | None = None
+    """The name of the tool seen on the wire that the call is made for."""
+    surely: bool = True
+    """False if it may as well be made for another tool that the model asked for at the same time."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import SkipValidation
+from pydantic import Field, SkipValidation
 from typing_extensions import TypedDict
 
 from runopsy_core.records import Entry
@@ -28,6 +28,8 @@ class FileChange(TypedDict):
 
 
 ChangeData = ValueChange | FileChange
+SAME_CALL: ChangeData = {"kind": "args", "value": {}}
+"""Alters nothing. Unlike a resample, it keeps the program as recorded right up to the call."""
 
 
 class ReplaySpec(Record):
@@ -52,6 +54,8 @@ class ReplaySpec(Record):
     """How to start the program, if not as it was recorded."""
     home: str | None = None
     """Where today's files are, if not at the recorded workspace."""
+    wire_change: SkipValidation[tuple[int, ChangeData] | None] = Field(default=None, exclude=True)
+    """Set by `wire_results.aimed`, and never stored: a wire step, and the result that it is given."""
 
     @property
     def call_change(self) -> ChangeData | None:

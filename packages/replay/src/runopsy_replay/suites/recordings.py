@@ -92,9 +92,10 @@ class Recordings:
         """
         call = self._latest()
         source = call.source or Opened(self.run)
-        if isinstance(at, str):
-            found = [step.index for step in source.run.steps if step.name == at]
-            at = found[0] if found else _fail(f"The agent made no call named {at}.")
+        try:
+            at = source.run.find(at).index
+        except RunopsyError:
+            _fail(f"The agent made no call named {at}.")
         changes = [*([change] if isinstance(change, Change) else change), Code()]
         rules = Asked(stub=stub, confine=confine, on_hold=on_hold, isolation=self._isolation)
         spec = make_spec(self._project, source.run, at, changes, rules)

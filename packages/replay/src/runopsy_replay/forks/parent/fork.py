@@ -32,6 +32,7 @@ from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
 from runopsy_replay.replaying.relocation import Relocation
 from runopsy_replay.routing.carrying import standing_changes
 from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.routing.wire_results import aimed
 
 Start = Callable[[Launch, "RunOptions", Callable[[], bool]], Ended]
 
@@ -147,7 +148,9 @@ class PreparedFork:
         if status != "interrupted":
             status = returned.get("status", status)
         stop = fork.stop
-        if stop is None and (stop := late_stop(self.source, self.spec, fork, ended, status, output)):
+        if stop is None and (
+            stop := late_stop(self.source, aimed(self.source, self.spec), fork, ended, status, output)
+        ):
             stop = self._note(stop)
         exit_code = ended.exit_code if ended and is_command else None
         writer.end(stop["status"] if stop else status, output=output, exit_code=exit_code)

@@ -1,0 +1,108 @@
+"""The results of tools seen on the wire. Their bodies run again, so a result can only be set in the requests."""
+
+from typing import NamedTuple
+
+from runopsy_adapter import wire
+from runopsy_adapter.wire import editing
+from runopsy_adapter.wire.editing import Answered
+from runopsy_adapter.wire.shape import Args
+from runopsy_adapter.wire.threads import Thread, thread_of
+from runopsy_core.identity import fingerprint
+from runopsy_core.model import Step
+from runopsy_core.records import About
+from runopsy_core.store import Run
+from runopsy_core.trees import Tree, plain, tag_of
+from runopsy_replay.routing.spec import CALL_CHANGES, SAME_CALL, ReplaySpec
+
+
+class Address(NamedTuple):
+    """Finds one result again in later requests: by its call's id, or else by the call and what it said."""
+
+    key: str
+    nth: int
+    """Among the results of a request that have this key. A poll, or a server that repeats its ids, makes several."""
+    thread: Thread | None
+    """Without an id, the conversation tells apart calls that are otherwise alike."""
+
+    def find(self, args: Args, about: About | None, results: list[Answered]) -> Answered | None:
+        if self.thread and not self.thread.is_same(thread_of(wire.shape_of(about), args)):
+            return None
+        alike = [answered for answered in results if _key(answered, self.thread is None) == self.key]
+        return alike[min(self.nth, len(alike) - 1)] if alike else None
+
+
+def _key(answered: Answered, has_id: bool) -> str:
+    if has_id:
+        return answered.result.answers or ""
+    call = answered.call
+    return fingerprint([call.name if call else answered.result.name, call and call.arguments, answered.result.content])
+
+
+def address_of(args: Args, about: About | None, place: list[int | None], has_id: bool) -> Address:
+    """`place` is the item and block of `args` that hold the result."""
+    results = editing.find_results(args)
+    number = [[answered.item, answered.block] for answered in results].index(place)
+    has_id = has_id and bool(results[number].result.answers)
+    key = _key(results[number], has_id)
+    nth = sum(_key(earlier, has_id) == key for earlier in results[:number])
+    return Address(key, nth, None if has_id else thread_of(wire.shape_of(about), args))
+
+
+def as_said(result: Tree) -> Tree:
+    """What a model is told of a result or an error."""
+    return "Error: {error}: {message}".format(**plain(result)) if tag_of(result) == "error" else plain(result)
+
+
+def aimed(source: Run, spec: ReplaySpec) -> ReplaySpec:
+    """The spec as the router takes it. A wire step's result is changed in the first request that carries it."""
+    inner = [
+        it.index
+        for index in spec.rules.repeat
+        if source.step(index).is_wire
+        for it in source.descendants(source.step(index))
+    ]
+    if inner:
+        spec = spec.with_rules(repeat=[*spec.rules.repeat, *inner])
+    step, change = source.by_index.get(spec.at or 0), spec.call_change
+    if not (step and step.is_wire and change):
+        return spec
+    others = [other for other in spec.changes if other["kind"] not in CALL_CHANGES]
+    wire_change = None if change["kind"] == "args" else (step.index, change)
+    return spec.model_copy(
+        update={"at": step.facts["heard_by"], "changes": [*others, SAME_CALL], "wire_change": wire_change}
+    )
+
+
+def is_settled(step: Step, spec: ReplaySpec) -> bool:
+    """Whether the model had this wire step's result by the fork step, and so gets the recorded one."""
+    heard_by = step.facts.get("heard_by")
+    return heard_by is not None and (spec.at is None or heard_by <= spec.at)
+
+
+class Given(NamedTuple):
+    address: Address
+    result: Tree
+    failed: bool
+
+
+def given_results(source: Run, spec: ReplaySpec) -> list[Given]:
+    """Those that this fork's change gives, and those that its ancestors' did."""
+    values = {step: step.result_tree for step in source.steps if step.is_wire and step.facts.get("given")}
+    if spec.wire_change:
+        values[source.step(spec.wire_change[0])] = spec.wire_change[1]["value"]
+    found = []
+    for step, value in values.items():
+        if is_settled(step, spec):
+            request = source.step(step.facts["heard_by"])
+            address = address_of(request.asked_tree, request.about, step.facts["heard_at"], bool(step.facts["call_id"]))
+            found.append(Given(address, as_said(value), tag_of(value) == "error"))
+    return found
+
+
+def with_given(args: Args, about: About | None, given: list[Given]) -> Args:
+    results = editing.find_results(args) if given else []
+    places = [(address.find(args, about, results), result, failed) for address, result, failed in given]
+    for answered, result, failed in places:
+        if answered:
+            args = editing.with_result(args, answered, result, failed=failed)
+    return args
