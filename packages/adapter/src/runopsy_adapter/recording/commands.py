@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from runopsy_adapter import boot
 from runopsy_adapter.recording.recorder import Recorder
@@ -18,12 +18,14 @@ from runopsy_adapter.recording.session import begin_run
 from runopsy_core.catching_up import catching_up_for
 from runopsy_core.errors import RunopsyError
 from runopsy_core.layout import STORE_VARIABLE
-from runopsy_core.processes import run_process
+from runopsy_core.processes import Ended, run_process
 from runopsy_core.records import CommandEntry
 from runopsy_core.secret_channel import LearnedSecrets
 from runopsy_core.settings import load_settings
+from runopsy_core.snapshots import Scanner
 from runopsy_core.store import Store
 from runopsy_core.values import encode
+from runopsy_core.writer import RunWriter
 
 _RUNNERS = ("uv", "poetry", "pipenv", "pdm", "hatch")
 
@@ -43,62 +45,71 @@ def is_python_alone(argv: Sequence[str]) -> bool:
         return False
 
 
-def record_command(
-    argv: Sequence[str],
-    *,
-    store: Store,
-    workspace: str | None,
-    checkpoints: str = "steps",
-    hashes_only: bool = False,
-    echo: IO[str] | None,
-) -> tuple[str, int]:
-    """Returns the run's id and the command's exit code. `echo` is None where the standard output is closed."""
+class Order(NamedTuple):
+    """What to record, and how."""
+
+    argv: Sequence[str]
+    store: Store
+    workspace: str | None
+    checkpoints: str
+    hashes_only: bool
+    echo: IO[str]
+
+
+def begin_command(order: Order, *, gateway: bool = False) -> tuple[RunWriter, Scanner | None, str | None]:
+    argv = order.argv
     if shutil.which(argv[0]) is None:
         hint = f"`runopsy record -- python {argv[0]}`" if argv[0].endswith(".py") else "the spelling and PATH"
         raise RunopsyError(f"There is no program {argv[0]!r} to run; try {hint}.")
-    entry = CommandEntry(kind="command", argv=encode(list(argv)), cwd=os.getcwd(), alone=is_python_alone(argv))
-    writer, scanner, start = begin_run(
-        store,
+    alone = is_python_alone(argv) and not gateway
+    entry = CommandEntry(kind="command", argv=encode(list(argv)), cwd=os.getcwd(), alone=alone)
+    return begin_run(
+        order.store,
         "command",
         load_settings(entry["cwd"]),
-        title=argv[0] if hashes_only else shlex.join(argv).encode(errors="replace").decode(),
+        title=argv[0] if order.hashes_only else shlex.join(argv).encode(errors="replace").decode(),
         entry=entry,
-        workspace=workspace,
-        checkpoints=checkpoints,
-        hashes_only=hashes_only,
+        workspace=order.workspace,
+        checkpoints=order.checkpoints,
+        hashes_only=order.hashes_only,
+        gateway=gateway,
     )
-    order = {
-        "store": str(store.path),
+
+
+def record_command(order: Order) -> tuple[str, int]:
+    """Returns the run's id and the command's exit code."""
+    writer, scanner, start = begin_command(order)
+    attachment = {
+        "store": str(order.store.path),
         "run": writer.id,
         "cwd": os.getcwd(),
-        "hashes_only": hashes_only,
+        "hashes_only": order.hashes_only,
         "start": start,
         "workspace": scanner and scanner.root,
-        "every_step": checkpoints == "steps",
+        "every_step": order.checkpoints == "steps",
     }
-    environment = {**os.environ, STORE_VARIABLE: str(store.path)}
+    environment = {**os.environ, STORE_VARIABLE: str(order.store.path)}
     with (
         tempfile.TemporaryDirectory(prefix="runopsy-") as folder,
         contextlib.closing(LearnedSecrets(Path(folder))) as learned,
-        catching_up_for(echo) as catching_up,
+        catching_up_for(order.echo) as catching_up,
     ):
-        argument = json.dumps({**order, "learned": folder, "catching_up": catching_up and catching_up.asking})
+        argument = json.dumps({**attachment, "learned": folder, "catching_up": catching_up and catching_up.asking})
         environment = boot.attaching(environment, "runopsy_adapter.recording.attached", argument)
-        ended = run_process(
-            argv,
-            env=environment,
-            echo=echo,
-            foreground=True,
-            capture_output=echo is not None,
-            inherits=True,
-            catching_up=catching_up,
-        )
+        ended = run_process(order.argv, env=environment, echo=order.echo, foreground=True, catching_up=catching_up)
         learned.teach(writer.redactor)
+    unseen = None
+    if not (writer.folder / "attached").exists():
+        unseen = "the recorder found no Python process to attach to, so no call was recorded"
+        print("runopsy: the command started no Python process that could be recorded.", file=sys.stderr)
+    return end_command(writer, ended, unseen)
+
+
+def end_command(writer: RunWriter, ended: Ended, gap: str | None) -> tuple[str, int]:
     try:
         writer.reopen()
-        if not (writer.folder / "attached").exists():
-            writer.gap("the recorder found no Python process to attach to, so no call was recorded")
-            print("runopsy: the command started no Python process that could be recorded.", file=sys.stderr)
+        if gap:
+            writer.gap(gap)
         if ended.truncated:
             writer.gap("only the end of the standard output was kept")
         if ended.outlived:

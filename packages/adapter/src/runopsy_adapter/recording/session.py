@@ -30,6 +30,7 @@ def begin_run(
     workspace: str | os.PathLike[str] | None,
     checkpoints: str,
     hashes_only: bool,
+    gateway: bool = False,
 ) -> tuple[RunWriter, Scanner | None, str | None]:
     """Write a run's header and first checkpoint. Returns the writer, the scanner and the checkpoint's digest."""
     # File contents are payloads too, so a hashes-only run keeps no checkpoint.
@@ -42,6 +43,7 @@ def begin_run(
         hashes_only=hashes_only,
         workspace=root and str(root),
         checkpoints=checkpoints,
+        gateway=gateway,
     )
     if root is not None:
         try:

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from runopsy_adapter.recording.commands import record_command
+from runopsy_adapter.recording.commands import Order, record_command
 from runopsy_core.errors import RunopsyError
 from runopsy_core.store import Store
 
@@ -21,7 +21,7 @@ def run(options: argparse.Namespace) -> int:
     command = options.command[options.command[:1] == ["--"] :]
     if not command:
         raise RunopsyError("Name the command to record, as in `runopsy record -- python agent.py`.")
-    run_id, exit_code = record_command(
+    order = Order(
         command,
         store=Store(options.store),
         workspace=None if options.no_workspace else options.workspace,
@@ -29,6 +29,7 @@ def run(options: argparse.Namespace) -> int:
         hashes_only=options.hashes_only,
         echo=sys.stderr if options.json else sys.stdout,
     )
+    run_id, exit_code = record_command(order)
     print(f"runopsy: recorded run {run_id}; see it with `runopsy show {run_id[:8]}`.", file=sys.stderr)
     if options.json:
         print(f'{{"run": "{run_id}", "exit_code": {exit_code}}}')
