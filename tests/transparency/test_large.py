@@ -51,3 +51,11 @@ def test_a_file_too_large_for_a_plan_is_refused(project):
     with open(project.folder.parent / "huge", "wb") as file:
         file.truncate(2 << 30)
     assert "over the 100 MiB" in project.cli("plan", "last", "--at", 1, "--file", "a=../huge", code=2).stderr
+
+
+@pytest.mark.parametrize("place", [0, (1 << 19) - 12, 3 << 19])
+def test_a_secret_is_found_anywhere_in_a_long_text(place):
+    padding = "row 12 ok\n" * 160_000
+    for line in ("Bearer a1B2c3D4e5F6g7H8", "ya29.a1B2c3D4e5F6g7H8i9J0kk", "DB_PASSWORD=a1B2c3D4e5F6g7H8"):
+        is_hidden = "a1B2c3D4" not in Redactor().text(f"{padding[:place]}\n{line}\n{padding[place:]}")
+        assert is_hidden, line

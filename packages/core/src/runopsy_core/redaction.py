@@ -12,6 +12,7 @@ from urllib.parse import quote, quote_plus
 import orjson
 
 from runopsy_core.secret_rules import assignments, neighbours, shapes
+from runopsy_core.secret_rules.markers import held_by
 from runopsy_core.secret_rules.names import HINTS, bears_out, claim_of, is_mixed, is_random, is_stand_in
 from runopsy_core.secret_rules.names import is_secret_field as is_secret_field
 from runopsy_core.secret_rules.names import is_secret_variable as is_secret_variable
@@ -25,6 +26,7 @@ SHORTEST_SECRET = 8
 _FIELD_MARKERS = ("cookie",)
 _MOST_LEARNED = 2000
 """Spellings. Each is looked for in all later text, so text that is full of secrets must not teach them all."""
+_RULE_MARKERS = (*shapes.MARKERS, *HINTS)
 
 Span = tuple[int, int, str]
 
@@ -97,9 +99,10 @@ class Redactor:
         lowered = text.lower()
         if len(lowered) != len(text):
             lowered = text.encode("ascii", "replace").decode().lower()
-        found = [(start, end, PLACEHOLDER) for start, end in shapes.find(text, lowered, in_file=not by_context)]
+        held = held_by(lowered, _RULE_MARKERS)
+        found = [(start, end, PLACEHOLDER) for start, end in shapes.find(text, held, in_file=not by_context)]
         if by_context or "\0" not in text:
-            for start, end in assignments.find(text, lowered, in_file=not by_context):
+            for start, end in assignments.find(text, lowered, held, in_file=not by_context):
                 found.append((start, end, PLACEHOLDER))
                 if by_context and len(self._known) < _MOST_LEARNED and is_random(text[start:end]):
                     self.learn(text[start:end])

@@ -4,7 +4,7 @@ Code and prose are full of the same names, so the less a form says, the more the
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from runopsy_core.secret_rules.names import (
     HINTS,
@@ -40,10 +40,10 @@ _NAME_BACKWARDS = r"[\w.-]{0,80}"
 _CONNECTION = r"(?i)\b(?:host|server|user(?:name)?|user id|uid|dbname|database|data source|port) ?=[^\s,()]+[ ;]+\w*$"
 
 
-def find(text: str, lowered: str, *, in_file: bool) -> Iterator[tuple[int, int]]:
+def find(text: str, lowered: str, hints_held: Container[str], *, in_file: bool) -> Iterator[tuple[int, int]]:
     """Where the values are. `lowered` is the text in lower case, and as long."""
     for hint in HINTS:
-        if hint not in lowered:
+        if hint not in hints_held:
             continue
         # One pattern for each hint, because a pattern that begins with plain letters is many times quicker.
         for lead in pattern(rf"(?x){hint}(?P<rest>[\w-]{{0,24}}+)(?:{_LEAD})").finditer(lowered):

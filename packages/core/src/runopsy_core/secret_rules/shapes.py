@@ -1,6 +1,6 @@
 """Secrets that are known by their own form, or by the fixed text around them."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from runopsy_core.secret_rules import catalogue
 from runopsy_core.secret_rules.names import FIELDS, is_random, pattern
@@ -63,10 +63,10 @@ def may_hold_a_key(data: bytes) -> bool:
     return len(data) > _WINDOW or _SHORTEST_KEY in data.translate(_AS_RUNS)
 
 
-def find(text: str, lowered: str, *, in_file: bool) -> Iterator[tuple[int, int]]:
+def find(text: str, markers_held: Container[str], *, in_file: bool) -> Iterator[tuple[int, int]]:
     for markers, rule in _KEY_SHAPES if in_file else _KEY_SHAPES + _CONTEXTS:
         for marker in markers:
-            if marker in lowered:
+            if marker in markers_held:
                 yield from (match.span(1) for match in pattern(rule).finditer(text))
                 break
     if len(text) >= len(_SHORTEST_KEY):
