@@ -164,6 +164,8 @@ class Trace:
         self.gaps: list[Gap] = []
         self.checkpoints: list[Checkpoint] = []
         self.values: list[ValueRead] = []
+        self.home_before: dict[str, tuple[str, int, str] | None] = {}
+        """The paths under the home folder that the run changed, as it found them: a `snapshots.Delta`."""
         self.notes: dict[str, Any] = {}
         self.ending: Event = {}
         self.head = ""

@@ -12,6 +12,7 @@ import orjson
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, PendingCall
+from runopsy_adapter.recording.home import HomeLog
 from runopsy_adapter.recording.wire_tools import Asked, WireTools
 from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_adapter.wire.editing import Answered
@@ -36,6 +37,7 @@ class Recorder(Handler):
         self.redactor = writer.redactor
         self.digest_key = None if writer.hash_key else os.urandom(8).hex()
         self.workspace = workspace
+        self._home = HomeLog(writer, workspace.root) if workspace and not self.replaying else None
         self.lock = threading.RLock()
         self.clock = perf_counter_ns
         self.process = os.getpid()
@@ -179,8 +181,13 @@ class Recorder(Handler):
         return None
 
     def observe(self, event: AuditEvent, context: CallContext) -> None:
-        if not (event.kind in ("write", "database") and event.target.startswith(self._store)):
-            super().observe(event, context)
+        if event.kind in ("write", "database"):
+            if event.target.startswith(self._store):
+                return
+            if self._home and os.getpid() == self.process:
+                with self.lock:
+                    self._home.before(event)
+        super().observe(event, context)
 
     def gap(self, why: str, step: int | None = None, cause: str | None = None) -> None:
         if why not in self._gaps and os.getpid() == self.process:

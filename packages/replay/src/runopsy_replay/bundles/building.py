@@ -56,6 +56,7 @@ def _gather(events: Iterable[Event]) -> Recording:
     if "error" in run.notes:
         run.ending.setdefault("error", run.notes.pop("error"))
     run.notes.pop("returned", None)
+    run.notes.pop("discarded", None)
     return run
 
 

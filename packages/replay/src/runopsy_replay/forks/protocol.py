@@ -97,6 +97,8 @@ class ChildConfig(Record):
     writable: list[str] = []
     read_only: list[str] = []
     """Exceptions within `writable`; the longest match decides."""
+    layered_home: list[str] = []
+    """The member of `writable`, if any, that stands in for the home folder. What is written there is thrown away."""
     closed: list[str] = []
     """Allowed paths that cannot be written before the fork step."""
     relays: dict[str, str] = {}

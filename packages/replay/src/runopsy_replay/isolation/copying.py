@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from runopsy_core.snapshots import small_folder_files
@@ -21,3 +22,24 @@ def copy_entry(origin: Path, place: Path) -> None:
             shutil.copytree(origin, place, symlinks=True)
     else:
         shutil.copy2(origin, place, follow_symlinks=False)
+
+
+def imitate_layer(
+    folder: Path, copy: Path, is_copied: Callable[[Path], bool], opened: Collection[Path] = ()
+) -> Iterator[Path]:
+    """Fill `copy` so that it can stand in for `folder`. Yields the entries that it lacks, which are to be lent.
+
+    A folder in `opened` is itself imitated, so that it takes new entries however large it is.
+    """
+    for entry in folder.iterdir():
+        place = copy / entry.name
+        if entry.is_symlink():
+            place.symlink_to(os.path.realpath(entry))
+        elif entry in opened and entry.is_dir() and os.access(entry, os.R_OK):
+            place.mkdir()
+            yield from imitate_layer(entry, place, is_copied, opened)
+        elif is_copied(entry):
+            with contextlib.suppress(OSError):
+                copy_entry(entry, place)
+        else:
+            yield entry

@@ -12,10 +12,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from runopsy_core import disk
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.processes import run_process
+from runopsy_core.scratch import make_scratch
 from runopsy_replay.effects.gate import Isolation
-from runopsy_replay.isolation.copying import copy_entry, is_small
+from runopsy_replay.isolation.copying import imitate_layer, is_small
 
 INSTALL = "install it with `apt install bubblewrap` or `conda install -c conda-forge bubblewrap`"
 MASKED = ("/run", "/var/tmp")
@@ -62,6 +64,25 @@ def can_overlay(folder: str) -> bool:
     return os.path.isdir(folder) and _try(program, "--overlay-src", folder, "--tmp-overlay", folder) is None
 
 
+@functools.cache
+def can_keep_overlay(folder: str) -> bool:
+    """Whether `Sandbox.overlaid` works for this folder. In a container, /tmp often cannot hold a layer."""
+    trial = make_scratch("overlay")
+    try:
+        (upper := trial / "upper").mkdir()
+        white_out(upper / ".runopsy-trial")
+        return _try(shutil.which("bwrap") or "bwrap", *_kept_layer(folder, upper)) is None
+    except OSError:
+        return False
+    finally:
+        disk.remove_tree(trial)
+
+
+def white_out(path: Path) -> None:
+    """In an overlay's upper folder: hide what lies beneath."""
+    os.mknod(path, stat.S_IFCHR, 0)
+
+
 @functools.lru_cache(1024)
 def _private_tops(path: str) -> set[str]:
     """The entries of /tmp and /var/tmp that `path` lies in, as written or as resolved."""
@@ -81,6 +102,10 @@ class Sandbox:
     writable: list[tuple[str, str]] = field(default_factory=list)
     layered: list[tuple[str, str]] = field(default_factory=list)
     """Writable, with the writes thrown away; read-only where overlays do not work."""
+    overlaid: list[tuple[Path, str]] = field(default_factory=list)
+    """Writable, with the writes going to the folder outside, whose entries lie over the real ones."""
+    layers_cache: bool = True
+    """False where another mount already makes the cache folder private."""
     covered: list[str] = field(default_factory=list)
     """Writable, but not until `covers.uncover` is called. Before that they are as `layered`."""
     hidden: list[str] = field(default_factory=list)
@@ -114,9 +139,13 @@ class Sandbox:
             if os.path.isdir(path) and not os.path.islink(path):
                 yield path, ["--tmpfs", path]
         shown = self.shown_folders() + ([os.path.realpath("/etc/resolv.conf")] if self.network else [])
-        for outside, inside in (*zip(shown, shown, strict=True), *self.read_only):
+        for path in shown:
+            yield path, ["--ro-bind-try", path, path]
+        for upper, inside in self.overlaid:
+            yield inside, _kept_layer(inside, upper)
+        for outside, inside in self.read_only:
             yield inside, ["--ro-bind-try", outside, inside]
-        if os.path.isdir(cache := cache_folder()):
+        if self.layers_cache and os.path.isdir(cache := cache_folder()):
             yield from [_layer(cache, cache)] if can_overlay(cache) else self._imitate_layer(cache)
         for outside, inside in self.layered:
             yield _layer(outside, inside)
@@ -130,12 +159,13 @@ class Sandbox:
         """Without overlays: a copy of each small entry, and the large ones read-only."""
         copy = Path(tempfile.mkdtemp(prefix=".layer-", dir=self.temporary))
         yield folder, ["--bind", str(copy), folder]
-        for entry in Path(folder).iterdir():
-            if is_small(entry, _COPIED_BYTES):
-                with contextlib.suppress(OSError):
-                    copy_entry(entry, copy / entry.name)
-            else:
-                yield str(entry), ["--ro-bind-try", str(entry), str(entry)]
+        for entry in imitate_layer(Path(folder), copy, lambda entry: is_small(entry, _COPIED_BYTES)):
+            yield str(entry), ["--ro-bind-try", str(entry), str(entry)]
+
+
+def _kept_layer(folder: str, upper: Path) -> list[str]:
+    (work := upper.with_name(f"{upper.name}-work")).mkdir(exist_ok=True)
+    return ["--overlay-src", folder, "--overlay", str(upper), str(work), folder]
 
 
 def _layer(outside: str, inside: str) -> tuple[str, list[str]]:

@@ -6,6 +6,7 @@ import shlex
 from runopsy_core.records import Divergence, HeldCall, called_function
 from runopsy_core.store import Run, Store
 from runopsy_core.trees import preview
+from runopsy_replay.text.ranges import some
 from runopsy_replay.text.terminal import clean, paint
 
 _FLAGS = {"allow": "--allow", "confine": "--confine", "allow_hosts": "--allow-host", "allow_paths": "--allow-path"}
@@ -41,6 +42,7 @@ def fork_document(fork: Run) -> dict[str, object]:
         "status": fork.status,
         "workspace": fork.workspace and str(fork.workspace),
         "held": fork.held,
+        "discarded": fork.notes.get("discarded", []),
         "output": fork.output,
         "stop": fork.stop,
         "continue": continuations(fork),
@@ -81,5 +83,7 @@ def render_fork(fork: Run, colour: bool = False) -> str:
         lines.append(f"Output: {clean(preview(fork.output_tree, 400))}")
     if fork.workspace:
         lines.append(f"Workspace: {clean(fork.workspace)}")
+    if discarded := fork.notes.get("discarded"):
+        lines.append(f"Changed in the fork only, and thrown away: {clean(some(discarded))}")
     lines += render_hold(fork) if fork.status == "held" else [*render_hold(fork), f"Compare: runopsy diff {fork.id}"]
     return "\n".join(lines)

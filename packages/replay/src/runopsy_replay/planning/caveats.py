@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 import orjson
 
+from runopsy_adapter.recording.home import is_housekeeping
 from runopsy_core.model import Step
 from runopsy_core.store import Run
 from runopsy_replay.effects.classification import ToolFacts
@@ -184,6 +185,19 @@ def uncaptured_files(s: Situation) -> str | None:
     return (
         "Left out of the checkpoint or masked in it, and changed since, so they cannot be restored: "
         f"{some(s.machine.uncaptured, 5)}. The fork sees today's; put them back as they were."
+    )
+
+
+def home_files(s: Situation) -> str | None:
+    changed = s.run.lineage[-1].home_before
+    if not changed:
+        return None
+    lost = [f"~/{path}" for path, entry in changed.items() if entry and entry[0] == "u"]
+    exception = f", but today's {some(lost)}, of which no copy was kept" if lost else ""
+    names = [f"~/{path}" for path in sorted(changed, key=is_housekeeping)]
+    return (
+        f"The original wrote to {some(names)}. The fork sees the files of the home folder as they were when that run "
+        f"began{exception}. What it writes there is thrown away; --allow-path makes a write real."
     )
 
 
@@ -379,6 +393,7 @@ CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     no_checkpoint,
     checkpoint_mismatch,
     uncaptured_files,
+    home_files,
     code_changed,
     multiple_variables,
     matches_nothing,

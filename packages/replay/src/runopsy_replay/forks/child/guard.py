@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, PendingCall
+from runopsy_adapter.recording.home import is_housekeeping
 from runopsy_adapter.seams.audit import database_path
 from runopsy_adapter.seams.sql import sqlite_connections, sqlite_cursors
 from runopsy_adapter.wire.http import destination
@@ -51,12 +52,22 @@ class Guard:
     def may_write(self, path: str) -> bool:
         if not self.opened and any(_within(path, root) for root in self._config.closed):
             return False
-        return next((verdict for root, verdict in self._roots if _within(path, root)), False)
+        return self._root_of(path)[1]
+
+    def _root_of(self, path: str) -> tuple[str, bool]:
+        return next(((root, verdict) for root, verdict in self._roots if _within(path, root)), ("", False))
+
+    def _under_home(self, path: str) -> str | None:
+        """The path from the home folder on, if it lies in that folder's throw-away layer."""
+        root = self._root_of(path)[0]
+        is_layer = root in self._config.layered_home and root not in self._config.spec.rules.allow_paths
+        return path[len(root) + 1 :] if is_layer else None
 
     def is_inside(self, address: str) -> bool:
         """Whether an address is one of the fork's own, such as a server that a confined tool started."""
         if address.startswith("/"):
-            return self.may_write(os.path.realpath(address))
+            path = os.path.realpath(address)
+            return self.may_write(path) and self._under_home(path) is None
         host, _, port = address.rpartition(":")
         if not (self.sandboxed and (host in ("localhost", "::1", "0.0.0.0") or host.startswith("127."))):
             return False
@@ -74,6 +85,9 @@ class Guard:
         return judges[event.kind](event.target, grant_of(pending)) if event.kind in judges else None
 
     def _write(self, path: str, grant: Grant) -> Objection | None:
+        if grant.level == "allowed" and (relative := self._under_home(path)) and not is_housekeeping(relative):
+            # The user asked for this call's effect, and a write that is thrown away is not that.
+            return Objection(f"tried to write ~/{relative}, which only --allow-path makes real")
         users = self._users_workspace is not None and _within(path, self._users_workspace)
         if self.may_write(path) or (grant.level == "allowed" and not users and not self.sandboxed):
             return None

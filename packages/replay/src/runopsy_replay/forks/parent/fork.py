@@ -135,6 +135,8 @@ class PreparedFork:
         writer.reopen()
         if self.copy and self.options.keep_workspace:
             self.copy.keep(store.workspace_folder(self.id), writer.redactor)
+        if self.launch.home and (discarded := self.launch.home.discarded()):
+            writer.note("discarded", [os.fsencode(path).decode(errors="replace") for path in discarded])
         self._judge(store.load(self.id), ended)
 
     def _judge(self, fork: Run, ended: Ended | None) -> None:

@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import boot
+from runopsy_adapter.recording.home import home_folder, is_housekeeping
 from runopsy_core.decoding import decode
 from runopsy_core.layout import STORE_VARIABLE
 from runopsy_core.records import Entry
 from runopsy_core.redaction import from_environment
 from runopsy_core.settings import Settings
+from runopsy_core.snapshots import Delta
 from runopsy_core.store import Run
+from runopsy_replay.effects.gate import Rules
 from runopsy_replay.forks.protocol import ChildConfig
+from runopsy_replay.isolation.home_layer import HomeLayer
 from runopsy_replay.isolation.relay import host_and_port, hosts_file, relay_addresses
 from runopsy_replay.isolation.sandbox import Sandbox, cache_folder, can_overlay, paths_in
 from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
@@ -29,6 +33,7 @@ class Launch:
     env: dict[str, str]
     cwd: str
     sandbox: Sandbox | None
+    home: HomeLayer | None = None
 
     @property
     def config_path(self) -> str:
@@ -91,8 +96,42 @@ def plan_launch(
         config.writable.extend(["/var/tmp", "/dev/shm", cache_folder()])
     else:
         launch.env["XDG_CACHE_HOME"] = f"{temporary}/cache"
+    _layer_home(source, launch, python)
     Path(launch.config_path).write_text(config.model_dump_json())
     return launch
+
+
+def _layer_home(source: Run, launch: Launch, python: str) -> None:
+    config, home, recorded = launch.config, home_folder(), source.lineage[-1]
+    holds_scratch = Path(config.scratch).is_relative_to(home)
+    is_in_workspace = config.workspace and Path(home).is_relative_to(config.spec.home or source.header.workspace or "")
+    if holds_scratch or is_in_workspace or not os.access(home, os.R_OK | os.X_OK):
+        return
+    folder = Path(config.scratch, "home")
+    if launch.sandbox:
+        launch.home = HomeLayer(home, folder, recorded.home_before, source.blobs)
+        launch.home.mount(launch.sandbox)
+        config.read_only.extend(map(str, launch.home.lent))
+        config.writable.append(home)
+        config.layered_home.append(home)
+        # Neither the interpreter nor a project of which the fork has no copy is housekeeping.
+        for path in (os.path.realpath(python), *([] if config.workspace else [launch.cwd])):
+            if Path(home) in Path(path).parents:
+                launch.sandbox.read_only.append((path, path))
+                config.read_only.append(path)
+    elif before := _worth_moving_home_for(recorded.home_before, config.spec.rules, home):
+        launch.home = HomeLayer(home, folder, before, source.blobs)
+        launch.env |= launch.home.link(os.environ)
+        config.writable.append(str(folder))
+        config.layered_home.append(str(folder))
+
+
+def _worth_moving_home_for(before: Delta, rules: Rules, home: str) -> Delta:
+    """The guard can only point HOME elsewhere, which a program may notice, and which misleads a permitted write."""
+    if any(Path(path).is_relative_to(home) or Path(home).is_relative_to(path) for path in rules.allow_paths):
+        return {}
+    acts = rules.allow or rules.repeat
+    return {path: entry for path, entry in before.items() if is_housekeeping(path) or not acts}
 
 
 def _interpreter(source: Run, entry: Entry) -> str:
