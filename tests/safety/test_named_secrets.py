@@ -18,6 +18,9 @@ ANY_PASSWORD = [
     "['app', '--client-secret', '@']",
     "curl -s -H 'X-API-Key: @' http://shop",
     "curl -su ada:@ http://shop",
+    "app --token \\\n  @",
+    "get(url, auth=('ada', '@'))",
+    "Driver={x};Pwd={@};",
     "mysql -u root -p@ shop",
     "sshpass -p @ ssh -p 2222 shop",
     "docker login -u ada -p @",
@@ -112,6 +115,12 @@ def test_the_librarys_formats_are_found_without_importing_it(project):
     assert (
         project.run("python", "-c", check, " or ".join(keys)).stdout == "[REDACTED] or [REDACTED] or [REDACTED] False\n"
     )
+
+
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize("word", ["password=", "mysql", "<password>", "curl "])
+def test_a_text_made_of_names_takes_no_longer_than_others(word):
+    assert Redactor().text(word * 50_000 + f"\n--password={TYPED}").endswith("--password=[REDACTED]")
 
 
 def test_variables_are_known_by_name():

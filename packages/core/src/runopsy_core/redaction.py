@@ -24,6 +24,7 @@ SHORTEST_SECRET = 8
 """Shorter values would be found inside ordinary words."""
 
 _FIELD_MARKERS = ("cookie",)
+_SHORT_TEXT = 100
 _MOST_LEARNED = 2000
 """Spellings. Each is looked for in all later text, so text that is full of secrets must not teach them all."""
 _RULE_MARKERS = (*shapes.MARKERS, *HINTS)
@@ -96,6 +97,9 @@ class Redactor:
 
     def spans(self, text: str, *, by_context: bool = True) -> list[Span]:
         """Where the secrets are, in order and without overlap. Without `by_context` the text is a file's."""
+        # Most texts are a word or two, and the screen is quicker for those than the rules are.
+        if len(text) < _SHORT_TEXT and text.isascii() and not self.suspects(text.encode()):
+            return []
         lowered = text.lower()
         if len(lowered) != len(text):
             lowered = text.encode("ascii", "replace").decode().lower()

@@ -36,6 +36,7 @@ def in_list(items: list[Tree], hide: Hide) -> list[Tree]:
         if type(flag) is str and flag.startswith("-") and type(value := items[place]) is str and len(flag) < 80:
             claim = claim_of(flag)
             takes_value = not value.startswith("-") and not flag.startswith(("--no-", "--ask-", "--prompt-"))
+            claim = max(claim, Claim.LIKELY) if claim and flag.endswith("token") else claim
             if takes_value and ((claim is Claim.SURE and "=" not in flag) or bears_out(claim, value)):
                 words[place] = hide(value)
     if first.rpartition("/")[2] in _PROGRAMS and all(type(word) is str for word in words):

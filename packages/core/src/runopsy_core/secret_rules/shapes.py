@@ -1,6 +1,6 @@
 """Secrets that are known by their own form, or by the fixed text around them."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 from runopsy_core.secret_rules import catalogue
 from runopsy_core.secret_rules.names import FIELDS, is_random, pattern
@@ -32,9 +32,10 @@ _KEY_SHAPES: tuple[tuple[tuple[str, ...], str], ...] = (
 _CONTEXTS: tuple[tuple[tuple[str, ...], str], ...] = (
     (("cookie: ",), rf"(?i)cookie: [\w.-]+={_NEW}(?=[a-z]*\d)([^\s\"'\\;]{{12,}}(?:; [\w.-]+=[^\s\"'\\;]+)*)"),
     (("curl ",), rf"""curl{_SAME_COMMAND} (?:-[a-zA-Z]*u ?|--(?:proxy-)?user[ =])\\?["']?[^\s:"']*:{_WORD}"""),
-    (("mysql", "mariadb"), rf"""(?:mysql|mariadb)\w* (?:{_SAME_COMMAND} )?-p["']?{_WORD}"""),
+    (("mysql", "mariadb"), rf"""(?:mysql|mariadb)\w{{0,12}} (?:{_SAME_COMMAND} )?-p["']?{_WORD}"""),
     (("sshpass", " login "), rf"""(?:sshpass|(?:docker|podman|az|oc) login{_SAME_COMMAND}) -p ?["']?{_WORD}"""),
     (("redis-cli",), rf"""redis-cli{_SAME_COMMAND} -a ["']?{_WORD}"""),
+    (("auth=(", "auth("), rf"""[Aa]uth=?\(["'][^"'\n]{{1,100}}["'], ?["'](?=[a-zA-Z_-]*\d){_WORD}["']\)"""),
     (("identified ",), rf"(?i)identified (?:with \w+ )?by '{_WORD}'"),
     (("authorization:",), rf"(?i)authorization: (?:basic|token|bearer) {_NEW}([^\s\"'\\$]{{8,}})"),
     (
@@ -63,12 +64,10 @@ def may_hold_a_key(data: bytes) -> bool:
     return len(data) > _WINDOW or _SHORTEST_KEY in data.translate(_AS_RUNS)
 
 
-def find(text: str, markers_held: Container[str], *, in_file: bool) -> Iterator[tuple[int, int]]:
-    for markers, rule in _KEY_SHAPES if in_file else _KEY_SHAPES + _CONTEXTS:
-        for marker in markers:
-            if marker in markers_held:
-                yield from (match.span(1) for match in pattern(rule).finditer(text))
-                break
+def find(text: str, markers_held: set[str], *, in_file: bool) -> Iterator[tuple[int, int]]:
+    for markers, rule in (_KEY_SHAPES if in_file else _KEY_SHAPES + _CONTEXTS) if markers_held else ():
+        if not markers_held.isdisjoint(markers):
+            yield from (match.span(1) for match in pattern(rule).finditer(text))
     if len(text) >= len(_SHORTEST_KEY):
         for offset in range(0, len(text), _WINDOW):
             for start, end in _catalogued(text[offset : offset + _WINDOW + _LONGEST_KEY]):
