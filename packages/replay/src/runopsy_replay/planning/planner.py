@@ -89,7 +89,7 @@ class _Rows:
             return self._wire_row(step)
         # A row depends on these alone, and a long run repeats a few of them.
         before = step.index < self._at
-        facts = (step.about and repr(step.about), step.seen and "cancelled" in step.seen)
+        facts = (repr(step.about) if step.about else None, bool(step.seen and "cancelled" in step.seen))
         key = (
             step.kind,
             step.name,
