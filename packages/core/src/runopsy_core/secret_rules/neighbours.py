@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from runopsy_core.secret_rules import shapes
+from runopsy_core.secret_rules.markers import held_by
 from runopsy_core.secret_rules.names import Claim, bears_out, claim_of, is_random, names_a_secret, pattern
 from runopsy_core.trees import Tree, tag_of
 
@@ -41,7 +42,7 @@ def in_list(items: list[Tree], hide: Hide) -> list[Tree]:
                 words[place] = hide(value)
     if first.rpartition("/")[2] in _PROGRAMS and all(type(word) is str for word in words):
         line = " ".join(words)
-        for start, end in shapes.find(line, line.lower(), in_file=False):
+        for start, end in shapes.find(line, held_by(line.lower(), shapes.MARKERS), in_file=False):
             secret = line[start:end]
             words[1:] = [
                 word.removesuffix(secret) + hide(secret) if word.endswith(secret) else word for word in words[1:]
