@@ -53,7 +53,8 @@ class Order(NamedTuple):
     workspace: str | None
     checkpoints: str
     hashes_only: bool
-    echo: IO[str]
+    echo: IO[str] | None
+    """None where the standard output is closed."""
 
 
 def begin_command(order: Order, *, gateway: bool = False) -> tuple[RunWriter, Scanner | None, str | None]:
@@ -96,7 +97,15 @@ def record_command(order: Order) -> tuple[str, int]:
     ):
         argument = json.dumps({**attachment, "learned": folder, "catching_up": catching_up and catching_up.asking})
         environment = boot.attaching(environment, "runopsy_adapter.recording.attached", argument)
-        ended = run_process(order.argv, env=environment, echo=order.echo, foreground=True, catching_up=catching_up)
+        ended = run_process(
+            order.argv,
+            env=environment,
+            echo=order.echo,
+            foreground=True,
+            capture_output=order.echo is not None,
+            inherits=True,
+            catching_up=catching_up,
+        )
         learned.teach(writer.redactor)
     unseen = None
     if not (writer.folder / "attached").exists():
