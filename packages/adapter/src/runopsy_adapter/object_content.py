@@ -1,5 +1,7 @@
 """The content of any object as a tree, to compare it by. Unlike `values.encode`, there is no way back."""
 
+import contextvars
+import copyreg
 import enum
 import functools
 import io
@@ -11,8 +13,9 @@ import re
 import sys
 import threading
 import types
+import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import ItemsView, Iterator, KeysView, ValuesView
 from typing import Any
 
 from runopsy_adapter import usercode
@@ -22,25 +25,34 @@ from runopsy_core.values import attributes_of, encode, type_name
 
 MAX_OBJECTS = 20_000
 _MAX_DEPTH = 40
-_HANDLES = (logging.Logger, logging.LoggerAdapter, random.Random, itertools.count, threading.Thread, threading.local)
-_HANDLE_METHODS = ("close", "aclose", "acquire", "dispose", "shutdown", "is_set", "task_done", "put_nowait")
-_HANDLE_NAME = re.compile(r"(Client|Session|Engine|Pool|Connection|Tracer|Meter|Limiter|Barrier|Console|maker)$")
+_HANDLES = (
+    logging.Logger,
+    logging.LoggerAdapter,
+    random.Random,
+    itertools.count,
+    threading.Thread,
+    threading.local,
+    contextvars.ContextVar,
+)
+_HANDLE_METHODS = ("close", "aclose", "acquire", "dispose", "shutdown", "is_set", "task_done", "put_nowait", "cleanup")
+_HANDLE_NAME = re.compile(
+    r"(Client|Session|Engine|Pool|Connection|Tracer|Meter|Limiter|Barrier|Console|SSLContext|maker)$"
+)
 
 
 class Incomparable(Exception):
     """Its argument is the type whose content cannot be read."""
 
 
-def is_users(value: object) -> bool:
-    """Whether the user's own code defines the type of `value`."""
-    module = sys.modules.get(type(value).__module__)
+def is_users_type(cls: type) -> bool:
+    module = sys.modules.get(cls.__module__)
     return type(module) is types.ModuleType and usercode.user_module_name(module.__dict__) is not None
 
 
 def is_handle(value: object) -> bool:
     """A library's client, lock or logger: the means of a call, and no part of what it asks for."""
     cls = type(value)
-    if is_users(value) or issubclass(cls, io.IOBase | types.GeneratorType | types.AsyncGeneratorType):
+    if is_users_type(cls) or issubclass(cls, io.IOBase | types.GeneratorType | types.AsyncGeneratorType):
         return False
     if issubclass(cls, _HANDLES) or cls is type(os.environ) or _HANDLE_NAME.search(cls.__name__):
         return True
@@ -77,14 +89,16 @@ class ContentReader:
         if isinstance(value, dict | types.MappingProxyType):
             pairs = sorted(([self.read(key), self.read(item)] for key, item in list(value.items())), key=repr)
             return [pairs, self._attributes(value)]
-        if isinstance(value, list | tuple | deque):
+        if isinstance(value, list | tuple | deque | KeysView | ValuesView | ItemsView):
             return [[self.read(item) for item in list(value)], self._attributes(value)]
         if isinstance(value, set | frozenset):
             return sorted(map(self.read, list(value)), key=repr)
         if isinstance(value, bytes | bytearray | memoryview):
             return content_digest(bytes(value))
         if isinstance(value, enum.Enum | str | int | float):
-            return encode(value)
+            return [encode(value), {} if isinstance(value, enum.Enum) else self._attributes(value)]
+        if isinstance(value, weakref.ref):
+            return self.read(value())
         if isinstance(value, type | types.ModuleType | types.BuiltinFunctionType):
             return getattr(value, "__qualname__", value.__name__)
         return self._object(value)
@@ -96,14 +110,16 @@ class ContentReader:
             return [self.read(value.getvalue()), value.tell()]
         if is_handle(value):
             return None
-        if isinstance(value, Iterator) and not is_users(value):
+        if isinstance(value, Iterator) and not is_users_type(type(value)):
             raise Incomparable(type(value).__name__)
         if is_plain(value):
             return self._attributes(value)
         if not (contains_tag(tree := encode(value), "opaque") or contains_tag(tree, "lost")):
             return tree
         # What `copy` would use. Arrays, frames and patterns give their content this way.
-        _, *state = value.__reduce_ex__(4)
+        reduce = copyreg.dispatch_table.get(type(value))
+        reduced: Any = reduce(value) if reduce else value.__reduce_ex__(4)
+        state = [reduced] if isinstance(reduced, str) else reduced[1:]
         return [self.read(list(part) if isinstance(part, Iterator) else part) for part in state]
 
     def _attributes(self, value: Any) -> Tree:
@@ -125,7 +141,7 @@ class ContentReader:
 
 def is_plain(value: object) -> bool:
     """An object of the user's whose attributes are all that it holds."""
-    if not is_users(value) or isinstance(value, enum.Enum):
+    if not is_users_type(type(value)) or isinstance(value, enum.Enum):
         return False
     return not any(
         isinstance(vars(base).get("__new__"), types.BuiltinFunctionType) for base in type(value).__mro__[:-1]

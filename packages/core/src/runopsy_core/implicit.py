@@ -64,7 +64,10 @@ class AlteredAttributes:
                 self._incidental.add(attribute)
 
     def _before(self, path: str, index: int) -> list[str]:
-        return [attribute for attribute in attributes_in(path) if self._first.get(attribute, index) < index]
+        """A counter may have run in earlier runs of the same process too, so it never counts."""
+        return [
+            name for name in attributes_in(path) if name in self._incidental or self._first.get(name, index) < index
+        ]
 
     def _is_state(self, altered: list[str]) -> bool:
         return bool(altered) and self._incidental.isdisjoint(altered)
