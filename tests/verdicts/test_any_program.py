@@ -42,7 +42,8 @@ def test_recording_changes_nothing_forks_repeat_nothing_and_verify_misses_nothin
         assert recorded.json("verify", run.id)["status"] == "ok"
 
         at = data.draw(st.sampled_from([step.index for step in run.steps if not step.parent]))
-        change = data.draw(st.sampled_from([("--result", "7"), ("--resample",), ("--error", "TimeoutError: slow")]))
+        result = "[]" if run.step(at).kind == "sql" else "7"
+        change = data.draw(st.sampled_from([("--result", result), ("--resample",), ("--error", "TimeoutError: slow")]))
         recorded.fork("--at", at, *change, *data.draw(st.sampled_from([(), ("--on-hold", "stub")])), code=None)
         assert world.ledger == ledger
 

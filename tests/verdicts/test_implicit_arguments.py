@@ -1,5 +1,7 @@
 """`self` and plain objects are part of what a call is. Clients, locks and counters are not."""
 
+import json
+
 import pytest
 
 from tests.support.project import stored_bytes
@@ -71,8 +73,6 @@ def send_rows():
 
 
 def wish(**changes):
-    import json
-
     return json.dumps({"account": "alice", "cents": 500, "looks": 1, "item": "pen", **changes})
 
 
@@ -82,7 +82,8 @@ def test_another_amount_or_account_is_another_call(project):
     assert run.steps[1].args == {}
     assert project.json("verify", run.id)["status"] == "ok"
     assert project.fork("--at", "1", "--result", wish(cents=99999), run=run.id, code=3).held[0]["name"] == "charge"
-    assert project.fork("--at", "1", "--result", wish(account="bob"), run=run.id, code=3).held[0]["name"] == "charge"
+    held = project.fork("--at", "1", "--result", wish(account="bob"), run=run.id, code=3).steps[-1]
+    assert (held.status, held.facts["nearest"]["difference"]) == ("held", "self.account is not what it was")
     project.edit("agent.py", "Order(1)", "Order(2)")
     assert project.json("verify", run.id, code=1)["divergence"]["field"] == "order.cents"
 

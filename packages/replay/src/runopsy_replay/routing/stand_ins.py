@@ -3,8 +3,11 @@
 from runopsy_adapter import wire
 from runopsy_adapter.calls import Call
 from runopsy_core.identity import canonical, first_difference
+from runopsy_core.implicit import unknown_parts
+from runopsy_core.model import Step
 from runopsy_core.records import NearestCall
 from runopsy_core.trees import Tree
+from runopsy_replay.routing.matching import LiveCall
 from runopsy_replay.routing.playhead import Playhead
 from runopsy_replay.routing.results import fit_result
 
@@ -30,5 +33,16 @@ def describe_nearest(playhead: Playhead, call: Call) -> NearestCall | None:
     live = playhead.live(call)
     if (nearest := playhead.ancestry.nearest(live)) is None:
         return None
-    found = first_difference(canonical(call.kind, nearest.args_tree), live.canonical)
-    return NearestCall(run=playhead.ancestry.owner[nearest].id, step=nearest.index, difference=found and str(found))
+    run = playhead.ancestry.owner[nearest]
+    return NearestCall(run=run.id, step=nearest.index, difference=_difference(playhead, live, nearest))
+
+
+def _difference(playhead: Playhead, live: LiveCall, nearest: Step) -> str | None:
+    if found := first_difference(canonical(nearest.kind, nearest.args_tree), live.canonical):
+        return str(found)
+    if field := live.implicit_difference(nearest):
+        return f"{field} is not what it was"
+    if unknown := unknown_parts(nearest):
+        return f"not compared: {unknown[0]}"
+    may_differ = playhead.object_state.may_differ(playhead.ancestry.owner[nearest], nearest)
+    return "not compared: attributes that other calls have changed" if may_differ else None
