@@ -250,6 +250,9 @@ class Handler:
         """Note something missing from the recording, once."""
         raise NotImplementedError
 
+    def tag(self, tags: dict[str, str], *, inferred: bool = False) -> None:
+        """Label the run. A tag that was `inferred` from a framework replaces none. A capture keeps no tags."""
+
     def fault(self, error: Exception) -> None:
         """Our own failure must not become the agent's."""
         raise NotImplementedError

@@ -25,6 +25,8 @@ STORE_VARIABLE = "RUNOPSY_STORE"
 IGNORE_EVERYTHING = b"*\n"
 SCRATCH = Path("/tmp")
 """Where forks run, whatever TMPDIR says: the sandbox hides it from other forks, and socket paths are short."""
+INDEX = "index"
+"""The folder of the index of runs. It is a cache."""
 INNER_KINDS = ("stages", "sample")
 """Runs that are part of a larger job, and that only `runs --all` lists."""
 _NEVER_LAST = (*INNER_KINDS, "verify")
@@ -164,10 +166,11 @@ class Layout:
 
     def summaries(self) -> list[RunSummary]:
         """Every run, newest first."""
-        found = [summary for run_id in self.ids() if (summary := self._summary(run_id))]
+        found = [summary for run_id in self.ids() if (summary := self.summary(run_id))]
         return sorted(found, key=lambda summary: summary.started, reverse=True)
 
-    def _summary(self, run_id: str) -> RunSummary | None:
+    def summary(self, run_id: str) -> RunSummary | None:
+        """None for a run whose first line is not written yet."""
         folder = self.run_folder(run_id)
         try:
             first, last = read_ends(folder / JOURNAL)

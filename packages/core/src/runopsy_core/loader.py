@@ -81,5 +81,7 @@ def _absorb(run: Trace, kind: str, event: Event) -> None:
         run.gaps.append(Gap(event["why"], event.get("i"), event.get("damage", False), event.get("cause")))
     elif kind == "note":
         run.notes[event["key"]] = event["v"]
+    elif kind == "tags":
+        run.tags = event["v"] | run.tags if event["inferred"] else run.tags | event["v"]
     elif kind == "end":
         run.status, run.ending = event["status"], event

@@ -15,7 +15,7 @@ from runopsy_core import disk
 from runopsy_core.blobs import Blobs, content_digest
 from runopsy_core.errors import RunopsyError
 from runopsy_core.journal import read_events
-from runopsy_core.layout import FORMAT_VERSION, IGNORE_EVERYTHING, RunSummary
+from runopsy_core.layout import FORMAT_VERSION, IGNORE_EVERYTHING, INDEX, RunSummary
 from runopsy_core.scratch import scratch_of
 from runopsy_core.snapshots import read_delta
 from runopsy_core.store import Store
@@ -73,6 +73,7 @@ def collect(
         stale = [s for s in summaries if s.status != "running" and (cutoff is None or s.started < cutoff)]
         workspaces = [s.id for s in stale if store.workspace_folder(s.id).exists()]
         remaining = size_of(store.path) - _remove(store, [], workspaces, objects, dry_run=True).freed
+        remaining -= size_of(store.path / INDEX)  # No run has to make room for a cache.
         users: dict[str, int] = {}
         for digest in (digest for digests in objects.values() for digest in digests):
             users[digest] = users.get(digest, 0) + 1
@@ -95,7 +96,10 @@ def collect(
         for summary in summaries if not dry_run else ():
             for folder in scratch_of(summary.id) if summary.status == "interrupted" else ():
                 disk.remove_tree(folder)  # Left by a fork whose parent was killed.
-        return _remove(store, chosen, workspaces, objects, fixes, dry_run=dry_run)
+        removal = _remove(store, chosen, workspaces, objects, fixes, dry_run=dry_run)
+        if max_bytes is not None and not dry_run and size_of(store.path) > max_bytes:
+            disk.remove_tree(store.path / INDEX)
+        return removal
 
 
 def _named_by_us(parent: Path, digits: int) -> list[Path]:
@@ -171,6 +175,8 @@ def _remove(
     folders += [store.workspace_folder(run_id) for run_id in going | set(workspaces)]
     experiments = [path for path in _named_by_us(store.path / "experiments", 32) if _cannot_resume(path, store, going)]
     folders += [*experiments, *(store.path / "fixes" / name for name in fixes)]
+    if runs:
+        folders.append(store.path / INDEX)  # It holds their words.
     if unused:
         folders.insert(0, store.path / "cache")  # It vouches for objects being present.
     freed = sum(map(size_of, folders)) + sum(path.stat().st_size for path in unused)

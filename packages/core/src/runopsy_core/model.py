@@ -11,7 +11,7 @@ from pydantic.dataclasses import dataclass
 
 from runopsy_core.errors import RunopsyError
 from runopsy_core.journal import Event
-from runopsy_core.records import About, Entry, Facts, HeldCall, Seen, Stop
+from runopsy_core.records import About, Entry, Facts, HeldCall, Seen, Stop, called_function
 from runopsy_core.trees import Tree, plain, tag_of
 from runopsy_core.vault import Vault
 
@@ -167,6 +167,7 @@ class Trace:
         self.home_before: dict[str, tuple[str, int, str] | None] = {}
         """The paths under the home folder that the run changed, as it found them: a `snapshots.Delta`."""
         self.notes: dict[str, Any] = {}
+        self.tags: dict[str, str] = {}
         self.ending: Event = {}
         self.head = ""
         """The journal's last hash, which names everything before it."""
@@ -190,6 +191,15 @@ class Trace:
         """How to start the program again; None when the run does not say."""
         entry = self.vault.get(self.header.entry)
         return cast(Entry, entry) if isinstance(entry, dict) and entry and not tag_of(entry) else None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What the agent function was called with, by name. Where no names were kept, they are numbers."""
+        if not (called := called_function(self.entry)) or self.kind == "stages":
+            return {}
+        names = called.get("parameters", [])
+        named = {names[n] if n < len(names) else str(n + 1): value for n, value in enumerate(called["args"])}
+        return {name: plain(value) for name, value in (named | called["kwargs"]).items()}
 
     @property
     def stop(self) -> Stop | None:

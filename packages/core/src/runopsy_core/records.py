@@ -27,6 +27,8 @@ class FunctionEntry(TypedDict):
     args: list[Tree]
     kwargs: dict[str, Tree]
     cwd: str
+    parameters: NotRequired[list[str]]
+    """The names of `args`."""
     package: NotRequired[str | None]
     argv: NotRequired[list[Tree]]
     path: NotRequired[list[str]]

@@ -77,6 +77,10 @@ class RunWriter:
         """A fact about the whole run. It stays readable in a hashes-only run, so it holds no payload."""
         self.write({"t": "note", "key": key, "v": self.redactor.tree(value)})
 
+    def tag(self, tags: dict[str, str], *, inferred: bool = False) -> None:
+        if tags:
+            self.write({"t": "tags", "v": self.redactor.tree(tags), "inferred": inferred})
+
     def end(self, status: str, *, output: Tree = None, error: Tree = None, exit_code: int | None = None) -> None:
         event: Event = {"t": "end", "status": status, "ended": time.time()}
         for key, tree in (("output", output), ("error", error)):

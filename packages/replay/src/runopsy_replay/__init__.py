@@ -12,10 +12,11 @@ from runopsy_core.own_imports import own_imports
 
 if TYPE_CHECKING:
     from runopsy_adapter.recording.agents import agent
+    from runopsy_adapter.tags import tag
     from runopsy_adapter.tools import tool
     from runopsy_core.model import Step
     from runopsy_core.store import Run
-    from runopsy_replay.api import blame, diff, execute, experiment, load, plan, verify
+    from runopsy_replay.api import blame, diff, execute, experiment, load, plan, runs, verify
     from runopsy_replay.capture.asgi import CaptureASGI
     from runopsy_replay.capture.policy import Capture
     from runopsy_replay.capture.wsgi import CaptureWSGI
@@ -51,16 +52,19 @@ __all__ = [
     "experiment",
     "load",
     "plan",
+    "runs",
+    "tag",
     "tool",
     "verify",
 ]
 
 _HOMES = {
     "runopsy_adapter.recording.agents": "agent",
+    "runopsy_adapter.tags": "tag",
     "runopsy_adapter.tools": "tool",
     "runopsy_core.model": "Step",
     "runopsy_core.store": "Run",
-    "runopsy_replay.api": "blame diff execute experiment load plan verify",
+    "runopsy_replay.api": "blame diff execute experiment load plan runs verify",
     "runopsy_replay.capture.asgi": "CaptureASGI",
     "runopsy_replay.capture.policy": "Capture",
     "runopsy_replay.capture.wsgi": "CaptureWSGI",

@@ -5,13 +5,16 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from runopsy_adapter.tags import read_tags
 from runopsy_core.errors import Refused
 from runopsy_core.store import Run, Store
 from runopsy_replay.forks.parent.fork import RunOptions
 from runopsy_replay.opening import open_project
 from runopsy_replay.operations.applying import SAMPLED, apply_plan
 from runopsy_replay.operations.diff import Diff, diff_runs
+from runopsy_replay.operations.finding import Filters, Moment, find_runs
 from runopsy_replay.operations.proposing import Asked, make_spec, propose
+from runopsy_replay.operations.run_index import RunRow
 from runopsy_replay.operations.verifying import Verification, verify_run
 from runopsy_replay.planning.changes import Change
 from runopsy_replay.planning.documents import to_document
@@ -28,6 +31,26 @@ if TYPE_CHECKING:
 def load(run: str = "last", *, store: str | os.PathLike[str] | None = None) -> Run:
     """Read a run by its id, a unique prefix of it, or `"last"`."""
     return Store(store).load(run)
+
+
+def runs(
+    *,
+    status: str | None = None,
+    tool: str | Iterable[str] = (),
+    model: str | Iterable[str] = (),
+    tag: Mapping[str, object] | str | Iterable[str] = (),
+    since: Moment | None = None,
+    search: str | None = None,
+    limit: int | None = None,
+    store: str | os.PathLike[str] | None = None,
+) -> list[RunRow]:
+    """The runs that fit every filter, newest first. The filters are those of `runopsy runs`."""
+    tags = tag if isinstance(tag, Mapping) else read_tags(_listed(tag))
+    return find_runs(Store(store), Filters(status, _listed(tool), _listed(model), tags, since, search, limit))
+
+
+def _listed(names: str | Iterable[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
 
 
 def as_run(run: Run | str) -> Run:

@@ -66,12 +66,18 @@ def function_entry(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
         "file": os.path.realpath(file) if importable and file else None,
         "package": namespace.get("__package__") or None,
         "args": [encode(value) for value in args],
+        "parameters": _positional_names(function)[: len(args)],
         "kwargs": {name: encode(value) for name, value in kwargs.items()},
         "cwd": os.getcwd(),
         "argv": encode(list(sys.argv)),
         "path": [os.path.realpath(folder) for folder in sys.path if isinstance(folder, str)],
         "python": sys.executable,
     }
+
+
+def _positional_names(function: Callable[..., Any]) -> list[str]:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return list(code.co_varnames[inspect.ismethod(function) : code.co_argcount]) if code else []
 
 
 def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any) -> Recording | None:

@@ -8,7 +8,7 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -55,6 +55,7 @@ class Order(NamedTuple):
     hashes_only: bool
     echo: IO[str] | None
     """None where the standard output is closed."""
+    tags: Mapping[str, str] = {}
 
 
 def begin_command(order: Order, *, gateway: bool = False) -> tuple[RunWriter, Scanner | None, str | None]:
@@ -64,7 +65,7 @@ def begin_command(order: Order, *, gateway: bool = False) -> tuple[RunWriter, Sc
         raise RunopsyError(f"There is no program {argv[0]!r} to run; try {hint}.")
     alone = is_python_alone(argv) and not gateway
     entry = CommandEntry(kind="command", argv=encode(list(argv)), cwd=os.getcwd(), alone=alone)
-    return begin_run(
+    begun = begin_run(
         order.store,
         "command",
         load_settings(entry["cwd"]),
@@ -75,6 +76,8 @@ def begin_command(order: Order, *, gateway: bool = False) -> tuple[RunWriter, Sc
         hashes_only=order.hashes_only,
         gateway=gateway,
     )
+    begun[0].tag(dict(order.tags))
+    return begun
 
 
 def record_command(order: Order) -> tuple[str, int]:

@@ -47,6 +47,7 @@ class Recorder(Handler):
         self._origin = perf_counter_ns()
         self._reads: dict[str, int] = {}
         self._gaps: set[str] = set()
+        self._tags: dict[str, str] = {}
         self._faults = 0
         self._variables = len(os.environ)
 
@@ -194,6 +195,18 @@ class Recorder(Handler):
             self._gaps.add(why)
             try:
                 self.writer.gap(why, step, cause)
+            except OSError as error:
+                self.fault(error)
+
+    def tag(self, tags: dict[str, str], *, inferred: bool = False) -> None:
+        if inferred:
+            # A run that keeps only digests keeps no metadata that its author did not name.
+            wanted = (tags.keys() - self._tags.keys()) & ({"thread"} if self.writer.hash_key else tags.keys())
+            tags = {key: value for key, value in tags.items() if key in wanted}
+        if os.getpid() == self.process and not tags.items() <= self._tags.items():
+            self._tags |= tags
+            try:
+                self.writer.tag(tags, inferred=inferred)
             except OSError as error:
                 self.fault(error)
 

@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from runopsy_adapter.recording.commands import Order, record_command
+from runopsy_adapter.tags import read_tags
 from runopsy_core.errors import RunopsyError
 from runopsy_core.store import Store
 
@@ -14,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     where.add_argument("--no-workspace", action="store_true", help="take no checkpoints")
     parser.add_argument("--checkpoints", choices=("start", "steps"), default="steps", help="when to take them")
     parser.add_argument("--hashes-only", action="store_true", help="keep digests, not arguments, results or files")
+    parser.add_argument("--tag", action="append", default=[], metavar="K=V", help="label the run, to find it by")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD", help="the command to run")
 
 
@@ -28,6 +30,7 @@ def run(options: argparse.Namespace) -> int:
         checkpoints=options.checkpoints,
         hashes_only=options.hashes_only,
         echo=sys.stderr if options.json else sys.stdout,
+        tags=read_tags(options.tag),
     )
     run_id, exit_code = record_command(order)
     print(f"runopsy: recorded run {run_id}; see it with `runopsy show {run_id[:8]}`.", file=sys.stderr)

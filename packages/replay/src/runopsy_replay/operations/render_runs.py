@@ -1,22 +1,27 @@
 """Runs: the fork tree, and one run's steps."""
 
 import time
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from runopsy_adapter import wire
 from runopsy_core.layout import RunSummary
 from runopsy_core.model import Step
 from runopsy_core.store import Run
 from runopsy_core.trees import preview, tag_of
+from runopsy_replay.operations.run_index import RunRow
+from runopsy_replay.planning.costs import dollars, spending
 from runopsy_replay.planning.fitting import show_result
 from runopsy_replay.text.terminal import bullet, clean, paint, table
 
 _MOST_CAVEATS = 20
+Row = TypeVar("Row", RunSummary, RunRow)
 
 
-def fork_tree(summaries: list[RunSummary]) -> list[tuple[int, RunSummary]]:
+def fork_tree(summaries: Sequence[Row]) -> list[tuple[int, Row]]:
     """Each run with its depth: newest root first, and forks below their parent, oldest first."""
     known = {summary.id for summary in summaries}
-    forks: dict[str | None, list[RunSummary]] = {}
+    forks: dict[str | None, list[Row]] = {}
     for summary in summaries:
         forks.setdefault(summary.parent if summary.parent in known else None, []).append(summary)
     waiting, ordered = [(0, summary) for summary in reversed(forks.get(None, []))], []
@@ -27,18 +32,29 @@ def fork_tree(summaries: list[RunSummary]) -> list[tuple[int, RunSummary]]:
     return ordered
 
 
-def render_runs(summaries: list[RunSummary], colour: bool = False) -> str:
+def render_runs(summaries: list[RunRow], colour: bool = False) -> str:
     rows = [
         (
             "  " * (depth - 1) + "`- " * bool(depth) + summary.id,
             summary.kind,
             summary.status,
             time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.started)),
-            f"at step {summary.at}" if summary.at else summary.title,
+            f"{summary.tokens:,} tokens" if summary.tokens else "",
+            dollars(summary.cost) if summary.cost else "",
+            f"at step {summary.at}" if summary.at else f"{summary.title}  {_pairs(summary.tags)}",
         )
         for depth, summary in fork_tree(summaries)
     ]
     return "\n".join(table(rows, colour=colour)) or "No runs yet. Make one with `runopsy record -- python agent.py`."
+
+
+def _pairs(tags: Mapping[str, str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in tags.items())
+
+
+def context_lines(tags: Mapping[str, str], arguments: Mapping[str, object]) -> list[str]:
+    given = ", ".join(f"{name}={preview(value, 80)}" for name, value in arguments.items())
+    return [f"{title}: {clean(text)}" for title, text in (("Arguments", given), ("Tags", _pairs(tags))) if text]
 
 
 def step_document(step: Step) -> dict[str, object]:
@@ -61,6 +77,10 @@ def run_document(run: Run) -> dict[str, object]:
     return {
         **document,
         "at": run.header.at,
+        "started": run.header.started,
+        "tags": run.tags,
+        "arguments": run.arguments,
+        **spending(run)._asdict(),
         "stop": run.stop,
         "gaps": gaps,
         "steps": [step_document(s) for s in run.steps],
@@ -91,6 +111,7 @@ def render_run(run: Run, colour: bool = False) -> str:
     origin = f", fork of {run.parent} at step {run.header.at}" if run.header.at else ""
     lines = [
         f"Run {run.id} ({clean(run.kind)}{clean(origin)}): {paint(run.status, colour)}   {clean(run.header.title)}",
+        *context_lines(run.tags, run.arguments),
         "",
     ]
     rows = [

@@ -1,0 +1,92 @@
+"""What the index keeps of one run. It is read from the journal, so it holds nothing that was redacted there."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from runopsy_adapter import wire
+from runopsy_adapter.tags import MAX_TAG_CHARS
+from runopsy_adapter.wire.conversation import MALFORMED, embedded
+from runopsy_core.errors import RunopsyError
+from runopsy_core.layout import INNER_KINDS, RunSummary
+from runopsy_core.store import Run, Store
+from runopsy_core.trees import Tree, plain, tag_of
+from runopsy_replay.operations.transcript import request_messages
+from runopsy_replay.planning.costs import spending
+
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+"""Scripts that put no space around a word. Each letter is indexed as one, and a word is found as a phrase."""
+
+
+class Entry(NamedTuple):
+    tags: dict[str, str]
+    tokens: int
+    cost: float | None
+    labels: set[str]
+    """What the filters match, each made by `label`."""
+    words: str
+
+
+def label(kind: str, name: str, value: str = "") -> str:
+    """A name's letter case does not count; a tag's value's does."""
+    return storable(f"{kind}\n{name.strip().casefold()}\n{value}")
+
+
+def storable(text: str) -> str:
+    return text.replace("\0", " ").encode(errors="replace").decode()
+
+
+def searchable(text: str) -> str:
+    return storable(text if text.isascii() else _UNSPACED.sub(r" \g<0> ", text))
+
+
+def entry_of(store: Store, summary: RunSummary) -> Entry:
+    try:
+        return _entry(store.load(summary.id))
+    except (RunopsyError, *MALFORMED):
+        return Entry({}, 0, None, set(), searchable(summary.title))  # A damaged run is listed all the same.
+
+
+def _entry(run: Run) -> Entry:
+    short = {name: str(it) for name, it in run.arguments.items() if isinstance(it, str | int | float)}
+    named = {name: value for name, value in short.items() if len(value) <= MAX_TAG_CHARS} | run.tags
+    labels = {label("tag", name, value) for name, value in named.items()}
+    labels |= {label(step.kind, step.name) for step in run.steps if step.kind in ("tool", "model")}
+    texts = [run.header.title] if run.kind in INNER_KINDS else dict.fromkeys(_texts(run))
+    return Entry(run.tags, *spending(run), labels, searchable("\n".join(texts)))
+
+
+def _texts(run: Run) -> Iterator[str]:
+    """System prompts and tools' descriptions are left out: every run has them, so their words would find all."""
+    yield from _leaves([run.header.title, run.tags, run.arguments, run.output_tree, run.error])
+    seen: set[str] = set()
+    for step in run.steps:
+        if step.kind != "model":
+            result = step.result_tree
+            body = result.get("json", result.get("text")) if wire.is_stored_response(result) else result
+            asked = step.args_tree
+            if step.kind == "http" and isinstance(asked, dict):
+                asked = {key: value for key, value in asked.items() if key != "headers"}
+            yield from _leaves([step.name, asked, body])
+            continue
+        for message in request_messages(step) if isinstance(step.args_tree, dict) else ():
+            content = message.content
+            if message.role in ("system", "developer") or (isinstance(content, str) and content in seen):
+                continue
+            if isinstance(content, str):
+                seen.add(content)
+            yield from _leaves(content)
+        reply = wire.read_reply(step.about, step.result_tree)
+        yield from _leaves([reply.text, [[call.name, call.arguments] for call in reply.tool_calls]])
+
+
+def _leaves(tree: Tree) -> Iterator[str]:
+    value: Any = embedded(tree)
+    if kind := tag_of(value):
+        if kind not in ("bytes", "hash", "opaque", "missing"):
+            yield from _leaves(value["v"] if kind in ("object", "model", "dict") else plain(value))
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None and not str(value).startswith("data:"):
+        yield str(value)
