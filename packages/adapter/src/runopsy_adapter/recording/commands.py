@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from runopsy_adapter import boot
 from runopsy_adapter.recording.recorder import Recorder
@@ -57,6 +57,18 @@ class Order(NamedTuple):
     """None where the standard output is closed."""
     tags: Mapping[str, str] = {}
 
+    def run(self, environment: Mapping[str, str], **options: Any) -> Ended:
+        keeps_output = self.echo is not None
+        return run_process(
+            self.argv,
+            env=environment,
+            echo=self.echo,
+            foreground=True,
+            capture_output=keeps_output,
+            inherits=True,
+            **options,
+        )
+
 
 def begin_command(order: Order, *, gateway: bool = False) -> tuple[RunWriter, Scanner | None, str | None]:
     argv = order.argv
@@ -100,15 +112,7 @@ def record_command(order: Order) -> tuple[str, int]:
     ):
         argument = json.dumps({**attachment, "learned": folder, "catching_up": catching_up and catching_up.asking})
         environment = boot.attaching(environment, "runopsy_adapter.recording.attached", argument)
-        ended = run_process(
-            order.argv,
-            env=environment,
-            echo=order.echo,
-            foreground=True,
-            capture_output=order.echo is not None,
-            inherits=True,
-            catching_up=catching_up,
-        )
+        ended = order.run(environment, catching_up=catching_up)
         learned.teach(writer.redactor)
     unseen = None
     if not (writer.folder / "attached").exists():
