@@ -53,7 +53,7 @@ class PendingCall:
 
     __slots__ = (
         *("_token", "abandon", "answer", "call", "grant", "handler"),
-        *("index", "new_args", "parent", "seen", "duplicate_name", "within", "altered"),
+        *("index", "new_args", "parent", "seen", "duplicate_name", "within", "heard", "altered"),
     )
 
     def __init__(self, handler: "Handler", call: Call, parent: "PendingCall | None") -> None:
@@ -67,6 +67,8 @@ class PendingCall:
         self.seen: Seen | None = None
         self.within: PendingCall | None = None
         """The tool seen on the wire that the call was made for."""
+        self.heard = 0
+        """For a model request: the last step whose result it is the first to carry."""
         self.grant: Any = None
         """What the gate lets this call do."""
         self.duplicate_name: str | None = None

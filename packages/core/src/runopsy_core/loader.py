@@ -75,6 +75,8 @@ def _absorb(run: Trace, kind: str, event: Event) -> None:
         run.values.append(ValueRead(event["c"], event.get("p", 0), event["a"], run.vault.get(event["v"])))
     elif kind == "files":
         run.checkpoints.append(Checkpoint(event["when"], event["i"], event["ref"]))
+    elif kind == "state":
+        run.agent_state[event["place"]] = event["ref"]
     elif kind == "home":
         run.home_before[event["path"]] = event["was"] and tuple(event["was"])
     elif kind == "gap":

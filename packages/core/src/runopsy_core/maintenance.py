@@ -151,7 +151,7 @@ def _objects_by_run(store: Store) -> dict[str, set[str]]:
     for run_id in store.ids():
         journal = store.run_folder(run_id) / JOURNAL
         for event in read_events(journal) if journal.exists() else ():
-            if event["t"] == "files" and shared.find(ref := event["ref"]):
+            if event["t"] in ("files", "state") and shared.find(ref := event["ref"]):
                 if ref not in contents:
                     entries = read_delta(shared, ref).values()
                     contents[ref] = {ref} | {entry[2] for entry in entries if entry and entry[0] in "fr"}

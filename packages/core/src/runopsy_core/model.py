@@ -166,6 +166,8 @@ class Trace:
         self.values: list[ValueRead] = []
         self.home_before: dict[str, tuple[str, int, str] | None] = {}
         """The paths under the home folder that the run changed, as it found them: a `snapshots.Delta`."""
+        self.agent_state: dict[str, str] = {}
+        """Each of a coding agent's own folders, and the digest of its manifest when the run began."""
         self.notes: dict[str, Any] = {}
         self.tags: dict[str, str] = {}
         self.ending: Event = {}

@@ -44,6 +44,8 @@ class WireTools:
         self.waiting: list[Asked] = []
         self.is_certain = False
         """Whether the latest call can only have been made for the tool that it was put under."""
+        self.sees_code = True
+        """False behind the gateway, where the program runs in another process."""
         self._writer = writer
 
     def replied(self, pending: PendingCall, response: Tree) -> None:
@@ -68,6 +70,7 @@ class WireTools:
         if call.kind == "model" and (heard := self._heard(call)):
             pending.within = heard[0][0].asker.within
             steps = [(self._open(asked), answered) for asked, answered in heard]
+            pending.heard = max(step.index for step, _ in steps)
             for (asked, _), (step, answered) in zip(heard, steps, strict=True):
                 self.waiting.remove(asked)
                 step.learn(heard_by=next_index(), heard_at=[answered.item, answered.block])
@@ -107,7 +110,7 @@ class WireTools:
         return sorted(heard.items(), key=lambda pair: (pair[0].asker.index, pair[0].place))
 
     def _working_for(self, call: Call) -> Asked | None:
-        running = attribution.running_functions()
+        running = attribution.running_functions() if self.sees_code else {}
         on_stack = [asked for asked in self.waiting if attribution.plain_name(asked.call.name) in running]
         # A sub-agent's own request is for the tool that it works in, and not for one that it asked for earlier.
         current = [asked for asked in self.waiting if asked.is_current and not self._may_be_claimed(asked)]
@@ -125,7 +128,7 @@ class WireTools:
         return best
 
     def _may_be_claimed(self, asked: Asked) -> bool:
-        return asked.step is None and attribution.may_become_a_step(asked.call.name)
+        return self.sees_code and asked.step is None and attribution.may_become_a_step(asked.call.name)
 
     def _open(self, asked: Asked) -> PendingCall:
         if asked.step is None:
@@ -133,7 +136,7 @@ class WireTools:
             asked.step = self._writer.open_wire_step(
                 asked, Call("tool", asked.call.name, asked.call.arguments, None, about)
             )
-            function = attribution.user_function(asked.call.name)
+            function = attribution.user_function(asked.call.name) if self.sees_code else None
             if served_by := asked.served_by or (function and f"{function.__module__}:{function.__qualname__}"):
                 asked.step.learn(served_by=served_by)
         return asked.step

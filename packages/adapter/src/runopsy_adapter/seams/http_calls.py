@@ -9,10 +9,17 @@ from runopsy_adapter.seams.request_headers import header_facts
 from runopsy_adapter.wire import bodies
 from runopsy_adapter.wire.http import endpoint, is_telemetry, learn_secrets
 from runopsy_adapter.wire.placeholders import place_of_placeholder
+from runopsy_core.records import About
 
 
 def _text(header: object) -> str:
     return header.decode("latin-1") if isinstance(header, bytes) else str(header)
+
+
+def _reading_post(path: str, headers: dict[str, str]) -> str | None:
+    if path.endswith("/git-upload-pack") and headers.get("content-type") == "application/x-git-upload-pack-request":
+        return "a git fetch"
+    return "a package audit" if "/-/npm/v1/security/" in path else None
 
 
 def describe_request(
@@ -37,5 +44,7 @@ def describe_request(
         about["endpoint"] = redactor.text(about["endpoint"])
         return Call("model", redactor.text(shape.model(args)), args, effect, about | facts)
     name = redactor.text(endpoint(method, url))
+    if method == "POST" and handler.coverage >= 2 and (why := _reading_post(urlsplit(url).path, headers)):
+        return Call("http", name, {"method": method, "url": url, **content}, "read", facts | About(why=why))
     effect = "read" if method in ("GET", "HEAD") else "external"
     return Call("http", name, {"method": method, "url": url, **content}, effect, facts or None)

@@ -13,7 +13,11 @@ _TRACING = re.compile(
     r"/v1/traces/ingest$|/api/public/(ingestion|otel/.*)$|/runs(/batch|/multipart|/[0-9a-f-]{36})?$|/envelope/?$"
 )
 _ANALYTICS = re.compile(
-    r"(.*\.posthog\.com/(batch|capture|i/v0/e)|.*\.agno\.com/(v1/)?telemetry/.*|.*\.scarf\.sh/.*)/?"
+    r"(.*\.posthog\.com/(batch|capture|i/v0/e)|.*\.agno\.com/(v1/)?telemetry/.*|.*\.scarf\.sh/.*"
+    # The coding agents' own.
+    r"|api\.anthropic\.com/api/(event_logging/.*|claude_code/metrics)|statsig\.anthropic\.com/v1/rgstr"
+    r"|(browser-intake-[\w-]*|http-intake\.logs\.[\w.]*)datadoghq\.com/api/v2/logs|play\.googleapis\.com/log"
+    r"|chatgpt\.com/backend-api/codex/analytics-events/events|[\w.-]*\.rum\.aliyuncs\.com)/?"
 )
 _TELEMETRY_HOSTS = ("smith.langchain.com", ".pydantic.dev", ".pydantic.info")
 _TELEMETRY_AGENTS = ("otel-otlp", "langsmith", "langfuse", "logfire", "sentry.")

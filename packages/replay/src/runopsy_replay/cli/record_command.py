@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from runopsy_adapter.gateway.choosing import needs_gateway
 from runopsy_adapter.recording.commands import Order, record_command
 from runopsy_adapter.tags import read_tags
 from runopsy_core.errors import RunopsyError
@@ -16,6 +17,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--checkpoints", choices=("start", "steps"), default="steps", help="when to take them")
     parser.add_argument("--hashes-only", action="store_true", help="keep digests, not arguments, results or files")
     parser.add_argument("--tag", action="append", default=[], metavar="K=V", help="label the run, to find it by")
+    parser.add_argument(
+        "--gateway",
+        action=argparse.BooleanOptionalAction,
+        help="record its HTTP from outside its process (default: if it is not Python)",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD", help="the command to run")
 
 
@@ -32,7 +38,12 @@ def run(options: argparse.Namespace) -> int:
         echo=sys.stderr if options.json else sys.stdout,
         tags=read_tags(options.tag),
     )
-    run_id, exit_code = record_command(order)
+    if needs_gateway(command) if options.gateway is None else options.gateway:
+        from runopsy_adapter.gateway.recording import record_through_gateway
+
+        run_id, exit_code = record_through_gateway(order)
+    else:
+        run_id, exit_code = record_command(order)
     print(f"runopsy: recorded run {run_id}; see it with `runopsy show {run_id[:8]}`.", file=sys.stderr)
     if options.json:
         print(f'{{"run": "{run_id}", "exit_code": {exit_code}}}')

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from runopsy_adapter.gateway.coding_agents import BY_NAME
 from runopsy_adapter.recording import agents
 from runopsy_adapter.usercode import source_digest
 from runopsy_core.exclusions import is_git_packs
@@ -70,7 +71,13 @@ def _obstacle(run: Run, has_checkpoint: bool) -> str | None:
             f"{entry['target'].partition(':')[2]} cannot be imported (it is from a notebook, or inside a function); "
             "fork it from the Python session that recorded it, or move it to a module."
         )
-    if entry["kind"] == "command" and "python" not in run.lineage[-1].notes:
+    if run.header.gateway and (agent := BY_NAME.get(run.lineage[-1].notes.get("coding_agent", ""))):
+        if run.lineage[-1].notes.get("interactive"):
+            return (
+                "The session was interactive, and what was typed into its terminal cannot be typed again at the right "
+                f"moments; record `{agent.name} {agent.headless[0]} PROMPT` to fork it."
+            )
+    elif entry["kind"] == "command" and not run.header.gateway and "python" not in run.lineage[-1].notes:
         return "The command started no Python process that could be recorded; record one that does."
     if contains_tag([entry.get("args"), entry.get("kwargs")], "opaque"):
         return "The agent was given an argument that could not be kept; pass it plain data, dataclasses or models."

@@ -19,6 +19,8 @@ from runopsy_replay.planning.host_state import HostState
 from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.text.ranges import some, steps_phrase
 
+SLOW_SECONDS = 5
+
 
 @dataclass
 class Situation:
@@ -54,6 +56,9 @@ def obstacle(run: Run, spec: ReplaySpec, machine: HostState) -> str | None:
         )
     if not entry:
         return "The run does not say how its program was started; record it again."
+    if run.header.gateway and spec.isolation != "sandbox":
+        cure = f"{machine.no_sandbox}." if machine.no_sandbox else "Use --isolation sandbox."
+        return f"The run was recorded through the gateway, and only the sandbox can hold its commands. {cure}"
     if entry["kind"] == "command" and not entry.get("alone") and spec.isolation != "sandbox":
         return (
             "The command does more than run Python, and only the sandbox can hold the rest; install bubblewrap, "
@@ -285,6 +290,36 @@ def tool_body_runs(s: Situation) -> str | None:
     )
 
 
+def slow_prefix(s: Situation) -> str | None:
+    made_by = {run.id: run for run in s.run.lineage}
+    seconds: dict[Step, float] = {}
+    for step in s.where(lambda step, row, _: step.is_wire and not step.parent and row.action != "confine"):
+        run_id, index = s.run.root_of(step)
+        run = made_by.get(run_id, s.run)
+        original = run.by_index.get(index, step)
+        asker = run.by_index.get(original.after)
+        if asker and asker.ended is not None and original.ended is not None:
+            seconds[step] = (original.ended - asker.ended) / 1e6
+    # The calls of one reply share one stretch of time.
+    total = sum({step.after: took for step, took in seconds.items()}.values())
+    if total < SLOW_SECONDS:
+        return None
+    slowest = max(seconds, key=lambda step: seconds[step])
+    return (
+        f"The tools before the fork step run again, and took {total:,.0f} s when they were recorded; the slowest is "
+        f"{_named([slowest])}, with {seconds[slowest]:,.0f} s."
+    )
+
+
+def through_gateway(s: Situation) -> str | None:
+    if not s.run.header.gateway:
+        return None
+    return (
+        "Requests before the fork step are compared without their dates, times, ids and headers. The clock is today's, "
+        "files outside the workspace are today's, and traffic that avoids the gateway is refused."
+    )
+
+
 def inside_tool(s: Situation) -> str | None:
     outer = [step for step in s.run.enclosing(s.target) if not (step.facts.get("scope") or step.is_wire)][::-1]
     if not outer:
@@ -399,6 +434,8 @@ CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     matches_nothing,
     unused_rules,
     tool_body_runs,
+    slow_prefix,
+    through_gateway,
     inside_tool,
     concurrent_steps,
     guessed_effects,

@@ -1,5 +1,6 @@
 """Rolls a fork's workspace forward as steps are served, so the program sees the files that it saw then."""
 
+import functools
 import os
 import shutil
 from collections import deque
@@ -11,7 +12,7 @@ from runopsy_core.decoding import decode
 from runopsy_core.model import Checkpoint, Step
 from runopsy_core.redaction import from_environment
 from runopsy_core.restore import apply_delta, changes_before, first_state, set_times
-from runopsy_core.snapshots import Delta, Times, read_delta, read_times
+from runopsy_core.snapshots import Delta, Manifest, Times, advance, read_delta, read_times
 from runopsy_core.store import Run
 from runopsy_replay.routing.spec import FileChange
 
@@ -26,6 +27,7 @@ class FileTape:
             for number, checkpoint in enumerate(run.checkpoints):
                 if checkpoint.when == "after":
                     self._after.setdefault((run.id, checkpoint.step), []).append((number, checkpoint.ref))
+        self._ahead = [c for c in source.checkpoints if c.when not in ("start", "opened")]
         self._inherited: list[Checkpoint] = [c for c in source.checkpoints if c.when == "before"]
         self._between = deque(c for c in source.checkpoints if c.when == "between")
 
@@ -52,6 +54,28 @@ class FileTape:
         """Make the file changes that an ancestor's plan made before its step `recorded_index`."""
         while self._inherited and self._inherited[0].step <= recorded_index:
             self._apply("before", index, read_delta(self._blobs, self._inherited.pop(0).ref))
+
+    def catch_up(self, recorded_index: int, index: int) -> None:
+        """Commands have run again. Make the files as they were before that step, touching only what differs."""
+        self.tracker.checkpoint("after", index)
+        while self._ahead and self._ahead[0].step < recorded_index + (self._ahead[0].when != "after"):
+            advance(self._then, read_delta(self._blobs, self._ahead.pop(0).ref))
+        now, delta = self.tracker.scanner.manifest, Delta()
+        for path in (self._then.keys() | now.keys()) - self._replaced:
+            old, new = self._then.get(path), now.get(path)
+            # What was not kept whole cannot be put back.
+            if old != new and not any(entry and entry[0] in "ur" for entry in (old, new)):
+                delta[path] = old
+        kept = [path for path, entry in now.items() if path in self._replaced or entry[0] in "ur"]
+        for folder in {str(parent) for path in kept for parent in Path(path).parents}:
+            if delta.get(folder, ()) is None:
+                del delta[folder]
+        if not all(map(is_git_index, delta)):
+            self._apply("after", index, delta)
+
+    @functools.cached_property
+    def _then(self) -> Manifest:
+        return first_state(self._source) or {}
 
     def change(self, change: FileChange, index: int) -> None:
         path, content = change["path"], decode(from_environment(change["value"]))

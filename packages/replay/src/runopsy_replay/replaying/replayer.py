@@ -39,7 +39,7 @@ class Replayer(Serving):
             try:
                 call.args = self.relocation.to_recorded(call.args)
                 self.see_wire_tools(pending)
-                restored = call.kind == "model" and self.wire_steps.restore(call)
+                restored = call.kind == "model" and self.restore(pending)
                 self._follow(pending, context.after, self._route(pending))
                 if restored and pending.new_args is None:
                     pending.new_args = {}  # The seam sends the request as we now have it.
@@ -47,6 +47,14 @@ class Replayer(Serving):
                 self.fault(error)
         self.wait_for_turn(pending)
         return pending
+
+    def restore(self, request: PendingCall) -> bool:
+        """Put into a model request what the recording says in place of what this run gave. True if that altered it."""
+        return self.wire_steps.restore(request.call)
+
+    def overlook(self, pending: PendingCall) -> Route | None:
+        """The route of a call that is not in the prefix, and yet is no divergence."""
+        return None
 
     def _route(self, pending: PendingCall) -> Route:
         call, outer, playhead = pending.call, pending.parent, self.playhead
@@ -61,6 +69,8 @@ class Replayer(Serving):
         route = self.router.route(call, context)
         if not isinstance(route, Diverge):
             return route
+        if overlooked := self.overlook(pending):
+            return overlooked
         divergence = playhead.prefix.explain(playhead.live(call), parent or 0)
         if self.spec.strict:
             self.halt(divergence)

@@ -9,6 +9,7 @@ from runopsy_core.records import Stop
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import Run
 from runopsy_replay.effects.gate import Grant
+from runopsy_replay.routing.gateway_prefix import GatewayPrefix
 from runopsy_replay.routing.matching import Ancestry, CallIndex, LiveCall
 from runopsy_replay.routing.object_state import ObjectState
 from runopsy_replay.routing.prefix import Prefix
@@ -22,7 +23,7 @@ class Playhead:
     def __init__(
         self, source: Run, spec: ReplaySpec, redactor: Redactor, files_differ: Callable[[Run, Step], bool]
     ) -> None:
-        self.prefix = Prefix(source, spec.at)
+        self.prefix = (GatewayPrefix if source.header.gateway else Prefix)(source, spec.at)
         self.ancestry = Ancestry(source)
         self.object_state = ObjectState(source)
         self.forked = False

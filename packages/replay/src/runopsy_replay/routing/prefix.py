@@ -16,6 +16,26 @@ def replayable(run: Run) -> list[Step]:
     return [step for step in run.steps if not (step.about and "at_import" in step.about)]
 
 
+def is_side_request(run: Run, step: Step) -> bool:
+    """A coding agent's request for a title or the like, which no tool hangs on."""
+    return step.kind == "model" and "coding_agent" in run.lineage[-1].notes and not step.asked_tree.get("tools")
+
+
+def awaited(run: Run, at: int | None) -> list[Step]:
+    """The steps that a replay must come to. Behind the gateway, caches and timing decide whether some are made."""
+    steps = [step for step in replayable(run) if not step.is_wire]
+    if not run.header.gateway:
+        return steps
+    is_known = "coding_agent" in run.lineage[-1].notes
+
+    def may_be_left_out(step: Step) -> bool:
+        if step.kind == "model":
+            return is_side_request(run, step) and any(it.is_wire for it in run.steps)
+        return (step.declared == "read" and (is_known or bool(step.parent))) or (is_known and not step.parent)
+
+    return [step for step in steps if step.index == at or not may_be_left_out(step)]
+
+
 class Prefix:
     def __init__(self, source: Run, at: int | None) -> None:
         self.source = source
@@ -23,6 +43,7 @@ class Prefix:
         self.taken: set[Step] = set()
         self._steps = [step for step in replayable(source) if not step.is_wire]
         self._index = CallIndex(((self._caller(step), step) for step in self._steps), self.taken, as_asked=True)
+        self._awaited = awaited(source, at)
         self._next = 0
         self._sequential_until = self._first_branch()
 
@@ -42,9 +63,9 @@ class Prefix:
 
     def expected(self) -> Step | None:
         """The first step that has not been taken."""
-        while self._next < len(self._steps) and self._steps[self._next] in self.taken:
+        while self._next < len(self._awaited) and self._awaited[self._next] in self.taken:
             self._next += 1
-        return self._steps[self._next] if self._next < len(self._steps) else None
+        return self._awaited[self._next] if self._next < len(self._awaited) else None
 
     def next_index(self) -> int:
         return step.index if (step := self.expected()) else sys.maxsize - 1
@@ -100,8 +121,8 @@ def _mismatch(step: int, name: str, field: str, reason: str) -> Stop:
 def never_made(source: Run, replay: Run, up_to: int | None) -> Stop | None:
     """The first step up to `up_to` that a finished replay did not come to."""
     made = {step.counterpart for step in replay.steps}
-    for step in replayable(source):
-        if step.index not in made and not step.is_wire and (up_to is None or step.index <= up_to):
+    for step in awaited(source, up_to):
+        if step.index not in made and (up_to is None or step.index <= up_to):
             error = replay.error
             cause = f" ({error['error']}: {error['message']})" if isinstance(error, dict) and "error" in error else ""
             return _mismatch(step.index, step.name, "call", f"the program ended without making this call{cause}")

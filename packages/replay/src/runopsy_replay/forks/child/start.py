@@ -12,22 +12,18 @@ from typing import Any
 from runopsy_adapter import calls
 from runopsy_adapter.recording import hooks
 from runopsy_adapter.recording.attached import claim, on_uncaught
-from runopsy_adapter.recording.workspace import WorkspaceTracker, ignore_patterns
 from runopsy_adapter.seams import audit, stdin, terminal
 from runopsy_adapter.usercode import SourceLog
-from runopsy_core.blobs import Blobs
 from runopsy_core.secret_channel import report_learned
 from runopsy_core.settings import Settings
-from runopsy_core.snapshots import Scanner, read_delta
-from runopsy_core.store import Run, Store
+from runopsy_core.store import Store
 from runopsy_core.writer import RunWriter
 from runopsy_replay.forks.child import network, surroundings
 from runopsy_replay.forks.child.broker_client import BrokerClient
 from runopsy_replay.forks.child.fork_replayer import ForkReplayer
 from runopsy_replay.forks.child.guard import Guard
 from runopsy_replay.forks.protocol import ChildConfig
-from runopsy_replay.replaying import todays_code
-from runopsy_replay.replaying.file_tape import FileTape
+from runopsy_replay.forks.workspace_tape import open_tape
 from runopsy_replay.replaying.replayer import Replayer
 
 at_exit = contextlib.ExitStack()
@@ -56,7 +52,7 @@ def prepare(config: ChildConfig, once_guarded: Callable[[], None]) -> Replayer:
     source = store.load(config.spec.run)
     broker = BrokerClient(f"{config.scratch}/broker")
     guard = Guard(config, None if config.spec.isolation == "sandbox" else config.spec.home or source.header.workspace)
-    files = _files(config, source, writer, settings)
+    files = open_tape(config, source, writer, settings)
     replayer = ForkReplayer(writer, source, config.spec, files, guard=guard, broker=broker)
     sys.path[:] = [entry if "site-packages" in entry else replayer.relocation.to_actual(entry) for entry in sys.path]
     guard.watch_databases()
@@ -75,21 +71,6 @@ def prepare(config: ChildConfig, once_guarded: Callable[[], None]) -> Replayer:
         surroundings.use_databases(config.databases, source.lineage[-1].header)
     calls.handle_whole_process(replayer)
     return replayer
-
-
-def _files(config: ChildConfig, source: Run, writer: RunWriter, settings: Settings) -> FileTape | None:
-    if config.workspace is None or config.start is None:
-        return None
-    scratch, blobs = Path(config.scratch), Blobs(writer.folder / "objects", *source.blobs.folders)
-    scanner = Scanner(
-        Path(config.workspace), None, writer.redactor, skip=scratch / "store", ignore=ignore_patterns(settings)
-    )
-    scanner.lent.update(config.lent)
-    every_step = source.header.checkpoints == "steps"
-    tracker = WorkspaceTracker.resume(scanner, writer, read_delta(blobs, config.start), scratch / "index", every_step)
-    if (scratch / "code").is_dir():
-        todays_code.swap_on_import(scratch / "code", tracker, blobs)
-    return FileTape(source, tracker, blobs, scratch / "later")
 
 
 def _silence_halts(replayer: Replayer) -> None:

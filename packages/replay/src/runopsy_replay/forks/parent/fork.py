@@ -43,6 +43,7 @@ def start_cold(launch: Launch, options: "RunOptions", should_stop: Callable[[], 
         launch.command(),
         cwd=cwd,
         env=launch.env,
+        stdin=launch.input,
         timeout=launch.config.spec.timeout,
         echo=options.echo,
         capture_errors=options.echo is None,
@@ -106,6 +107,12 @@ class PreparedFork:
             environment=options.environment,
             databases=options.databases,
         )
+        self.has_run = False
+        self._gateway = None
+        if source.header.gateway:
+            from runopsy_replay.forks.parent.gateway_fork import GatewayFork
+
+            self._gateway = GatewayFork(source, self.launch, self.copy, writer, settings)
         if self.launch.config.entry["kind"] == "live":
             from runopsy_replay.forks.parent.shipping import ship
 
@@ -113,22 +120,27 @@ class PreparedFork:
 
     def run(self) -> Run:
         """Run the program to its end, and return the new run."""
-        options, spec = self.options, self.spec
-        services: Services = {
-            "sql": _sql_service,
-            "mcp": functools.partial(mcp_service.serve, self.launch.config),
-            **options.services,
-        }
-        broker = Broker(self._scratch / "broker", self.source, spec, ask=options.ask, services=services)
-        ended = None
+        self.has_run, ended = True, None
         with calls.unrecorded():
             try:
-                with broker.serving(), contextlib.closing(LearnedSecrets(self._scratch)) as learned:
-                    ended = options.start(self.launch, options, broker.overdue)
-                    learned.teach(self._writer.redactor)
+                with self._gateway.serving(self.options.ask) if self._gateway else self._brokering() as should_stop:
+                    ended = self.options.start(self.launch, self.options, should_stop)
             finally:
                 self._end(ended)
         return self.source.store.load(self.id)
+
+    @contextlib.contextmanager
+    def _brokering(self) -> Iterator[Callable[[], bool]]:
+        """For a Python program, which has the replayer in its own process."""
+        services: Services = {
+            "sql": _sql_service,
+            "mcp": functools.partial(mcp_service.serve, self.launch.config),
+            **self.options.services,
+        }
+        broker = Broker(self._scratch / "broker", self.source, self.spec, ask=self.options.ask, services=services)
+        with broker.serving(), contextlib.closing(LearnedSecrets(self._scratch)) as learned:
+            yield broker.overdue
+            learned.teach(self._writer.redactor)
 
     def _end(self, ended: Ended | None) -> None:
         writer, store = self._writer, self.source.store
@@ -173,7 +185,7 @@ def prepare_fork(source: Run, spec: ReplaySpec, options: RunOptions) -> Iterator
     settings = load_settings(spec.home or entry["cwd"])
     run_id = options.run_id or os.urandom(6).hex()
     scratch = make_scratch(run_id)
-    writer = None
+    writer = prepared = None
     try:
         with calls.unrecorded():
             writer = store.create_run(
@@ -187,6 +199,7 @@ def prepare_fork(source: Run, spec: ReplaySpec, options: RunOptions) -> Iterator
                 workspace=source.header.workspace,
                 checkpoints=source.header.checkpoints,
                 isolation=spec.isolation,
+                gateway=source.header.gateway,
                 coverage=source.header.coverage,
                 **options.header,
             )
@@ -199,7 +212,7 @@ def prepare_fork(source: Run, spec: ReplaySpec, options: RunOptions) -> Iterator
         with calls.unrecorded():
             if writer is not None:
                 writer.close()
-                if not (scratch / "broker").exists():
+                if not (prepared and prepared.has_run):
                     disk.remove_tree(writer.folder)
             disk.remove_tree(scratch)
 

@@ -34,6 +34,7 @@ class Launch:
     cwd: str
     sandbox: Sandbox | None
     home: HomeLayer | None = None
+    input: bytes | None = None
 
     @property
     def config_path(self) -> str:
@@ -89,7 +90,10 @@ def plan_launch(
         **config_fields,
     )
     launch = Launch(config, [], env, entry["cwd"], None)
-    _set_command(launch, python)
+    if source.header.gateway and entry["kind"] == "command":
+        launch.argv = decode(from_environment(entry["argv"]))
+    else:
+        _set_command(launch, python)
     if sandboxed:
         launch.sandbox = _sandbox(source, launch, copy, python)
         config.read_only.extend(launch.sandbox.shown_folders())
@@ -156,8 +160,15 @@ def _sandbox(source: Run, launch: Launch, copy: WorkspaceCopy | None, python: st
     sandbox = Sandbox(scratch / "tmp", low_ports=any(host_and_port(address)[1] < 1024 for address in config.relays))
     sandbox.visible = [python, sys.prefix, str(store.path), launch.cwd, *boot.package_folders()]
     sandbox.visible += [*source.notes.get("code", ()), *paths_in(launch.env, launch.argv + _texts(config.entry))]
-    sandbox.read_only = [(str(store.path), config.store), *hosts_file(config.relays, scratch)]
-    sandbox.writable = [(str(scratch), str(scratch)), (str(store.run_folder(config.run)), config.writable[0])]
+    sandbox.read_only = hosts_file(config.relays, scratch)
+    if source.header.gateway:
+        # Its replayer runs outside, so nothing in there needs the store. A copy of the workspace has none.
+        is_covered = config.workspace and store.path.is_relative_to(config.workspace)
+        sandbox.hidden = [] if is_covered else [str(store.path)]
+        sandbox.hidden += [] if scratch.is_relative_to("/tmp") else [str(scratch)]
+    else:
+        sandbox.read_only.append((str(store.path), config.store))
+        sandbox.writable = [(str(scratch), str(scratch)), (str(store.run_folder(config.run)), config.writable[0])]
     sandbox.covered = list(dict.fromkeys(config.spec.rules.allow_paths))
     if copy and config.workspace:
         home = config.spec.home or source.header.workspace

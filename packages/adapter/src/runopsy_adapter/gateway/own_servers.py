@@ -1,0 +1,34 @@
+"""Tells a server that a recorded program started, such as a test's, from one that belongs to the world."""
+
+import contextlib
+import socket
+
+import psutil
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+
+
+class OwnServers:
+    def __init__(self, token: str) -> None:
+        self._token = token
+        self._worlds = set(_listeners())
+
+    def connect(self, host: str, port: int) -> socket.socket | None:
+        if host not in LOOPBACK or port in self._worlds:
+            return None
+        if (process := _listeners().get(port)) is None:
+            return None
+        with contextlib.suppress(psutil.Error):
+            if process and self._token in psutil.Process(process).environ().get("RUNOPSY_GATEWAY", ""):
+                return socket.create_connection((host, port))
+        self._worlds.add(port)
+        return None
+
+
+def _listeners() -> dict[int, int]:
+    """Each port, and the process that listens there; 0 if that is not ours to know."""
+    try:
+        connections = psutil.net_connections("tcp")
+    except psutil.AccessDenied:  # As on macOS, where every server then counts as the world's.
+        return {}
+    return {it.laddr.port: it.pid or 0 for it in connections if it.laddr and it.status == psutil.CONN_LISTEN}

@@ -1,0 +1,123 @@
+"""`runopsy record` for a program that is not Python: the recorder runs in our process, behind the gateway."""
+
+import contextlib
+import os
+import socket
+import tempfile
+from pathlib import Path
+
+from runopsy_adapter.calls import CallContext, PendingCall
+from runopsy_adapter.gateway import piped_input, state
+from runopsy_adapter.gateway.choosing import find_agent
+from runopsy_adapter.gateway.client import Request
+from runopsy_adapter.gateway.coding_agents import CodingAgent, has_any
+from runopsy_adapter.gateway.own_servers import OwnServers
+from runopsy_adapter.gateway.server import Gateway
+from runopsy_adapter.gateway.variables import leading_to
+from runopsy_adapter.recording.commands import Order, begin_command, end_command
+from runopsy_adapter.recording.recorder import Recorder
+from runopsy_adapter.recording.workspace import WorkspaceTracker
+from runopsy_adapter.wire.http import is_secret_header
+from runopsy_core.errors import RunopsyError
+from runopsy_core.layout import STORE_VARIABLE
+from runopsy_core.redaction import SHORTEST_SECRET
+from runopsy_core.values import encode
+from runopsy_core.writer import RunWriter
+
+_NOTHING_CAME = "no request came to the gateway; the program must heed HTTPS_PROXY or its provider's base-URL variable"
+
+
+def credentials_of(request: Request) -> set[str]:
+    found = {value.rpartition(" ")[2] for name, value in request.headers if is_secret_header(name.lower())}
+    return {value for value in found if len(value) >= SHORTEST_SECRET}
+
+
+class GatewayRecorder(Recorder):
+    def __init__(self, writer: RunWriter, files: WorkspaceTracker | None, token: str) -> None:
+        super().__init__(writer)
+        self.wire_tools.sees_code = False
+        self._files, self._own_servers = files, OwnServers(token)
+        self._credentials: set[str] = set()
+
+    def context(self) -> CallContext:
+        return CallContext(self, None, self._count)
+
+    def own_server(self, host: str, port: int) -> socket.socket | None:
+        return self._own_servers.connect(host, port)
+
+    def pass_unseen(self, host: str, port: int, what: str) -> None:
+        self.gap(f"{what} to {host}:{port} was not recorded, and a fork refuses it")
+
+    def outgoing(self, request: Request, pending: PendingCall | None) -> Request:
+        if pending and pending.call.kind == "model" and (new := credentials_of(request) - self._credentials):
+            self._credentials |= new
+            self.writer.note(
+                "key_variables", [name for name, value in os.environ.items() if value in self._credentials]
+            )
+        return request
+
+    def while_waiting(self, pending: PendingCall) -> None:
+        """The checkpoint is taken while the model thinks, and so costs the program no time."""
+        if self._files and pending.heard:
+            try:
+                with self.lock:
+                    self._files.checkpoint("after", pending.heard)
+            except (OSError, RunopsyError) as error:
+                self.fault(error)
+
+    def close(self) -> None:
+        with self.lock:
+            super().close()
+            try:
+                if self._files:
+                    self._files.checkpoint("between", self._count + 1)
+            except (OSError, RunopsyError) as error:
+                self.fault(error)
+
+
+def record_through_gateway(order: Order) -> tuple[str, int]:
+    """Returns the run's id and the command's exit code."""
+    agent, gateway = find_agent(order.argv), Gateway()
+    writer, scanner, _ = begin_command(order, gateway=True)
+    files = WorkspaceTracker(scanner, writer, every_step=order.checkpoints == "steps") if scanner else None
+    recorder = GatewayRecorder(writer, files, gateway.token)
+    if agent:
+        _note_agent(agent, order, recorder)
+    with (
+        tempfile.TemporaryDirectory(prefix="runopsy-") as folder,
+        contextlib.closing(piped_input.PipedInput()) as piped,
+        contextlib.closing(gateway),
+        contextlib.closing(recorder),
+    ):
+        gateway.authority.write_bundle(bundle := Path(folder, "certificates.pem"))
+        listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        environment = {**os.environ, STORE_VARIABLE: str(order.store.path)}
+        environment = leading_to(
+            environment, listener.getsockname()[1], gateway.token, str(bundle), is_known=bool(agent)
+        )
+        gateway.serve(listener, recorder)
+        ended = order.run(environment, stdin=piped.for_child)
+        _keep_input(bytes(piped.kept), recorder)
+    return end_command(writer, ended, None if recorder.context().after else _NOTHING_CAME)
+
+
+def _note_agent(agent: CodingAgent, order: Order, recorder: Recorder) -> None:
+    writer = recorder.writer
+    writer.note("coding_agent", agent.name)
+    # A script's own words are not ours to read, so only a command line that names the agent can show this.
+    if os.isatty(0) and any(agent.name in word for word in order.argv) and not has_any(order.argv, agent.headless):
+        writer.note("interactive", True)
+    state.learn_logins(agent, writer)
+    try:
+        if not order.hashes_only:
+            state.keep_state(agent, order.argv, order.store, writer)
+    except (OSError, RunopsyError) as error:
+        recorder.fault(error)
+
+
+def _keep_input(data: bytes, recorder: Recorder) -> None:
+    if len(data) > piped_input.MAX_BYTES:
+        recorder.gap(f"the standard input was over {piped_input.MAX_BYTES >> 20} MB, and was not kept")
+    elif data:
+        text = encode(data.decode(errors="surrogateescape"))
+        recorder.writer.write({"t": "note", "key": "input", "v": recorder.writer.payload(text)})

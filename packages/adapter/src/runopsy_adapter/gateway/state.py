@@ -1,0 +1,43 @@
+"""Keeps a coding agent's own folders as they were when a run began, without its log-in."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from runopsy_adapter.gateway import coding_agents
+from runopsy_adapter.gateway.coding_agents import CodingAgent
+from runopsy_adapter.gateway.logins import files_with_secrets
+from runopsy_adapter.recording.workspace import index_path
+from runopsy_core.blobs import Blobs
+from runopsy_core.snapshots import Manifest, Scanner
+from runopsy_core.store import Store
+from runopsy_core.writer import RunWriter
+
+ITSELF = ""
+"""The one path in the manifest of a place that is a file."""
+
+
+def keep_state(agent: CodingAgent, argv: Sequence[str], store: Store, writer: RunWriter) -> None:
+    shared = Blobs(store.path / "objects")
+    history = () if coding_agents.has_any(argv, agent.resuming) else agent.history
+    left_out = [*history, *coding_agents.SCRATCH, *coding_agents.INSTALLED, *agent.logins]
+    with store.lock():
+        for place, path in agent.state_paths().items():
+            manifest: Manifest = {}
+            if os.path.isfile(path):
+                content = Path(path).read_bytes()
+                masked = writer.redactor.file(content)
+                manifest[ITSELF] = ("f" if masked is content else "r", 0o600, shared.put(masked))
+            elif os.path.isdir(path):
+                scanner = Scanner(Path(path), shared, writer.redactor, skip=store.path, ignore=left_out)
+                scanner.load_index(index_path(store, Path(path)))
+                scanner.scan()
+                scanner.save_index(index_path(store, Path(path)))
+                manifest = scanner.manifest
+            writer.write({"t": "state", "place": place, "ref": shared.put_json(manifest)})
+
+
+def learn_logins(agent: CodingAgent, writer: RunWriter) -> None:
+    for _, secrets in files_with_secrets(agent):
+        for secret in secrets:
+            writer.redactor.learn(secret)

@@ -1,0 +1,62 @@
+"""Traffic that the gateway carries without reading it."""
+
+import contextlib
+import socket
+import ssl
+import threading
+from collections.abc import Callable
+
+import h11
+import httpcore
+
+from runopsy_adapter.gateway.client import Client, Request, encoded, end_to_end
+
+
+def join(near: socket.socket, far: socket.socket) -> None:
+    """Copy both ways until the far side has no more to say."""
+    with far:
+        _both_ways(near, lambda: far.recv(1 << 16), far.sendall, lambda: far.shutdown(socket.SHUT_WR))
+
+
+def join_upgraded(client: Client, response: httpcore.Response) -> None:
+    """Pass on the answer to a request for an upgrade, and after it whatever is said."""
+    with contextlib.closing(response):
+        if response.status != 101:
+            client.begin(response.status, end_to_end(response.headers))
+            client.write(response.read())
+            return client.end()
+        lines = [b"HTTP/1.1 101 Switching Protocols", *(b"%s: %s" % header for header in response.headers)]
+        client.socket.sendall(b"\r\n".join([*lines, b"", b""]))
+        stream = response.extensions["network_stream"]
+        return _both_ways(client.socket, lambda: stream.read(1 << 16), stream.write, stream.close)
+
+
+def hand_to(server: socket.socket, client: Client, request: Request) -> None:
+    """Give a request that has been read to a server of the program's own, and join the two."""
+    connection = "upgrade" if request.header("upgrade") else "close"
+    headers = [
+        *request.without("content-length"),
+        ("Content-Length", str(len(request.body))),
+        ("Connection", connection),
+    ]
+    head = h11.Request(method=request.method, target=request.target.encode("latin-1"), headers=encoded(headers))
+    server.sendall((h11.Connection(h11.CLIENT).send(head) or b"") + request.body)
+    join(client.socket, server)
+
+
+def _both_ways(
+    near: socket.socket, read: Callable[[], bytes], write: Callable[[bytes], object], finish: Callable[[], None]
+) -> None:
+    def outwards() -> None:
+        with contextlib.suppress(OSError, httpcore.NetworkError):
+            while data := near.recv(1 << 16):
+                write(data)
+            finish()
+
+    threading.Thread(target=outwards, name="runopsy-tunnel", daemon=True).start()
+    with contextlib.suppress(OSError, httpcore.NetworkError):
+        while data := read():
+            near.sendall(data)
+    if not isinstance(near, ssl.SSLSocket):
+        with contextlib.suppress(OSError):
+            near.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,74 @@
+"""Gives a forked coding agent its own folders as they were when its run began, with today's log-in hidden in them."""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+
+import pathspec
+
+from runopsy_adapter.gateway import coding_agents
+from runopsy_adapter.gateway.state import ITSELF
+from runopsy_core.restore import apply_delta
+from runopsy_core.snapshots import Delta, read_delta
+from runopsy_core.store import Run
+from runopsy_replay.isolation.provider_keys import ProviderKeys
+from runopsy_replay.isolation.sandbox import Sandbox
+
+
+def mount_state(recorded: Run, folder: Path, sandbox: Sandbox, keys: ProviderKeys) -> list[Path]:
+    """Returns the places that are now copies."""
+    agent, places = coding_agents.BY_NAME.get(recorded.notes.get("coding_agent", "")), []
+    if agent is None:
+        return []
+    folder.mkdir()
+    # The places come from our table, since a stored run must not choose what is mounted.
+    for number, place in enumerate(place for place in agent.state if place in recorded.agent_state):
+        today, copy = Path(coding_agents.locate(place)), folder / str(number)
+        manifest = read_delta(recorded.blobs, recorded.agent_state[place])
+        if entry := manifest.get(ITSELF):
+            copy.write_bytes(
+                _todays(today, keys) if entry[0] == "r" and today.is_file() else recorded.blobs.get(entry[2])
+            )
+        elif today.is_file():
+            copy.write_text("{}")
+        elif manifest or today.is_dir():
+            copy.mkdir()
+            apply_delta(copy, manifest, recorded.blobs)
+            _lend(manifest, agent, today, copy, sandbox, keys)
+            _let_its_sandbox_nest(copy / "settings.json")
+        else:
+            continue
+        sandbox.writable.append((str(copy), str(today)))
+        places.append(today)
+    return places
+
+
+def _todays(path: Path, keys: ProviderKeys) -> bytes:
+    return keys.hidden_file(path) or path.read_bytes()
+
+
+def _lend(
+    manifest: Delta, agent: coding_agents.CodingAgent, today: Path, copy: Path, sandbox: Sandbox, keys: ProviderKeys
+) -> None:
+    withheld = pathspec.GitIgnoreSpec.from_lines([*agent.history, *coding_agents.SCRATCH])
+    for relative in (path for path, entry in manifest.items() if entry and entry[0] in "ur"):
+        origin, place = today / relative, copy / relative
+        if os.path.realpath(place) != str(place) or (
+            withheld.match_file(relative + "/" * origin.is_dir()) and not place.exists()
+        ):
+            continue
+        if origin.is_dir():
+            sandbox.layered.append((str(origin), str(origin)))
+        elif origin.is_file():
+            place.write_bytes(_todays(origin, keys))
+            place.chmod(0o600)
+
+
+def _let_its_sandbox_nest(settings: Path) -> None:
+    """Claude Code's own sandbox cannot mount /proc inside ours."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        document = json.loads(settings.read_bytes())
+        if document["sandbox"]["enabled"] and not settings.is_symlink():
+            document["sandbox"]["enableWeakerNestedSandbox"] = True
+            settings.write_text(json.dumps(document))

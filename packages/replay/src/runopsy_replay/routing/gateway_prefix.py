@@ -1,0 +1,62 @@
+"""The prefix of a run that was recorded through the gateway."""
+
+from urllib.parse import urlsplit
+
+from runopsy_adapter.calls import Call
+from runopsy_adapter.gateway.coding_agents import VENDOR_HOSTS
+from runopsy_adapter.wire.shape import history_key
+from runopsy_core.identity import first_difference
+from runopsy_core.model import Step
+from runopsy_core.records import Stop, stop
+from runopsy_core.store import Run
+from runopsy_core.trees import Tree
+from runopsy_replay.routing.matching import LiveCall
+from runopsy_replay.routing.prefix import Prefix, is_side_request
+from runopsy_replay.routing.steadying import steady
+
+
+class GatewayPrefix(Prefix):
+    """Its requests come from several processes at once, so only a conversation's own order counts."""
+
+    def _first_branch(self) -> int:
+        return 0
+
+    def is_beside_fork_step(self, step: Step) -> bool:
+        return step.index > self.at and step.kind == "model"
+
+    def find(self, live: LiveCall, parent: int) -> Step | None:
+        exact = super().find(live, parent) if live.call.kind != "model" else None
+        return exact if exact and exact.index <= self.at else self.resembling(live.call) or exact
+
+    def resembling(self, call: Call) -> Step | None:
+        """The first step that is still to come, and differs from this call only as `steadying` allows."""
+        places = [
+            step for step in self._rivals(call) if _length(step.kind, step.asked_tree) == _length(call.kind, call.args)
+        ]
+        wanted = steady(call.kind, call.args) if places else None
+        return next((it for it in places if not first_difference(steady(it.kind, it.asked_tree), wanted)), None)
+
+    def _rivals(self, call: Call) -> list[Step]:
+        """After the fork step only a side request may be this loose: it can come early, and has no effect."""
+        waiting = [step for step in self._steps if step.kind == call.kind and step not in self.taken]
+        is_open = self.next_index() <= self.at
+        return [step for step in waiting if step.index <= self.at or (is_open and is_side_request(self.source, step))]
+
+    def explain(self, live: LiveCall, parent: int) -> Stop:
+        call = live.call
+        rivals = [step for step in self._rivals(call) if step.facts.get("asked_model", step.name) == call.name]
+        if not rivals:
+            return super().explain(live, parent)
+        nearest = max(rivals[:20], key=lambda step: live.shared_with(step.asked_tree))
+        found = first_difference(steady(call.kind, nearest.asked_tree), steady(call.kind, call.args))
+        return stop("diverged", "call", nearest.name, str(found), nearest.index, found.field if found else "call")
+
+
+def _length(kind: str, args: Tree) -> int:
+    items = args.get(history_key(args)) if kind == "model" and isinstance(args, dict) else None
+    return len(items) if isinstance(items, list) else 0
+
+
+def is_vendors(source: Run, url: str) -> bool:
+    """Whether a request is a coding agent's own, such as a look for updates."""
+    return "coding_agent" in source.lineage[-1].notes and bool(VENDOR_HOSTS.fullmatch(urlsplit(url).hostname or ""))

@@ -1,0 +1,78 @@
+"""What may differ between two runs of a program behind the gateway, whose clock and random numbers we cannot replay.
+
+The rules are listed in docs/gateway.md. They only find a request's place in the prefix, where nothing is sent.
+"""
+
+import functools
+import re
+
+from runopsy_core.identity import canonical
+from runopsy_core.trees import Tree, map_strings
+
+_OF_THE_SESSION = frozenset(
+    {"metadata", "client_metadata", "user", "safety_identifier", "prompt_cache_key", "session_id", "user_prompt_id"}
+)
+"""Fields of a model request that the model is not shown."""
+_OF_AN_ITEM = frozenset({"id", "cache_control", "internal_chat_message_metadata_passthrough"})
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\.?"
+_WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
+DATES = re.compile(
+    rf"\b{_WEEKDAY}(?:20\d\d[-/]\d\d?[-/]\d\d?(?!\d)|\d\d?[/.]\d\d?[/.]20\d\d\b"
+    rf"|(?:\d\d? )?{_MONTH} (?:\d\d?,? )?20\d\d\b|{_MONTH} +\d\d?(?= \d\d:))"
+)
+_NOISE = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    r"|\d\d?:\d\d:\d\d(?:\.\d+)?(?: ?[AP]M)?|(?<!\d)(?:1[6-9]|2\d)\d{8}(?:\d{3})?(?!\d)"
+    r"|(?<![0-9a-z])(?=[0-9a-f]*[a-f])(?=[0-9a-f]*\d)[0-9a-f]{16,}\b|\bcch=[0-9a-f]+"
+)
+"""UUIDs, times of day, Unix times, and long hexadecimal ids."""
+
+
+def steady(kind: str, args: Tree) -> Tree:
+    if not isinstance(args, dict):
+        return args
+    if kind == "model":
+        shown = {key: value for key, value in args.items() if key not in _OF_THE_SESSION}
+        return _steady(canonical(kind, shown), _OF_AN_ITEM)
+    if str(args.get("url")).endswith(("/git-receive-pack", "/git-upload-pack")):
+        return {"url": args["url"]}  # A commit that is made again has another time, and so another id.
+    return _steady(args, frozenset())
+
+
+def _steady(tree: Tree, dropped: frozenset[str]) -> Tree:
+    if type(tree) is str:
+        return _masked(tree)
+    if type(tree) is list:
+        return [_steady(item, dropped) for item in tree]
+    if type(tree) is not dict:
+        return tree
+    is_item = "type" in tree or "role" in tree
+    return {key: _steady(item, dropped) for key, item in tree.items() if not (is_item and key in dropped)}
+
+
+@functools.lru_cache(1 << 14)
+def _masked(text: str) -> str:
+    return _NOISE.sub("<varies>", DATES.sub("<date>", text))
+
+
+class RecordedDates:
+    """A prompt that gave the model the date gives it the recorded one, in a fork that is made on a later day."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+
+    def learn(self, live: Tree, recorded: Tree) -> None:
+        """The two are alike once they are steadied."""
+        if type(live) is not type(recorded) or live == recorded:
+            return
+        if type(live) is dict:
+            for key in (live.keys() & recorded.keys()) - _OF_THE_SESSION - _OF_AN_ITEM:
+                self.learn(live[key], recorded[key])
+        elif type(live) is list:
+            for pair in zip(live, recorded, strict=False):
+                self.learn(*pair)
+        elif type(live) is str and (dates := DATES.findall(recorded)) != DATES.findall(live):
+            self._texts[live] = DATES.sub(lambda date: dates.pop(0) if dates else date[0], live)
+
+    def put_back(self, args: Tree) -> Tree:
+        return map_strings(args, lambda text: self._texts.get(text, text)) if self._texts else args
