@@ -27,7 +27,9 @@ def install():
     if not stamp.exists() or stamp.read_text() != wanted:
         FOLDER.mkdir(parents=True, exist_ok=True)
         (FOLDER / "package.json").write_text(wanted)
-        subprocess.run(["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--silent"], cwd=FOLDER, check=True)
+        subprocess.run(
+            ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--silent"], cwd=FOLDER, check=True
+        )
         shutil.rmtree(FOLDER / "bin", ignore_errors=True)
         (FOLDER / "bin").mkdir()
         for name, path in (_NATIVE | {name: f".bin/{name}" for name in _SCRIPTS}).items():
@@ -96,7 +98,11 @@ CLIS = {
         "@anthropic-ai/claude-code",
         ["claude", "-p", PROMPT, "--allowedTools", "Bash", "--permission-mode", "acceptEdits"],
         "Bash",
-        variables={"ANTHROPIC_BASE_URL": "URL", "ANTHROPIC_API_KEY": KEY, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
+        variables={
+            "ANTHROPIC_BASE_URL": "URL",
+            "ANTHROPIC_API_KEY": KEY,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        },
     ),
     "codex": Cli(
         "@openai/codex",

@@ -1,6 +1,9 @@
 """The real coding agents, through the gateway, against a scripted model."""
 
+import base64
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -85,3 +88,199 @@ def test_record_verify_fork_and_hold(user, name, cell):
     assert (len(world.ledger), project.files()) == (1, files)
     assert KEY.encode() not in stored_bytes(project.store.path)
     cell(f"{cli.package} {coding.PINS[cli.package]}", "Through the gateway", "yes")
+
+
+both = pytest.mark.parametrize("name", ["claude", "codex"])
+
+
+def last_said(world):
+    return json.dumps([request for request in world.model_requests if request.get("tools")][-1])
+
+
+def verified(project, run):
+    before = len(project.world.requests)
+    assert project.json("verify", run.id)["status"] == "ok"
+    assert [it for it in project.world.requests[before:] if it[0] == "POST"] == []
+    return run
+
+
+def scripted(*moves):
+    """Makes each move in turn. A move may be a function of the results so far."""
+
+    def brain(request):
+        results = tool_results(request)
+        move = moves[min(len(results), len(moves) - 1)] if request.get("tools") else "A title"
+        move = move(results) if callable(move) else move
+        return move if isinstance(move, str) else [move]
+
+    return brain
+
+
+@both
+def test_step_40_of_50(user, name):
+    project, cli = user(name), CLIS[name]
+    world, moves = project.world, [cli.shell(f"date +{n}:%N >> log.txt; ls -l") for n in range(50)]
+    moves[10] = cli.shell(charge(world.url, 499))
+    world.brain = scripted(*moves, "Done.")
+    run, before = record(project, cli.argv), len(world.model_requests)
+    fork = project.fork(*given(cli, "mislaid", "#40"), run=run.id)
+    recorded, forked = ((it / "log.txt").read_text().split() for it in (project.folder, fork.workspace))
+    assert (recorded[:39] == forked[:39], recorded[39] == forked[39], len(forked)) == (True, False, 49)
+    sent = [tool_results(request) for request in world.model_requests[before - 1 :]]
+    assert (len(sent), sent[-1][:39], sent[-1][39]) == (12, sent[0][:39], "order 42 is mislaid")
+    assert len(world.ledger) == 1
+
+
+@both
+def test_a_file_that_was_read_before_the_fork_step_is_edited(user, name):
+    project, cli = user(name), CLIS[name]
+    path = str(project.folder / "order.txt")
+
+    def edit(results):
+        status = status_in(results[1])
+        if name == "claude":
+            return "Edit", {"file_path": path, "old_string": "is lost", "new_string": f"was {status}"}
+        return (
+            "apply_patch",
+            f"*** Begin Patch\n*** Update File: order.txt\n@@\n-order 42 is lost\n+order 42 was {status}\n*** End Patch",
+        )
+
+    read = ("Read", {"file_path": path}) if name == "claude" else cli.shell("cat order.txt")
+    project.world.brain = scripted(read, cli.shell("echo lost"), edit, "Done.")
+    run = verified(project, record(project, cli.argv + ["--model", "claude-sonnet-4-5"] * (name == "claude")))
+    fork = project.fork(*given(cli, "mislaid", "#1" if name == "claude" else "#2"), run=run.id)
+    assert (fork.workspace / "order.txt").read_text() == "order 42 was mislaid\n"
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini", "qwen", "opencode"])
+def test_a_later_day(user, name):
+    project, cli = user(name), CLIS[name]
+    world = project.world
+    world.brain = shop(cli, world.url)
+    project.env["TZ"] = "Etc/GMT+12"
+    run, dates = record(project, cli.argv), re.compile(r"20\d\d-\d\d-\d\d|\w+ \d+,? 20\d\d")
+    recorded = set(dates.findall(last_said(world)))
+    project.env["TZ"] = "Etc/GMT-14"  # 26 hours on.
+    assert project.fork(*given(cli, "mislaid"), run=run.id).status == "ok"
+    assert set(dates.findall(last_said(world))) == recorded
+    project.run(*cli.argv)
+    assert set(dates.findall(last_said(world))) != recorded
+
+
+@both
+def test_a_login_in_the_agents_own_file(user, name):
+    project, cli = user(name), CLIS[name]
+    world, home, keys = project.world, Path(project.env["HOME"]), []
+    if name == "claude":
+        login = {"accessToken": f"sk-ant-oat01-{KEY}", "refreshToken": f"sk-ant-ort01-{KEY}", "expiresAt": 4e12}
+        (home / ".claude").mkdir()
+        (home / ".claude/.credentials.json").write_text(
+            json.dumps({"claudeAiOauth": login | {"scopes": ["user:inference"]}})
+        )
+    else:
+        (home / ".codex/auth.json").write_text(json.dumps({"OPENAI_API_KEY": KEY}))
+        (home / ".codex/config.toml").write_text(f'openai_base_url = "{world.url}/v1"\n{coding.CODEX_SETTINGS}')
+    project.env = {key: value for key, value in project.env.items() if value != KEY}
+    world.on_request = lambda handler: keys.append(handler.headers["authorization"])
+    search = cli.shell("(env; cat ~/.claude/.cred* ~/.codex/auth.json /proc/*/environ) 2>&1 | base64 -w0 > found.txt")
+    world.brain = scripted(
+        cli.shell("cat order.txt"), lambda results: search if "mislaid" in str(results) else "Done.", "Done."
+    )
+    run = verified(project, record(project, cli.argv))
+    keys.clear()
+    found = base64.b64decode((project.fork(*given(cli, "mislaid"), run=run.id).workspace / "found.txt").read_text())
+    assert b"runopsyplaceholder" in found
+    assert KEY.encode() not in found + stored_bytes(project.store.path)
+    assert [KEY in key for key in keys] == [True, True]
+
+
+@both
+def test_after_a_compaction(user, name):
+    project, cli = user(name), CLIS[name]
+    world = project.world
+
+    def brain(request):
+        said, results = json.dumps(request.get("messages") or request["input"]), tool_results(request)
+        if re.search("CONTEXT CHECKPOINT COMPACTION|detailed summary of the conversation", said):
+            return "<summary>THE CARD IS CHARGED</summary>"
+        if "THE CARD IS CHARGED" not in said:
+            request["reported_tokens"] = 990_000 if len(results) == 2 else 100
+            return [cli.shell([charge(world.url, 499), "date +%N", "echo $$"][len(results)])]
+        if "note.txt" in said:
+            return "Done."
+        return [cli.shell(f"echo {status_in(results[-1])} > note.txt" if "order 42 is" in said else "cat order.txt")]
+
+    world.brain = brain
+    run = verified(project, record(project, cli.argv))
+    assert "THE CARD IS CHARGED" in last_said(world)
+    fork = project.fork(*given(cli, "mislaid", "#4"), run=run.id)
+    assert ((fork.workspace / "note.txt").read_text(), len(world.ledger)) == ("mislaid\n", 1)
+
+
+@both
+def test_after_a_sub_agent(user, name):
+    project, cli = user(name), CLIS[name]
+    world, task = project.world, "Charge the card, as the desk asked."
+    if name == "claude":
+        delegating = [
+            (
+                "Agent",
+                {
+                    "description": "Charge",
+                    "prompt": task,
+                    "subagent_type": "general-purpose",
+                    "run_in_background": False,
+                },
+            )
+        ]
+    else:
+        delegating = [
+            ("multi_agent_v1/spawn_agent", {"message": task}),
+            lambda results: ("multi_agent_v1/wait_agent", {"targets": [json.loads(results[0])["agent_id"]]}),
+        ]
+    main = scripted(
+        *delegating,
+        cli.shell("cat order.txt"),
+        lambda results: cli.shell(f"echo {status_in(results[-1])} > note.txt"),
+        "Done.",
+    )
+    helper = scripted(cli.shell(charge(world.url, 499)), "Charged.")
+    world.brain = lambda request: (main if coding.PROMPT in json.dumps(request) else helper)(request)
+    run = verified(project, record(project, cli.argv))
+    assert len(world.ledger) == 1
+    fork = project.fork(*given(cli, "mislaid", "#2"), run=run.id)
+    assert ((fork.workspace / "note.txt").read_text(), len(world.ledger)) == ("mislaid\n", 1)
+
+
+@both
+def test_blame_finds_a_planted_reply(user, name):
+    project, cli = user(name), CLIS[name]
+    slips = ["echo found > note.txt"]
+
+    def note(results):
+        return cli.shell(slips.pop() if slips else "echo lost > note.txt")
+
+    project.world.brain = scripted(cli.shell("cat order.txt"), note, cli.shell("ls"), "Done.")
+    run = record(project, cli.argv)
+    assert project.json("blame", run.id, "--check", "grep -q lost note.txt", "--yes")["step"] == 3
+
+
+def test_codex_finds_its_running_command_again(user):
+    project, cli = user("codex"), CLIS["codex"]
+
+    def typing(text):
+        return lambda results: (
+            "write_stdin",
+            {"session_id": int(re.search(r"session ID (\d+)", results[0])[1]), "chars": text(results) + "\n"},
+        )
+
+    waiting = ("exec_command", {"cmd": "read a; read b; echo $a $b > note.txt", "tty": True, "yield_time_ms": 300})
+    project.world.brain = scripted(
+        waiting,
+        typing(lambda _: "order"),
+        cli.shell("cat order.txt"),
+        typing(lambda results: status_in(results[2])),
+        "Done.",
+    )
+    fork = project.fork(*given(cli, "mislaid", "#2"), run=record(project, cli.argv).id)
+    assert (fork.workspace / "note.txt").read_text() == "order mislaid\n"

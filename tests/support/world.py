@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 def tool_results(request):
     """The text of each tool result in a model request, in any protocol."""
     items = request["input"] if isinstance(request.get("input"), list) else []
-    results = [item["output"] for item in items if item.get("type") == "function_call_output"]
+    results = [item["output"] for item in items if str(item.get("type")).endswith("_call_output")]
     parts = [part for content in request.get("contents", ()) for part in content["parts"]]
     results += [json.dumps(part["functionResponse"]["response"]) for part in parts if "functionResponse" in part]
     for message in request.get("messages", ()):
@@ -32,6 +32,11 @@ def shop_brain(request):
     if "lost" not in str(results[0]):
         return "It was delivered."
     return [("charge_card", {"order_id": "42", "cents": 499})] if len(results) == 1 else "Replaced."
+
+
+def _usage(request):
+    """A brain makes an agent compact its conversation by setting `reported_tokens`."""
+    return {"input_tokens": request.get("reported_tokens", 100), "output_tokens": 10}
 
 
 def _chat(move, request, number):
@@ -67,7 +72,7 @@ def _anthropic(move, request, number):
         ]
     stop = "end_turn" if isinstance(move, str) else "tool_use"
     message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": request["model"]}
-    message |= {"content": blocks, "stop_reason": stop, "usage": {"input_tokens": 100, "output_tokens": 10}}
+    message |= {"content": blocks, "stop_reason": stop, "usage": _usage(request)}
     if not request.get("stream"):
         return message
     events = [{"type": "message_start", "message": {**message, "content": []}}]
@@ -86,17 +91,25 @@ def _anthropic(move, request, number):
     return [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
 
 
+def _responses_call(name, arguments):
+    if isinstance(arguments, str):
+        return {"type": "custom_tool_call", "name": name, "input": arguments}
+    namespace, _, name = name.rpartition("/")
+    return {"type": "function_call", "name": name, "arguments": json.dumps(arguments)} | (
+        {"namespace": namespace} if namespace else {}
+    )
+
+
 def _responses(move, request, number):
     if isinstance(move, str):
         content = [{"type": "output_text", "text": move, "annotations": []}]
         items = [{"type": "message", "id": f"msg_{number}", "role": "assistant", "content": content}]
     else:
         ids = [{"id": f"fc_{number}_{i}", "call_id": f"call_{number}_{i}"} for i in range(len(move))]
-        items = [
-            {"type": "function_call", "name": n, "arguments": json.dumps(a), **ids[i]} for i, (n, a) in enumerate(move)
-        ]
+        items = [{**_responses_call(name, arguments), **ids[i]} for i, (name, arguments) in enumerate(move)]
     items = [{**item, "status": "completed"} for item in items]
-    usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
+    usage = _usage(request)
+    usage["total_tokens"] = sum(usage.values())
     usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
     response = {
         "id": f"resp_{number}",
@@ -158,6 +171,7 @@ class Handler(BaseHTTPRequestHandler):
         world, self.body = self.server, self.read_body()
         path = self.path.partition("?")[0]
         world.requests.append((self.command, self.path))
+        world.on_request(self)
         if path in world.routes:
             return world.routes[path](self)
         if speak := next((speak for ending, speak in PROTOCOLS.items() if path.endswith(ending)), None):
@@ -207,6 +221,7 @@ class World(ThreadingHTTPServer):
         self.ledger, self.requests, self.model_requests = [], [], []
         self.routes, self.reads = {}, {"/orders/42": {"status": "lost"}}
         self.brain, self.pause = shop_brain, 0
+        self.on_request = lambda handler: None
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def handle_error(self, request, client_address):

@@ -34,6 +34,9 @@ class Keeper(Protocol):
     def outgoing(self, request: Request, pending: PendingCall | None) -> Request:
         """The request as it is to be sent."""
 
+    def incoming(self, chunk: bytes) -> bytes:
+        """A piece of a model's streamed reply, as the program is to get it."""
+
     def while_waiting(self, pending: PendingCall) -> None:
         """The request has gone, and the program waits for its answer."""
 
@@ -60,7 +63,7 @@ class Forwarder:
         exchange = Exchange(self._keeper.context(), request.method, request.url, request.headers, request.body)
         with calls.unrecorded():
             if exchange.answer is not None:
-                _serve(client, exchange, request.method)
+                self._serve(client, exchange, request.method)
             else:
                 self._perform(client, exchange, self._keeper.outgoing(_as_changed(request, exchange), exchange.pending))
 
@@ -110,8 +113,24 @@ class Forwarder:
             if str(size) == length:
                 last = chunk
             else:
-                client.write(chunk)
+                client.write(self._keeper.incoming(chunk) if is_reply and length is None else chunk)
         return last
+
+    def _serve(self, client: Client, exchange: Exchange, method: str) -> None:
+        try:
+            served = exchange.replay()
+        except Exception as error:
+            return client.refuse(502, str(error))
+        headers, chunks = served.headers, served.chunks if method != "HEAD" else []
+        if exchange.pending and exchange.pending.call.kind == "model" and "event-stream" in str(headers):
+            headers = [header for header in headers if header[0] != "content-length"]
+            chunks = [self._keeper.incoming(b"".join(chunks))]
+        client.begin(served.status, headers)
+        for chunk in chunks:
+            client.write(chunk)
+        if served.error:
+            raise ConnectionResetError
+        return client.end()
 
 
 def _as_changed(request: Request, exchange: Exchange) -> Request:
@@ -128,16 +147,3 @@ def _as_changed(request: Request, exchange: Exchange) -> Request:
         headers = [(name, value) for name, value in headers if name.lower() != "accept-encoding"]
         headers.append(("Accept-Encoding", ",".join(kept).strip() or "identity"))
     return Request(request.method, exchange.url, headers, exchange.body)
-
-
-def _serve(client: Client, exchange: Exchange, method: str) -> None:
-    try:
-        served = exchange.replay()
-    except Exception as error:
-        return client.refuse(502, str(error))
-    client.begin(served.status, served.headers)
-    for chunk in served.chunks if method != "HEAD" else ():
-        client.write(chunk)
-    if served.error:
-        raise ConnectionResetError
-    return client.end()

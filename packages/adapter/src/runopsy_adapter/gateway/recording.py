@@ -56,6 +56,9 @@ class GatewayRecorder(Recorder):
             )
         return request
 
+    def incoming(self, chunk: bytes) -> bytes:
+        return chunk
+
     def while_waiting(self, pending: PendingCall) -> None:
         """The checkpoint is taken while the model thinks, and so costs the program no time."""
         if self._files and pending.heard:

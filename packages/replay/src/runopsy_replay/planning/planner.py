@@ -18,7 +18,7 @@ from runopsy_replay.planning.plan import Plan
 from runopsy_replay.routing.router import Router
 from runopsy_replay.routing.routes import Context, Diverge, Earlier, Give, Hold, Reuse, Route
 from runopsy_replay.routing.spec import ReplaySpec
-from runopsy_replay.routing.wire_results import aimed, is_settled
+from runopsy_replay.routing.wire_results import aimed, is_settled, wire_verdict
 
 _REUSE = Decision("reuse", "the recorded result")
 
@@ -119,7 +119,7 @@ class _Rows:
         return parent.name if parent and parent.is_wire else None
 
     def _wire_row(self, step: Step) -> PlanStep:
-        verdict = self._spec.effects[step.name]
+        verdict = wire_verdict(step, self._spec)
         self.verdicts.append(verdict)
         if step is self._target and self._aimed.wire_change:
             action, reason = "change", "the model is given this result"

@@ -16,10 +16,12 @@ _OF_THE_SESSION = frozenset(
 _OF_AN_ITEM = frozenset({"id", "cache_control", "internal_chat_message_metadata_passthrough"})
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\.?"
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
-DATES = re.compile(
+_SURROUNDINGS = re.compile(
     rf"\b{_WEEKDAY}(?:20\d\d[-/]\d\d?[-/]\d\d?(?!\d)|\d\d?[/.]\d\d?[/.]20\d\d\b"
-    rf"|(?:\d\d? )?{_MONTH} (?:\d\d?,? )?20\d\d\b|{_MONTH} +\d\d?(?= \d\d:))"
+    rf"|(?:\d\d? )?{_MONTH} (?:\d\d?,? )?20\d\d\b|{_MONTH} +\d\d?(?= \d\d:))|<timezone>[^<]*</timezone>"
+    r"|(?:\n[│ ]*[├└]───.*)+"
 )
+"""The date, and a drawing of the folder, which shows our store and the caches that a fork is not given."""
 _NOISE = re.compile(
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
     r"|\d\d?:\d\d:\d\d(?:\.\d+)?(?: ?[AP]M)?|(?<!\d)(?:1[6-9]|2\d)\d{8}(?:\d{3})?(?!\d)"
@@ -52,11 +54,11 @@ def _steady(tree: Tree, dropped: frozenset[str]) -> Tree:
 
 @functools.lru_cache(1 << 14)
 def _masked(text: str) -> str:
-    return _NOISE.sub("<varies>", DATES.sub("<date>", text))
+    return _NOISE.sub("<varies>", _SURROUNDINGS.sub("<varies>", text))
 
 
-class RecordedDates:
-    """A prompt that gave the model the date gives it the recorded one, in a fork that is made on a later day."""
+class RecordedSurroundings:
+    """A prompt that gave the model the date gives it the recorded one, even in a fork that is made on a later day."""
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
@@ -71,8 +73,8 @@ class RecordedDates:
         elif type(live) is list:
             for pair in zip(live, recorded, strict=False):
                 self.learn(*pair)
-        elif type(live) is str and (dates := DATES.findall(recorded)) != DATES.findall(live):
-            self._texts[live] = DATES.sub(lambda date: dates.pop(0) if dates else date[0], live)
+        elif type(live) is str and (then := _SURROUNDINGS.findall(recorded)) != _SURROUNDINGS.findall(live):
+            self._texts[live] = _SURROUNDINGS.sub(lambda now: then.pop(0) if then else now[0], live)
 
     def put_back(self, args: Tree) -> Tree:
         return map_strings(args, lambda text: self._texts.get(text, text)) if self._texts else args

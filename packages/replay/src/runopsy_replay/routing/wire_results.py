@@ -12,6 +12,8 @@ from runopsy_core.model import Step
 from runopsy_core.records import About
 from runopsy_core.store import Run
 from runopsy_core.trees import Tree, plain, tag_of
+from runopsy_replay.effects.classification import classify_shell_call
+from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.routing.spec import CALL_CHANGES, SAME_CALL, ReplaySpec
 
 
@@ -106,3 +108,13 @@ def with_given(args: Args, about: About | None, given: list[Given]) -> Args:
         if answered:
             args = editing.with_result(args, answered, result, failed=failed)
     return args
+
+
+def wire_verdict(step: Step, spec: ReplaySpec) -> Verdict:
+    """What a wire step did, for the plan's reader. The gate judges its calls, and not this."""
+    verdict, args = spec.effects[step.name], step.args_tree
+    if verdict.source != "policy" and isinstance(args, dict):
+        for parameter in ("command", "cmd"):
+            if isinstance(args.get(parameter), str):
+                return classify_shell_call(About(shell=parameter), args, spec.policy)
+    return verdict

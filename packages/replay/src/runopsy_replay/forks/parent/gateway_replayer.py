@@ -18,14 +18,15 @@ from runopsy_replay.isolation.provider_keys import ProviderKeys
 from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.replaying.serving import grant_of
 from runopsy_replay.routing.gateway_prefix import GatewayPrefix, is_vendors
+from runopsy_replay.routing.process_handles import ProcessHandles
 from runopsy_replay.routing.routes import Route, Stub
-from runopsy_replay.routing.steadying import RecordedDates
+from runopsy_replay.routing.steadying import RecordedSurroundings
 
 
 class GatewayReplayer(Replayer):
     def __init__(self, *replay: Any, network: InnerNetwork, keys: ProviderKeys, ask: Asking | None) -> None:
         self._network, self._keys, self._ask = network, keys, ask
-        self._dates = RecordedDates()
+        self._surroundings, self._handles = RecordedSurroundings(), ProcessHandles()
         self._channels_are_open = False
         super().__init__(*replay)
         self.wire_tools.sees_code = False
@@ -47,11 +48,13 @@ class GatewayReplayer(Replayer):
         call, prefix = request.call, self.playhead.prefix
         assert isinstance(prefix, GatewayPrefix)
         asked = call.args
-        super().restore(request)
+        if super().restore(request) and self.source.lineage[-1].notes.get("coding_agent") == "codex":
+            self._handles.learn(asked, call.args)
+            call.args = self._handles.for_model(call.args)
         step = prefix.resembling(call)
         if step:
-            self._dates.learn(call.args, step.asked_tree)
-        call.args = self._dates.put_back(call.args)
+            self._surroundings.learn(call.args, step.asked_tree)
+        call.args = self._surroundings.put_back(call.args)
         if self._files and self._files.tracker.every_step and request.heard:
             is_recorded = step and step.index <= prefix.at and (self.spec.strict or not self.spec.todays_code)
             # While a tool is still at work, its files are not yet as the checkpoint has them.
@@ -126,6 +129,9 @@ class GatewayReplayer(Replayer):
             )
         headers = [(name, self._keys.revealed(value)) for name, value in request.headers]
         return request._replace(url=self._keys.revealed(request.url), headers=headers)
+
+    def incoming(self, chunk: bytes) -> bytes:
+        return self._handles.for_program(chunk)
 
     def while_waiting(self, pending: PendingCall) -> None:
         return None

@@ -162,9 +162,8 @@ def _sandbox(source: Run, launch: Launch, copy: WorkspaceCopy | None, python: st
     sandbox.visible += [*source.notes.get("code", ()), *paths_in(launch.env, launch.argv + _texts(config.entry))]
     sandbox.read_only = hosts_file(config.relays, scratch)
     if source.header.gateway:
-        # Its replayer runs outside, so nothing in there needs the store. A copy of the workspace has none.
-        is_covered = config.workspace and store.path.is_relative_to(config.workspace)
-        sandbox.hidden = [] if is_covered else [str(store.path)]
+        # Its replayer runs outside, so nothing in there needs the store.
+        sandbox.hidden = [str(store.path)]
         sandbox.hidden += [] if scratch.is_relative_to("/tmp") else [str(scratch)]
     else:
         sandbox.read_only.append((str(store.path), config.store))
