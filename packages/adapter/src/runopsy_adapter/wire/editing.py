@@ -65,13 +65,13 @@ def newest_results(args: Args, wanted: int) -> list[Answered]:
     start = len(items) if isinstance(items, list) else 0
     while isinstance(items, list) and start and wanted:
         start -= 1
-        ends_turn = _is_the_models(items[start]) and not (start and _is_the_models(items[start - 1]))
+        ends_turn = is_the_models(items[start]) and not (start and is_the_models(items[start - 1]))
         wanted -= ends_turn
     found = find_results({"messages": items[start:]}) if isinstance(items, list) else []
     return [answered._replace(item=answered.item + start) for answered in found]
 
 
-def _is_the_models(item: Json) -> bool:
+def is_the_models(item: Json) -> bool:
     return item.get("role") in ("assistant", "model") or str(item.get("type")).endswith(("_call", "model_output"))
 
 

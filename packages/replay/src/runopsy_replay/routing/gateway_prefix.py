@@ -1,5 +1,7 @@
 """The prefix of a run that was recorded through the gateway."""
 
+import functools
+
 from urllib.parse import urlsplit
 
 from runopsy_adapter.calls import Call
@@ -12,11 +14,15 @@ from runopsy_core.store import Run
 from runopsy_core.trees import Tree
 from runopsy_replay.routing.matching import LiveCall
 from runopsy_replay.routing.prefix import Prefix, is_side_request
-from runopsy_replay.routing.steadying import steady
+from runopsy_replay.routing.steadying import place_in_conversation, steady
 
 
 class GatewayPrefix(Prefix):
     """Its requests come from several processes at once, so only a conversation's own order counts."""
+
+    @functools.cached_property
+    def _places(self) -> dict[Step, int]:
+        return {step: place_in_conversation(step.kind, step.asked_tree) for step in self._steps}
 
     def _first_branch(self) -> int:
         return 0
@@ -30,9 +36,8 @@ class GatewayPrefix(Prefix):
 
     def resembling(self, call: Call) -> Step | None:
         """The first step that is still to come, and differs from this call only as `steadying` allows."""
-        places = [
-            step for step in self._rivals(call) if _length(step.kind, step.asked_tree) == _length(call.kind, call.args)
-        ]
+        place = place_in_conversation(call.kind, call.args)
+        places = [step for step in self._rivals(call) if self._places[step] == place]
         wanted = steady(call.kind, call.args) if places else None
         return next((it for it in places if not first_difference(steady(it.kind, it.asked_tree), wanted)), None)
 
@@ -50,11 +55,6 @@ class GatewayPrefix(Prefix):
         nearest = max(rivals[:20], key=lambda step: live.shared_with(step.asked_tree))
         found = first_difference(steady(call.kind, nearest.asked_tree), steady(call.kind, call.args))
         return stop("diverged", "call", nearest.name, str(found), nearest.index, found.field if found else "call")
-
-
-def _length(kind: str, args: Tree) -> int:
-    items = args.get(history_key(args)) if kind == "model" and isinstance(args, dict) else None
-    return len(items) if isinstance(items, list) else 0
 
 
 def is_vendors(source: Run, url: str) -> bool:

@@ -3,8 +3,13 @@
 The rules are listed in docs/gateway.md. They only find a request's place in the prefix, where nothing is sent.
 """
 
+from runopsy_adapter.wire.editing import is_the_models
+from runopsy_adapter.wire.shape import history_key
+
 import functools
 import re
+
+import orjson
 
 from runopsy_core.identity import canonical
 from runopsy_core.trees import Tree, map_strings
@@ -28,6 +33,9 @@ _NOISE = re.compile(
     r"|(?<![0-9a-z])(?=[0-9a-f]*[a-f])(?=[0-9a-f]*\d)[0-9a-f]{16,}\b|\bcch=[0-9a-f]+"
 )
 """UUIDs, times of day, Unix times, and long hexadecimal ids."""
+_NOTICE = re.compile(r"\s*<(system-reminder|task-notification|subagent_notification|command_sessions)>.*</\1>\s*", re.DOTALL)
+"""What a coding agent tells the model of its own accord, and at a moment that timing decides."""
+_SKILL = re.compile(r"<skill>.{0,4000}?</skill>", re.DOTALL)
 
 
 def steady(kind: str, args: Tree) -> Tree:
@@ -35,10 +43,35 @@ def steady(kind: str, args: Tree) -> Tree:
         return args
     if kind == "model":
         shown = {key: value for key, value in args.items() if key not in _OF_THE_SESSION}
+        if isinstance(items := shown.get(history_key(args)), list):
+            shown[history_key(args)] = _without_notices(items)
+        if isinstance(shown.get("tools"), list):
+            shown["tools"] = sorted(shown["tools"], key=lambda tool: orjson.dumps(tool)[:200])
         return _steady(canonical(kind, shown), _OF_AN_ITEM)
     if str(args.get("url")).endswith(("/git-receive-pack", "/git-upload-pack")):
         return {"url": args["url"]}  # A commit that is made again has another time, and so another id.
     return _steady(args, frozenset())
+
+
+def place_in_conversation(kind: str, args: Tree) -> int:
+    items = args.get(history_key(args)) if kind == "model" and isinstance(args, dict) else None
+    return sum(isinstance(item, dict) and is_the_models(item) for item in items) if isinstance(items, list) else 0
+
+
+def _without_notices(items: list[Tree]) -> list[Tree]:
+    """Those before the model's first turn hold the project's instructions, and stay."""
+    kept, has_spoken = [], False
+    for item in items:
+        is_own = isinstance(item, dict) and is_the_models(item)
+        has_spoken = has_spoken or is_own
+        content = item.get("content") if has_spoken and not is_own and isinstance(item, dict) else None
+        if not (content and isinstance(content, str | list)):
+            kept.append(item)
+            continue
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        if rest := [it for it in blocks if not (isinstance(it, dict) and _NOTICE.fullmatch(str(it.get("text"))))]:
+            kept.append({**item, "content": rest})
+    return kept
 
 
 def _steady(tree: Tree, dropped: frozenset[str]) -> Tree:
@@ -54,6 +87,8 @@ def _steady(tree: Tree, dropped: frozenset[str]) -> Tree:
 
 @functools.lru_cache(1 << 14)
 def _masked(text: str) -> str:
+    if len(skills := _SKILL.findall(text)) > 1:
+        text = _SKILL.sub("", text) + "".join(sorted(skills))
     return _NOISE.sub("<varies>", _SURROUNDINGS.sub("<varies>", text))
 
 

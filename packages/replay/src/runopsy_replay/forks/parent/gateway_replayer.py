@@ -18,7 +18,7 @@ from runopsy_replay.isolation.provider_keys import ProviderKeys
 from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.replaying.serving import grant_of
 from runopsy_replay.routing.gateway_prefix import GatewayPrefix, is_vendors
-from runopsy_replay.routing.process_handles import ProcessHandles
+from runopsy_replay.routing.handles import Handles
 from runopsy_replay.routing.routes import Route, Stub
 from runopsy_replay.routing.steadying import RecordedSurroundings
 
@@ -26,7 +26,7 @@ from runopsy_replay.routing.steadying import RecordedSurroundings
 class GatewayReplayer(Replayer):
     def __init__(self, *replay: Any, network: InnerNetwork, keys: ProviderKeys, ask: Asking | None) -> None:
         self._network, self._keys, self._ask = network, keys, ask
-        self._surroundings, self._handles = RecordedSurroundings(), ProcessHandles()
+        self._surroundings, self._handles = RecordedSurroundings(), Handles()
         self._channels_are_open = False
         super().__init__(*replay)
         self.wire_tools.sees_code = False
@@ -48,7 +48,7 @@ class GatewayReplayer(Replayer):
         call, prefix = request.call, self.playhead.prefix
         assert isinstance(prefix, GatewayPrefix)
         asked = call.args
-        if super().restore(request) and self.source.lineage[-1].notes.get("coding_agent") == "codex":
+        if super().restore(request) and "coding_agent" in self.source.lineage[-1].notes:
             self._handles.learn(asked, call.args)
             call.args = self._handles.for_model(call.args)
         step = prefix.resembling(call)
