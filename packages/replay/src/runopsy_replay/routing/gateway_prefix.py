@@ -1,17 +1,14 @@
 """The prefix of a run that was recorded through the gateway."""
 
 import functools
-
 from urllib.parse import urlsplit
 
 from runopsy_adapter.calls import Call
 from runopsy_adapter.gateway.coding_agents import VENDOR_HOSTS
-from runopsy_adapter.wire.shape import history_key
 from runopsy_core.identity import first_difference
 from runopsy_core.model import Step
 from runopsy_core.records import Stop, stop
 from runopsy_core.store import Run
-from runopsy_core.trees import Tree
 from runopsy_replay.routing.matching import LiveCall
 from runopsy_replay.routing.prefix import Prefix, is_side_request
 from runopsy_replay.routing.steadying import place_in_conversation, steady

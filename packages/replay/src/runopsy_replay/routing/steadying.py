@@ -3,14 +3,13 @@
 The rules are listed in docs/gateway.md. They only find a request's place in the prefix, where nothing is sent.
 """
 
-from runopsy_adapter.wire.editing import is_the_models
-from runopsy_adapter.wire.shape import history_key
-
 import functools
 import re
 
 import orjson
 
+from runopsy_adapter.wire.editing import is_the_models
+from runopsy_adapter.wire.shape import history_key
 from runopsy_core.identity import canonical
 from runopsy_core.trees import Tree, map_strings
 
@@ -33,7 +32,9 @@ _NOISE = re.compile(
     r"|(?<![0-9a-z])(?=[0-9a-f]*[a-f])(?=[0-9a-f]*\d)[0-9a-f]{16,}\b|\bcch=[0-9a-f]+"
 )
 """UUIDs, times of day, Unix times, and long hexadecimal ids."""
-_NOTICE = re.compile(r"\s*<(system-reminder|task-notification|subagent_notification|command_sessions)>.*</\1>\s*", re.DOTALL)
+_NOTICE = re.compile(
+    r"\s*<(system-reminder|task-notification|subagent_notification|command_sessions)>.*</\1>\s*", re.DOTALL
+)
 """What a coding agent tells the model of its own accord, and at a moment that timing decides."""
 _SKILL = re.compile(r"<skill>.{0,4000}?</skill>", re.DOTALL)
 
