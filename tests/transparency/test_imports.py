@@ -57,3 +57,15 @@ def touch(number):
 print(*set(ThreadPoolExecutor(12).map(touch, range(12))))
 """
     assert project.run(sys.executable, "-c", source).stdout == "SELECT orders\n"
+
+
+def test_a_program_in_another_environment_does_not_find_the_packages_beside_us(project, tmp_path):
+    project.run("python", "-m", "venv", "--without-pip", tmp_path / "bare")
+    program = """
+import importlib.metadata, importlib.util, runopsy_replay as rr
+rr.tool(lambda: 1, name="look")()
+print(importlib.util.find_spec("flask"), list(importlib.metadata.distributions()))
+"""
+    assert project.cli("record", "--", tmp_path / "bare/bin/python", "-c", program).stdout == "None []\n"
+    assert [step.name for step in project.load().steps] == ["look"]
+    assert project.json("verify", "last")["status"] == "ok"

@@ -5,6 +5,8 @@ It attaches the recorder or the replayer before any of the user's code, then ste
 
 import os
 import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
 
 _LOADED_BEFORE_US = frozenset(sys.modules)
 _LAUNCHERS = ("poetry", "pipenv", "pdm", "hatch", "conda", "pipx", "tox", "nox", "uv")
@@ -22,7 +24,7 @@ def _attach() -> None:
         module, version, fallback, argument = order.split("\n", 3)
         try:
             if version == sys.implementation.cache_tag and not _installed():
-                sys.path += fallback.split(os.pathsep)
+                _Lender(fallback.split(os.pathsep)).join_path()
             from runopsy_core.own_imports import own_imports
 
             with own_imports(_LOADED_BEFORE_US):
@@ -39,6 +41,28 @@ def _attach() -> None:
         __import__("sitecustomize")
     except ImportError:
         sys.modules["sitecustomize"] = ours
+
+
+class _Lender:
+    """An entry of `sys.path` that gives our dependencies to us alone.
+
+    The program must not find the other packages installed beside us: libraries act on what they can import.
+    """
+
+    def __init__(self, folders: list[str]) -> None:
+        self._folders = folders
+
+    def join_path(self) -> None:
+        entry = os.path.join(self._folders[0], "(lent by runopsy)")
+        sys.path_importer_cache[entry] = self
+        sys.path.append(entry)
+
+    def find_spec(self, name: str, target: ModuleType | None = None) -> ModuleSpec | None:
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith(("importlib", "_frozen_importlib")):
+            frame = frame.f_back
+        is_ours = str(frame.f_globals.get("__file__")).startswith(tuple(f"{folder}/" for folder in self._folders))
+        return PathFinder.find_spec(name, self._folders) if is_ours or name.startswith("runopsy_") else None
 
 
 def _installed() -> bool:
