@@ -83,12 +83,15 @@ class OpenAIChat(Shape):
     def write_events(self, reply: Reply, args: Args) -> list[tuple[str | None, Any]]:
         whole = {**self.write(reply, args), "object": "chat.completion.chunk"}
         choice = whole["choices"][0]
-        for number, call in enumerate(choice["message"].get("tool_calls", ())):
-            call["index"] = number
-        first = {"index": 0, "delta": choice["message"], "finish_reason": None}
+        # One call to a chunk, as the provider sends them: some clients read only the first.
+        calls = [
+            {"tool_calls": [{**call, "index": n}]} for n, call in enumerate(choice["message"].get("tool_calls", ()))
+        ]
+        deltas = [{**choice["message"], **(calls[0] if calls else {})}, *calls[1:]]
+        parts = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
         last = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
         return [
-            (None, {**whole, "choices": [first], "usage": None}),
+            *((None, {**whole, "choices": [part], "usage": None}) for part in parts),
             (None, {**whole, "choices": [last]}),
             (None, "[DONE]"),
         ]
