@@ -6,8 +6,9 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+from runopsy_adapter.installed import is_users_package
 from runopsy_core.blobs import content_digest
 from runopsy_core.trees import Tree, tag_of
 from runopsy_core.values import MAIN_ALIAS, encode
@@ -38,6 +39,25 @@ def _judge(name: str, file: str | None, _known_packages: int) -> str | None:
         return None
     installed = file.startswith(_STANDARD_LIBRARY) or "/site-packages/" in file or "/dist-packages/" in file
     return name if package in agent_packages or not installed else None
+
+
+class Installed(NamedTuple):
+    module: str
+    is_users: bool
+
+
+def installed_module(namespace: Mapping[str, Any]) -> Installed | None:
+    """The module with these globals, if it is installed, and is neither Python's nor ours."""
+    name, file = namespace.get("__name__"), namespace.get("__file__")
+    return _judge_installed(name, file) if type(name) is str and type(file) is str else None
+
+
+@functools.cache
+def _judge_installed(name: str, file: str) -> Installed | None:
+    package = name.partition(".")[0]
+    if package in OWN_PACKAGES or not ("/site-packages/" in file or "/dist-packages/" in file):
+        return None
+    return Installed(name, name == "__main__" or is_users_package(package, file))
 
 
 def user_modules() -> Iterator[ModuleType]:

@@ -10,6 +10,7 @@ from typing import Any
 from runopsy_adapter.calls import CallContext
 
 SINGLE_DRAWS = 4
+INSTALLED_READS = 64
 
 
 class Read:
@@ -22,6 +23,23 @@ class Read:
     def __call__(self, kind: str, read: Callable[[], Any]) -> Any:
         assert self.context.handler is not None
         return self.context.handler.value(f"{self.caller}:{kind}", self.context, read)
+
+
+class InstalledRead(Read):
+    """For installed code, which may poll the clock: only its first reads after each step are kept."""
+
+    def __call__(self, kind: str, read: Callable[[], Any]) -> Any:
+        context, handler = self.context, self.context.handler
+        assert handler is not None
+        if context.draws is None:
+            context.draws = {}
+        count, ahead = context.draws.get((self.caller, kind), (0, 0))
+        if count >= INSTALLED_READS and not kind.startswith("random"):
+            # A replay's clock goes on from the last value that it gave.
+            return read() + ahead if kind == "clock" else read()
+        value = super().__call__(kind, read)
+        context.draws[self.caller, kind] = (count + 1, value - read() if kind == "clock" and handler.replaying else 0)
+        return value
 
 
 class Shadow:

@@ -1,6 +1,6 @@
-"""Clock, random and uuid reads in the user's own code.
+"""Clock, random and uuid reads in the user's own code, and the date and time of day wherever they are read.
 
-Libraries, and `time.monotonic` everywhere, keep real time, so timeouts and event loops work.
+A library's `time.time`, and `time.monotonic` everywhere, stay real, so timeouts and event loops work.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import functools
 import gc
 import os
 import random
+import re
 import sys
 import time
 import types
@@ -18,17 +19,23 @@ from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter import calls, usercode
-from runopsy_adapter.seams.draws import Read, recorded_draw, words_in
+from runopsy_adapter.seams.draws import InstalledRead, Read, recorded_draw, words_in
 
 _PASS_THROUGH = frozenset({"random", "uuid", "pydantic.main", "pydantic.fields", "pydantic._internal._fields"})
 """Modules that read on their caller's behalf."""
 _CALL_DEFAULTS = frozenset({"sqlalchemy.sql.schema", "pydantic.type_adapter"})
+_SECURITY = re.compile(
+    r"auth(?!or)|(?<![a-z])sign|credential|token(?!iz)|jw[st]|jose|crypt|ssl|tls|cert|cookie|identity|security"
+    r"|^(aio)?boto|^urllib3|^azure|^msal",
+    re.IGNORECASE,
+)
+"""Modules that sign requests and judge expiry. A server would refuse a live call that carried the recorded time."""
 _real_time_ns = time.time_ns
 _replacements: dict[Any, Any] = {}
 _modules_seen = 0
 
 
-def _reader() -> Read | None:
+def _reader(*, is_calendar: bool = False) -> Read | None:
     """If the user's code, inside a run, called the function that calls this: how to read a value for it."""
     context = calls.current()
     if context is None or context.handler is None:
@@ -42,11 +49,29 @@ def _reader() -> Read | None:
         if str(frame.f_back.f_globals.get("__name__")).startswith("fastapi."):  # A body's `default_factory`.
             return Read(context, "fastapi:default")
     module = usercode.user_module_name(frame.f_globals)
-    if module is None:
+    is_users = module is not None
+    if module is None and (module := _installed_reader(context, frame.f_globals, is_calendar)) is None:
         return None
     # A comprehension has a frame of its own only before Python 3.12.
     function = frame.f_code.co_qualname.removesuffix(".<locals>.<listcomp>")
-    return Read(context, f"{module}:{function}")
+    return (Read if is_users else InstalledRead)(context, f"{module}:{function}")
+
+
+def _installed_reader(context: calls.CallContext, namespace: dict[str, Any], is_calendar: bool) -> str | None:
+    """The name of an installed module whose read is replayed."""
+    if (
+        context.handler is None
+        or context.handler.coverage < 2
+        or (context.inside and context.inside.call.kind != "tool")
+    ):
+        return None
+    found = usercode.installed_module(namespace)
+    return found.module if found and (is_calendar or found.is_users) and not _checks_real_time(found.module) else None
+
+
+@functools.cache
+def _checks_real_time(module: str) -> bool:
+    return _SECURITY.search(module) is not None
 
 
 class _Function:
@@ -71,10 +96,10 @@ _Function.CALL = _Function.__call__.__code__
 
 def _patch_clock(name: str, derive: Callable[..., Any], arguments: int = 0) -> None:
     """`time.<name>` reads the clock when it is given only `arguments`."""
-    original = getattr(time, name)
+    original, is_calendar = getattr(time, name), not name.startswith("time")
 
     def replacement(*args: Any) -> Any:
-        if len(args) == arguments and (read := _reader()):
+        if len(args) == arguments and (read := _reader(is_calendar=is_calendar)):
             return derive(read("clock", _real_time_ns), *args)
         return original(*args)
 
@@ -87,7 +112,7 @@ def _patch_now(cls: Any, name: str, derive: Callable[..., Any]) -> None:
     previous = getattr(cls, name)
 
     def replacement(owner: Any, *args: Any, **kwargs: Any) -> Any:
-        if read := _reader():
+        if read := _reader(is_calendar=True):
             return derive(owner, read("clock", _real_time_ns) // 1000 / 1e6, *args, **kwargs)
         return descriptor.__get__(None, owner)(*args, **kwargs)
 
