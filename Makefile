@@ -2,7 +2,7 @@ PYTHON ?= python3
 # uv trusts the same certificates as pip, which matters behind a proxy.
 UV = UV_SYSTEM_CERTS=1 .venv/bin/uv
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test test-agents lint bench lock
 
 demo: .venv/demo
 	.venv/bin/python examples/support/demo.py
@@ -11,6 +11,12 @@ demo: .venv/demo
 test: .venv/all
 	.venv/bin/python -m compileall -q -x starter-pack packages
 	.venv/bin/python -m pytest -q -n 3 --dist worksteal
+
+# Other people's agents, with loopback alone. AGENT=crewai selects one.
+test-agents: .venv/all
+	.venv/bin/python -m compileall -q -x starter-pack packages
+	.venv/bin/python -m tests.agents.environments $(AGENT)
+	bwrap --dev-bind / / --unshare-net --die-with-parent .venv/bin/python -m pytest -q tests/agents -k "$(AGENT)"
 
 lint: .venv/all
 	.venv/bin/ruff check .

@@ -9,7 +9,7 @@ the seam gives it to the agent and performs nothing. Otherwise the seam performs
 import functools
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, Unpack
 
@@ -148,6 +148,9 @@ class Handler:
 
     replaying = False
     coverage = COVERAGE
+    uses_adapters = True
+    named_functions: Collection[str] = ()
+    """The functions that `[tools] functions` makes steps of in this run."""
     max_body_bytes = 256 << 20
     max_rows = 100_000
     workspace: WatchedFolder | None = None

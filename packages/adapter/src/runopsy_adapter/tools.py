@@ -34,6 +34,8 @@ class ToolSpec(NamedTuple):
     kind: str = "tool"
     duplicate_name: str | None = None
     """A tool of this name, called directly inside this one, is the same call seen by a second seam."""
+    applies: Callable[[calls.CallContext, Keywords], bool] | None = None
+    """Whether a call with these arguments is a step. By default every call is."""
 
 
 DECLARATION = "__runopsy_tool__"
@@ -50,13 +52,15 @@ def begin_tool(spec: ToolSpec, arguments: Callable[[], Keywords]) -> PendingCall
     context = calls.current(adopt=True)
     if context is None:
         return None
-    name, effect, about, kind, duplicate_name = spec
+    name, effect, about, kind, duplicate_name, applies = spec
     outer = context.inside
     if outer is not None and outer.duplicate_name == name:
         outer.duplicate_name = duplicate_name
         return None
     given = arguments()
     receiver = given.pop(RECEIVER, None)
+    if applies and not applies(context, given):
+        return None
     args = encode(given)
     if args.get(TAG) == "opaque":
         args = {key: encode(value) for key, value in given.items()}

@@ -147,6 +147,8 @@ class About(TypedDict, total=False):
     """Only for a tool that was seen on the wire: the id that the model gave the call, or "" for none."""
     place: int
     """Which of its reply's calls that was."""
+    attached: bool
+    """A tool that the first release had no step for: one named in the settings, or of a newer adapter."""
     scope: bool
     """The step only groups others, as a hand-off does."""
     at_import: bool

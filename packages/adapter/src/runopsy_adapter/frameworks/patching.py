@@ -7,8 +7,16 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from runopsy_adapter import calls
+
 _MARK = "__runopsy_wrapper__"
 _lock = threading.RLock()
+
+
+def _is_on() -> bool:
+    """Asked at each call, since one process may hold runs that differ in this."""
+    context = calls.current(adopt=True)
+    return context is None or context.handler is None or context.handler.uses_adapters
 
 
 def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -19,10 +27,10 @@ def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
             return
 
         def plain(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs)
+            return wrapper(original, *args, **kwargs) if _is_on() else original(*args, **kwargs)
 
         async def coroutine(*args: Any, **kwargs: Any) -> Any:
-            return await wrapper(original, *args, **kwargs)
+            return await plain(*args, **kwargs)
 
         replacement = functools.wraps(original)(coroutine if inspect.iscoroutinefunction(wrapper) else plain)
         setattr(replacement, _MARK, replacement)

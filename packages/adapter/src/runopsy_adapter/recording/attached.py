@@ -10,6 +10,7 @@ from types import TracebackType
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import Call, CallContext, PendingCall
+from runopsy_adapter.frameworks.sources import todays_sources
 from runopsy_adapter.recording import hooks
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.session import note_code
@@ -85,6 +86,7 @@ def attach(argument: str) -> None:
         start = read_delta(Blobs(store.path / "objects"), order["start"])
         tracker = WorkspaceTracker.resume(scanner, writer, start, index_path(store, root), order["every_step"])
     recorder = _CommandRecorder(writer, tracker)
+    recorder.see_tools_by(todays_sources(settings))
     hooks.install()
     stdin.install()
     calls.handle_whole_process(recorder)

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from runopsy_adapter import usercode
-from runopsy_adapter.frameworks import ADAPTERS
+from runopsy_adapter.frameworks import FRAMEWORKS
 from runopsy_adapter.tools import DECLARATION
 from runopsy_core.trees import Tree
 
@@ -45,6 +45,7 @@ def user_function(name: str) -> Any:
     return next(iter(found.values())) if len(found) == 1 else None
 
 
-def may_become_a_step(name: str) -> bool:
+def may_become_a_step(name: str, uses_adapters: bool) -> bool:
     """Whether a decorator or an adapter is likely to make a step of this tool when it is called."""
-    return hasattr(user_function(name), DECLARATION) or not sys.modules.keys().isdisjoint(ADAPTERS)
+    has_adapter = uses_adapters and not sys.modules.keys().isdisjoint(FRAMEWORKS)
+    return has_adapter or hasattr(user_function(name), DECLARATION)

@@ -10,6 +10,7 @@ from types import ModuleType
 import wrapt
 
 from runopsy_adapter.frameworks import ADAPTERS
+from runopsy_adapter.frameworks.function_tools import warn_of_version
 from runopsy_adapter.seams import audit, sql, threads, values
 from runopsy_adapter.usercode import user_module_name
 
@@ -65,4 +66,7 @@ def _patch(seam: str, library: ModuleType) -> None:
     except Exception as error:
         # What this seam would have seen now shows as a gap, and in a fork is stopped by the isolation.
         failed[library.__name__] = repr(error)
-        print(f"runopsy: cannot attach to this version of {library.__name__} ({error!r}).", file=sys.stderr)
+        if library.__name__ in ADAPTERS:
+            warn_of_version(library.__name__, error)
+        else:
+            print(f"runopsy: cannot attach to this version of {library.__name__} ({error!r}).", file=sys.stderr)

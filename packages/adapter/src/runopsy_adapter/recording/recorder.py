@@ -12,6 +12,7 @@ import orjson
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, PendingCall
+from runopsy_adapter.frameworks.sources import ToolSources, report_wrong_names
 from runopsy_adapter.recording.home import HomeLog
 from runopsy_adapter.recording.wire_tools import Asked, WireTools
 from runopsy_adapter.recording.workspace import WorkspaceTracker
@@ -50,6 +51,10 @@ class Recorder(Handler):
         self._tags: dict[str, str] = {}
         self._faults = 0
         self._variables = len(os.environ)
+
+    def see_tools_by(self, sources: ToolSources) -> None:
+        sources.use_for(self)
+        sources.note_in(self.writer)
 
     def begin(self, call: Call, context: CallContext) -> PendingCall:
         pending = PendingCall(self, call, context.inside)
@@ -229,6 +234,8 @@ class Recorder(Handler):
             return
         self.abandon_streams()
         try:
+            if not self.replaying:
+                report_wrong_names(self)
             with self.lock:
                 self.wire_tools.end()
             if self.workspace is not None:

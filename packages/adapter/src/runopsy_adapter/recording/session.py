@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import calls
+from runopsy_adapter.frameworks.sources import todays_sources
 from runopsy_adapter.implicit_arguments import ImplicitArguments
 from runopsy_adapter.recording import hooks
 from runopsy_adapter.recording.recorder import Recorder
@@ -33,6 +34,7 @@ def begin_run(
     gateway: bool = False,
 ) -> tuple[RunWriter, Scanner | None, str | None]:
     """Write a run's header and first checkpoint. Returns the writer, the scanner and the checkpoint's digest."""
+    todays_sources(settings)  # A setting that is wrong stops the run before it begins.
     # File contents are payloads too, so a hashes-only run keeps no checkpoint.
     root: Path | None = None if workspace is None or hashes_only else workspace_root(workspace)
     writer = store.create_run(
@@ -90,6 +92,7 @@ class Session(calls.Scope):
         self._sources = None if kind == "stages" else SourceLog()
         self._withdraw = None
         if self._sources:
+            self.recorder.see_tools_by(todays_sources(settings))
             hooks.install()
             note_code(self.writer, self._sources)
             self._withdraw = calls.offer_adoption(self.recorder)

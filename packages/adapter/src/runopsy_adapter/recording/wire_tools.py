@@ -33,6 +33,8 @@ class Asked:
 
 
 class StepWriter(Protocol):
+    uses_adapters: bool
+
     def open_wire_step(self, asked: Asked, call: Call) -> PendingCall: ...
     def close_wire_step(self, step: PendingCall, answered: Answered | None, request: Call | None) -> None: ...
 
@@ -128,7 +130,11 @@ class WireTools:
         return best
 
     def _may_be_claimed(self, asked: Asked) -> bool:
-        return self.sees_code and asked.step is None and attribution.may_become_a_step(asked.call.name)
+        return (
+            self.sees_code
+            and asked.step is None
+            and attribution.may_become_a_step(asked.call.name, self._writer.uses_adapters)
+        )
 
     def _open(self, asked: Asked) -> PendingCall:
         if asked.step is None:

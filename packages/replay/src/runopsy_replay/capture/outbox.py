@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
 from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.frameworks.sources import ToolSources
 from runopsy_adapter.usercode import source_digest
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
@@ -105,6 +106,7 @@ class Outbox:
             writer = store.create_run("agent", redactor, title=failure.title, entry=entry, started=started)
             with contextlib.closing(writer):
                 playback.record(buffer, notes, writer)
+                ToolSources(buffer.uses_adapters, tuple(buffer.named_functions)).note_in(writer)
                 writer.note("code", {path: digest for path in failure.sources if (digest := source_digest(path))})
                 writer.end("failed", error=failure.error)
             packed = pack_run(store.load(writer.id), fixtures=fixtures, gaps=gaps, **failure.variables, **self._packing)

@@ -11,11 +11,13 @@ from typing import Any
 import orjson
 
 from runopsy_adapter import calls, usercode
+from runopsy_adapter.frameworks.sources import todays_sources
 from runopsy_adapter.recording import hooks
 from runopsy_adapter.recording.agents import function_entry
 from runopsy_adapter.seams.values import rebind_user_imports
 from runopsy_core.errors import RunopsyError
 from runopsy_core.records import FunctionEntry
+from runopsy_core.settings import load_settings
 from runopsy_core.values import encode
 from runopsy_replay.capture.buffer import Budget, Buffer, compact_json
 from runopsy_replay.capture.failures import Code, failure_of_result
@@ -77,6 +79,7 @@ class Capture:
         self._outbox = Outbox(self.to, packing, interval)
         for dialect in ("postgres", "sqlite"):
             classify_statement("", dialect)
+        self.tool_sources = todays_sources(load_settings(os.getcwd()))
         hooks.install()
 
     def watch(self) -> "Watch | None":
@@ -139,6 +142,7 @@ class Watch(calls.Scope):
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.buffer = Buffer(capture.budget, capture.max_request_bytes)
+        capture.tool_sources.use_for(self.buffer)
         super().__init__(self.buffer)
 
     def finish(self, failure: Callable[[], BaseException | None], title: str, entry: MakeEntry) -> None:

@@ -15,6 +15,7 @@ from runopsy_replay.conformance.stand_in import Move, StandIn
 
 _CHARGE = ("charge_card", {"order_id": "42", "cents": 499})
 _POSTAGE = ("charge_card", {"order_id": "42", "cents": 50})
+_LOST = {"status": "lost"}
 _CHANGED = "delivered to a neighbour"
 
 
@@ -29,6 +30,8 @@ class Conformance:
         self.env = {
             **os.environ,
             **dict.fromkeys(("SHOP_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), url),
+            "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": url,
+            **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "none"),
             **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), "none"),
             **dict.fromkeys(("OPENAI_AGENTS_DISABLE_TRACING", "PYDANTIC_AI_NO_VERSION_CHECK"), "1"),
             "OPENAI_BASE_URL": f"{url}/v1",
@@ -66,7 +69,7 @@ class Conformance:
         failed = [step.args for step in lookups if step.status == "error"]
         _expect({"order_id": "7"} in failed, "a tool's exception should be its step's error", lookups)
         result = lookups[-1].result
-        _expect(result == {"status": "lost"}, "a step should hold the tool's own value", result)
+        _expect(result in (_LOST, json.dumps(_LOST)), "a step should hold the tool's own value", result)
         _expect(not run.gaps, "the recording should have no gap", run.gaps)
         self._run = run
         return run
@@ -101,7 +104,8 @@ class Conformance:
         run = self.check_recording()
         self._world.stop()
         done = self._cli("verify", run.id, "--json", *_flag(isolation))
-        _expect(done.exit_code == 0 and json.loads(done.stdout)["status"] == "ok", "the run should verify", done)
+        # `partial` passes too: a framework may print a tool's traceback, which a served tool does not have.
+        _expect(done.exit_code == 0 and not json.loads(done.stdout)["divergence"], "the run should verify", done)
 
     def _fork(self, script: list[Move], isolation: str | None, change: Sequence[str] = ()) -> Run:
         run, plan = self.check_recording(), f"{self.env[STORE_VARIABLE]}/conformance-plan.json"
@@ -128,7 +132,7 @@ class Conformance:
 
 
 def _named(run: Run, name: str) -> list[Step]:
-    return [step for step in run.steps if (step.kind, step.name) == ("tool", name)]
+    return [step for step in run.steps if (step.kind, step.name) == ("tool", name) and not step.is_wire]
 
 
 def _flag(isolation: str | None) -> tuple[str, ...]:

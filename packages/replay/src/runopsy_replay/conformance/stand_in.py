@@ -28,9 +28,11 @@ class StandIn(ThreadingHTTPServer):
     def reply(self, prompt: str) -> Any:
         self.prompts.append(prompt)
         move = self.script.pop(0) if self.script else "The script has ended."
-        # Some agents end by calling `final_answer`, and some of those call their tools from code.
+        # Some agents end by calling `final_answer` or `submit`, and some of those call their tools from code.
         if "final_answer" in prompt and isinstance(move, str):
             move = [("final_answer", {"answer": move})]
+        elif '"submit"' in prompt and isinstance(move, str):
+            move = [("submit", {"answer": move})]
         if isinstance(move, str):
             return move
         if "final_answer" in prompt and not json.loads(prompt).get("tools"):

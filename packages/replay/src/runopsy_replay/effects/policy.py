@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from pydantic import BaseModel, ConfigDict
 
+from runopsy_adapter.frameworks.sources import function_names
 from runopsy_adapter.tools import EFFECTS
 from runopsy_core.settings import Settings
 
@@ -29,7 +30,10 @@ class Policy(Record):
 
 
 def read_policy(settings: Settings) -> Policy:
-    tables = {name: _effects(settings, name, settings.section(name)) for name in ("tools", "commands", "endpoints")}
+    sections = {name: dict(settings.section(name)) for name in ("tools", "commands", "endpoints")}
+    if function_names(settings) or sections["tools"].get("functions") == []:
+        del sections["tools"]["functions"]
+    tables = {name: _effects(settings, name, section) for name, section in sections.items()}
     return Policy(**tables, trusted_servers=settings.strings("mcp", "trusted", ("trusted",)))
 
 

@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 
 from runopsy_adapter import calls, wire
 from runopsy_adapter.calls import Answer, Call, CallContext, Halt, PendingCall
+from runopsy_adapter.frameworks.sources import NOTE as SOURCES_NOTE
+from runopsy_adapter.frameworks.sources import recorded_sources
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.wire_tools import Asked
 from runopsy_adapter.seams.uploads import is_digest
@@ -46,6 +48,7 @@ class Serving(Recorder):
         self.wire_steps = WireSteps(source, spec)
         self._served_replies: dict[int, int] = {}
         self.source, self.spec, self.coverage = source, spec, source.header.coverage
+        self.see_tools_by(recorded_sources(source.notes.get(SOURCES_NOTE)))
         self.relocation = Relocation(source.header.workspace, files.tracker.root if files else None)
         self.router = Router(source, spec, has_copy=files is not None, reveal=from_environment)
         self.playhead = Playhead(source, spec, writer.redactor, self._files_differ)

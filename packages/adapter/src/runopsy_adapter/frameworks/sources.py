@@ -1,0 +1,69 @@
+"""Which ways of seeing a tool a run uses. A replay uses those of its recording, whatever is set today."""
+
+import os
+import sys
+from typing import NamedTuple
+
+from runopsy_adapter.calls import Handler
+from runopsy_adapter.frameworks import named_functions
+from runopsy_core.errors import RunopsyError
+from runopsy_core.settings import Settings
+from runopsy_core.trees import Tree
+from runopsy_core.writer import RunWriter
+
+VARIABLE = "RUNOPSY_ADAPTERS"
+NOTE = "tool_sources"
+
+
+class ToolSources(NamedTuple):
+    adapters: bool = True
+    functions: tuple[str, ...] = ()
+
+    def use_for(self, handler: Handler) -> None:
+        handler.uses_adapters, handler.named_functions = self
+        if self.functions:
+            named_functions.watch_for(self.functions)
+
+    def note_in(self, writer: RunWriter) -> None:
+        if self != ToolSources():
+            writer.note(NOTE, {"adapters": self.adapters, "functions": list(self.functions)})
+
+
+def function_names(settings: Settings) -> tuple[str, ...]:
+    """`functions = "read"` is not such a list: it gives the effect of a tool of that name."""
+    value = settings.section("tools").get("functions", [])
+    if isinstance(value, dict) or (isinstance(value, str) and ":" not in value):
+        return ()
+    names = tuple(settings.strings("tools", "functions"))
+    for name in names:
+        if not named_functions.is_well_formed(name):
+            form = 'write "module:function" or "module:Class.method"'
+            raise settings.problem(f"{name!r} in [tools] functions cannot name a function; {form}")
+    return names
+
+
+def todays_sources(settings: Settings) -> ToolSources:
+    switch = os.environ.get(VARIABLE, "").strip().lower() or "on"
+    if switch not in ("on", "off"):
+        raise RunopsyError(f"{VARIABLE} is {switch!r}; set it to on or off.")
+    return ToolSources(switch == "on", function_names(settings))
+
+
+def recorded_sources(note: Tree) -> ToolSources:
+    if not isinstance(note, dict):
+        return ToolSources()
+    return ToolSources(bool(note.get("adapters", True)), tuple(map(str, note.get("functions", ()))))
+
+
+_warned: set[str] = set()
+
+
+def report_wrong_names(handler: Handler) -> None:
+    for name in handler.named_functions:
+        if problem := named_functions.problem_with(name):
+            message = f"{name} in [tools] functions made no step: {problem}"
+            if not name.startswith("__main__:"):  # Such a name may be meant for another of the project's scripts.
+                handler.gap(message)
+            if name not in _warned:
+                _warned.add(name)
+                print(f"runopsy: {message}", file=sys.stderr)
