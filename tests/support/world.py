@@ -186,7 +186,7 @@ class Handler(BaseHTTPRequestHandler):
         world.ledger.append((path, self.body))
         return self.reply({"id": len(world.ledger)})
 
-    do_GET = do_POST = do_PUT = do_DELETE = do_PATCH = serve
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = do_PATCH = serve
 
     def reply(self, content, status=200, headers=()):
         body = content if isinstance(content, bytes) else json.dumps(content).encode()
@@ -196,9 +196,9 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def stream(self, chunks):
+    def stream(self, chunks, content_type="text/event-stream"):
         self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Content-Type", content_type)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         for chunk in chunks:

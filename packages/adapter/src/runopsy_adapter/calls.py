@@ -211,6 +211,10 @@ class Handler:
     def revive(self, pending: PendingCall, tree: Tree) -> Any:
         raise NotImplementedError("a recording has no answers")
 
+    def disown(self, pending: PendingCall, field: str, reason: str) -> None:
+        """End a replay: a call that was served has turned out to differ from the recorded one."""
+        raise NotImplementedError("a recording has no answers")
+
     def ask_parent(self, service: str, request: object) -> Any:
         """In a fork: have the parent process do what the isolation keeps this one from doing."""
         raise NotImplementedError("a recording has no parent")

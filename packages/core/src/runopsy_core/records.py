@@ -195,6 +195,8 @@ class Seen(TypedDict, total=False):
     altered: dict[str, Alteration]
     """The attributes of `self`, or of an object among its arguments, that it changed."""
     spawned: bool
+    background: bool
+    """A child process that ran beside the program, as a server does."""
     connected: str
     via: str
     """The proxy or unix socket that a request went through."""

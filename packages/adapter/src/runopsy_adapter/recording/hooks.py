@@ -20,6 +20,13 @@ ON_IMPORT: dict[str, str] = {
     "requests": "runopsy_adapter.seams.requests_seam",
     "aiohttp": "runopsy_adapter.seams.aiohttp_seam",
     "urllib.request": "runopsy_adapter.seams.urllib_seam",
+    "urllib3.connectionpool": "runopsy_adapter.seams.urllib3_seam",
+    "http.client": "runopsy_adapter.seams.http_client_seam",
+    "botocore.auth": "runopsy_adapter.seams.aws_signing",
+    "botocore.crt.auth": "runopsy_adapter.seams.aws_signing",
+    "dspy._vendor.lm15.transports": "runopsy_adapter.seams.dspy_seam",
+    "subprocess": "runopsy_adapter.seams.processes.popen_seam",
+    "asyncio.subprocess": "runopsy_adapter.seams.processes.popen_seam",
     "multiprocessing.process": "runopsy_adapter.seams.multiprocessing_seam",
 }
 """A library's module -> ours, whose `patch(module)` is called once that library is imported."""

@@ -1,9 +1,11 @@
 """The files that the program opened for writing itself, outside any tool."""
 
 import contextlib
+import fcntl
 import os
 from pathlib import Path
 
+from runopsy_adapter.seams.audit import path_of_descriptor
 from runopsy_core.blobs import content_digest
 from runopsy_core.exclusions import CACHES, is_credential_file
 from runopsy_core.snapshots import MAX_FILE_BYTES, Scanner, file_signature
@@ -31,6 +33,14 @@ class OwnFiles:
                 self._latest[relative] = now = file_signature(os.stat(f"{self._scanner.root}/{relative}"))
                 changed = changed or now != known
         return changed
+
+    def still_open(self) -> set[str]:
+        opened = set()
+        for descriptor in map(int, os.listdir("/dev/fd") if self._all else ()):
+            with contextlib.suppress(OSError):
+                if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
+                    opened.add(path_of_descriptor(descriptor).removeprefix(f"{self._scanner.root}/"))
+        return opened & self._all
 
     def uncaptured(self, *, every_step: bool) -> dict[str, str]:
         """A digest of each that no checkpoint holds, so that a replay's can still be compared with it."""

@@ -15,7 +15,7 @@ from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, Pendin
 from runopsy_adapter.frameworks.sources import ToolSources, report_wrong_names
 from runopsy_adapter.recording.home import HomeLog
 from runopsy_adapter.recording.wire_tools import Asked, WireTools
-from runopsy_adapter.recording.workspace import WorkspaceTracker
+from runopsy_adapter.recording.workspace import WORKING_KINDS, WorkspaceTracker
 from runopsy_adapter.wire.editing import Answered
 from runopsy_core.journal import Event
 from runopsy_core.layout import Layout
@@ -90,7 +90,11 @@ class Recorder(Handler):
             self._variables = len(os.environ)
             writer.redactor.learn_environment(os.environ)
         with self.lock:
-            if self.workspace is not None and call.kind == "tool" and not (call.about and "call_id" in call.about):
+            if (
+                self.workspace is not None
+                and call.kind in WORKING_KINDS
+                and not (call.about and "call_id" in call.about)
+            ):
                 self.workspace.before(pending, self._count + 1)
             pending.index = self._count = self._count + 1
             self._open[pending.index] = pending

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,10 @@ from runopsy_core.writer import RunWriter
 
 if TYPE_CHECKING:
     from runopsy_adapter.calls import AuditEvent
+
+
+WORKING_KINDS = ("tool", "process")
+"""The steps that may change files."""
 
 
 def ignore_patterns(settings: Settings) -> list[str]:
@@ -69,6 +74,8 @@ class WorkspaceTracker:
         """The steps seen to write since their last checkpoint; 0 is the program itself."""
         self._own_files = OwnFiles(scanner)
         self._history_is_checked = False
+        self._beside: dict[int, set[str]] = {}
+        """For each running child process: the files that the program itself writes meanwhile."""
 
     @classmethod
     def resume(
@@ -90,6 +97,8 @@ class WorkspaceTracker:
             self._check_history(event.target, pending)
         elif event.kind == "write" and relative and pending is None:
             self._own_files.add(relative)
+            for files in list(self._beside.values()):
+                files.add(relative)
         if event.kind == "database" and relative and relative not in self.scanner.databases:
             self._adopt_database(relative)
         return True
@@ -127,8 +136,14 @@ class WorkspaceTracker:
         if owner in self._touched or (self.scanner.databases and pending.call.effect != "read"):
             self._touched.discard(owner)
             self.checkpoint("after" if owner else "between", owner or index)
+        if pending.call.kind == "process":
+            self._beside[index] = self._own_files.still_open() - self.scanner.databases
 
     def after(self, pending: PendingCall) -> None:
+        own = self._beside.pop(pending.index, set())
+        if pending.seen and "background" in pending.seen:
+            self._touched.add(0)  # A replay runs it again, as it does the program.
+            return
         if pending.call.about and "call_id" in pending.call.about:
             # Its body ran as the program's own code, before its step was opened.
             if 0 not in self._touched:
@@ -139,7 +154,7 @@ class WorkspaceTracker:
         if pending.index in self._touched or (pending.call.kind == "tool" and pending.call.effect != "read"):
             self._touched.discard(pending.index)
             # `git status` refreshes the index, and is a read all the same.
-            if wrote := [path for path in self.checkpoint("after", pending.index) if not is_git_index(path)]:
+            if wrote := [path for path in self.checkpoint("after", pending.index, own) if not is_git_index(path)]:
                 pending.learn(wrote=min(wrote))
 
     def finish(self, index: int) -> None:
@@ -149,7 +164,8 @@ class WorkspaceTracker:
             if digests := self._own_files.uncaptured(every_step=self.every_step):
                 self._writer.note("uncaptured_writes", digests)
 
-    def checkpoint(self, when: str, index: int) -> Delta:
+    def checkpoint(self, when: str, index: int, own: Collection[str] = ()) -> Delta:
+        """The files in `own` are the program's work, and no part of the step's."""
         if not self.every_step:
             return {}
         with calls.unrecorded():
@@ -157,8 +173,9 @@ class WorkspaceTracker:
             delta = self.scanner.scan()
             manifest = self.scanner.manifest
             retimed = {path: manifest[path] for path in self.scanner.retimed if path in manifest}
+            self.changes.update(delta)
+            self._write("between", index + 1, {path: delta.pop(path) for path in own if path in delta})
             self._write(when, index, {**retimed, **delta})
-        self.changes.update(delta)
         return delta
 
     def applied(self, when: str, index: int, delta: Delta, times: Times | None = None) -> None:

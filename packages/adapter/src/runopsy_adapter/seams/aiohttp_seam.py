@@ -146,6 +146,7 @@ async def _handle(decompressed: bool, request: Any, send: Any) -> Any:
     if exchange.changed:
         request.url = URL(exchange.url, encoded=True)
         request.headers["Host"] = request.url.host_port_subcomponent
+        request.headers.update(exchange.signature)
     if upload.is_replaced(exchange) if upload else exchange.changed:
         await request.update_body(exchange.body)
     with exchange:

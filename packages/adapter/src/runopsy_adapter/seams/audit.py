@@ -10,6 +10,7 @@ import re
 import shlex
 import stat
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any
@@ -26,11 +27,14 @@ _BYTECODE = re.compile(r"/__pycache__(/[^/]+\.pyc(\.\d+)?)?$")
 _TRANSPORTS = (
     *("socket", "ssl", "http", "urllib", "urllib3", "requests", "httpx", "httpx2", "httpcore", "httpcore2", "h2"),
     *("asyncio", "anyio", "trio", "aiohttp", "aiohappyeyeballs", "socks", "socksio", "contextlib", "concurrent"),
+    *("botocore", "httplib2"),
     *usercode.OWN_PACKAGES,
 )
 _MACHINE_QUERIES = re.compile(r"(/s?bin/)?(uname( -\w+)?|lsb_release -a|ldconfig -p|file (-b )?([\w/.@+-]+|'[^']+'))")
 """Libraries run these to describe the machine. They change nothing."""
 _STARTS = (("asyncio.events", "_run"), ("threading", "run"))
+temporary_paths: deque[str] = deque(maxlen=1024)
+"""The latest files and folders that `tempfile` made in a run."""
 _opening_in: ContextVar[int | None] = ContextVar("runopsy_opening_in", default=None)
 
 
@@ -89,10 +93,19 @@ def database_path(name: Any) -> str | None:
     return None if text in ("", ":memory:") else os.path.realpath(text)
 
 
+def is_machine_query(command: str) -> bool:
+    return _MACHINE_QUERIES.fullmatch(command) is not None
+
+
+def _note_temporary(path: Any) -> list[AuditEvent]:
+    temporary_paths.append(os.fsdecode(path))
+    return []
+
+
 def _spawn(command: Any) -> list[AuditEvent]:
     single = isinstance(command, str | bytes | os.PathLike)
     line = os.fsdecode(command) if single else shlex.join(map(os.fsdecode, command))
-    return [] if _MACHINE_QUERIES.fullmatch(line) else [AuditEvent("spawn", line)]
+    return [] if is_machine_query(line) else [AuditEvent("spawn", line)]
 
 
 def _send(sock: Any, address: Any) -> list[AuditEvent]:
@@ -137,6 +150,8 @@ _EVENTS: dict[str, Callable[..., Iterable[AuditEvent]]] = {
     "socket.sendmsg": _send,
     "subprocess.Popen": lambda program, argv, *_: _spawn(argv),
     "os.system": _spawn,
+    "tempfile.mkstemp": _note_temporary,
+    "tempfile.mkdtemp": _note_temporary,
     "os.exec": lambda program, argv, _: _spawn(argv),
     "os.posix_spawn": lambda program, argv, _: _spawn(argv),
     "os.fork": lambda: [AuditEvent("spawn", "os.fork")],

@@ -59,7 +59,11 @@ class _Body(io.BufferedReader):
         return self.tell() == (self._chunks.tell() if self._chunks.has_ended else self._length or -1)
 
 
-def served_file(reply: Served) -> tuple[Any, http.client.HTTPMessage]:
+def file_of(chunks: Iterator[bytes]) -> Any:
+    return _Body(_Chunks(chunks))
+
+
+def served_file(reply: Served) -> tuple[Any, "http.client.HTTPMessage"]:
     """The recorded body, and its headers."""
 
     def chunks() -> Iterator[bytes]:
@@ -70,7 +74,7 @@ def served_file(reply: Served) -> tuple[Any, http.client.HTTPMessage]:
     message = http.client.HTTPMessage()
     for name, value in reply.headers:
         message[name] = value
-    return _Body(_Chunks(chunks())), message
+    return file_of(chunks()), message
 
 
 def twin_of(response: Any) -> Any:

@@ -9,16 +9,21 @@ from collections.abc import Iterable
 from itertools import chain
 from operator import length_hint
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import orjson
 
 from runopsy_adapter import calls, wire
 from runopsy_adapter.calls import Answer, Call, CallContext, PendingCall
-from runopsy_adapter.seams.http_calls import describe_request
+from runopsy_adapter.seams.aws_signing import signature_for
+from runopsy_adapter.seams.http_calls import describe_request, header_text
 from runopsy_adapter.wire import bodies
-from runopsy_adapter.wire.http import Headers, learn_secrets, stored_headers
+from runopsy_adapter.wire.http import Headers, destination, learn_secrets, stored_headers
+from runopsy_core.errors import RunopsyError
 from runopsy_core.trees import Tree, tag_of, tagged
 from runopsy_core.values import encode
+
+_OF_THE_OLD_REQUEST = ("host", "content-length", "content-encoding", "transfer-encoding", "expect")
 
 
 class Served(NamedTuple):
@@ -52,10 +57,13 @@ class Exchange(calls.at):
         self.url, self.body = url, body
         self.changed = False
         """Whether a fork's change replaced `url` or `body`."""
+        self.signature: dict[str, str] = {}
+        """The headers that sign a changed request anew, by their names in lower case."""
         self.pending: PendingCall | None = None
         self.answer: Answer | None = None
         self.context = calls.UNRECORDED
-        sent = list(headers)
+        self._first_url = url
+        self._sent = sent = list(headers)
         try:
             size = len(url) + _held_bytes(sent) + len(body)
             call = handler.describe(functools.partial(describe_request, handler, method, url, sent, body), size)
@@ -70,12 +78,37 @@ class Exchange(calls.at):
         if self.answer is None:
             pending.abandon = functools.partial(self.close, early=True)
         if pending.new_args is not None:
-            self._change(pending.call)
+            self._change(method, pending.call)
 
-    def _change(self, call: Call) -> None:
+    def _change(self, method: str, call: Call) -> None:
         self.changed, self.url = True, call.args["url"]
         rest = {key: value for key, value in call.args.items() if key != "url"}
         self.body = orjson.dumps(rest) if call.kind == "model" else bodies.request_bytes(rest)
+        if self.answer is None:
+            try:
+                self.signature = signature_for(method, self.url, dict(self._sent_headers()), self.body)
+            except RunopsyError as error:
+                self._handler.fault(error)
+
+    def _sent_headers(self) -> Headers:
+        return [(header_text(name).lower(), header_text(value)) for name, value in self._sent]
+
+    def changed_headers(self) -> Headers:
+        """Every header of a changed request."""
+        host = urlsplit(self.url).netloc.rpartition("@")[2]
+        new = {"host": host, "content-length": str(len(self.body)), **self.signature}
+        kept = [it for it in self._sent_headers() if it[0] not in _OF_THE_OLD_REQUEST and it[0] not in new]
+        return [*new.items(), *kept]
+
+    def target_on_same_server(self, target: str) -> str:
+        """What to put in the request line, for a client that has chosen its connection already."""
+        if self.url == self._first_url:
+            return target
+        if destination(self.url) != destination(self._first_url):
+            reason = f"this client's request cannot be moved to {destination(self.url)}; change only its path"
+            self._handler.fault(RunopsyError(reason))
+        parts = urlsplit(self.url)
+        return parts._replace(scheme="", netloc="").geturl() if target.startswith("/") else self.url
 
     def __exit__(self, *exception: Any) -> None:
         super().__exit__()

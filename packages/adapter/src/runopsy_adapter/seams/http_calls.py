@@ -12,7 +12,7 @@ from runopsy_adapter.wire.placeholders import place_of_placeholder
 from runopsy_core.records import About
 
 
-def _text(header: object) -> str:
+def header_text(header: object) -> str:
     return header.decode("latin-1") if isinstance(header, bytes) else str(header)
 
 
@@ -26,7 +26,7 @@ def describe_request(
     handler: Handler, method: str, url: str, given: Iterable[tuple[str, str]], body: bytes
 ) -> Call | None:
     """None for telemetry."""
-    sent = [(_text(name).lower(), _text(value)) for name, value in given]
+    sent = [(header_text(name).lower(), header_text(value)) for name, value in given]
     method, headers, redactor = method.upper(), dict(sent), handler.redactor
     if is_telemetry(method, url, headers, body, handler.coverage):
         return None

@@ -10,7 +10,7 @@ from runopsy_adapter.seams.uploads import Upload, sending
 from runopsy_adapter.tools import await_cancellation
 
 
-class _ServedBody:
+class ServedBody:
     def __init__(self, served: Served) -> None:
         self._served = served
 
@@ -24,7 +24,7 @@ class _ServedBody:
             yield chunk
 
 
-class _LiveBody:
+class LiveBody:
     """Hands each chunk on as it arrives."""
 
     def __init__(self, stream: Any, exchange: Exchange) -> None:
@@ -65,8 +65,8 @@ class _LiveBody:
 
 def patch(httpx: Any) -> None:
     streams = (httpx.SyncByteStream, httpx.AsyncByteStream)
-    served_body = type("ServedBody", (_ServedBody, *streams), {})
-    live_body = type("LiveBody", (_LiveBody, *streams), {})
+    served_body = type("ServedBody", (ServedBody, *streams), {})
+    live_body = type("LiveBody", (LiveBody, *streams), {})
     streamed_body = type("StreamedBody", (Upload, *streams), {})
     send, asend = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
 
@@ -78,6 +78,7 @@ def patch(httpx: Any) -> None:
         if exchange.changed:
             stale = ("host",) if upload else ("content-length", "transfer-encoding", "content-encoding", "host")
             headers = [(name, value) for name, value in request.headers.multi_items() if name not in stale]
+            headers = [it for it in headers if it[0] not in exchange.signature] + list(exchange.signature.items())
             content = upload or exchange.body
             request = httpx.Request(
                 request.method, exchange.url, headers=headers, content=content, extensions=request.extensions

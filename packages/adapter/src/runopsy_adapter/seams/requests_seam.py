@@ -7,11 +7,9 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import urllib3
-from urllib3._collections import HTTPHeaderDict
-
 from runopsy_adapter.seams.chunk_file import CHUNK_BYTES, live_file, served_file, twin_of
 from runopsy_adapter.seams.exchange import Exchange, Served, wanted
+from runopsy_adapter.seams.in_flight import handing_down
 from runopsy_adapter.seams.uploads import read_body, sending
 
 
@@ -34,10 +32,14 @@ def _read_by_chunk(raw: Any) -> None:
     raw.read_chunked = functools.partial(_arrivals, weakref.proxy(raw))
 
 
-def _served(request: Any, reply: Served) -> Any:
+def served_response(method: str, target: str, reply: Served) -> Any:
+    # Not at the top: this module is loaded while urllib3 itself is being imported.
+    import urllib3
+    from urllib3._collections import HTTPHeaderDict
+
     body, message = served_file(reply)
     # requests takes cookies from the original response.
-    original: Any = types.SimpleNamespace(msg=message, isclosed=lambda: False, close=body.close)
+    original: Any = types.SimpleNamespace(msg=message, isclosed=body.isclosed, close=body.close)
     raw = urllib3.HTTPResponse(
         body,
         headers=HTTPHeaderDict(message.items()),
@@ -48,8 +50,8 @@ def _served(request: Any, reply: Served) -> Any:
         decode_content=False,
         enforce_content_length=False,
         original_response=original,
-        request_method=request.method,
-        request_url=request.path_url,
+        request_method=method,
+        request_url=target,
     )
     if "content-length" not in message:
         _read_by_chunk(raw)
@@ -73,7 +75,7 @@ def _reader(source: Any) -> Callable[[], bytes]:
     return read_arrived
 
 
-def _tee(raw: Any, exchange: Exchange) -> None:
+def tee(raw: Any, exchange: Exchange) -> None:
     """The program keeps the real response, with its connection and every attribute. Only its file is ours."""
     source = twin_of(raw)
     source._connection = None
@@ -86,6 +88,7 @@ def _tee(raw: Any, exchange: Exchange) -> None:
 def _changed(request: Any, exchange: Exchange, with_body: bool) -> Any:
     request = request.copy()
     request.url = exchange.url
+    request.headers.update(exchange.signature)
     if with_body:
         request.body, request._body_position = exchange.body, None
         request.headers.pop("Transfer-Encoding", None)
@@ -103,14 +106,14 @@ def patch(requests: Any) -> None:
         body, upload = read_body(context, request.body, request.headers.get("Content-Type"))
         exchange = Exchange(context, request.method, request.url, request.headers.items(), body)
         if exchange.answer is not None:
-            return adapter.build_response(request, _served(request, exchange.replay()))
+            return adapter.build_response(request, served_response(request.method, request.path_url, exchange.replay()))
         if upload and upload.is_replaced(exchange):
             upload = None
         if exchange.changed:
             request = _changed(request, exchange, with_body=upload is None)
-        with exchange, sending(request, "body", upload):
+        with exchange, sending(request, "body", upload), handing_down(request.method, request.url):
             response = send(adapter, request, *args, **kwargs)
-            _tee(response.raw, exchange)
+            tee(response.raw, exchange)
         return response
 
     requests.adapters.HTTPAdapter.send = send_in_run

@@ -84,6 +84,20 @@ class Upload:
         return exchange.changed and (self._is_kept(self._size) or exchange.body != self.described())
 
 
+def pieces_of(data: Any) -> Iterator[bytes]:
+    """The bytes of whatever `http.client` can send: a buffer, a reader or an iterable."""
+    if hasattr(data, "read"):
+        while piece := data.read(_BLOCK_BYTES):
+            yield piece.encode("latin-1") if isinstance(piece, str) else piece
+        return
+    try:
+        buffers = [memoryview(data)]
+    except TypeError:
+        buffers = data
+    for buffer in buffers:
+        yield bytes(memoryview(buffer))
+
+
 def is_digest(args: Tree) -> bool:
     """Whether these are the arguments of a request whose body was not kept."""
     document = args.get("json") if type(args) is dict else None

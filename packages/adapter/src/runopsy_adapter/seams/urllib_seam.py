@@ -7,22 +7,23 @@ from typing import Any
 
 from runopsy_adapter.seams.chunk_file import CHUNK_BYTES, live_file, served_file, twin_of
 from runopsy_adapter.seams.exchange import Exchange, Served, wanted
+from runopsy_adapter.seams.in_flight import handing_down
 from runopsy_adapter.seams.uploads import read_body, sending
 
 
-def _served(request: Any, reply: Served) -> http.client.HTTPResponse:
+def served_response(method: str, url: str, reply: Served) -> Any:
     """A response whose head has been read."""
     body, message = served_file(reply)
     socket: Any = types.SimpleNamespace(makefile=lambda mode: body)
-    response = http.client.HTTPResponse(socket, method=request.get_method())
+    response = http.client.HTTPResponse(socket, method=method)
     status, reason = reply.status, http.client.responses.get(reply.status, "")
     length = sum(map(len, reply.chunks)) if "content-length" in message else None
     vars(response).update(status=status, code=status, version=11, reason=reason, msg=reason, headers=message)
-    vars(response).update(url=request.full_url, chunked=False, length=length, will_close=True)
+    vars(response).update(url=url, chunked=False, length=length, will_close=True)
     return response
 
 
-def _tee(response: Any, exchange: Exchange) -> None:
+def tee(response: Any, exchange: Exchange) -> None:
     """The program keeps the real response, with every attribute. Only its file is ours."""
     source = twin_of(response)
 
@@ -49,17 +50,19 @@ def patch(module: Any) -> None:
         body, upload = read_body(context, request.data, request.get_header("Content-type"))
         exchange = Exchange(context, request.get_method(), request.full_url, request.header_items(), body)
         if exchange.answer is not None:
-            return _served(request, exchange.replay())
+            return served_response(request.get_method(), request.full_url, exchange.replay())
         if exchange.url != request.full_url:
             request.full_url = exchange.url
             request.remove_header("Host")
         if upload.is_replaced(exchange) if upload else exchange.changed:
             request.data, upload = exchange.body, None
             request.remove_header("Transfer-encoding")
+        for name, value in exchange.signature.items():
+            request.add_unredirected_header(name, value)
         # Not `data`, whose setter drops the Content-Length.
-        with exchange, sending(request, "_data", upload):
+        with exchange, sending(request, "_data", upload), handing_down(request.get_method(), request.full_url):
             response = do_open(handler, connection_class, request, **options)
-        _tee(response, exchange)
+        tee(response, exchange)
         return response
 
     module.AbstractHTTPHandler.do_open = open_in_run

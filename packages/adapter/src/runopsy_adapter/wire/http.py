@@ -49,6 +49,15 @@ def endpoint(method: str, url: str) -> str:
     return f"{method} {parts.netloc.rpartition('@')[2]}{parts.path or '/'}"
 
 
+def full_url(scheme: str, host: str, port: int | None, target: str) -> str:
+    """The URL of a request line's target, which is one already if it is sent to a proxy."""
+    if re.match(r"https?://", target):
+        return target
+    name = f"[{host}]" if ":" in host and not host.startswith("[") else host
+    is_usual = port in (None, 443 if scheme == "https" else 80)
+    return f"{scheme}://{name}{target}" if is_usual else f"{scheme}://{name}:{port}{target}"
+
+
 def destination(url: str) -> str:
     parts = urlsplit(url)
     return f"{parts.hostname}:{parts.port or (443 if parts.scheme in ('https', 'wss') else 80)}"

@@ -14,7 +14,7 @@ from runopsy_core.trees import Tree, plain
 from runopsy_replay.effects.commands import classify_command, command_text
 from runopsy_replay.effects.names import classify
 from runopsy_replay.effects.policy import Policy, matching, rules_for
-from runopsy_replay.effects.verdict import Verdict, severity
+from runopsy_replay.effects.verdict import Verdict, severity, worst
 
 TOOL_KINDS = ("tool", "stage")
 
@@ -68,9 +68,12 @@ def _observe_files(tool: ToolFacts, seen: Mapping[str, object]) -> None:
 
 
 def _observe_request(tool: ToolFacts, step: Step, policy: Policy) -> None:
-    effect = classify_request(step.kind, step.name, step.declared, step.about, policy).effect
+    if step.kind == "process":
+        effect = classify_process(step.args_tree, policy).effect
+    else:
+        effect = classify_request(step.kind, step.name, step.declared, step.about, policy).effect
     if effect != "read":
-        tool.observed.setdefault(effect, step.name if step.kind != "model" else f"call {step.name}")
+        tool.observed.setdefault(effect, {"model": "call ", "process": "run "}.get(step.kind, "") + step.name)
         if step.kind == "http" and step.name not in tool.endpoints and len(tool.endpoints) < 3:
             tool.endpoints.append(step.name)
 
@@ -127,6 +130,18 @@ def classify_shell_call(about: About | None, args: Tree, policy: Policy) -> Verd
     if text is None:
         return Verdict("unknown", "its command is not in the recording", "command")
     return classify_command(text, policy.commands)
+
+
+def classify_process(args: Tree, policy: Policy) -> Verdict:
+    """As the shell command that would start it, with its own variables."""
+    given = plain(args) if isinstance(args, dict) else {}
+    if not isinstance(command := given.get("command"), str):
+        return Verdict("unknown", "its command is not in the recording", "command")
+    verdict = classify_command(command, policy.commands)
+    if verdict.effect != "read" or not given.get("env"):
+        return verdict
+    variables = " ".join(f"{name}=value" for name in given["env"])
+    return worst([verdict, classify_command(f"{variables} true", policy.commands)])
 
 
 def classify_request(kind: str, name: str, declared: str | None, about: About | None, policy: Policy) -> Verdict:

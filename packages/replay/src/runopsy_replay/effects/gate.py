@@ -65,6 +65,8 @@ class Confinement(NamedTuple):
     has_copy: bool
 
 
+_LOCAL_KINDS = ("tool", "stage", "process")
+"""Calls that run code here, where the others send a request."""
 _CONFINED = "in a copy of the workspace, no network"
 
 
@@ -75,7 +77,7 @@ def allowed(kind: str) -> Grant:
 def decide(
     rules: Rules, site: Confinement, kind: str, name: str, verdict: Verdict, inside: Grant | None = None
 ) -> Decision:
-    said, is_tool = verdict.said, kind in ("tool", "stage")
+    said, is_tool = verdict.said, kind in _LOCAL_KINDS
     if matching(rules.stubs, name):
         return Decision("stub", f"{said}: gets the result that the plan gives")
     if _is_offline(rules, is_tool, verdict):
@@ -98,7 +100,7 @@ def _is_offline(rules: Rules, is_tool: bool, verdict: Verdict) -> bool:
 def _by_effect(site: Confinement, kind: str, verdict: Verdict) -> Decision:
     said, action, is_shell = verdict.said, DEFAULT_ACTIONS[verdict.effect], verdict.source == "command"
     if action == "run":
-        grant = Grant("read", network=kind not in ("tool", "stage"), spawn=is_shell)
+        grant = Grant("read", network=kind not in _LOCAL_KINDS, spawn=is_shell)
         return Decision("run", "live" if kind == "model" else said, grant)
     if is_shell and verdict.confinable:
         if site.isolation == "sandbox":

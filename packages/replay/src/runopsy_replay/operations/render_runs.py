@@ -96,6 +96,8 @@ def step_summary(step: Step) -> str:
         count = len(wire.shape_of(step.about).messages(args)) if not tag_of(args) else 0
         tokens = ", {:,} + {:,} tokens".format(*counts) if (counts := step.facts.get("tokens")) else ""
         given = f"{count} message{'s' * (count != 1)}{tokens}"
+    elif step.kind == "process" and not tag_of(args):
+        given = preview(args["command"], 50)
     else:
         given = preview(args.get("json", args.get("form", "")) if step.kind == "http" else args, 50).strip('"')
     return f"{given} -> {show_result(step, step.result_tree, 50)}".strip() if step.has_result else given

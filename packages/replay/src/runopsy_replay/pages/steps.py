@@ -97,7 +97,7 @@ class Timeline:
         return _SOURCES.get(step.source) or (self._effects.get(step.name, "") if step.kind == "tool" else "")
 
     def row(self, step: Step) -> Row:
-        given = preview(step.args_tree, 120) if step.kind in ("tool", "stage") else ""
+        given = preview(step.args_tree, 120) if step.kind in ("tool", "process", "stage") else ""
         result = show_result(step, step.result_tree, 200) if step.has_result else ""
         began, ended = step.began - self.start, (step.ended or step.began) - self.start
         return Row(

@@ -170,7 +170,7 @@ def checkpoint_mismatch(s: Situation) -> str | None:
     steps = s.where(
         lambda step, row, _: (
             step.index < s.target.index
-            and step.kind == "tool"
+            and step.kind in ("tool", "process")
             and not step.is_wire
             and (unseen or step.status == "in_doubt")
             and (row.effect in ("write", "unknown", "destructive") or step.facts.get("may_have_written"))

@@ -3,6 +3,7 @@
 import posixpath
 
 from runopsy_adapter import wire
+from runopsy_adapter.seams.processes.results import as_process_result
 from runopsy_core.errors import RunopsyError
 from runopsy_core.model import Step
 from runopsy_core.redaction import PLACEHOLDER
@@ -42,8 +43,22 @@ def _check_wire_step(step: Step, change: ChangeData) -> None:
         )
 
 
+def _check_process_change(step: Step, change: ChangeData) -> None:
+    kind, value = change["kind"], change["value"]
+    if kind == "args" and (value.keys() - {"command"} or not isinstance(value.get("command", ""), str)):
+        raise RunopsyError(
+            f"Step {step.index} ({step.name}) is a process, and only its command can be changed; "
+            """give it as text, as in --args '{"command": "ls -l"}'."""
+        )
+    code = as_process_result(value)["exit_code"] if kind == "result" else 0
+    if type(code) is not int or not -64 <= code <= 255:
+        raise RunopsyError(f"{preview(code)} is no exit code; give a number from 0 to 255, or minus a signal's.")
+
+
 def _fit(run: Run, step: Step, change: ChangeData) -> ChangeData:
     kind, value = change["kind"], change["value"]
+    if step.kind == "process":
+        _check_process_change(step, change)
     if kind == "result":
         return ValueChange(kind=kind, value=fit_result(step, value))
     if kind == "args" and not tag_of(recorded := step.args_tree):
@@ -71,6 +86,10 @@ def show_result(step: Step, tree: Tree, width: int = 60) -> str:
         return " ".join(filter(None, (reply.text and preview(reply.text, width), asked and f"calls {asked}")))
     if wire.is_stored_response(tree) and step.kind != "tool":
         return f"{tree['status']} {preview(tree.get('json', tree.get('text', tree.get('bytes'))), width)}"
+    if step.kind == "process" and not tag_of(tree):
+        ending = as_process_result(tree)
+        said = "left running" if ending["exit_code"] is None else f"exit {ending['exit_code']}"
+        return f"{said} {preview(ending['stdout'] or ending['stderr'], width)}"
     if tag_of(tree) == "error":
         return "{error}: {message}".format(**plain(tree))[:width]
     return preview(tree, width)

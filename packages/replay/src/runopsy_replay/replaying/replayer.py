@@ -155,7 +155,7 @@ class Replayer(Serving):
         self.finish_order.answered(self.counterparts.get(pending.index, 0))
         if pending.seen and "altered" in pending.seen:
             self.playhead.object_state.performed(pending.seen["altered"])
-        if pending.call.kind == "tool" and grant_of(pending).level != "read":
+        if pending.call.kind in ("tool", "process") and grant_of(pending).level != "read":
             self.wrote_unseen = self.workspace is None or not self.workspace.every_step
 
     def fail(self, pending: PendingCall, error: BaseException) -> None:

@@ -197,6 +197,13 @@ class Serving(Recorder):
             step = self.counterparts.get(pending.index, pending.index)
             self.halt(stop("diverged", "call", pending.call.name, str(error), step, "result"))
 
+    def disown(self, pending: PendingCall, field: str, reason: str) -> NoReturn:
+        step = self.counterparts.get(pending.index, pending.index)
+        if self.playhead.forked and step >= self.playhead.prefix.at:
+            why = f"{pending.call.name} was not run, and is not the recorded call after all ({reason})"
+            self.halt(stop("held", "effect", pending.call.name, why))
+        self.halt(stop("diverged", "call", pending.call.name, reason, step, field))
+
     def halt(self, why: Stop) -> NoReturn:
         with self.lock, calls.unrecorded():
             first = self.playhead.stop = self.playhead.stop or why

@@ -3,6 +3,7 @@
 import json
 
 from runopsy_adapter import wire
+from runopsy_adapter.seams.processes.results import as_process_result
 from runopsy_core.model import Step
 from runopsy_core.trees import Tree, plain, shaped_like
 
@@ -13,6 +14,8 @@ def fit_result(step: Step, value: Tree) -> Tree:
         from runopsy_adapter.seams.sql.results import as_result
 
         return as_result(value, step.result_tree if step.status == "ok" else None)
+    if step.kind == "process":
+        return as_process_result(value)
     if step.kind in ("http", "model") and (step.kind == "http" or step.facts.get("shape")):
         return wire.as_response(value, step.about, step.args_tree)
     if step.facts.get("attached") and step.status == "ok" and isinstance(step.result_tree, str):

@@ -16,6 +16,7 @@ from runopsy_replay.effects import gate
 from runopsy_replay.effects.classification import (
     TOOL_KINDS,
     ToolFacts,
+    classify_process,
     classify_request,
     classify_shell_call,
     classify_tool,
@@ -57,6 +58,8 @@ class Router:
 
     def verdict(self, call: Call) -> Verdict:
         policy = self._spec.policy
+        if call.kind == "process":
+            return classify_process(call.args, policy)
         if call.kind not in TOOL_KINDS:
             return self._request_verdict(call)
         verdict = classify_tool(ToolFacts(call.name, call.effect, call.about or {}), policy)

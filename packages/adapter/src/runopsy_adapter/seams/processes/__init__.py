@@ -1,0 +1,1 @@
+"""Child processes as calls. `popen_seam` attaches; `launch` says which children are steps."""
