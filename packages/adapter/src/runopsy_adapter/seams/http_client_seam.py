@@ -169,7 +169,7 @@ def patch(module: Any) -> None:
         urllib_seam.tee(response, attempt.exchange)
         return response
 
-    def watch_subclass(subclass: Any, **options: Any) -> None:
+    def watch_subclass(subclass: Any, /, **options: Any) -> None:
         super(base, subclass).__init_subclass__(**options)
         _watch_connect(subclass)
 
