@@ -1,4 +1,5 @@
 import json
+import re
 import stat
 
 from playwright.sync_api import expect
@@ -120,7 +121,7 @@ def test_ten_thousand_steps_by_keyboard_with_few_rows_in_the_document(project, v
     expect(page.locator("#detail")).to_have_text("Nothing matches.")
     page.keyboard.press("Escape")
     expect(page.locator("#count")).to_have_text("10,000 of 10,000")
-    page.evaluate("document.getElementById('list').scrollTop = 48 * 5000")
+    page.evaluate("document.getElementById('list').scrollTop = document.querySelector('.row').offsetHeight * 5000")
     expect(page.locator("#row-5003")).to_be_in_viewport()
 
 
@@ -196,3 +197,62 @@ def test_a_replay_page_opens_at_the_item_that_broke(project, visit):
     page = visit(page_of(project, "replay"))
     expect(page.locator("h1")).to_contain_text("0 same, 0 changed, 1 errored")
     expect(page.locator("#detail")).to_contain_text("<b>no stock</b>")
+
+
+def test_a_step_that_acts_for_real_is_the_loudest_row(project, visit):
+    project.record(SHOP)
+    for rule in (("--allow", "charge_card"), ("--repeat", 3)):
+        page = visit(page_of(project, "plan", "last", "--at", 1, *rule))
+        page.check("#notable")
+        expect(page.locator('.row[aria-selected="true"]')).to_contain_text("FOR REALcharge_card")
+        expect(page.locator(".for-real")).to_contain_text("charge_card")
+        page.set_viewport_size({"width": 390, "height": 700})
+        expect(page.locator('.row[aria-selected="true"]')).to_be_in_viewport()
+        assert page.locator(".row .quiet").evaluate_all("all => all.every(it => it.scrollHeight <= it.clientHeight)")
+
+
+def test_a_hold_comes_with_its_difference_and_the_way_on(project, visit):
+    project.record(SHOP)
+    held = project.fork("--at", 1, "--result", '{"status": "lost", "cents": 700}', code=3)
+    pages = [visit(page_of(project, command, held.id)).inner_text("main") for command in ("show", "diff")]
+    for text in (*pages, project.cli("show", held.id).stdout):
+        assert "499 -> 700" in text and f"runopsy plan {held.id} --at 3 --result-from" in text
+
+
+def test_search_marks_a_word_and_finds_one_in_the_cut_middle(project, visit):
+    project.record(
+        """
+        @rr.tool(effect="read")
+        def read(word):
+            return "hay\\n" * 9000 + word[::-1] + "\\nhay" * 9000 + " Last"
+
+        @rr.agent
+        def main():
+            read("rehto"), read("eldeen")
+        """
+    )
+    page = visit(page_of(project, "show", "last"))
+    page.fill("#search", "needle")
+    expect(page.locator(".row .number")).to_have_text(["2"])
+    expect(page.locator("#detail")).to_contain_text("In the part that this page leaves out: needle")
+    page.fill("#search", "last")
+    expect(page.locator("#detail mark.found")).to_be_in_viewport()
+
+
+def test_a_removed_step_does_not_pass_for_a_step_of_the_fork(project, visit):
+    project.record(SHOP)
+    project.fork("--at", 1, "--result", '{"status": "delivered"}')
+    expect(visit(page_of(project, "diff", "last")).locator(".row .number")).to_have_text(["1", "2", "was 3", "was 4"])
+
+
+def test_blame_counts_no_sample_twice(project, visit):
+    project.env["STOCK"] = "stale"
+    run = project.record(FRAGILE, code=1)
+    del project.env["STOCK"]
+    report = project.json("blame", run.id, "--yes", "--html", path := project.folder.parent / "blame.html")
+    searched = sum(it["purpose"] == "search" and (it["arm"], it["at"]) == ("live", 2) for it in report["samples"])
+    confirmed = report["confirmation"]["treatment"]["samples"]
+    page = visit(path)
+    counts = re.findall(r"Run again from here: \d+ of (\d+)", page.inner_text("#detail"))
+    assert counts in ([str(confirmed), str(searched)], [str(confirmed)])
+    expect(page.locator("#plot .chosen title")).to_contain_text("on fresh samples")

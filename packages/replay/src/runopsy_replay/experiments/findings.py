@@ -106,6 +106,8 @@ class BlameReport(Report):
     good: str | None
     candidates: list[Candidate]
     effects: list[StepEffect]
+    search_effects: list[StepEffect]
+    """As `effects`, without the samples of the confirmation."""
     confirmation: Contrast | None
 
     def lines(self) -> list[str]:

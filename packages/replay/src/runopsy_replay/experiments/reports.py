@@ -100,10 +100,10 @@ def experiment_report(plan: ExperimentPlan, samples: list[Sample], at_ceiling: b
     return _report(ExperimentReport, plan, samples, verdict=verdict, reason=reason, **fields)
 
 
-def _effects(source: Run, search: Search) -> list[StepEffect]:
+def _effects(source: Run, search: Search, samples: list[Sample]) -> list[StepEffect]:
     """For each step that was forked at, its forks against those that start next."""
     by_arm: dict[Arm, list[Sample]] = {}
-    for sample in search.samples:
+    for sample in samples:
         if tally([sample]).total:
             by_arm.setdefault(Arm(sample["arm"], sample["at"]), []).append(sample)
     rerun = sorted((arm for arm in by_arm if arm.how in ("live", "kept")), key=lambda arm: (arm.at, arm.how == "kept"))
@@ -153,6 +153,7 @@ def _blame_reason(plan: BlamePlan, search: Search, finding: Finding) -> str:
 
 def blame_report(plan: BlamePlan, source: Run, search: Search, finding: Finding) -> BlameReport:
     step = source.step(finding.step) if finding.ending == "found" and finding.step else None
+    confirming = {sample["run"] for sample in (*finding.treatment, *finding.control)} if step else set()
     return _report(
         BlameReport,
         plan,
@@ -164,6 +165,7 @@ def blame_report(plan: BlamePlan, source: Run, search: Search, finding: Finding)
         good=plan.good,
         reason=_blame_reason(plan, search, finding),
         candidates=_candidates(source, search, finding),
-        effects=_effects(source, search),
+        effects=_effects(source, search, search.samples),
+        search_effects=_effects(source, search, [it for it in search.samples if it["run"] not in confirming]),
         confirmation=step and _contrast(list(finding.treatment), list(finding.control)),
     )

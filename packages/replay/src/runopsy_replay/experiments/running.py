@@ -62,7 +62,11 @@ def _stages(plan: SampledPlan, source: Run, work: dict[str, Callable[..., Any]])
 
 def _outline(report: Report) -> Any:
     """As plain JSON, so that the stored run names no type of ours."""
-    return json.loads(json.dumps({key: report[key] for key in report if key not in ("samples", "caveats", "effects")}))
+    return json.loads(
+        json.dumps(
+            {key: report[key] for key in report if key not in ("samples", "caveats", "effects", "search_effects")}
+        )
+    )
 
 
 def run_again(store: str, document: Document) -> Any:

@@ -3,6 +3,7 @@
 import json
 import shlex
 
+from runopsy_core.model import Step
 from runopsy_core.records import Divergence, HeldCall, called_function
 from runopsy_core.store import Run, Store
 from runopsy_core.trees import preview
@@ -51,6 +52,14 @@ def fork_document(fork: Run) -> dict[str, object]:
 
 def describe_place(stop: Divergence | HeldCall) -> str:
     return f"step {stop['step']} ({clean(stop['name'])})" if stop.get("step") else clean(stop["name"])
+
+
+def hold_difference(step: Step | None) -> str:
+    """To follow a hold's reason: how the call differs from the nearest recorded one."""
+    nearest = step.facts.get("nearest") if step else None
+    if not nearest or not nearest["difference"]:
+        return ""
+    return f"; against step {nearest['step']} of run {nearest['run'][:8]}, {nearest['difference']}"
 
 
 def render_hold(fork: Run) -> list[str]:

@@ -9,6 +9,7 @@ from runopsy_core.layout import RunSummary
 from runopsy_core.model import Step
 from runopsy_core.store import Run
 from runopsy_core.trees import preview, tag_of
+from runopsy_replay.operations.render_outcome import continuations, hold_difference, render_hold
 from runopsy_replay.operations.run_index import RunRow
 from runopsy_replay.planning.costs import dollars, spending
 from runopsy_replay.planning.fitting import show_result
@@ -82,6 +83,7 @@ def run_document(run: Run) -> dict[str, object]:
         "arguments": run.arguments,
         **spending(run)._asdict(),
         "stop": run.stop,
+        "continue": continuations(run),
         "gaps": gaps,
         "steps": [step_document(s) for s in run.steps],
     }
@@ -130,8 +132,9 @@ def render_run(run: Run, colour: bool = False) -> str:
     if run.output is not None:
         lines.append(f"Output: {clean(preview(run.output_tree, 400))}")
     lines += error_lines(run)
-    if stop := run.stop:
+    if (stop := run.stop) and run.status != "held":
         lines.append(f"Stopped: {clean(stop['reason'])}")
+    lines += render_hold(run)
     if run.gaps:
         lines += ["Gaps", *(bullet("!", gap.why) for gap in run.gaps[:20])]
     return "\n".join(lines).rstrip()
@@ -139,7 +142,10 @@ def render_run(run: Run, colour: bool = False) -> str:
 
 def run_caveats(run: Run) -> list[str]:
     """What limits any conclusion from this run: how it stopped, what was held or lost, and its plan's caveats."""
-    found = [f"Held, not performed: {hold['name']}: {hold['reason']}" for hold in run.held]
+    found = [
+        f"Held, not performed: {hold['name']}: {hold['reason']}{hold_difference(run.by_index.get(hold['step'] or 0))}"
+        for hold in run.held
+    ]
     if (stop := run.stop) and run.status != "held":
         found.append(f"Stopped at {stop['name']}: {stop['reason']}")
     found += [

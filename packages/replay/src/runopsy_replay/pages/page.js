@@ -1,6 +1,4 @@
-"use strict";
-// Recorded text only ever becomes text nodes. Only the rows in view are in the document.
-const ROW_HEIGHT = 48;
+// Only the rows in view are in the document.
 const SPARE_ROWS = 20;
 const byId = (id) => document.getElementById(id);
 const { rows, focus, sides, sections } = JSON.parse(byId("data").textContent);
@@ -8,60 +6,29 @@ const [list, search, notable, detail] = ["list", "search", "notable", "detail"].
 const drawn = new Map();
 let shown = rows;
 let selected = rows[focus];
+let words = [];
+let rowHeight = 0;
 
-function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children);
-  return node;
-}
-
-function tag(word) {
-  const node = element("span", "tag", word);
-  node.dataset.word = word;
-  return node;
-}
-
-function marked(text, other) {
-  if (other === null) return [text];
-  const [own, others] = [text, other].map((line) => line.match(/[\p{L}\p{N}]+|./gsu) ?? []);
-  const most = Math.min(own.length, others.length);
-  let start = 0;
-  let end = 0;
-  while (start < most && own[start] === others[start]) start++;
-  while (end < most - start && own.at(-1 - end) === others.at(-1 - end)) end++;
-  const part = (from, to) => own.slice(from, to).join("");
-  return [part(0, start), element("mark", "", part(start, own.length - end)), part(own.length - end)];
-}
-
-function comparedLine([mark, left, right]) {
-  if (mark === "folded") {
-    return element("tr", "", Object.assign(element("td", "folded", left), { colSpan: 2 }));
-  }
-  const cell = (text, other, side) =>
-    text === null || mark === "same" ? element("td", "", text ?? "") : element("td", side, ...marked(text, other));
-  return element("tr", "", cell(left, right, "old"), cell(right, left, "new"));
-}
-
-function section([title, content]) {
-  if (typeof content === "string") return [element("h3", "", title), element("pre", "", content)];
-  const heads = element("tr", "", ...sides.map((side) => element("th", "", side)));
-  return [element("h3", "", title), element("table", "", heads, ...content.map(comparedLine))];
+function fitRows() {
+  const longest = rows.reduce((most, row) => Math.max(most, row.reason.length), 0);
+  const lettersALine = (list.clientWidth - 170) / 7.5;
+  rowHeight = 48 + 17 * Math.min(6, Math.ceil(longest / lettersALine));
+  list.style.setProperty("--row-height", `${rowHeight}px`);
 }
 
 function rowNode(row, place) {
-  const name = element("span", "name", element("b", "", row.name), element("span", "quiet", row.reason));
-  const summary = element("span", "summary", row.summary);
-  name.style.paddingLeft = summary.style.paddingLeft = `${Math.min(row.depth, 8) * 16}px`;
-  const node = element("div", "row", element("span", "number", row.number), tag(row.action), name, summary);
+  const texts = [element("b", "", row.name), element("span", "summary", row.summary), element("span", "quiet", row.reason)];
+  for (const text of texts) text.style.paddingLeft = `${Math.min(row.depth, 8) * 16}px`;
+  const node = element("div", "row", element("span", "number", row.label || row.number), tag(row.action), ...texts);
   if (row.span) {
     const bar = element("i", "");
     bar.style.left = `${Math.min(row.span[0], 0.96) * 100}%`;
     bar.style.width = `${(row.span[1] - row.span[0]) * 100}%`;
     node.append(Object.assign(element("span", "track", bar), { title: "When it ran, within the run" }));
   }
-  node.style.top = `${place * ROW_HEIGHT}px`;
+  node.style.top = `${place * rowHeight}px`;
   node.onclick = () => select(row);
+  markWords(node, words);
   return Object.assign(node, {
     id: `row-${place}`,
     role: "option",
@@ -71,8 +38,8 @@ function rowNode(row, place) {
 }
 
 function drawRows() {
-  const first = Math.max(0, Math.floor(list.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
-  const last = Math.min(shown.length, Math.ceil((list.scrollTop + innerHeight) / ROW_HEIGHT) + SPARE_ROWS);
+  const first = Math.max(0, Math.floor(list.scrollTop / rowHeight) - SPARE_ROWS);
+  const last = Math.min(shown.length, Math.ceil((list.scrollTop + innerHeight) / rowHeight) + SPARE_ROWS);
   for (const [place, node] of drawn) {
     if (place < first || place >= last) {
       node.remove();
@@ -91,46 +58,54 @@ function select(row) {
   selected = row;
   if (row) {
     const place = shown.indexOf(row);
-    const top = place * ROW_HEIGHT;
+    const top = place * rowHeight;
     if (Math.abs(top - list.scrollTop) > 2 * list.clientHeight) list.scrollTop = top - list.clientHeight / 3;
-    list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + ROW_HEIGHT - list.clientHeight));
+    list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + rowHeight - list.clientHeight));
     list.setAttribute("aria-activedescendant", `row-${place}`);
-    const heading = element("h2", "", `${row.number} · ${row.name} `, tag(row.action));
-    detail.replaceChildren(heading, element("p", "quiet", row.reason), ...row.sections.flatMap(section));
+    const heading = element("h2", "", `${row.label || row.number} · ${row.name} `, tag(row.action));
+    const texts = row.sections.flatMap((entry) => section(entry, sides));
+    detail.replaceChildren(heading, element("p", "quiet", row.reason), ...cutMatches(row), ...texts);
+    markWords(detail, words);
     detail.scrollTop = 0;
+    const found = detail.querySelector("mark.found");
+    if (found) detail.scrollTop = found.getBoundingClientRect().top - detail.getBoundingClientRect().top - 120;
   } else {
     detail.replaceChildren(element("p", "quiet", rows.length ? "Nothing matches." : "There are none."));
   }
   drawRows();
+  drawn.get(shown.indexOf(row))?.scrollIntoView({ block: "nearest" });
+}
+
+function cutMatches(row) {
+  const cut = words.filter((word) => row.cut.includes(word));
+  const said = `In the part that this page leaves out: ${cut.join(", ")}. "runopsy show --at" prints a step whole.`;
+  return cut.length ? [element("p", "card", said)] : [];
 }
 
 function searchText(row) {
   const contents = row.sections.flatMap(([, content]) =>
     typeof content === "string" ? content : content.flatMap((line) => line.slice(1)),
   );
-  return [row.name, row.action, row.reason, row.summary, ...contents].join("\n").toLowerCase();
+  return [row.name, row.action, row.reason, row.summary, row.cut, ...contents].join("\n").toLowerCase();
 }
 
 function filter() {
-  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+  words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
   const has = (row, word) =>
-    /^#\d+$/.test(word) ? row.number === Number(word.slice(1)) : (row.text ??= searchText(row)).includes(word);
+    /^#\d+$/.test(word) ? row.number === Number(word.slice(1)) && !row.label : (row.text ??= searchText(row)).includes(word);
   shown = rows.filter((row) => (row.notable || !notable.checked) && words.every((word) => has(row, word)));
+  const partly = words.length ? rows.filter((row) => row.partly && !shown.includes(row)).length : 0;
+  byId("unsearched").textContent = partly ? `Not searched: text left out of ${partly.toLocaleString("en")} more.` : "";
+  fitRows();
   drawn.clear();
   byId("rows").replaceChildren();
-  byId("rows").style.height = `${shown.length * ROW_HEIGHT}px`;
+  byId("rows").style.height = `${shown.length * rowHeight}px`;
   byId("count").textContent = `${shown.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
   select(shown.includes(selected) ? selected : shown[0]);
 }
 
 function move(by) {
   select(shown[Math.max(0, Math.min(shown.length - 1, shown.indexOf(selected) + by))]);
-}
-
-function switchTheme() {
-  const style = document.documentElement.style;
-  const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  style.colorScheme = dark ? "light" : "dark";
 }
 
 function clearSearch() {
@@ -175,9 +150,10 @@ for (const point of document.querySelectorAll("[data-step]")) {
   point.onkeydown = (event) => event.key === "Enter" && point.onclick();
 }
 search.oninput = notable.onchange = filter;
-list.onscroll = window.onresize = drawRows;
+list.onscroll = drawRows;
+window.onresize = filter;
 byId("theme").onclick = switchTheme;
-byId("sections").append(...sections.map((entry) => element("section", "card", ...section(entry))));
+byId("sections").append(...sections.map((entry) => element("section", "card", ...section(entry, sides))));
 const current = document.querySelector("#tree [aria-current]");
 if (current) current.parentNode.scrollTop = current.offsetTop - 48;
 filter();

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from runopsy_core.layout import RunSummary
 from runopsy_replay.pages.plot import Plot
-from runopsy_replay.pages.texts import Line, visible
+from runopsy_replay.pages.texts import Line, cut_words, visible
 from runopsy_replay.text.outline import templates
 from runopsy_replay.text.terminal import clean
+
+_MOST_CUT_LETTERS = 50_000
 
 
 class Section(NamedTuple):
@@ -31,6 +33,8 @@ class Row(NamedTuple):
     span: tuple[float, float] | None = None
     """When it began and ended, as shares of the run."""
     notable: bool = False
+    label: str = ""
+    """In place of the number, where that belongs to another run."""
 
 
 @dataclass
@@ -38,6 +42,8 @@ class Page:
     title: str
     status: str = ""
     lines: Sequence[str] = ()
+    for_real: Sequence[str] = ()
+    """What a plan does to the world."""
     caveats: Sequence[str] = ()
     tree: Sequence[tuple[int, RunSummary]] = ()
     current: Sequence[str] = ()
@@ -51,21 +57,34 @@ class Page:
     sections: list[Section] = field(default_factory=list)
 
 
-def _sections(sections: Sequence[Section]) -> list[Any]:
+def drawable(sections: Sequence[Section]) -> list[Any]:
+    """As `section` in parts.js takes them."""
     return [(clean(title), visible(content) if isinstance(content, str) else content) for title, content in sections]
 
 
+def _left_out(row: Row) -> dict[str, object]:
+    """For the search: the words that the page cuts from a row, and whether there are others still."""
+    words = " ".join(cut_words(content) for _, content in row.sections if isinstance(content, str)).strip()
+    folded = any(line[0] == "folded" for _, lines in row.sections if isinstance(lines, list) for line in lines)
+    return {"cut": words[:_MOST_CUT_LETTERS], "partly": folded or len(words) > _MOST_CUT_LETTERS}
+
+
+def _asset(suffix: str) -> str:
+    return "".join((files(__package__) / (name + suffix)).read_text(encoding="utf-8") for name in ("parts", "page"))
+
+
 def render(page: Page) -> str:
-    script, style = ((files(__package__) / name).read_text(encoding="utf-8") for name in ("page.js", "page.css"))
+    script, style = _asset(".js"), _asset(".css")
     rows = [
         {
             **row._asdict(),
             **{key: clean(getattr(row, key)) for key in ("name", "action", "summary", "reason")},
-            "sections": _sections(row.sections),
+            "sections": drawable(row.sections),
+            **_left_out(row),
         }
         for row in page.rows
     ]
-    data = {"rows": rows, "focus": page.focus, "sides": [*map(clean, page.sides)], "sections": _sections(page.sections)}
+    data = {"rows": rows, "focus": page.focus, "sides": [*map(clean, page.sides)], "sections": drawable(page.sections)}
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return str(
         templates(__package__)

@@ -16,6 +16,8 @@ class Estimate(NamedTuple):
     chosen: bool = False
     hollow: bool = False
     """Of a second series, drawn just beside the first."""
+    run: str | None = None
+    """A sample that stands for it."""
 
 
 @dataclass
@@ -24,9 +26,7 @@ class Plot:
     explanation: str
     estimates: Sequence[Estimate]
 
-    width: ClassVar[int] = 720
     height: ClassVar[int] = 190
-    margin: ClassVar[int] = 48
 
     @property
     def ticks(self) -> list[float]:
@@ -36,14 +36,15 @@ class Plot:
         return round(10 + (self.height - 40) * (1 - value) / (1 - self.ticks[0]), 1)
 
     def x(self, place: float) -> float:
+        """In percent of the width."""
         first, last = (pick(e.place for e in self.estimates) for pick in (min, max))
-        return round(self.margin + (self.width - self.margin) * (place - first + 1) / (last - first + 2), 1)
+        return round(100 * (place - first + 0.5) / (last - first + 1), 2)
 
-    @property
-    def labelled(self) -> list[Estimate]:
-        """Those whose labels fit, the chosen one first."""
-        kept: list[Estimate] = []
+    def labelled(self, pixels: int, already: Sequence[Estimate] = ()) -> list[Estimate]:
+        """Those whose labels fit in that width, the chosen one first."""
+        kept = list(already)
         for estimate in sorted(self.estimates, key=lambda e: not e.chosen):
-            if all(abs(self.x(estimate.place) - self.x(other.place)) > 8 * len(other.label) + 4 for other in kept):
+            gaps = ((abs(self.x(estimate.place) - self.x(other.place)) * pixels / 100, other) for other in kept)
+            if all(gap > 8 * len(other.label) + 4 for gap, other in gaps):
                 kept.append(estimate)
         return kept

@@ -1,5 +1,7 @@
 """The pages of a blame, an experiment and a replay. Each is drawn from the command's JSON document."""
 
+from collections import Counter
+
 from runopsy_core.store import Run
 from runopsy_replay.experiments.findings import ArmResult, BlameReport, Contrast, ExperimentReport, Report
 from runopsy_replay.pages.page import Page, Row, Section, render
@@ -38,43 +40,73 @@ def _report_page(title: str, report: Report, run: Run) -> Page:
         title,
         report.verdict,
         [report.reason, f"Check: {check}. {report.forks:,} forks, {report.tokens:,} tokens."],
-        [*(caveat["message"] for caveat in report.caveats), *report.notes],
-        family(run),
-        [run.id],
+        caveats=[*(caveat["message"] for caveat in report.caveats), *report.notes],
+        current=[run.id],
     )
 
 
-def blame_page(report: BlameReport, run: Run) -> str:
-    found = report.step
-    said = f"step {found} ({report.name}) decided it" if found else "no step found"
+def _sample_of(report: Report, arm: str, at: int | None = None) -> str | None:
+    """A fork of that arm which ended as most of them did."""
+    samples = [sample for sample in report.samples if sample["arm"] == arm and at in (None, sample["at"])]
+    outcomes = Counter(sample["outcome"] for sample in samples)
+    return max(samples, key=lambda sample: outcomes[sample["outcome"]])["run"] if samples else None
+
+
+def _blame_plot(report: BlameReport) -> Plot:
+    measured: dict[tuple[int, str], tuple[Contrast, str]] = {
+        (effect.step, effect.how): (effect, "in the search") for effect in report.search_effects
+    }
+    if report.confirmation and report.step:
+        measured[report.step, report.how or "live"] = (report.confirmation, "on fresh samples")
+    estimates = [
+        Estimate(
+            step,
+            str(step),
+            contrast.difference,
+            contrast.interval[0],
+            contrast.interval[1],
+            f"Step {step}, {_UNDONE[how].lower()}: {_difference(contrast.difference, contrast)}, {where}",
+            step,
+            chosen=(step, how) == (report.step, report.how),
+            hollow=how == "borrowed",
+            run=_sample_of(report, how, step),
+        )
+        for (step, how), (contrast, where) in sorted(measured.items())
+        if contrast.difference is not None
+    ]
+    said = (
+        "How much more often the check passes when the run is done again from this step than when the step "
+        "is kept, with its interval."
+    )
+    said += " The blue point is measured on the confirming samples alone." * bool(report.confirmation)
+    said += " A hollow point has the good run's result instead." * any(it.hollow for it in estimates)
+    return Plot("Effect by step", said, estimates)
+
+
+def blame_summary(report: BlameReport, run: Run) -> Page:
+    """The top of the page: the verdict, the caveats and the plot."""
+    said = f"step {report.step} ({report.name}) decided it" if report.step else "no step found"
     page = _report_page(f"Blame of run {run.id[:8]}: {said}", report, run)
-    effects = [effect for effect in report.effects if effect.effect is not None]
+    page.plot = _blame_plot(report)
+    return page
+
+
+def blame_evidence(report: BlameReport) -> dict[int, list[Section]]:
+    """By step. No sample counts both for the search and for the confirmation."""
     evidence: dict[int, list[Section]] = {}
-    estimates = []
-    for effect in effects:
-        step, how = effect.step, _UNDONE[effect.how]
-        text = _arms(effect, effect.effect, how, "Kept as recorded")
-        evidence.setdefault(step, []).append(Section("Evidence from the search", text))
-        low, high = effect.interval
-        estimates.append(
-            Estimate(
-                step,
-                str(step),
-                effect.effect or 0,
-                low,
-                high,
-                f"Step {step}, {how.lower()}: {_difference(effect.effect, effect)}",
-                step,
-                chosen=(step, effect.how) == (found, report.how),
-                hollow=effect.how == "borrowed",
-            )
-        )
-    if confirmed := report.confirmation:
-        section = Section(
-            "Confirmation on fresh samples",
-            _arms(confirmed, confirmed.difference, _UNDONE[report.how or "live"], "Kept as recorded"),
-        )
-        (evidence.setdefault(found, []) if found else page.sections).insert(0, section)
+    if (confirmed := report.confirmation) and report.step:
+        text = _arms(confirmed, confirmed.difference, _UNDONE[report.how or "live"], "Kept as recorded")
+        evidence[report.step] = [Section("Confirmation on fresh samples", text)]
+    for effect in report.search_effects:
+        if effect.effect is not None:
+            text = _arms(effect, effect.effect, _UNDONE[effect.how], "Kept as recorded")
+            evidence.setdefault(effect.step, []).append(Section("Evidence from the search", text))
+    return evidence
+
+
+def blame_page(report: BlameReport, run: Run) -> str:
+    found, page, evidence = report.step, blame_summary(report, run), blame_evidence(report)
+    page.tree = family(run)
     chances = {candidate.step: candidate.probability for candidate in reversed(report.candidates)}
     page.rows = [
         row._replace(
@@ -88,17 +120,10 @@ def blame_page(report: BlameReport, run: Run) -> str:
     page.focus = first_place(
         row.number == (found or max(chances, key=chances.__getitem__, default=0)) for row in page.rows
     )
-    hollow = " A hollow point has the good run's result instead." if any(it.hollow for it in estimates) else ""
-    page.plot = Plot(
-        "Effect by step",
-        "How much more often the check passes when the run is done again from this step than when the step "
-        f"is kept, with its interval.{hollow}",
-        estimates,
-    )
     return render(page)
 
 
-def experiment_page(report: ExperimentReport, run: Run) -> str:
+def experiment_summary(report: ExperimentReport, run: Run) -> Page:
     page = _report_page(f"Experiment on run {run.id[:8]} at step {report.at} ({report.target})", report, run)
     arms = {"With the change": report.treatment, "Without it": report.control}
     page.lines = [
@@ -110,12 +135,26 @@ def experiment_page(report: ExperimentReport, run: Run) -> str:
         "Pass rate",
         "The share of samples that passed the check, with its interval.",
         [
-            Estimate(place, name, arm.rate, arm.interval[0], arm.interval[1], _rate(arm), chosen=place == 0)
+            Estimate(
+                place,
+                name,
+                arm.rate,
+                arm.interval[0],
+                arm.interval[1],
+                _rate(arm),
+                chosen=place == 0,
+                run=_sample_of(report, ("treatment", "control")[place]),
+            )
             for place, (name, arm) in enumerate(arms.items())
             if arm.rate is not None
         ],
     )
-    page.rows_title = "Samples"
+    return page
+
+
+def experiment_page(report: ExperimentReport, run: Run) -> str:
+    page = experiment_summary(report, run)
+    page.tree, page.rows_title = family(run), "Samples"
     page.rows = [
         Row(
             number,
@@ -138,7 +177,7 @@ def report_page(report: Report, run: Run) -> str:
     return experiment_page(report, run)
 
 
-def _item_row(number: int, item: ItemResult) -> Row:
+def item_row(number: int, item: ItemResult) -> Row:
     old, new = (None if output is None else as_text(output) for output in (item["old_output"], item["new_output"]))
     held = "\n".join(f"{hold['name']}: {hold['reason']}" for hold in item["held"])
     sections = [
@@ -162,8 +201,8 @@ def _item_row(number: int, item: ItemResult) -> Row:
     )
 
 
-def replay_page(report: ReplayReport) -> str:
-    rows = [_item_row(number, item) for number, item in enumerate(report["items"], 1)]
+def replay_summary(report: ReplayReport) -> Page:
+    rows = [item_row(number, item) for number, item in enumerate(report["items"], 1)]
     git = report["git"]
     code = " ".join(filter(None, [git["branch"], (git["commit"] or "")[:8]]))
     counts = {
@@ -172,17 +211,18 @@ def replay_page(report: ReplayReport) -> str:
     }
     caveats = [f"{counted(count)} {what}." for what, count in counts.items() if count]
     caveats += ["A live model answers anew, so an item may differ by chance."] * (report["mode"] == "live-model")
-    return render(
-        Page(
-            f"Replay {report['id']}: {report['same']:,} same, {report['changed']:,} changed, "
-            f"{report['errored']:,} errored",
-            report["status"],
-            [", ".join(filter(None, [report["mode"], report["dataset"] and f"dataset {report['dataset']}", code]))],
-            caveats,
-            rows_title="Items",
-            rows=rows,
-            focus=first_place(row.notable for row in rows),
-            sides=("Recorded", "Today"),
-            sections=[Section("Uncommitted changes", git["diff"])] if git["diff"] else [],
-        )
+    return Page(
+        f"Replay {report['id']}: {report['same']:,} same, {report['changed']:,} changed, {report['errored']:,} errored",
+        report["status"],
+        [", ".join(filter(None, [report["mode"], report["dataset"] and f"dataset {report['dataset']}", code]))],
+        caveats=caveats,
+        rows_title="Items",
+        rows=rows,
+        focus=first_place(row.notable for row in rows),
+        sides=("Recorded", "Today"),
+        sections=[Section("Uncommitted changes", git["diff"])] if git["diff"] else [],
     )
+
+
+def replay_page(report: ReplayReport) -> str:
+    return render(replay_summary(report))

@@ -10,6 +10,7 @@ from runopsy_core.store import Run
 from runopsy_core.trees import Tree, plain, preview, tag_of
 from runopsy_replay.effects.policy import read_policy
 from runopsy_replay.operations.comparison import comparable_result
+from runopsy_replay.operations.render_outcome import hold_difference
 from runopsy_replay.operations.tool_listing import list_tools
 from runopsy_replay.pages.page import Row, Section
 from runopsy_replay.pages.texts import as_text
@@ -86,7 +87,7 @@ class Timeline:
 
     def reason(self, step: Step) -> str:
         if held := step.facts.get("held"):
-            return f"held, not performed: {held}"
+            return f"held, not performed: {held}{hold_difference(step)}"
         if step.status == "in_doubt":
             return "it began and its outcome is unknown: it may have happened"
         if step.source == "reused":

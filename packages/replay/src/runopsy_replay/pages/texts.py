@@ -25,6 +25,14 @@ def clip(text: str, most: int = LONGEST_TEXT) -> str:
     return f"{text[: most // 2]}\n[{len(text) - most:,} characters left out]\n{text[-most // 2 :]}"
 
 
+def cut_words(text: str) -> str:
+    """Each word that `clip` leaves out, once and in lower case."""
+    if len(text) <= LONGEST_TEXT:
+        return ""
+    edge = LONGEST_TEXT // 2 - 200  # A word may lie across the cut.
+    return clean(" ".join(dict.fromkeys(text[edge:-edge].lower().split())))
+
+
 def visible(text: str) -> str:
     """Cut to size, with every control character but line breaks and tabs spelled out."""
     return re.sub(r"[^\n\t]+", lambda match: clean(match[0]), clip(text).replace("\r\n", "\n"))

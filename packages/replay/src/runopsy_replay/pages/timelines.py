@@ -10,13 +10,15 @@ from runopsy_core.snapshots import Entry
 from runopsy_core.store import Run
 from runopsy_replay.operations.comparison import Comparison, StepDiff
 from runopsy_replay.operations.diff import diff_outline, step_detail
+from runopsy_replay.operations.render_outcome import render_hold
 from runopsy_replay.operations.render_runs import error_lines, fork_tree, run_caveats
 from runopsy_replay.pages.page import Page, Row, Section, render
 from runopsy_replay.pages.steps import Timeline
 from runopsy_replay.pages.texts import as_text, side_by_side
 from runopsy_replay.planning.plan import Plan
-from runopsy_replay.planning.render import other_rows, plan_outline
+from runopsy_replay.planning.render import acts_for_real, other_rows, plan_outline, real_acts
 
+FOR_REAL = "FOR REAL"
 _MOST_FILES = 200
 _LARGEST_FILE = 2 << 20
 
@@ -43,6 +45,10 @@ def timeline(run: Run) -> list[Row]:
     return list(map(Timeline(run).row, run.steps))
 
 
+def _way_on(run: Run) -> list[Section]:
+    return [Section("The hold, and how to go on", "\n".join(render_hold(run)))] if run.status == "held" else []
+
+
 def run_page(run: Run, at: int | None = None) -> str:
     rows = timeline(run)
     origin = f", fork of {run.parent} at step {run.header.at}" if run.header.at else ""
@@ -52,12 +58,15 @@ def run_page(run: Run, at: int | None = None) -> str:
             f"Run {run.id}",
             run.status,
             [f"{run.header.title} ({run.kind}{origin})", *error_lines(run)],
-            run_caveats(run),
-            family(run),
-            [run.id],
+            caveats=run_caveats(run),
+            tree=family(run),
+            current=[run.id],
             rows=rows,
             focus=first_place(row.number == at if at else row.notable for row in rows),
-            sections=[Section(title, as_text(value)) for title, value in endings if value is not None],
+            sections=[
+                *_way_on(run),
+                *(Section(title, as_text(value)) for title, value in endings if value is not None),
+            ],
         )
     )
 
@@ -71,7 +80,9 @@ def plan_page(plan: Plan, source: Run, notes: Sequence[str] = ()) -> str:
     outline, steps = plan_outline(plan, notes), Timeline(source)
     rows = [
         _as_recorded(steps.row(source.step(step.index)))._replace(
-            action=step.action, reason=step.reason, notable=step.action in ("change", "ask", "block", "stub")
+            action=FOR_REAL if acts_for_real(step) else step.action,
+            reason=step.reason,
+            notable=acts_for_real(step) or step.action in ("change", "ask", "block", "stub"),
         )
         for step in plan.steps
     ]
@@ -81,12 +92,14 @@ def plan_page(plan: Plan, source: Run, notes: Sequence[str] = ()) -> str:
             outline.title,
             "plan",
             outline.lines,
-            outline.caveats,
-            family(source),
-            [source.id],
+            caveats=outline.caveats,
+            tree=family(source),
+            current=[source.id],
+            for_real=real_acts(plan),
             rows_title="Recorded steps, and what the fork does with each",
             rows=rows,
-            focus=first_place(row.number == plan.at for row in rows),
+            focus=first_place(row.action == FOR_REAL for row in rows)
+            or first_place(row.number == plan.at for row in rows),
             sections=[Section("Calls that the original never made", others)],
         )
     )
@@ -98,7 +111,11 @@ def _compared(diff: Comparison, step: StepDiff, left: Timeline, right: Timeline)
     new = {title: str(text) for title, text in row.sections} if step.right else {}
     if step.change == "same":
         return row._replace(action="same", notable=False, span=None)
-    places = f"step {step.left} before" if step.left and step.right and step.left != step.right else ""
+    places = (
+        f"was step {step.left} in run {diff.left.id[:8]}"
+        if step.left and step.right and step.left != step.right
+        else ""
+    )
     return row._replace(
         action=row.action if row.action == "held" else step.change,
         summary=step_detail(diff, step) if step.change == "changed" else row.summary,
@@ -109,10 +126,11 @@ def _compared(diff: Comparison, step: StepDiff, left: Timeline, right: Timeline)
         ],
         span=None,
         notable=True,
+        label="" if step.right else f"was {step.left}",
     )
 
 
-def _file_text(run: Run, entry: Entry | None) -> str | None:
+def file_text(run: Run, entry: Entry | None) -> str | None:
     if entry is None:
         return None
     kind, _, content = entry
@@ -127,12 +145,14 @@ def _file_text(run: Run, entry: Entry | None) -> str | None:
     return data.decode(errors="backslashreplace")
 
 
-def _files(diff: Comparison) -> Iterator[Section]:
+def compared_files(diff: Comparison) -> Iterator[Section]:
+    if not diff.files:
+        return
     runs = (diff.left, diff.right)
     states = [{**(first_state(run) or {}), **changes_before(run)} for run in runs]
     for path, change in itertools.islice(diff.files.items(), _MOST_FILES):
         entries = [state.get(path) for state in states]
-        old, new = map(_file_text, runs, entries)
+        old, new = map(file_text, runs, entries)
         if old == new:
             old, new = (f"[mode {entry[1] & 0o777:o}]" if entry else None for entry in entries)
         yield Section(f"File {path} ({change})", side_by_side(old, new))
@@ -155,12 +175,12 @@ def diff_page(diff: Comparison) -> str:
             outline.title,
             diff.right.status,
             outline.lines,
-            outline.caveats,
-            family(*runs),
-            [run.id for run in runs],
+            caveats=outline.caveats,
+            tree=family(*runs),
+            current=[run.id for run in runs],
             rows=rows,
             focus=first_place(row.notable for row in rows),
             sides=(f"{roles[0]} {diff.left.id[:8]}", f"{roles[1]} {diff.right.id[:8]}"),
-            sections=[*sections, *(_files(diff) if diff.files else ())],
+            sections=[*_way_on(diff.right), *sections, *compared_files(diff)],
         )
     )

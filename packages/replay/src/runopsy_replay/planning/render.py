@@ -71,6 +71,22 @@ def other_rows(plan: PlanContent) -> list[tuple[str, str, str, str]]:
     return [*rows, ("new", "ask", "any other tool", f"reads run, writes are confined, the rest is {held}")]
 
 
+def acts_for_real(step: PlanStep) -> bool:
+    """Whether the gate lets this step through only because the plan allows or repeats it."""
+    return step.action in ("run", "change") and ("ALLOWED" in step.reason or "REPEATED" in step.reason)
+
+
+def real_acts(plan: PlanContent) -> list[str]:
+    """All that a plan lets reach the world, in words. Empty only if it allows, repeats and opens nothing."""
+    rules, names = plan.rules, {step.index: step.name for step in plan.steps}
+    return [
+        *(f"Step {index} ({names.get(index)}) is performed once, for real." for index in rules.repeat),
+        *(f"Every new call of {name} is performed for real." for name in rules.allow),
+        *(f"Anything in the fork may reach {host}." for host in rules.allow_hosts),
+        *(f"Anything in the fork may write to {path}." for path in rules.allow_paths),
+    ]
+
+
 def workspace_line(plan: PlanContent) -> str:
     files = (
         "none"
