@@ -1,5 +1,6 @@
 """Finds runs: by status, tool, model, tag, time and words; and the turns of one thread."""
 
+import json
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -38,6 +39,13 @@ class Filters:
     limit: int | None = None
     hidden: Sequence[str] = (*INNER_KINDS, "verify")
     """The kinds of run to leave out."""
+    ids: Sequence[str] = ()
+    """A run must be one of these, if any are given; and a fork of one of `parents`."""
+    parents: Sequence[str] = ()
+    after: str | None = None
+    """For the next page of a list: the last run of this one."""
+    threaded: bool = False
+    """Only turns of a thread."""
 
 
 def find_runs(store: Store, filters: Filters, meter: Meter = silent) -> list[RunRow]:
@@ -46,7 +54,10 @@ def find_runs(store: Store, filters: Filters, meter: Meter = silent) -> list[Run
         raise RunopsyError(f"The limit is a whole number of runs, not {filters.limit!r}.")
     conditions = _conditions(filters)
     where = " AND ".join(condition for condition, _ in conditions) or "1"
-    return select(store, Query(where, [value for _, value in conditions], filters.limit), meter)
+    values = [value for _, value in conditions]
+    if filters.after is not None and (last := store.summary(store.resolve(filters.after))):
+        where, values = f"{where} AND (started, id) < (?, ?)", [*values, last.started, last.id]
+    return select(store, Query(where, values, filters.limit), meter)
 
 
 def _conditions(filters: Filters) -> list[tuple[str, Any]]:
@@ -56,6 +67,13 @@ def _conditions(filters: Filters) -> list[tuple[str, Any]]:
         raise RunopsyError(f"Give at most {MAX_CONDITIONS} tools, models and tags.")
     found: list[tuple[str, Any]] = [("kind != ?", kind) for kind in filters.hidden]
     found += [("number IN (SELECT number FROM labels WHERE label = ?)", it) for it in labels]
+    if filters.ids:
+        found.append(("id IN (SELECT value FROM json_each(?))", json.dumps(filters.ids)))
+    if filters.parents:
+        forks = json.dumps([label("parent", parent) for parent in filters.parents])
+        found.append(("number IN (SELECT number FROM labels WHERE label IN (SELECT value FROM json_each(?)))", forks))
+    if filters.threaded:
+        found.append(("number IN (SELECT number FROM labels WHERE label = ?)", label("has", "thread")))
     if filters.status is not None:
         found.append(("status = ?", _status(filters.status)))
     if filters.since is not None:

@@ -52,6 +52,8 @@ def _entry(run: Run) -> Entry:
     named = {name: value for name, value in short.items() if len(value) <= MAX_TAG_CHARS} | run.tags
     labels = {label("tag", name, value) for name, value in named.items()}
     labels |= {label(step.kind, step.name) for step in run.steps if step.kind in ("tool", "model")}
+    labels |= {label("parent", run.parent)} if run.parent else set()
+    labels |= {label("has", "thread")} if "thread" in run.tags else set()
     texts = [run.header.title] if run.kind in INNER_KINDS else dict.fromkeys(_texts(run))
     return Entry(run.tags, *spending(run), labels, searchable("\n".join(texts)))
 

@@ -25,7 +25,7 @@ from runopsy_core.store import Store
 from runopsy_core.writer import JOURNAL, is_being_written
 from runopsy_replay.text.progress import Meter
 
-_VERSION = 1
+_VERSION = 2
 _SETTLED_NS = 2_000_000_000
 """A folder's time says that nothing changed only once it is older than the coarsest file system's tick."""
 _SCHEMA = """
