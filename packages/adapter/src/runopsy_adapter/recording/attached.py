@@ -1,6 +1,7 @@
 """The recorder's side of `runopsy record`, inside the recorded Python process."""
 
 import atexit
+import contextlib
 import json
 import os
 import sys
@@ -8,10 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
 
-from runopsy_adapter import calls
+from runopsy_adapter import boot, calls
 from runopsy_adapter.calls import Call, CallContext, PendingCall
 from runopsy_adapter.frameworks.sources import todays_sources
-from runopsy_adapter.recording import hooks
+from runopsy_adapter.recording import hooks, launches
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.session import note_code
 from runopsy_adapter.recording.workspace import WorkspaceTracker, ignore_patterns, index_path
@@ -24,17 +25,7 @@ from runopsy_core.settings import load_settings
 from runopsy_core.snapshots import Scanner, read_delta
 from runopsy_core.store import Store
 from runopsy_core.trees import Tree
-from runopsy_core.writer import OTHER_PROCESS, RunWriter
-
-
-def claim(folder: Path) -> bool:
-    """Whether this is the first process to attach to the run. The journal has one writer."""
-    try:
-        (folder / "attached").touch(0o600, exist_ok=False)
-    except FileExistsError:
-        (folder / OTHER_PROCESS).touch(0o600)
-        return False
-    return True
+from runopsy_core.writer import RunWriter
 
 
 def on_uncaught(report: Callable[[Tree], None]) -> None:
@@ -52,11 +43,18 @@ class _CommandRecorder(Recorder):
     """Lists the code at the first call too: by then it is imported, and the run may yet be killed."""
 
     sources = SourceLog()
+    is_agent = False
 
     def begin(self, call: Call, context: CallContext) -> PendingCall:
         if not self.sources.digests and not self._count:
             self.list_code()
+        self.is_agent = self.is_agent or call.kind in launches.AGENT_KINDS
         return super().begin(call, context)
+
+    def give_way(self, journal_size: int) -> None:
+        if not self.is_agent and os.getpid() == self.process:
+            with contextlib.suppress(OSError):
+                launches.vacate(self.writer.folder, journal_size, made_calls=self._count > 0)
 
     def list_code(self) -> None:
         try:
@@ -70,11 +68,20 @@ def attach(argument: str) -> None:
     order = json.loads(argument)
     store, settings = Store(order["store"]), load_settings(Path(order["cwd"]))
     folder = store.run_folder(order["run"])
-    if not claim(folder):
+    is_first = launches.claim(folder)
+    helper_made_calls = False if is_first else launches.take_over(folder)
+    if helper_made_calls is None:
+        hooks.install()
+        calls.handle_whole_process(launches.Bystander(folder, settings.redactor()))
         return
+    journal_size = launches.journal_size(folder)
     writer = RunWriter(folder, settings.redactor(), hash_key=store.key if order["hashes_only"] else None)
     report_learned(writer.redactor, order["learned"])
     writer.note("python", sys.executable)
+    if boot.this_launch:
+        writer.note(launches.NOTE, boot.this_launch)
+    if helper_made_calls:
+        writer.gap("an earlier Python process of the command ran SQL or child processes, which a replay runs again")
     if screen := terminal.describe():
         writer.note(terminal.NOTE, screen)
     if order["catching_up"]:
@@ -85,11 +92,14 @@ def attach(argument: str) -> None:
         scanner = Scanner(root, None, writer.redactor, skip=store.path, ignore=ignore_patterns(settings))
         start = read_delta(Blobs(store.path / "objects"), order["start"])
         tracker = WorkspaceTracker.resume(scanner, writer, start, index_path(store, root), order["every_step"])
+        if boot.this_launch:
+            tracker.checkpoint("between", 1)  # The wrapper's own writes, which it will make again.
     recorder = _CommandRecorder(writer, tracker)
     recorder.see_tools_by(todays_sources(settings))
     hooks.install()
     stdin.install()
     calls.handle_whole_process(recorder)
     on_uncaught(lambda error: writer.write({"t": "note", "key": "error", "v": writer.payload(error)}))
+    atexit.register(recorder.give_way, journal_size)
     atexit.register(recorder.list_code)
     atexit.register(recorder.close)

@@ -1,6 +1,7 @@
 """`runopsy record -- CMD`: runs a command with the recorder attached to its Python process."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -28,21 +29,40 @@ from runopsy_core.values import encode
 from runopsy_core.writer import RunWriter
 
 _RUNNERS = ("uv", "poetry", "pipenv", "pdm", "hatch")
+_TAKE_A_VALUE = ("-p", "--python", "--with", "--project", "--extra", "--group", "--env-file", "--package")
+_PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 
 
 def is_python_alone(argv: Sequence[str]) -> bool:
     """Whether all that the command does happens inside one Python process, where the gate can see it."""
     name = os.path.basename(argv[0])
     if name in _RUNNERS and argv[1:2] == ["run"]:
-        rest = [word for word in argv[2:] if not word.startswith("-")]
+        rest = [
+            word for before, word in itertools.pairwise(argv[1:]) if word[:1] != "-" and before not in _TAKE_A_VALUE
+        ]
         return bool(rest) and (rest[0].endswith(".py") or is_python_alone(rest))
-    if re.fullmatch(r"(python|pypy)[\d.]*t?", name):
+    if _PYTHON.fullmatch(name):
         return True
     try:
         with open(shutil.which(argv[0]) or argv[0], "rb") as script:
             return re.match(rb"#![^\n]*python", script.read(300)) is not None
     except OSError:
         return False
+
+
+def _isolating_flag(argv: Sequence[str]) -> str | None:
+    """The option, on the command line or in a script's first line, with which Python ignores PYTHONPATH or `site`."""
+    if not is_python_alone(argv):
+        return None
+    words = list(argv)
+    with contextlib.suppress(OSError), open(shutil.which(argv[0]) or argv[0], "rb") as script:
+        if (line := script.readline(300)).startswith(b"#!"):
+            words = [*os.fsdecode(line[2:]).split(), *argv]
+    start = next((place for place, word in enumerate(words) if _PYTHON.fullmatch(os.path.basename(word))), len(words))
+    for option in itertools.takewhile(lambda word: word.startswith("-"), words[start + 1 :]):
+        if found := re.match(r"-[bBdiOPqRsuvx]*([IES])", option):
+            return found[1]
+    return None
 
 
 class Order(NamedTuple):
@@ -94,6 +114,11 @@ def begin_command(order: Order, *, gateway: bool = False) -> tuple[RunWriter, Sc
 
 def record_command(order: Order) -> tuple[str, int]:
     """Returns the run's id and the command's exit code."""
+    if flag := _isolating_flag(order.argv):
+        raise RunopsyError(
+            f"Python started with -{flag} does not load the recorder, so the command was not run; start it without "
+            f"-{flag}. For a script whose first line has that flag, name its Python before it."
+        )
     writer, scanner, start = begin_command(order)
     attachment = {
         "store": str(order.store.path),
@@ -111,7 +136,8 @@ def record_command(order: Order) -> tuple[str, int]:
         catching_up_for(order.echo) as catching_up,
     ):
         argument = json.dumps({**attachment, "learned": folder, "catching_up": catching_up and catching_up.asking})
-        environment = boot.attaching(environment, "runopsy_adapter.recording.attached", argument)
+        launches = "" if is_python_alone(order.argv) else folder
+        environment = boot.attaching(environment, "runopsy_adapter.recording.attached", argument, launches=launches)
         ended = order.run(environment, catching_up=catching_up)
         learned.teach(writer.redactor)
     unseen = None

@@ -1,6 +1,7 @@
 """Run a command and record its model, tool and HTTP calls. Exits as the command did."""
 
 import argparse
+import contextlib
 import sys
 
 from runopsy_adapter.gateway.choosing import needs_gateway
@@ -8,6 +9,7 @@ from runopsy_adapter.recording.commands import Order, record_command
 from runopsy_adapter.tags import read_tags
 from runopsy_core.errors import RunopsyError
 from runopsy_core.store import Store
+from runopsy_replay.operations.run_summary import summary_lines
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +47,9 @@ def run(options: argparse.Namespace) -> int:
     else:
         run_id, exit_code = record_command(order)
     print(f"runopsy: recorded run {run_id}; see it with `runopsy show {run_id[:8]}`.", file=sys.stderr)
+    with contextlib.suppress(RunopsyError, OSError):  # The command may have removed the store.
+        for line in summary_lines(order.store.load(run_id)):
+            print(f"runopsy: {line}", file=sys.stderr)
     if options.json:
         print(f'{{"run": "{run_id}", "exit_code": {exit_code}}}')
     return exit_code

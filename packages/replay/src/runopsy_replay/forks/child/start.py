@@ -9,15 +9,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from runopsy_adapter import calls
+from runopsy_adapter import boot, calls
 from runopsy_adapter.recording import hooks
-from runopsy_adapter.recording.attached import claim, on_uncaught
+from runopsy_adapter.recording.attached import on_uncaught
+from runopsy_adapter.recording.launches import claim
 from runopsy_adapter.seams import audit, stdin, terminal
 from runopsy_adapter.usercode import SourceLog
 from runopsy_core.secret_channel import report_learned
 from runopsy_core.settings import Settings
 from runopsy_core.store import Store
-from runopsy_core.writer import RunWriter
+from runopsy_core.writer import OTHER_PROCESS, RunWriter
 from runopsy_replay.forks.child import network, surroundings
 from runopsy_replay.forks.child.broker_client import BrokerClient
 from runopsy_replay.forks.child.fork_replayer import ForkReplayer
@@ -44,6 +45,7 @@ def prepare(config: ChildConfig, once_guarded: Callable[[], None]) -> Replayer:
     store = Store(config.store)
     folder = store.run_folder(config.run)
     if not claim(folder):
+        (folder / OTHER_PROCESS).touch(0o600)
         print("runopsy: a fork gates one Python process, so this second one may not run.", file=sys.stderr)
         os._exit(3)
     settings = Settings(None, config.settings, Path.cwd())

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import boot
+from runopsy_adapter.recording import launches
 from runopsy_adapter.recording.home import home_folder, is_housekeeping
 from runopsy_core.decoding import decode
 from runopsy_core.layout import STORE_VARIABLE
@@ -93,7 +94,7 @@ def plan_launch(
     if source.header.gateway and entry["kind"] == "command":
         launch.argv = decode(from_environment(entry["argv"]))
     else:
-        _set_command(launch, python)
+        _set_command(launch, python, source.lineage[-1].notes.get(launches.NOTE, "") if sandboxed else "")
     if sandboxed:
         launch.sandbox = _sandbox(source, launch, copy, python)
         config.read_only.extend(launch.sandbox.shown_folders())
@@ -144,7 +145,8 @@ def _interpreter(source: Run, entry: Entry) -> str:
     return python if os.path.exists(python) else sys.executable
 
 
-def _set_command(launch: Launch, python: str) -> None:
+def _set_command(launch: Launch, python: str, recorded_launch: str) -> None:
+    """A wrapper's other Python processes are left to the sandbox, as its other commands are."""
     entry = launch.config.entry
     if entry["kind"] != "command":
         launch.argv = python_calling(python, "runopsy_replay.mains.function", launch.config_path)
@@ -152,13 +154,17 @@ def _set_command(launch: Launch, python: str) -> None:
     launch.argv = decode(from_environment(entry["argv"]))
     if re.fullmatch(r"python[\d.]*", os.path.basename(launch.argv[0])):
         launch.argv[0] = python
-    launch.env = boot.attaching(launch.env, "runopsy_replay.forks.child.start", launch.config_path)
+    counted_in = launch.config.scratch if recorded_launch else ""
+    launch.env = boot.attaching(
+        launch.env, "runopsy_replay.forks.child.start", launch.config_path, launches=counted_in, only=recorded_launch
+    )
 
 
 def _sandbox(source: Run, launch: Launch, copy: WorkspaceCopy | None, python: str) -> Sandbox:
     config, store, scratch = launch.config, source.store, Path(launch.config.scratch)
     sandbox = Sandbox(scratch / "tmp", low_ports=any(host_and_port(address)[1] < 1024 for address in config.relays))
     sandbox.visible = [python, sys.prefix, str(store.path), launch.cwd, *boot.package_folders()]
+    sandbox.visible += filter(os.path.isdir, [boot.dependencies_folder()])
     sandbox.visible += [*source.notes.get("code", ()), *paths_in(launch.env, launch.argv + _texts(config.entry))]
     sandbox.read_only = hosts_file(config.relays, scratch)
     if source.header.gateway:
