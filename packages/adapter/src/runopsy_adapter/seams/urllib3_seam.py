@@ -30,7 +30,9 @@ def patch(module: Any) -> None:
         if exchange.answer is not None:
             reply = exchange.replay()
             if not is_wrapped:
-                return urllib_seam.served_response(method, exchange.url, reply)
+                response = urllib_seam.served_response(method, exchange.url, reply)
+                response.msg = response.headers  # Only urllib puts the reason there.
+                return response
             response = _served(pool, method, target, reply, options)
         else:
             if upload and not upload.is_replaced(exchange):

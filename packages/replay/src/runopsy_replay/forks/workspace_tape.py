@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from runopsy_adapter import boot
 from runopsy_adapter.recording.workspace import WorkspaceTracker, ignore_patterns
 from runopsy_core.blobs import Blobs
 from runopsy_core.settings import Settings
@@ -26,6 +27,8 @@ def open_tape(
     scanner.lent.update(config.lent)
     every_step = source.header.checkpoints == "steps"
     tracker = WorkspaceTracker.resume(scanner, writer, read_delta(blobs, config.start), scratch / "index", every_step)
+    if boot.this_launch:
+        tracker.checkpoint("between", 1)  # What the wrapper wrote is no step's work.
     if root is None and (scratch / "code").is_dir():
         todays_code.swap_on_import(scratch / "code", tracker, blobs)
     return FileTape(source, tracker, blobs, scratch / "later")

@@ -1,5 +1,6 @@
 """What a recording saw, and what it could not, in a line or two."""
 
+import textwrap
 from collections import Counter
 
 from runopsy_core.store import Run
@@ -13,6 +14,7 @@ _NOUNS = {
     "process": ("child process", "child processes"),
 }
 _MOST_GAPS = 2
+_GAP_WIDTH = 110
 
 
 def summary_lines(run: Run) -> list[str]:
@@ -21,7 +23,9 @@ def summary_lines(run: Run) -> list[str]:
     lines = [f"saw {', '.join(seen)}." if run.steps else "saw no call."]
     if not counts["model"] and not counts["tool"] and any(_starts_python(step.name) for step in run.steps):
         lines[0] += " If the agent is the Python that it started, record that command."
-    if gaps := list(dict.fromkeys(clean(gap.why) for gap in run.gaps)):
+    if gaps := list(
+        dict.fromkeys(textwrap.shorten(clean(gap.why), _GAP_WIDTH, placeholder=" ...") for gap in run.gaps)
+    ):
         more = f"; and {len(gaps) - _MOST_GAPS} more" if len(gaps) > _MOST_GAPS else ""
         lines.append(f"{len(gaps)} gap{'s' * (len(gaps) > 1)}: {'; '.join(gaps[:_MOST_GAPS])}{more}.")
     return lines

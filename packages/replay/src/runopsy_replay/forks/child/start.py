@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from runopsy_adapter import boot, calls
+from runopsy_adapter import calls
 from runopsy_adapter.recording import hooks
 from runopsy_adapter.recording.attached import on_uncaught
 from runopsy_adapter.recording.launches import claim
