@@ -6,7 +6,8 @@ import pytest
 
 from runopsy_adapter.wire import editing
 from runopsy_adapter.wire.conversation import read_messages
-from runopsy_adapter.wire.shape import history
+from runopsy_adapter.wire.shape import Shape, history
+from runopsy_adapter.wire.user_messages import latest_message
 
 NAMES = {"a": "lookup", "b": "charge"}
 REQUESTS = {
@@ -58,8 +59,8 @@ def test_one_result_and_the_message_are_replaced(shape):
     request = copy.deepcopy(REQUESTS[shape])
     found = {answered.call.name: answered for answered in editing.find_results(request)}
     changed = editing.with_result(request, found["lookup"], "new")
-    (number,) = editing.find_user_messages(changed)
-    changed = editing.with_user_message(changed, number, "goodbye")
+    message = latest_message(Shape(), changed)
+    changed = message.replaced(changed, message.find(Shape(), changed), "goodbye")
     said = [message.content for message in read_messages(history(changed)) if message.role != "assistant"]
     results = ["old b", "new"]
     assert said == ["goodbye", *([{"result": text} for text in results] if shape == "gemini" else results)]

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from runopsy_replay.capture.wsgi import CaptureWSGI
     from runopsy_replay.effects.commands import classify_command
     from runopsy_replay.effects.names import classify
-    from runopsy_replay.planning.changes import Args, Code, Error, File, Model, Resample, Result, System
+    from runopsy_replay.planning.changes import Args, Code, Error, File, Message, Model, Resample, Result, System
     from runopsy_replay.planning.plan import Plan
 
 __version__ = "0.2.0"
@@ -34,6 +34,7 @@ __all__ = [
     "Code",
     "Error",
     "File",
+    "Message",
     "Model",
     "Plan",
     "Refused",
@@ -70,7 +71,7 @@ _HOMES = {
     "runopsy_replay.capture.wsgi": "CaptureWSGI",
     "runopsy_replay.effects.commands": "classify_command",
     "runopsy_replay.effects.names": "classify",
-    "runopsy_replay.planning.changes": "Args Code Error File Model Resample Result System",
+    "runopsy_replay.planning.changes": "Args Code Error File Message Model Resample Result System",
     "runopsy_replay.planning.plan": "Plan",
 }
 

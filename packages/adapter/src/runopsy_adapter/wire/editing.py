@@ -1,4 +1,4 @@
-"""Finds a tool's result or a user's message in any provider's request, and puts another in its place."""
+"""Finds a tool's result in any provider's request, and puts another in its place."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -120,19 +120,3 @@ def _holding(holder: Json, content: Any, failed: bool) -> Json:
 
 def with_result(args: Args, answered: Answered, content: Any, *, failed: bool = False) -> Args:
     return with_holder(args, answered, _holding(holder_of(args, answered.item, answered.block), content, failed))
-
-
-def find_user_messages(args: Args) -> list[int]:
-    """The items in which the user speaks. One that only carries tools' results is not among them."""
-    return [n for n, item in enumerate(history(args)) if any(said.role == "user" for said in _read(item))]
-
-
-def with_user_message(args: Args, number: int, text: str) -> Args:
-    """The item's last text is replaced. Its images and tools' results stay."""
-    items = history(args)
-    item, blocks = items[number], list(_blocks(items[number]))
-    texts = [place for place, block in enumerate(blocks) if isinstance(block, dict) and "text" in block]
-    if texts:
-        blocks[texts[-1]] = {**blocks[texts[-1]], "text": text}
-    items[number] = {**item, _blocks_key(item): blocks if texts else text}
-    return {**args, history_key(args): items}

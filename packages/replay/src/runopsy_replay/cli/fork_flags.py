@@ -18,10 +18,16 @@ def add_changes(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the change (with none, the step just runs live again)")
     group.add_argument("--result", metavar="JSON", help="the step returns this")
     group.add_argument("--result-from", metavar="RUN:STEP", help="the step returns what that step did")
+    group.add_argument("--merge", metavar="JSON", help="the step returns its result with these keys changed")
     group.add_argument("--error", metavar="TEXT", help="the step raises this, such as 'TimeoutError: slow'")
     group.add_argument("--args", metavar="JSON", help="the step gets these arguments")
     group.add_argument("--model", metavar="NAME", help="use this model from the step on")
     group.add_argument("--system", metavar="TEXT", help="use this system prompt from the step on")
+    said = "add this to the system prompt"
+    group.add_argument("--system-append", action="append", default=[], metavar="TEXT", help=said)
+    said = "edit the system prompt; refused if OLD is not in it"
+    group.add_argument("--system-replace", action="append", default=[], nargs=2, metavar=("OLD", "NEW"), help=said)
+    group.add_argument("--message", metavar="TEXT", help="replace the user's latest message before the step")
     group.add_argument(
         "--file",
         action="append",
@@ -82,6 +88,8 @@ def read_changes(options: argparse.Namespace, source: Run) -> list[changes.Chang
         found.append(changes.Result(parse_json(options.result, "--result")))
     if options.result_from is not None:
         found.append(_borrowed(source, options.result_from))
+    if options.merge is not None:
+        found.append(changes.Result(merge=parse_json(options.merge, "--merge") or {}))
     if options.args is not None:
         arguments = parse_json(options.args, "--args")
         if not isinstance(arguments, dict):
@@ -91,8 +99,11 @@ def read_changes(options: argparse.Namespace, source: Run) -> list[changes.Chang
         (options.error, changes.Error),
         (options.model, changes.Model),
         (options.system, changes.System),
+        (options.message, changes.Message),
     ):
         found += [] if text is None else [change(text)]
+    found += [changes.System(replace=pair) for pair in options.system_replace]
+    found += [changes.System(append=text) for text in options.system_append]
     for path, origin in (_pair(text, "--file", "PATH=SOURCE") for text in options.file):
         try:
             found.append(changes.File(path, _file_content(origin)))

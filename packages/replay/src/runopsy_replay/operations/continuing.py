@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import wire
-from runopsy_adapter.wire.conversation import Message, ToolCall, by_name, write_message
+from runopsy_adapter.wire.conversation import Json, Message, ToolCall, by_name, write_message
 from runopsy_adapter.wire.turns import Turn, request, turns
+from runopsy_adapter.wire.user_messages import latest_message
 from runopsy_core.errors import RunopsyError
 from runopsy_core.model import Step
 from runopsy_core.records import FunctionEntry, called_function
@@ -15,6 +16,7 @@ from runopsy_core.store import Run
 from runopsy_core.trees import Tree, map_strings, plain
 from runopsy_core.values import encode
 from runopsy_replay.operations.agent_source import find_agent
+from runopsy_replay.routing.carrying import with_change
 from runopsy_replay.routing.spec import ChangeData
 
 NO_RESULT = "The trace holds no result of this call; it may or may not have happened."
@@ -41,8 +43,9 @@ def continuing_entry(
     if "system" in given:
         present = bool(said) and said[0].role in ("system", "developer")
         said = [Message("system", given["system"]), *said[present:]]
+    written = _edited(list(map(write_message, said)), changes)
     # A named placeholder would be filled from the environment, and a trace must not be able to ask for secrets.
-    messages = map_strings(encode(list(map(write_message, said))), lambda text: PLACEHOLDERS.sub(PLACEHOLDER, text))
+    messages = map_strings(encode(written), lambda text: PLACEHOLDERS.sub(PLACEHOLDER, text))
     entry = FunctionEntry(
         kind="function", target=source.target, file=source.file, args=[messages], kwargs={}, cwd=folder
     )
@@ -54,6 +57,17 @@ def continuing_entry(
         "python": sys.executable,
         "handed": handed,
     }
+
+
+def _edited(messages: list[Json], changes: list[ChangeData]) -> list[Json]:
+    shape, args = wire.shape_of(None), {"messages": messages}
+    for change in changes:
+        if change["kind"] in ("system_append", "system_replace"):
+            args = with_change(shape, args, change["kind"], change["value"])
+        elif change["kind"] == "message" and (message := latest_message(shape, args)):
+            spoken = message.find(shape, args)
+            args = message.replaced(args, spoken, change["value"]) if spoken else args
+    return args["messages"]
 
 
 def _check(run: Run, step: Step, given: dict[str, Tree]) -> None:

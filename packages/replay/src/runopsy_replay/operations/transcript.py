@@ -10,7 +10,7 @@ from runopsy_adapter.wire.conversation import MALFORMED, Message, ToolCall, as_t
 from runopsy_adapter.wire.threads import Thread, thread_of
 from runopsy_core.model import Step, Trace
 from runopsy_core.trees import plain, tag_of
-from runopsy_replay.routing.carrying import is_conversation
+from runopsy_replay.routing.conversations import is_conversation
 
 Role = Literal["system", "user", "assistant", "tool"]
 

@@ -16,7 +16,7 @@ from runopsy_replay.effects.policy import matching, rules_for
 from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.planning.content import Caveat, PlanStep
 from runopsy_replay.planning.host_state import HostState
-from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.routing.spec import STANDING_CHANGES, ReplaySpec
 from runopsy_replay.text.ranges import some, steps_phrase
 
 SLOW_SECONDS = 5
@@ -244,11 +244,11 @@ def matches_nothing(s: Situation) -> str | None:
             found += [
                 f"No call is named {name}; did you mean {near}?" for near in get_close_matches(name, recorded, 1, 0.9)
             ]
-    kinds = [change["kind"] for change in s.spec.changes if change["kind"] in ("model", "system")]
+    kinds = [change["kind"] for change in s.spec.changes if change["kind"] in STANDING_CHANGES]
     if kinds and not any(row.kind == "model" and row.index >= s.target.index for row in s.rows):
         found.append(
-            f"The original called no model from step {s.target.index} on, so the {kinds[0]} change may alter "
-            "nothing; fork at a model step."
+            f"The original called no model from step {s.target.index} on, so the {kinds[0].partition('_')[0]} change "
+            "may alter nothing; fork at a model step."
         )
     return " ".join(found) or None
 
@@ -317,6 +317,15 @@ def through_gateway(s: Situation) -> str | None:
     return (
         "Requests before the fork step are compared without their dates, times, ids and headers. The clock is today's, "
         "files outside the workspace are today's, and traffic that avoids the gateway is refused."
+    )
+
+
+def message_in_requests(s: Situation) -> str | None:
+    if not any(change["kind"] == "message" for change in s.spec.changes) or s.spec.entry:
+        return None
+    return (
+        "The message is changed in the requests of its conversation. The program still holds the old text, so what "
+        "it does with that itself, such as a search or a prompt for another agent, is as recorded."
     )
 
 
@@ -436,6 +445,7 @@ CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     tool_body_runs,
     slow_prefix,
     through_gateway,
+    message_in_requests,
     inside_tool,
     concurrent_steps,
     guessed_effects,

@@ -3,6 +3,7 @@
 import builtins
 import os
 import posixpath
+from collections.abc import Mapping
 from typing import Any
 
 from runopsy_core.errors import RunopsyError
@@ -10,6 +11,8 @@ from runopsy_core.model import Step
 from runopsy_core.trees import contains_tag, tag_of
 from runopsy_core.values import encode
 from runopsy_replay.routing.spec import ChangeData, FileChange, ValueChange, ValueKind
+
+_NOT_GIVEN: Any = object()
 
 
 class Change:
@@ -25,10 +28,17 @@ class Change:
 
 
 class Result(Change):
-    """The step returns `value` instead, and is not performed."""
+    """The step returns `value` instead, and is not performed. With `merge` it returns its result with those keys."""
 
-    def __init__(self, value: Any) -> None:
-        super().__init__("result", value)
+    def __init__(self, value: Any = _NOT_GIVEN, *, merge: Mapping[str, Any] | None = None) -> None:
+        if (value is _NOT_GIVEN) == (merge is None):
+            raise RunopsyError("Result() takes a value, or merge={...}; give one of them.")
+        if merge is None:
+            super().__init__("result", value)
+        elif isinstance(merge, Mapping) and merge and all(isinstance(key, str) for key in merge):
+            super().__init__("merge", dict(merge))
+        else:
+            raise RunopsyError('A merge is an object with the keys to change, as in {"status": "delivered"}.')
 
 
 class Error(Change):
@@ -65,10 +75,34 @@ class Model(Change):
 
 
 class System(Change):
-    """The fork step's conversation has this system prompt from there on."""
+    """The fork step's conversation has this system prompt from there on; or its own, with a part added or replaced."""
+
+    def __init__(
+        self, text: str | None = None, *, append: str | None = None, replace: tuple[str, str] | None = None
+    ) -> None:
+        if sum(given is not None for given in (text, append, replace)) != 1:
+            raise RunopsyError("System() takes a whole prompt, append=TEXT or replace=(OLD, NEW); give one of them.")
+        if append is not None:
+            super().__init__("system_append", _words(append, "The text to add to the system prompt"))
+        elif replace is None:
+            super().__init__("system", str(text))
+        elif isinstance(replace, tuple | list) and len(replace) == 2 and isinstance(replace[1], str):
+            super().__init__("system_replace", [_words(replace[0], "The text to replace"), replace[1]])
+        else:
+            raise RunopsyError("replace takes two texts, as in replace=(old, new).")
+
+
+class Message(Change):
+    """The user's latest message before the fork step says this, in every request of its conversation from there on."""
 
     def __init__(self, text: str) -> None:
-        super().__init__("system", str(text))
+        super().__init__("message", _words(text, "The user's message"))
+
+
+def _words(text: object, what: str) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise RunopsyError(f"{what} must be text, and not empty.")
+    return text.encode(errors="replace").decode()
 
 
 class File(Change):

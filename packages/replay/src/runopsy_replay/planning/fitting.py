@@ -4,16 +4,21 @@ import posixpath
 
 from runopsy_adapter import wire
 from runopsy_adapter.seams.processes.results import as_process_result
+from runopsy_adapter.wire.conversation import embedded
 from runopsy_core.errors import RunopsyError
 from runopsy_core.model import Step
 from runopsy_core.redaction import PLACEHOLDER
 from runopsy_core.store import Run
 from runopsy_core.trees import Tree, plain, preview, shaped_like, tag_of
+from runopsy_replay.planning.conversation_edits import check_edit
+from runopsy_replay.planning.merging import merged_result
+from runopsy_replay.routing.conversations import Conversation, anchor_of
 from runopsy_replay.routing.results import fit_result
-from runopsy_replay.routing.spec import CALL_CHANGES, ChangeData, ValueChange
+from runopsy_replay.routing.spec import CALL_CHANGES, EDITS, ChangeData, ValueChange
 
 
 def fit_changes(run: Run, step: Step, changes: list[ChangeData]) -> list[ChangeData]:
+    changes = [_unmerged(step, change) for change in changes]
     kinds = [change["kind"] for change in changes]
     bound = [kind for kind in kinds if kind in CALL_CHANGES]
     if bound and step.facts.get("scope"):
@@ -24,10 +29,18 @@ def fit_changes(run: Run, step: Step, changes: list[ChangeData]) -> list[ChangeD
         raise RunopsyError(f"Step {step.index} cannot have both its {bound[0]} and its {bound[1]} changed; keep one.")
     if "resample" in kinds and {"result", "error"} & {*kinds}:
         raise RunopsyError(f"Step {step.index} cannot both run live again and have a given result; keep one.")
-    for kind in ("model", "system"):
+    for kind in ("model", "system", "message"):
         if kinds.count(kind) > 1:
             raise RunopsyError(f"A fork can have only one {kind} change; keep one.")
+    if "system" in kinds and {"system_append", "system_replace"} & {*kinds}:
+        raise RunopsyError("A fork cannot both replace the whole system prompt and edit it; keep one.")
     return [_fit(run, step, change) for change in changes]
+
+
+def _unmerged(step: Step, change: ChangeData) -> ChangeData:
+    return (
+        ValueChange(kind="result", value=merged_result(step, change["value"])) if change["kind"] == "merge" else change
+    )
 
 
 def _check_wire_step(step: Step, change: ChangeData) -> None:
@@ -59,6 +72,8 @@ def _fit(run: Run, step: Step, change: ChangeData) -> ChangeData:
     kind, value = change["kind"], change["value"]
     if step.kind == "process":
         _check_process_change(step, change)
+    if kind in EDITS:
+        check_edit(run, step, change)
     if kind == "result":
         return ValueChange(kind=kind, value=fit_result(step, value))
     if kind == "args" and not tag_of(recorded := step.args_tree):
@@ -105,10 +120,10 @@ def _fields(old: Tree, new: dict[str, Tree], *, given: bool) -> str:
     return ", ".join(parts)
 
 
-def describe_change(step: Step, change: ChangeData) -> str:
+def describe_change(run: Run, step: Step, change: ChangeData) -> str:
     kind, value = change["kind"], change["value"]
     if kind in ("result", "error"):
-        old, new = plain(step.result_tree), plain(value)
+        old, new = embedded(plain(step.result_tree)), embedded(plain(value))
         long = max(len(preview(old, 70)), len(preview(new, 70))) > 60
         if (
             long
@@ -124,7 +139,12 @@ def describe_change(step: Step, change: ChangeData) -> str:
         return f"args  {_fields(step.args_tree, value, given=True) or '(the same)'}"
     if change["kind"] == "file":
         return f"file  {change['path']} -> {'(removed)' if value is None else preview(value)}"
+    if kind == "message" and (anchor := anchor_of(run, step.index)):
+        return f"message  {preview(Conversation(run, anchor).messages[0].text)} -> {preview(value)}"
+    if kind == "system_replace":
+        return f"system prompt  {preview(value[0])} -> {preview(value[1])}"
     return {
+        "system_append": f"system prompt  + {preview(value)}",
         "model": f"model  -> {value}",
         "system": f"system prompt  -> {preview(value)}",
         "code": "code  today's, in place of the recorded",

@@ -42,7 +42,7 @@ def make_plan(run: Run, spec: ReplaySpec, facts: dict[str, ToolFacts], machine: 
         **dict(spec),
         store=str(run.store.path),
         target=target.name,
-        summary=[describe_change(target, change) for change in spec.changes],
+        summary=[describe_change(run, target, change) for change in spec.changes],
         steps=steps,
         enclosed=rows.enclosed,
         caveats=find_caveats(Situation(run, spec, target, steps, rows.verdicts, set(rows.enclosed), facts, machine)),

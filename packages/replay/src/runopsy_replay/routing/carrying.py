@@ -5,43 +5,27 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from runopsy_adapter import wire
+from runopsy_adapter.wire import prompts
 from runopsy_adapter.wire.conversation import Json
 from runopsy_adapter.wire.shape import Args, Shape, history, history_key
 from runopsy_adapter.wire.threads import Thread, thread_of
 from runopsy_core.identity import first_difference
 from runopsy_core.model import Step
 from runopsy_core.store import Run
-from runopsy_core.trees import Tree, tag_of
-from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_core.trees import Tree
+from runopsy_replay.routing.conversations import Conversation, anchor_of
+from runopsy_replay.routing.spec import STANDING_CHANGES, ReplaySpec
 from runopsy_replay.routing.wire_results import Given, given_results, with_given
 
 
 class Standing(NamedTuple):
-    """A change of model or system prompt that is in force."""
+    """A change of the model, the system prompt or a message that is in force."""
 
     kind: str
-    value: str
+    value: Tree
     run: str | None
     step: int | None
     """With `run`: a request of the conversation that it is for. None means every conversation."""
-
-
-def is_conversation(step: Step) -> bool:
-    args = step.asked_tree if step.kind == "model" else None
-    return isinstance(args, dict) and not tag_of(args) and bool(wire.shape_of(step.about).messages(args))
-
-
-def anchor_of(source: Run, at: int) -> Step | None:
-    """A request of the conversation that a step belongs to."""
-    step = source.step(at)
-    if is_conversation(step):
-        return step
-    if step.is_wire and step.after in source.by_index:
-        return source.step(step.after)
-    askers = (it for it in reversed(source.steps) if it.index < at and step.name in it.facts.get("asks", ()))
-    later = (it for it in source.steps if it.index > at and it.parent == step.parent)
-    anywhere = (it for it in source.steps if it.index > at)
-    return next((it for steps in (askers, later, anywhere) for it in steps if is_conversation(it)), None)
 
 
 def standing_changes(source: Run, spec: ReplaySpec) -> list[Standing]:
@@ -54,7 +38,7 @@ def standing_changes(source: Run, spec: ReplaySpec) -> list[Standing]:
             listed = [(*pair, None, None) for pair in noted.items()] if isinstance(noted, dict) else noted
             found += [standing for fields in listed if (standing := Standing(*fields)) not in found]
     for change in spec.changes:
-        if change["kind"] in ("model", "system"):
+        if change["kind"] in STANDING_CHANGES:
             anchor = anchor_of(source, spec.at) if spec.at else None
             found.append(Standing(change["kind"], change["value"], source.id, anchor.index if anchor else None))
     return found
@@ -71,10 +55,13 @@ class Carrier:
         thread = thread_of(shape, args) if self._standing else None
         edited = self._with_edits(args) if edits else args
         changed = told = with_given(edited, {"shape": shape.name}, self._results)
-        for standing, anchor in self._standing:
-            if anchor is None or (thread and anchor.is_same(thread)):
-                change = shape.with_model if standing.kind == "model" else shape.with_system
-                changed = change(changed, self._reveal(standing.value))
+        for standing, conversation in self._standing:
+            assert thread is not None
+            value = self._reveal(standing.value)
+            if standing.kind == "message":
+                changed = _with_message(shape, changed, thread, conversation, value)
+            elif conversation is None or conversation.holds(thread):
+                changed = with_change(shape, changed, standing.kind, value)
         is_altered = changed != told
         while (previous := shape.previous(changed)) in self._given and previous:
             changed = shape.inlined(changed, *self._given[previous])
@@ -88,13 +75,14 @@ class Carrier:
         return [given._replace(result=self._reveal(given.result)) for given in given_results(self._source, self._spec)]
 
     @functools.cached_property
-    def _standing(self) -> list[tuple[Standing, Thread | None]]:
+    def _standing(self) -> list[tuple[Standing, Conversation | None]]:
         runs = {run.id: run for run in self._source.lineage}
-        found: list[tuple[Standing, Thread | None]] = []
+        found: list[tuple[Standing, Conversation | None]] = []
         for standing in standing_changes(self._source, self._spec):
             # An imported fork's ancestors have new ids. A prefix keeps its step numbers, so its own step serves.
-            step = runs.get(standing.run or "", self._source).by_index.get(standing.step or 0)
-            found.append((standing, thread_of(wire.shape_of(step.about), step.asked_tree) if step else None))
+            run = runs.get(standing.run or "", self._source)
+            step = run.by_index.get(standing.step or 0)
+            found.append((standing, Conversation(run, step) if step else None))
         return found
 
     @functools.cached_property
@@ -153,6 +141,20 @@ class Carrier:
             if wire.is_stored_response(step.result_tree):
                 found.update(_signatures_in(wire.shape_of(step.about).documents(step.result_tree)))
         return found - {""}
+
+
+def with_change(shape: Shape, args: Args, kind: str, value: Tree) -> Args:
+    """A request with another model or system prompt."""
+    if kind == "system_append":
+        return prompts.with_appended(shape, args, value)
+    if kind == "system_replace":
+        return prompts.with_replaced(args, *value)
+    return shape.with_model(args, value) if kind == "model" else shape.with_system(args, value)
+
+
+def _with_message(shape: Shape, args: Args, thread: Thread, conversation: Conversation | None, text: str) -> Args:
+    found = conversation.find_message(shape, args, thread) if conversation else None
+    return found[0].replaced(args, found[1], text) if found else args
 
 
 def _is_same_item(recorded: Json, live: Json) -> bool:

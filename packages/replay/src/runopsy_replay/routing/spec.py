@@ -11,7 +11,23 @@ from runopsy_replay.effects.gate import Isolation, Rules
 from runopsy_replay.effects.policy import Policy, Record
 from runopsy_replay.effects.verdict import Verdict
 
-ValueKind = Literal["result", "error", "args", "model", "system", "code", "resample"]
+ValueKind = Literal[
+    "result",
+    "error",
+    "args",
+    "model",
+    "system",
+    "code",
+    "resample",
+    "merge",
+    "message",
+    "system_append",
+    "system_replace",
+]
+"""A plan holds a `merge` as the `result` that it comes to."""
+EDITS = ("message", "system_append", "system_replace")
+STANDING_CHANGES = ("model", "system", *EDITS)
+"""These hold in every later request of their conversation."""
 CALL_CHANGES = ("result", "error", "args")
 """These alter the call at the fork step. The others take effect just before it."""
 
