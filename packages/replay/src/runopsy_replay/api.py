@@ -23,9 +23,9 @@ from runopsy_replay.text.progress import progress
 from runopsy_replay.text.terminal import ask_about_call
 
 if TYPE_CHECKING:
-    from runopsy_replay.experiments.checks import Check
     from runopsy_replay.experiments.findings import BlameReport, ExperimentReport
     from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan
+    from runopsy_replay.operations.checks import Check
 
 
 def load(run: str = "last", *, store: str | os.PathLike[str] | None = None) -> Run:

@@ -21,7 +21,7 @@ def variables_of(bundle: Bundle) -> dict[str, str]:
     return {name: text for name, text in (bundle.settings | bundle.flags).items() if not _NEVER_SET.fullmatch(name)}
 
 
-def environment_of(bundle: Bundle) -> Environment:
+def environment_of(bundle: Bundle, *, live_model: bool = False) -> Environment:
     """This machine has neither the server's keys nor its endpoints, and with no network it needs only their shape."""
     variables = {"TZ": zone} if (zone := bundle.env.get("timezone")) else {}
     names = PLACEHOLDERS.findall(orjson.dumps([bundle.run.entry, bundle.run.calls]).decode())
@@ -34,4 +34,7 @@ def environment_of(bundle: Bundle) -> Environment:
                 defaults[f"{provider}_API_KEY"] = PLACEHOLDER
     seed = bundle.env.get("random_seed")
     wsgi = protocol_of(bundle.run.entry) == "wsgi"
-    return Environment(variables=variables | variables_of(bundle), defaults=defaults, seed=seed, wsgi=wsgi)
+    variables |= variables_of(bundle)
+    if live_model:  # Where a live model is, and its key, are today's.
+        variables = {name: text for name, text in variables.items() if not name.endswith("_BASE_URL")}
+    return Environment(variables=variables, defaults=defaults, seed=seed, wsgi=wsgi)

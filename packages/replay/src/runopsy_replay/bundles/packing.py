@@ -12,8 +12,10 @@ from runopsy_core.store import Run
 from runopsy_replay.bundles import archive, building, checkout, encryption, expiry
 from runopsy_replay.bundles.addresses import address_variables
 from runopsy_replay.bundles.bundle import Bundle, Recording
+from runopsy_replay.bundles.checking import Checker
 from runopsy_replay.bundles.minimising import minimise
 from runopsy_replay.bundles.pseudonyms import Pseudonyms
+from runopsy_replay.bundles.signature import recorded_signature
 from runopsy_replay.databases.catalog import Fixture
 from runopsy_replay.databases.fixtures import collect_fixtures
 from runopsy_replay.operations.project import Project
@@ -55,6 +57,7 @@ def pack_run(
     flags: Mapping[str, str] | None = None,
     settings: Mapping[str, str] | None = None,
     self_check: bool = False,
+    checker: Checker | None = None,
     isolation: str | None = None,
     timeout: float | None = None,
 ) -> Packed:
@@ -70,14 +73,21 @@ def pack_run(
         {name: redactor.text(str(text)) for name, text in (given or {}).items() if not is_secret_variable(name)}
         for given in (flags, {**address_variables(raw.run, os.environ), **(settings or {})})
     )
+    if checker and checker.given:
+        if redactor.text(checker.given) != checker.given:
+            raise RunopsyError("The check holds a secret, and a bundle holds none; read it from a variable.")
+        checker.mark(raw, home, run)
     found = None
     if pseudonyms:
         secret = os.fsencode(key or os.environ.get(KEY_VARIABLE) or run.store.key)
         found = Pseudonyms(raw, secret, fields=personal_fields, values=personal_values, secrets=redactor, home=home)
         bundle = found.apply(keep)
+    if checker and checker.given:
+        checker.seal(bundle)
+        bundle.manifest["signature"] = recorded_signature(bundle.run)
     check = None
     if self_check:
-        check = _check(bundle, raw, found, list(keep), home, isolation, timeout)
+        check = _check(bundle, raw, found, list(keep), home, isolation, timeout, checker)
         bundle.manifest["self_check"] = {"verdict": check.verdict, "changed_by": check.changed_by}
     data = archive.to_bytes(bundle, recipients)
     return Packed(bundle, data, expiry.file_name(bundle), found.fields if found else [], check)
@@ -97,6 +107,7 @@ def _check(
     home: Path,
     isolation: str | None,
     timeout: float | None,
+    checker: Checker | None,
 ) -> SelfCheck:
     """Replay the bundle. If it does not go as recorded and the raw one does, find the fields to blame."""
     from runopsy_replay.bundles.reproducing import Reproducer, Reproduction
@@ -106,7 +117,7 @@ def _check(
             result.verdict == "reproduced" if result.expected else result.verdict == "passed" and not result.divergence
         )
 
-    with Reproducer(home, isolation=isolation, timeout=timeout) as bench:
+    with Reproducer(home, isolation=isolation, timeout=timeout, checker=checker) as bench:
         try:
             result = bench.replay(bundle)
             if as_recorded(result):

@@ -52,6 +52,8 @@ class Manifest(TypedDict):
     pseudonymised: NotRequired[bool]
     kept: NotRequired[list[str]]
     self_check: NotRequired[CheckedAs]
+    check_seal: NotRequired[str]
+    """By which the store that packed a check knows it for its own."""
     shrunk: NotRequired[bool]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -75,7 +76,9 @@ def warnings(bundle: Bundle, home: Path, isolation: str) -> list[str]:
     return found
 
 
-def render_intent(bundle: Bundle, home: Path, isolation: str, warned: list[str] | None = None) -> str:
+def render_intent(
+    bundle: Bundle, home: Path, isolation: str, warned: list[str] | None = None, more: Sequence[tuple[str, str]] = ()
+) -> str:
     entry, manifest = bundle.run.entry, bundle.manifest
     rows = [
         ("Failure", describe(manifest["signature"])),
@@ -87,6 +90,7 @@ def render_intent(bundle: Bundle, home: Path, isolation: str, warned: list[str] 
         rows.append(("Setting", shlex.join(f"{name}={text}" for name, text in variables.items())))
     if tools := rerunning.opened(bundle, isolation)[1]:
         rows.append(("Tools run again", f"{_some(tools)} (their own calls are mocked)"))
+    rows += more
     rows.append(("Isolation", _ISOLATIONS[isolation]))
     warned = warnings(bundle, home, isolation) if warned is None else warned
     # Not wrapped, so that the command in a warning can be copied.
@@ -102,7 +106,7 @@ def render_reproduction(result: "Reproduction", mocked: list[str], *, same_code:
         lines.append(bullet("-", f"Mocked: {_some(mocked)}. If the fix is inside one, add --rerun TOOL."))
     if same_code and (result.verdict == "different" or (result.verdict == "incomplete" and result.unrecorded)):
         lines.append(bullet("-", _SETTINGS_DIFFER))
-    elif result.verdict == "incomplete" and result.unrecorded:
+    elif result.verdict == "incomplete" and result.unrecorded and "--live-model" not in result.reason:
         lines.append(bullet("-", "If the fix is meant to make that call, give its result with --stub TOOL=JSON."))
     return "\n".join(lines)
 

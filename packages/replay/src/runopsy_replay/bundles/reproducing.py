@@ -16,16 +16,25 @@ from runopsy_core.store import Run, Store
 from runopsy_core.values import encode
 from runopsy_replay.bundles import checkout, constants, rerunning
 from runopsy_replay.bundles.bundle import ROOT, Bundle
+from runopsy_replay.bundles.checking import Checker
 from runopsy_replay.bundles.environment import environment_of
 from runopsy_replay.bundles.importing import import_bundle
 from runopsy_replay.bundles.records import Signature
-from runopsy_replay.bundles.signature import describe, is_same, recorded_signature, signature_of
+from runopsy_replay.bundles.signature import (
+    check_signature,
+    describe,
+    ending_signature,
+    is_same,
+    recorded_signature,
+    signature_of,
+)
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.effects.policy import read_policy
 from runopsy_replay.forks.parent.fork import RunOptions, run_fork, start_cold
 from runopsy_replay.forks.parent.launch import Launch
 from runopsy_replay.isolation.sandbox import choose_isolation
 from runopsy_replay.isolation.survey import survey
+from runopsy_replay.operations.checks import set_apart
 from runopsy_replay.planning.caveats import obstacle
 from runopsy_replay.routing.spec import ReplaySpec
 
@@ -62,6 +71,11 @@ class Reproducer:
     database_url: str | None = None
     python: str | None = None
     stubs: Mapping[str, Any] | None = None
+    checker: Checker | None = None
+    """Without one, a bundle's check is a stranger's."""
+    live_model: bool = False
+    """Whether a request that the bundle lacks goes to the model. Outside effects are then stubbed."""
+    max_tokens: int | None = None
     start: Callable[[Launch, RunOptions, Callable[[], bool]], Ended] = start_cold
     _stack: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     _scratch: Any = None
@@ -129,7 +143,13 @@ class Reproducer:
             spec = ReplaySpec(
                 run=source.id,
                 isolation=isolation,
-                rules=Rules(network=False, confine=confined, stubs=stubs),
+                rules=Rules(
+                    network=self.live_model,
+                    on_hold="stub" if self.live_model else "stop",
+                    max_tokens=self.max_tokens,
+                    confine=confined,
+                    stubs=stubs,
+                ),
                 policy=read_policy(load_settings(self.home)),
                 todays_code=True,
                 strict=False,
@@ -139,6 +159,8 @@ class Reproducer:
                 return Reproduction("incomplete", reason, expected)
             replay, errors = self._run(bundle, source, spec)
             verdict, reason, found = _judge(bundle, expected, replay)
+            if "check" in bundle.run.notes and replay.status in ("ok", "failed"):
+                verdict, reason, found = self._checked(bundle, expected, replay, found)
             return Reproduction(
                 verdict,
                 reason,
@@ -153,6 +175,25 @@ class Reproducer:
                 replay=replay if self.store else None,
             )
 
+    def _checked(
+        self, bundle: Bundle, expected: Signature | None, replay: Run, crash: Signature | None
+    ) -> tuple[Verdict, str, Signature | None]:
+        checker, own = self.checker or Checker(Store(), self.home), ending_signature(bundle.run)
+        try:
+            if apart := set_apart(replay, judge_holds=False):
+                return "incomplete", f"The replay could not be judged: {apart.detail}.", None
+            if crash and not (own and is_same(own, crash)):
+                return "different", f"It fails with {describe(crash)}; the bundle has {describe(expected)}.", crash
+            outcome, detail = checker.judge(bundle, self.home, replay, replay.workspace)
+        finally:
+            disk.remove_tree(replay.store.workspace_folder(replay.id))
+        found = check_signature(bundle.run.notes["check"]["command"], bundle.run)
+        if outcome == "failed":
+            return "reproduced" if expected else "different", f"The check fails: {detail.rstrip('.')}.", found
+        if outcome == "passed" and bundle.manifest["complete"]:
+            return "passed", f"The check passes. {detail}".strip(), None
+        return "incomplete", f"The check proves nothing: {detail.rstrip('.') or 'the capture is not complete'}.", None
+
     def _run(self, bundle: Bundle, source: Run, spec: ReplaySpec) -> tuple[Run, str]:
         errors = []
 
@@ -161,7 +202,8 @@ class Reproducer:
             errors.append(ended.stderr)
             return ended
 
-        options = RunOptions("verify", self.echo, keep_workspace=False, environment=environment_of(bundle), start=start)
+        environment, is_checked = environment_of(bundle, live_model=self.live_model), "check" in bundle.run.notes
+        options = RunOptions("verify", self.echo, keep_workspace=is_checked, environment=environment, start=start)
         if not bundle.databases:
             return run_fork(source, spec, options), "".join(errors)
         if self._scratch is None:
@@ -209,6 +251,8 @@ def _judge(bundle: Bundle, expected: Signature | None, replay: Run) -> tuple[Ver
         nearest = replay.step(stop["step"]).facts.get("nearest") if stop["step"] else None
         difference = nearest and nearest["difference"]
         beside = f" The nearest recorded call differs in {difference}." if difference else ""
+        if stop["step"] and replay.step(stop["step"]).kind == "model" and stop.get("cause") == "offline":
+            beside += " Only a model can answer a new request: `repro --live-model` asks it."
         return "incomplete", f"The bundle holds no answer for {stop['name']}: {stop['reason']}.{beside}", None
     if replay.status not in ("ok", "failed"):
         return "incomplete", f"The replay did not finish: {stop['reason'] if stop else 'it was killed'}.", None

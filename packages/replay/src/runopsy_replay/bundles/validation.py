@@ -2,9 +2,9 @@
 
 import functools
 import posixpath
-from typing import Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
 from runopsy_core.blobs import content_digest
@@ -29,7 +29,13 @@ class _Value(TypedDict):
     p: NotRequired[int]
 
 
+class _Check(TypedDict):
+    command: Annotated[str, Field(pattern=r"^[^\x00]+$")]
+    fails: bool
+
+
 class _Notes(TypedDict, total=False):
+    check: _Check
     code: dict[str, str]
     stop: dict[str, object]
 

@@ -3,6 +3,7 @@
 import argparse
 
 from runopsy_replay.cli import experiment_flags, page_flags
+from runopsy_replay.cli.check_flags import read_check
 from runopsy_replay.cli.common import add_isolation, add_run, add_yes, count
 from runopsy_replay.cli.fork_flags import read_stubs
 from runopsy_replay.cli.worker_flags import add_workers
@@ -30,5 +31,5 @@ def run(options: argparse.Namespace) -> int:
     rules = Asked(
         confine=options.confine, stub=read_stubs(options), isolation=options.isolation, timeout=options.timeout
     )
-    plan = propose_blame(project, source, options.check, good, options.max_forks, options.max_tokens, rules)
+    plan = propose_blame(project, source, read_check(options), good, options.max_forks, options.max_tokens, rules)
     return experiment_flags.execute(options, to_document(plan), project)

@@ -7,11 +7,13 @@ from pathlib import Path
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.bundles import checkout, rerunning
 from runopsy_replay.bundles.bundle import Bundle
+from runopsy_replay.bundles.checking import Checker
 from runopsy_replay.bundles.openings import open_bundle
 from runopsy_replay.bundles.render import render_intent, warnings
 from runopsy_replay.bundles.reproducing import Reproducer
 from runopsy_replay.cli.common import add_identities, add_isolation, add_yes, seek_approval
 from runopsy_replay.isolation.sandbox import choose_isolation
+from runopsy_replay.operations.judge_checks import describe_check, question_of
 
 
 def add_recipients(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +30,12 @@ def add_bundle(parser: argparse.ArgumentParser) -> None:
 
 
 def approved_bundle(
-    options: argparse.Namespace, purpose: str, question: str, rerun: Sequence[str] = ()
+    options: argparse.Namespace,
+    purpose: str,
+    question: str,
+    rerun: Sequence[str] = (),
+    check: str | None = None,
+    live_model: bool = False,
 ) -> tuple[Bundle, Reproducer, list[str]]:
     """Open the bundle, say what it will run, and ask. Returns the warnings too."""
     isolation = choose_isolation(options.isolation)
@@ -38,9 +45,25 @@ def approved_bundle(
     if reason := checkout.missing_program(bundle, home):
         raise RunopsyError(reason)
     warned = warnings(bundle, home, isolation)
-    seek_approval(options, lambda _: render_intent(bundle, home, isolation, warned), question)
+    checker = Checker(options.project.store, options.project.folder, check, options.timeout)
+    rows = []
+    if command := checker.command_for(bundle, home):
+        place = "with your own rights" if checker.is_trusted(bundle) else "the bundle's own, in the sandbox"
+        rows.append(("Check", describe_check(command) if question_of(command) else f"{command}  ({place})"))
+    if live_model:
+        rows.append(("Live", "the model and reads, from the first call that differs; outside effects are stubbed"))
+    seek_approval(options, lambda _: render_intent(bundle, home, isolation, warned, rows), question)
+    if check:
+        checker.mark(bundle, home)
     return (
         bundle,
-        Reproducer(home, isolation=isolation, timeout=options.timeout, database_url=options.database_url),
+        Reproducer(
+            home,
+            isolation=isolation,
+            timeout=options.timeout,
+            database_url=options.database_url,
+            checker=checker,
+            live_model=live_model,
+        ),
         warned,
     )

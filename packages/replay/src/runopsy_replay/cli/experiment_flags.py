@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from runopsy_replay.cli import page_flags
+from runopsy_replay.cli import check_flags, page_flags
 from runopsy_replay.cli.common import count, report, seek_approval
 from runopsy_replay.operations.project import Project
 from runopsy_replay.planning.documents import Document
@@ -11,12 +11,7 @@ from runopsy_replay.text.progress import progress
 
 
 def add_check(group: "argparse._ActionsContainer") -> None:
-    group.add_argument(
-        "--check",
-        metavar="CMD",
-        help="runs in each fork's workspace, with RUNOPSY_RUN and RUNOPSY_STORE; exit 0 passes "
-        "(default: the agent's own success)",
-    )
+    check_flags.add_check(group)
     group.add_argument("--max-tokens", type=count, metavar="N", help="the ceiling of tokens for all forks together")
 
 

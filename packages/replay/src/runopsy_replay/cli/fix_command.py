@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
+from runopsy_replay.cli.check_flags import add_check, read_check
 from runopsy_replay.cli.common import add_isolation, add_jobs, add_yes, count, report, seek_approval
 from runopsy_replay.fix import job, resuming
 from runopsy_replay.fix.intake import named_run
@@ -22,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("bug", nargs="?", metavar="BUG", help="a sentence, a .md, .txt or .log file, a failed run, or a .repro file")
     add("--repro-cmd", metavar="CMD", help="the test: it exits with 0 when good, and 125 where it cannot tell")
     add("--repro-file", action="append", default=[], metavar="PATH", help="a further file that the test needs")
+    add_check(parser)
     add("--good", metavar="COMMIT", help="a commit without the bug (default: search for one)")
     add("--until", default="fix", help=f"the last stage to run: {', '.join(STAGES)}", **stage)  # type: ignore[arg-type]
     add("--from", dest="redo", help="do this stage and the later ones again", **stage)  # type: ignore[arg-type]
@@ -47,6 +49,7 @@ def _request(options: argparse.Namespace) -> Request:
         options.bug,
         repro_command=options.repro_cmd,
         repro_files=options.repro_file,
+        check=read_check(options),
         good=options.good,
         allow_paths=options.allow_path,
         flags={**flags, "repro_timeout": options.timeout},

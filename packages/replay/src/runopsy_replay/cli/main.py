@@ -29,6 +29,7 @@ COMMANDS: dict[str, dict[str, str]] = {
     },
     "Find the cause": {
         "blame": "search for the step that decided a failure",
+        "judge": "ask a model a yes-or-no question about a run",
         "fix": "find the first bad commit, and a verified patch",
         "init": "write a commented runopsy.toml",
     },

@@ -7,9 +7,11 @@ from pathlib import Path
 from runopsy_core.errors import RunopsyError
 from runopsy_core.redaction import is_secret_variable
 from runopsy_replay.bundles import archive, expiry
+from runopsy_replay.bundles.checking import Checker
 from runopsy_replay.bundles.packing import fixtures_for, pack_run
 from runopsy_replay.bundles.render import redaction_warning, render_packed
 from runopsy_replay.cli.bundle_flags import add_recipients
+from runopsy_replay.cli.check_flags import add_check, read_check
 from runopsy_replay.cli.common import add_isolation, add_run, add_variables, duration, report
 from runopsy_replay.text.terminal import clean
 
@@ -33,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=said)
     parser.add_argument("--no-pseudonyms", action="store_true", help="keep personal data; secrets are still redacted")
     parser.add_argument("--no-check", action="store_true", help="do not replay the bundle")
+    add_check(parser)
     add_isolation(parser)
 
 
@@ -54,6 +57,7 @@ def run(options: argparse.Namespace) -> int:
         keep=options.keep,
         settings=settings,
         self_check=not options.no_check,
+        checker=Checker(options.project.store, options.project.folder, read_check(options), options.timeout),
         isolation=options.isolation,
         timeout=options.timeout,
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.cli import experiment_flags, fork_flags, page_flags
+from runopsy_replay.cli.check_flags import read_check
 from runopsy_replay.cli.common import add_run, count, report
 from runopsy_replay.operations.proposing import propose
 from runopsy_replay.pages.markdown import plan_markdown
@@ -36,10 +37,10 @@ def run(options: argparse.Namespace) -> int:
 
         spec = fork_flags.read_spec(options, source, on_hold="stub")
         sampled = propose_experiment(
-            project, source, spec, options.samples, options.check, options.max_tokens, options.stop_early
+            project, source, spec, options.samples, read_check(options), options.max_tokens, options.stop_early
         )
         notes = sampled.terms()
-    elif options.check is not None or options.max_tokens or options.stop_early:
+    elif read_check(options) or options.max_tokens or options.stop_early:
         raise RunopsyError("--check, --max-tokens and --stop-early belong to an experiment; add --samples N.")
     plan = sampled if notes else propose(project, source, fork_flags.read_spec(options, source))
     hint = "Add -o plan.json to save it, then `runopsy apply plan.json`."

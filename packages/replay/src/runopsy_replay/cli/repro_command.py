@@ -4,13 +4,16 @@ import argparse
 import sys
 from pathlib import Path
 
+from runopsy_core.errors import RunopsyError
+from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.bundles.encryption import IDENTITY_VARIABLE
 from runopsy_replay.bundles.regression import emit_test
 from runopsy_replay.bundles.render import render_reproduction
-from runopsy_replay.bundles.reproducing import EXIT_CODES, code_is_as_recorded
+from runopsy_replay.bundles.reproducing import EXIT_CODES, Reproducer, Reproduction, code_is_as_recorded
 from runopsy_replay.bundles.rerunning import mocked_tools
 from runopsy_replay.cli.bundle_flags import add_bundle, approved_bundle
-from runopsy_replay.cli.common import report
+from runopsy_replay.cli.check_flags import add_check, read_check
+from runopsy_replay.cli.common import count, report
 from runopsy_replay.cli.fork_flags import read_stubs
 from runopsy_replay.text.terminal import clean
 
@@ -21,23 +24,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stub", action="append", default=[], metavar="TOOL=JSON", help=said)
     said = "run this tool's body, confined, in place of its mock"
     parser.add_argument("--rerun", action="append", default=[], metavar="TOOL", help=said)
+    add_check(parser)
+    said = "ask the model what the bundle has no answer for, as after an edit of the prompt"
+    parser.add_argument("--live-model", action="store_true", help=said)
+    parser.add_argument("--max-tokens", type=count, metavar="N", help="with --live-model, the most that it may use")
     said = "also write a pytest test that fails until the fix (default: into tests/)"
     parser.add_argument("--emit-test", nargs="?", const="", metavar="PATH", help=said)
 
 
 def run(options: argparse.Namespace) -> int:
     stubs = read_stubs(options)
-    bundle, bench, warned = approved_bundle(options, "repro", "Run this bundle?", options.rerun)
-    bench.stubs, test, said = stubs, None, ""
-    if options.emit_test is not None:
-        destination = Path(options.emit_test) if options.emit_test else None
-        flags = [f"--{flag}={value}" for flag in ("stub", "rerun") for value in getattr(options, flag)]
-        test = emit_test(bundle, options.file, bench.home, destination, flags)
-        expires = bundle.manifest["expires"]
-        said = f"\nWrote {test}." + f" It needs the bundle, which expires at {expires}." * bool(expires)
-        said += f" Set {IDENTITY_VARIABLE} where it runs, as it holds no key." * bool(options.identity)
+    check = read_check(options)
+    if options.max_tokens and not options.live_model:
+        raise RunopsyError("An offline repro uses no tokens; add --live-model, or leave --max-tokens out.")
+    bundle, bench, warned = approved_bundle(
+        options, "repro", "Run this bundle?", options.rerun, check, options.live_model
+    )
+    bench.stubs, bench.max_tokens = stubs, options.max_tokens
     with bench:
         result = bench.reproduce(bundle)
+    test, said = (None, "") if options.emit_test is None else _write_test(options, bundle, bench, result)
     for line in result.errors.splitlines()[-60:]:
         print(clean(line), file=sys.stderr)
     same_code = code_is_as_recorded(bundle, bench.home)
@@ -52,4 +58,23 @@ def run(options: argparse.Namespace) -> int:
         "test": test and str(test),
     }
     report(options, lambda: document, lambda _: render_reproduction(result, mocked, same_code=same_code) + said)
-    return EXIT_CODES[result.verdict]
+    return 2 if options.emit_test is not None and test is None else EXIT_CODES[result.verdict]
+
+
+def _write_test(
+    options: argparse.Namespace, bundle: Bundle, bench: Reproducer, result: Reproduction
+) -> tuple[Path | None, str]:
+    """Only a test that fails while the bug is there."""
+    if result.expected is None:
+        cure = "for a wrong answer, give a --check or --judge that fails on it"
+        return None, f"\nNo test was written: the bundle holds no failure, so it could never fail; {cure}."
+    if result.verdict not in ("reproduced", "passed"):
+        return None, "\nNo test was written: this replay does not show the bundle's failure."
+    flags = [f"--{flag}={value}" for flag in ("stub", "rerun") for value in getattr(options, flag)]
+    flags += ["--live-model"] * options.live_model + [f"--max-tokens={options.max_tokens}"] * bool(options.max_tokens)
+    if bench.checker and bench.checker.is_trusted(bundle) and (check := bench.checker.command_for(bundle, bench.home)):
+        flags.append(f"--check={check}")  # So that it runs alike in a teammate's store.
+    destination = Path(options.emit_test) if options.emit_test else None
+    test, expires = emit_test(bundle, options.file, bench.home, destination, flags), bundle.manifest["expires"]
+    said = f"\nWrote {test}." + f" It needs the bundle, which expires at {expires}." * bool(expires)
+    return test, said + f" Set {IDENTITY_VARIABLE} where it runs, as it holds no key." * bool(options.identity)

@@ -6,6 +6,7 @@ from typing_extensions import TypedDict
 
 from runopsy_core.store import Run
 from runopsy_replay.experiments.search import Arm, How, Suspect
+from runopsy_replay.operations.judge_checks import describe_check
 from runopsy_replay.planning.changes import Resample, borrowed
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.routing.spec import SAME_CALL, ChangeData, ReplaySpec
@@ -34,7 +35,7 @@ class SampledPlan(Plan):
 
     def terms(self) -> list[str]:
         """What the plan covers beyond one fork."""
-        check = f"{self.check}(run, workspace)" if self.check_is_function else self.check
+        check = f"{self.check}(run, workspace)" if self.check_is_function else describe_check(self.check or "")
         ceiling = f"{self.ceiling['forks']:,} forks and {self.ceiling['tokens']:,} tokens"
         return [
             f"Check: {clean(check)}" if check else "Check: none; the agent's own success decides.",

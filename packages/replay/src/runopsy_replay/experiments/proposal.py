@@ -5,11 +5,13 @@ from typing import Any, TypeVar
 
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.store import Run
-from runopsy_replay.experiments import checks, suspects
-from runopsy_replay.experiments.checks import Check
+from runopsy_replay.experiments import suspects
 from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.statistics import Count, verdict
+from runopsy_replay.operations import checks
 from runopsy_replay.operations.approvals import seal
+from runopsy_replay.operations.checks import Check
+from runopsy_replay.operations.judge_checks import OPINION, question_of
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.proposing import Asked, make_spec, propose
 from runopsy_replay.planning.changes import Resample, borrowed
@@ -56,7 +58,10 @@ def _seal(
     **fields: Any,
 ) -> P:
     name, is_function = checks.describe(check)
-    if name is not None:
+    if question_of(name):
+        said = f"Each verdict is {OPINION}. Each fork's conversation is sent to it; its tokens are outside the ceiling."
+        more = [*more, Caveat(code="model_opinion", message=said)]
+    elif name is not None:
         said = "The check runs after each fork with your own rights, outside the isolation; keep it free of effects."
         more = [*more, Caveat(code="unconfined_check", message=said)]
     if isinstance(check, str) and (missing := checks.scripts_left_behind(check, source)):

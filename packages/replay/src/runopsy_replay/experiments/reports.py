@@ -17,6 +17,7 @@ from runopsy_replay.experiments.findings import (
 )
 from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.search import Arm, Finding, Sample, Search, control_of, tally
+from runopsy_replay.operations.judge_checks import describe_check, question_of
 from runopsy_replay.text.ranges import some
 
 R = TypeVar("R", bound=Report)
@@ -73,7 +74,7 @@ def _report(kind: type[R], plan: SampledPlan, samples: list[Sample], /, **fields
         forks=len(samples),
         tokens=sum(sample["tokens"] for sample in samples),
         apart=_apart(samples),
-        notes=_notes(samples),
+        notes=[f"Judged by {describe_check(plan.check or '')}."] * bool(question_of(plan.check)) + _notes(samples),
         samples=samples,
     )
 

@@ -8,14 +8,14 @@ from typing import Any
 from runopsy_adapter import calls
 from runopsy_core.errors import Refused
 from runopsy_core.store import Run, Store
-from runopsy_replay.experiments import checks, reports
+from runopsy_replay.experiments import reports
 from runopsy_replay.experiments.findings import Report
 from runopsy_replay.experiments.plans import KINDS, BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.progress import open_progress
 from runopsy_replay.experiments.sampler import Sampler
 from runopsy_replay.experiments.search import Arm, Draw, Finding, Sample, Search, tally
 from runopsy_replay.experiments.statistics import is_settled
-from runopsy_replay.operations import approvals
+from runopsy_replay.operations import approvals, checks
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.stages import Program, already_spent, recording_stages, stage
 from runopsy_replay.planning.documents import Document

@@ -11,12 +11,12 @@ from runopsy_core.identity import canonical, fingerprint
 from runopsy_core.model import Step
 from runopsy_core.settings import load_settings
 from runopsy_core.store import Run
-from runopsy_replay.experiments.checks import Judge, set_apart
 from runopsy_replay.experiments.plans import SampledPlan
 from runopsy_replay.experiments.progress import Progress
 from runopsy_replay.experiments.search import Arm, Sample
 from runopsy_replay.forks.parent.fork import RunOptions, raise_if_unusable
 from runopsy_replay.forks.protocol import Services
+from runopsy_replay.operations.checks import Judge, set_apart
 from runopsy_replay.operations.comparison import comparable_result
 from runopsy_replay.workers import Workers
 

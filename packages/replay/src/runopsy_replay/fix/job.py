@@ -12,6 +12,7 @@ from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.redaction import Redactor
 from runopsy_core.settings import Settings
 from runopsy_core.store import Run, Store
+from runopsy_core.trees import preview
 from runopsy_replay.fix import deliverables, intake, recordings, resuming
 from runopsy_replay.fix.config import guess_test_command, read_config
 from runopsy_replay.fix.credentials import NO_MODEL, Access, find_access
@@ -22,6 +23,7 @@ from runopsy_replay.fix.request import NOTES_FILE, STAGES, Repro, Request, Stop
 from runopsy_replay.fix.results import FixReport, Results
 from runopsy_replay.fix.workspace import open_workspace
 from runopsy_replay.isolation import sandbox
+from runopsy_replay.operations.judge_checks import describe_check
 from runopsy_replay.operations.project import Project
 
 
@@ -41,6 +43,20 @@ def _read_bug(
     return intake.read_report(bug), given
 
 
+def _read_wrong_answer(project: Project, bug: str, check: str, root: str) -> tuple[str, Repro]:
+    if run := intake.named_run(bug, project.store):
+        report, repro = f"The run of {run.header.title} gave {preview(run.output_tree, 2000)}", Repro(run=run.id)
+    elif recordings.is_bundle(bug):
+        report, found = _read_bug(project, bug, None, (), root)
+        repro = found or Repro()
+    else:
+        raise RunopsyError("--check judges a run or a .repro file; for a bug in words, give --repro-cmd CMD.")
+    scripts = [path for path in intake.named_paths(check, str(project.folder)) if path.endswith((".py", ".sh"))]
+    outside = [(path, content_digest(Path(path).read_bytes())) for path in scripts if os.path.isfile(path)]
+    fields = {"check": check, "folder": os.path.relpath(project.folder, root), "outside": repro.outside + outside}
+    return f"{report}, which fails the check {describe_check(check)}", repro.model_copy(update=fields)
+
+
 def _read_notes(settings: Settings, folder: Path, name: str, root: str) -> str:
     path = (folder / name).resolve()
     if path.is_file() and path.is_relative_to(root):
@@ -56,6 +72,7 @@ def make_request(
     *,
     repro_command: str | None,
     repro_files: Sequence[str],
+    check: str | None = None,
     good: str | None,
     allow_paths: Sequence[str],
     flags: dict[str, object],
@@ -73,7 +90,13 @@ def make_request(
     for path in paths:
         if not os.path.exists(path) or os.path.commonpath([path, root]) in (path, root):
             raise RunopsyError(f"--allow-path {path} must exist, and lie apart from the repository; name another.")
-    report, repro = _read_bug(project, bug, repro_command, repro_files, root)
+    if check and (repro_command or repro_files):
+        raise RunopsyError("Give --check to judge a recording, or --repro-cmd to run a test; not both.")
+    report, repro = (
+        _read_wrong_answer(project, bug, check, root)
+        if check
+        else _read_bug(project, bug, repro_command, repro_files, root)
+    )
     return Request(
         root=root,
         head=head,

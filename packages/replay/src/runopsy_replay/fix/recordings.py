@@ -1,6 +1,7 @@
 """A failed run or a bundle as the repro: it is replayed, offline, against each commit's code."""
 
 import os
+import threading
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
@@ -44,6 +45,8 @@ class Recording:
     def __init__(self, repro: Repro, store: Store) -> None:
         from runopsy_replay.bundles import building, openings
 
+        self._repro, self._store, self._marking = repro, store, threading.Lock()
+        self._is_marked = not repro.check
         if repro.run:
             self.bundle = building.from_run(store.load(repro.run))
         else:
@@ -52,7 +55,17 @@ class Recording:
     def reproduce(self, worktree: Path, request: Request) -> tuple[str, str, str]:
         """The outcome, the reason, and what the program printed."""
         from runopsy_replay.bundles import checkout, reproducing
+        from runopsy_replay.bundles.checking import Checker
 
+        here = Path(request.root, self._repro.folder)
+        checker = Checker(self._store, here, self._repro.check or None, request.config.repro_timeout)
+        with self._marking:
+            if not self._is_marked:
+                recorded = self._store.load(self._repro.run) if self._repro.run else None
+                checker.mark(self.bundle, checkout.find_home(self.bundle, here), recorded)
+                if not self.bundle.manifest["signature"]:
+                    raise RunopsyError("The recording passes the check, so it shows no bug; give one that fails on it.")
+                self._is_marked = True
         try:
             found = reproducing.reproduce(
                 self.bundle,
@@ -60,10 +73,12 @@ class Recording:
                 store=Store(worktree.parent / "store"),
                 isolation="sandbox" if request.sandboxed else "guard",
                 timeout=request.config.repro_timeout,
+                checker=checker,
             )
         except RunopsyError as problem:
             return "untestable", str(problem), ""
         output = readable(found.errors).replace(f"{worktree}/", "")
-        if found.verdict == "incomplete" and found.replay and _went_past_the_failure(found.replay):
+        has_crashed = "check" not in self.bundle.run.notes
+        if has_crashed and found.verdict == "incomplete" and found.replay and _went_past_the_failure(found.replay):
             return "passed", "it goes on past the place where the recording failed", output
         return _OUTCOMES.get(found.verdict, "untestable"), f"{found.verdict}: {found.reason}", output

@@ -6,13 +6,15 @@ from runopsy_replay.fix.models import MAX_REPLY_TOKENS
 from runopsy_replay.fix.request import STAGES, Repro
 from runopsy_replay.fix.results import FixReport, Results, StageResult
 from runopsy_replay.fix.resuming import finished
+from runopsy_replay.operations.judge_checks import describe_check
 from runopsy_replay.text.ranges import some
 from runopsy_replay.text.terminal import bullet, clean, table
 
 
 def _repro(repro: Repro) -> str:
     if not repro.command:
-        return f"replay {repro.bundle or f'run {repro.run}'} offline"
+        judged = f", and judge it by {describe_check(repro.check)}, with your own rights" * bool(repro.check)
+        return f"replay {repro.bundle or f'run {repro.run}'} offline{judged}"
     pinned = [path for path, _ in repro.pinned]
     return f"run `{repro.command}`" + (f", with today's {some(pinned, 4)} at every commit" if pinned else "")
 

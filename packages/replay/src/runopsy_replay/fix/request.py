@@ -56,6 +56,8 @@ class Repro(Record):
     """What that test prints when it fails for the reported reason."""
     run: str = ""
     bundle: str = ""
+    check: str = ""
+    """Judges the recording and each replay of it. It runs from `folder`, as it is today."""
 
 
 class Request(Record):
@@ -79,6 +81,8 @@ class Request(Record):
     def key(self) -> str:
         """Runs with one key are about one bug at one commit, and each resumes the one before."""
         repro = self.repro and [self.repro.command, self.repro.folder, self.repro.run, self.repro.bundle]
+        if repro and self.repro and self.repro.check:
+            repro.append(self.repro.check)
         return fingerprint([self.root, self.head, self.report, repro])[:12]
 
     @property

@@ -33,11 +33,7 @@ class Opened(NamedTuple):
 
     def environment(self, spec: ReplaySpec) -> Environment | None:
         """Gives a bundle's program the variables that it had. Where a live model is, and its key, are today's."""
-        given = environment_of(self.bundle) if self.bundle else None
-        if given is None or not spec.rules.network:
-            return given
-        kept = {name: text for name, text in given.variables.items() if not name.endswith("_BASE_URL")}
-        return given.model_copy(update={"variables": kept})
+        return environment_of(self.bundle, live_model=spec.rules.network) if self.bundle else None
 
 
 def select(project: Project, runs: Sequence[str], dataset: str | None, limit: int | None = None) -> list[Item]:

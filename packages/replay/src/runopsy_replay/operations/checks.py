@@ -4,6 +4,8 @@ import contextlib
 import inspect
 import os
 import re
+import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,7 +19,10 @@ from runopsy_core.layout import STORE_VARIABLE
 from runopsy_core.model import Step
 from runopsy_core.processes import run_process
 from runopsy_core.restore import apply_delta, changes_before, first_state
-from runopsy_core.store import Run
+from runopsy_core.scratch import make_scratch
+from runopsy_core.store import Run, Store
+from runopsy_replay.isolation.sandbox import Sandbox, paths_in, problem
+from runopsy_replay.operations.judge_checks import Question, question_of
 from runopsy_replay.planning.fitting import show_result
 from runopsy_replay.text.terminal import clean
 
@@ -31,6 +36,7 @@ _OWN_FAULT = (400, 413, 422)
 """Statuses with which a provider that is there rejects what the agent sent."""
 _NO_PROGRAM = re.compile(r"^/bin/sh: (?:.*: )?([^\s/]+): (?:command )?not found$")
 """Not one named by its path: the agent may have failed to make that."""
+_NO_SCRIPT = re.compile(r"can't open file|cannot open")
 
 
 class Judgement(NamedTuple):
@@ -54,14 +60,29 @@ def scripts_left_behind(command: str, run: Run) -> list[str]:
     if (manifest := first_state(run)) is None or run.header.workspace is None:
         return []
     held = {path for path, entry in {**manifest, **changes_before(run)}.items() if entry and entry[0] != "u"}
+    return [script for script in _scripts(command, run.header.workspace) if script not in held]
+
+
+def _scripts(command: str, folder: str) -> list[str]:
     words = (os.path.normpath(word) for word in re.findall(r"[\w./-]+", command) if not word.startswith("/"))
     return [
         word
         for word in words
-        if word not in held
-        and os.path.isfile(path := os.path.join(run.header.workspace, word))
+        if os.path.isfile(path := os.path.join(folder, word))
         and (word.endswith((".py", ".sh")) or os.access(path, os.X_OK))
     ]
+
+
+def _bring_scripts(command: str, folder: str, workspace: Path, run: Run) -> None:
+    """A check is written after the run that it judges. The program's own files stay as the run had them."""
+    program = run.lineage[-1].notes.get("code", ())
+    for script in _scripts(command, folder):
+        target = workspace / script
+        is_program = target.exists() and any(path.endswith(f"/{script}") for path in program)
+        if not is_program and target.resolve().is_relative_to(workspace.resolve()):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.unlink(missing_ok=True)
+            shutil.copy(os.path.join(folder, script), target)
 
 
 def _provider_failed(step: Step) -> bool:
@@ -102,13 +123,23 @@ class Judge(NamedTuple):
     folder: str
     """Where a command runs when the run has no workspace."""
     timeout: float | None
-    should_stop: Callable[[], bool]
+    should_stop: Callable[[], bool] = lambda: False
+    store: Store | None = None
+    """Where a model's opinions are cached, if not in the run's store."""
+    todays: bool = False
+    """Whether the scripts that a command names are today's, and must be there."""
+    confined: bool = False
+    """Whether a command is a stranger's, and runs in the sandbox."""
 
     def __call__(self, run: Run, workspace: Path | None) -> Judgement:
         if self.check is None:
             error = "{error}: {message}".format(**run.error) if run.error else ""
             return Judgement("passed") if run.status == "ok" else Judgement("failed", error)
+        if question := question_of(self.check):
+            return self._by_model(question, run)
         if isinstance(self.check, str):
+            if self.todays and workspace:
+                _bring_scripts(self.check, self.folder, workspace, run)
             return self._by_command(self.check, run, str(workspace or self.folder))
         try:
             return Judgement("passed" if self.check(run, workspace) else "failed")
@@ -117,16 +148,40 @@ class Judge(NamedTuple):
         except Exception as error:
             return Judgement("check_error", f"{type(error).__name__}: {error}")
 
+    def _by_model(self, question: Question, run: Run) -> Judgement:
+        """In the project's folder: a workspace may have come with a bundle, and must not say where a key is sent."""
+        places = [f"--store={(self.store or run.store).path}", f"--run-store={run.store.path}", f"--run={run.id}"]
+        argv = [sys.executable, "-P", "-m", "runopsy_replay", "judge", *places, *question.words]
+        ended = run_process(
+            argv, cwd=self.folder, timeout=_DEFAULT_TIMEOUT, capture_errors=True, should_stop=self.should_stop
+        )
+        if ended.exit_code in (0, 1) and (said := ended.stdout.strip()):
+            return Judgement("failed" if ended.exit_code else "passed", said)
+        return Judgement("check_error", ended.stderr.strip().rpartition("\n")[2].removeprefix("runopsy: "))
+
+    @contextlib.contextmanager
+    def _shell(self, command: str, run: Run, folder: str) -> Iterator[list[str]]:
+        argv = ["/bin/sh", "-c", command]
+        if not self.confined:
+            yield argv
+            return
+        if problem():
+            raise RunopsyError("A bundle's own check runs only in the sandbox; read it, and give it again as --check.")
+        scratch = make_scratch("check")
+        try:
+            visible = [sys.prefix, self.folder, str(run.store.path), *paths_in(dict(os.environ))]
+            writable = [] if folder == self.folder else [(folder, folder)]
+            yield Sandbox(scratch, visible, writable=writable).command(argv, folder)
+        finally:
+            disk.remove_tree(scratch)
+
     def _by_command(self, command: str, run: Run, folder: str) -> Judgement:
         timeout = self.timeout or _DEFAULT_TIMEOUT
-        ended = run_process(
-            ["/bin/sh", "-c", command],
-            cwd=folder,
-            env={**os.environ, "RUNOPSY_RUN": run.id, STORE_VARIABLE: str(run.store.path), "PWD": folder},
-            timeout=timeout,
-            capture_errors=True,
-            should_stop=self.should_stop,
-        )
+        env = {**os.environ, "RUNOPSY_RUN": run.id, STORE_VARIABLE: str(run.store.path), "PWD": folder}
+        with self._shell(command, run, folder) as argv:
+            ended = run_process(
+                argv, cwd=folder, env=env, timeout=timeout, capture_errors=True, should_stop=self.should_stop
+            )
         if ended.status == "interrupted":
             return Judgement(
                 "check_error", f"the check took over {timeout:g} s" if ended.timed_out else "it was killed"
@@ -134,6 +189,8 @@ class Judge(NamedTuple):
         said = (ended.stderr.strip() or ended.stdout.strip()).rpartition("\n")[2]
         if ended.exit_code == 127 and (missing := _NO_PROGRAM.search(said)):
             raise RunopsyError(f"The check cannot run, as there is no program {missing[1]!r}; correct it, or PATH.")
+        if self.todays and (ended.exit_code in (126, 127) or (ended.exit_code == 2 and _NO_SCRIPT.search(said))):
+            return Judgement("check_error", clean(said))
         return (
             Judgement("failed", clean(f"exit {ended.exit_code} {said}".strip()))
             if ended.exit_code

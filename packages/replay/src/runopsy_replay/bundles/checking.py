@@ -1,0 +1,73 @@
+"""A bundle whose failure is a wrong answer: a check says so, where no exception does.
+
+The bundle keeps the check's command. That is a stranger's code unless this store sealed it, and then runs only
+in the sandbox.
+"""
+
+import hmac
+from pathlib import Path
+from typing import NamedTuple
+
+from runopsy_core import disk
+from runopsy_core.errors import RunopsyError
+from runopsy_core.identity import fingerprint
+from runopsy_core.scratch import make_scratch
+from runopsy_core.store import Run, Store
+from runopsy_replay.bundles import constants
+from runopsy_replay.bundles.bundle import ROOT, Bundle
+from runopsy_replay.bundles.importing import import_bundle
+from runopsy_replay.bundles.signature import recorded_signature
+from runopsy_replay.operations.checks import Judge, Judgement, final_workspace
+from runopsy_replay.operations.judge_checks import question_of
+
+
+class Checker(NamedTuple):
+    """Runs bundles' checks for one person."""
+
+    store: Store
+    folder: Path
+    """Where the check's scripts, and a judge's key, are today."""
+    given: str | None = None
+    """The person's own command, which takes the place of a bundle's."""
+    timeout: float | None = None
+
+    def command_for(self, bundle: Bundle, home: Path) -> str | None:
+        note = bundle.run.notes.get("check")
+        return self.given or (note["command"].replace(ROOT, str(home)) if note else None)
+
+    def is_trusted(self, bundle: Bundle) -> bool:
+        command = bundle.run.notes.get("check", {}).get("command")
+        if self.given or question_of(command):
+            return True
+        has_key = (self.store.path / "store.json").exists()
+        return has_key and hmac.compare_digest(
+            bundle.manifest.get("check_seal", "").encode(), self._seal(command).encode()
+        )
+
+    def _seal(self, command: str) -> str:
+        return fingerprint(["check", command], self.store.key)
+
+    def seal(self, bundle: Bundle) -> None:
+        bundle.manifest["check_seal"] = self._seal(bundle.run.notes["check"]["command"])
+
+    def judge(self, bundle: Bundle, home: Path, run: Run, workspace: Path | None) -> Judgement:
+        command, confined = self.command_for(bundle, home), not self.is_trusted(bundle)
+        return Judge(command, str(self.folder), self.timeout, store=self.store, todays=True, confined=confined)(
+            run, workspace
+        )
+
+    def mark(self, bundle: Bundle, home: Path, recorded: Run | None = None) -> None:
+        """Judge the recording by the given check, and make that the bundle's failure."""
+        assert self.given is not None
+        scratch = make_scratch("check")
+        try:
+            run = recorded or import_bundle(constants.restored(bundle, home), Store(scratch / "store"), home)
+            with final_workspace(run) as workspace:
+                judgement = self.judge(bundle, home, run, workspace)
+        finally:
+            disk.remove_tree(scratch)
+        if judgement.outcome == "check_error":
+            raise RunopsyError(f"The check could not judge the recorded run: {judgement.detail.rstrip('.')}.")
+        command = self.given.replace(f"{home}/", f"{ROOT}/")
+        bundle.run.notes["check"] = {"command": command, "fails": judgement.outcome == "failed"}
+        bundle.manifest["signature"] = recorded_signature(bundle.run)
