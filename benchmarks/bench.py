@@ -1,8 +1,9 @@
-"""`make bench`: prints the two tables of docs/performance.md. Name peers to run only those."""
+"""`make bench`: prints the tables of docs/performance.md. Name peers to run only those."""
 
 import sys
 import tempfile
 
+from benchmarks.gateway import gateway_table
 from benchmarks.side_by_side import (
     PEERS,
     ROOT,
@@ -89,6 +90,7 @@ def main():
         peers = {peer: measure(peer, world) for peer in sys.argv[1:] or PEERS}
         print(peer_table(peers), end="\n\n", flush=True)
         if "ours" in peers:
+            print(gateway_table(world), end="\n\n", flush=True)
             print(markdown(("work", "measured", "target", "met", "at 10× the size"), target_rows(world, peers)))
 
 

@@ -25,6 +25,7 @@ PEERS = {
     "langgraph": ("langgraph.func", ["langgraph", "langgraph-checkpoint-sqlite", "openai"]),
     "dbos": ("dbos", ["dbos==3.9.0", "openai"]),
 }
+PROXIES = {"timefork": ("timefork", ["timefork==0.3.3"])}
 HEAD = ("", "µs a tool call", "MB at 200 turns", "first token, ms", "import, ms", "calls kept after `kill -9`")
 HEAD += ("charges by a fork", "fork changed the folder", "statements to record and fork")
 
@@ -36,7 +37,9 @@ def environment(peer):
         subprocess.run([*uv, "venv", "--clear", "-p", os.environ.get("BENCH_PYTHON", ">=3.12"), folder], check=True)
     fresh = ["--reinstall-package", "runopsy-replay"] * (peer == "ours")
     if fresh or not (folder / "ready").exists():
-        subprocess.run([*uv, "pip", "install", "--compile-bytecode", "-p", folder, *fresh, *PEERS[peer][1]], check=True)
+        subprocess.run(
+            [*uv, "pip", "install", "--compile-bytecode", "-p", folder, *fresh, *(PEERS | PROXIES)[peer][1]], check=True
+        )
     (folder / "ready").touch()
     return str(folder / "bin/python")
 

@@ -109,7 +109,7 @@ def test_what_waited_for_the_failure_is_recorded_as_if_at_once(here, postgres):
 
     def work():
         echo(token)  # It is known for a secret only from the request below.
-        requests.post(f"{here.world.url}/v1/traces", data=b"spans")
+        requests.post(f"{here.world.url}/v1/traces", data=b"spans", headers={"content-type": "application/x-protobuf"})
         with psycopg.connect(postgres[0]) as database:
             database.execute("SELECT 7 AS number, 'x' AS letter, NULL AS nothing")
         requests.get(f"{here.world.url}/rates", headers={"Authorization": f"Bearer {token}"})

@@ -183,3 +183,11 @@ def test_blame_bundles_and_suites_take_wire_steps(project):
     assert project.json("blame", bad.id, "--check", "grep -q delivered note.txt", "--yes")["step"] == 2
     assert project.json("replay", good.id, bad.id)["same"] == 2
     assert project.json("pack", bad.id, "-o", "../run.repro")["verdict"] == "passed"
+
+
+def test_verify_tells_a_noisy_body_from_an_edited_one(project):
+    run = record(project)
+    assert project.json("verify", run.id)["replaced_results"] == [2]
+    project.edit("agent.py", 'return "saved"', 'return "kept"')
+    found = project.json("verify", run.id, code=1)["divergence"]
+    assert (found["name"], found["field"]) == ("write_note", "result")

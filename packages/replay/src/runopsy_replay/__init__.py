@@ -7,13 +7,11 @@ package costs a recorded program next to nothing.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from runopsy_core.errors import Refused, RunopsyError, platform_refusal
-from runopsy_core.own_imports import own_imports
-
 if TYPE_CHECKING:
     from runopsy_adapter.recording.agents import agent
     from runopsy_adapter.tags import tag
     from runopsy_adapter.tools import tool
+    from runopsy_core.errors import Refused, RunopsyError
     from runopsy_core.model import Step
     from runopsy_core.store import Run
     from runopsy_replay.api import blame, diff, execute, experiment, load, plan, runs, verify
@@ -63,6 +61,7 @@ _HOMES = {
     "runopsy_adapter.recording.agents": "agent",
     "runopsy_adapter.tags": "tag",
     "runopsy_adapter.tools": "tool",
+    "runopsy_core.errors": "Refused RunopsyError",
     "runopsy_core.model": "Step",
     "runopsy_core.store": "Run",
     "runopsy_replay.api": "blame diff execute experiment load plan runs verify",
@@ -81,7 +80,10 @@ if not TYPE_CHECKING:  # Or a type checker would accept any name.
     def __getattr__(name: str) -> Any:
         for module, names in _HOMES.items():
             if name in names.split():
-                if refusal := platform_refusal():
+                from runopsy_core.errors import RunopsyError, platform_refusal
+                from runopsy_core.own_imports import own_imports
+
+                if module != RunopsyError.__module__ and (refusal := platform_refusal()):
                     raise RunopsyError(refusal)
                 with own_imports():
                     value = globals()[name] = getattr(importlib.import_module(module), name)

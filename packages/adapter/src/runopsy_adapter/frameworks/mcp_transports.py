@@ -15,6 +15,7 @@ from runopsy_adapter import calls
 from runopsy_adapter.calls import Call, CallContext, PendingCall
 from runopsy_adapter.frameworks.mcp_servers import Server, StartServer, command_line
 from runopsy_adapter.frameworks.patching import everywhere
+from runopsy_adapter.seams.exchange import CARRIER
 from runopsy_core.records import stop
 
 _RELAY = 'exec 3<&0; cat <&3 >"$0" & exec cat <"$1"'
@@ -40,7 +41,7 @@ def server_of(session: Any) -> Server | None:
 def carrying(position: CallContext) -> contextlib.AbstractContextManager[None]:
     """Traffic in this block, and in the tasks that it starts, is part of a call that has been let through."""
     assert position.handler is not None
-    carrier = PendingCall(position.handler, Call("http", "an MCP transport", None), position.inside)
+    carrier = PendingCall(position.handler, Call("http", CARRIER, None), position.inside)
     if position.inside is not None and position.inside.grant is not None:
         carrier.grant = position.inside.grant._replace(network=True)
     return calls.at(CallContext(position.handler, carrier))

@@ -25,6 +25,9 @@ from runopsy_core.values import encode
 
 _OF_THE_OLD_REQUEST = ("host", "content-length", "content-encoding", "transfer-encoding", "expect")
 
+CARRIER = "an MCP transport"
+"""The name of a call that is no step. The requests inside it carry a call that is one."""
+
 
 class Served(NamedTuple):
     status: int
@@ -39,7 +42,8 @@ def wanted() -> CallContext | None:
 
     A request that is made while another is in flight, by a log handler or a hook, is a call of its own.
     """
-    return calls.current()
+    context = calls.current()
+    return None if context and context.inside and context.inside.call.name == CARRIER else context
 
 
 def _held_bytes(headers: Headers) -> int:

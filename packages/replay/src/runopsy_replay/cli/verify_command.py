@@ -20,6 +20,7 @@ def run(options: argparse.Namespace) -> int:
         "divergence": result.divergence,
         "replay": result.replay.id,
         "not_compared": result.not_compared,
+        "replaced_results": result.replaced_results,
         "tool_lines": result.tool_lines,
     }
     if options.json and result.status != "ok":

@@ -8,7 +8,7 @@ from runopsy_core.errors import RunopsyError
 from runopsy_core.records import Divergence, Uncompared
 from runopsy_core.store import Run
 from runopsy_replay.effects.gate import Rules
-from runopsy_replay.forks.parent.ending import Baseline, compare_endings
+from runopsy_replay.forks.parent.ending import Baseline, compare_endings, replaced_results
 from runopsy_replay.forks.parent.fork import RunOptions, raise_if_unusable, run_fork
 from runopsy_replay.forks.parent.outcome import outcome_of, place_of
 from runopsy_replay.isolation.sandbox import choose_isolation
@@ -16,6 +16,7 @@ from runopsy_replay.isolation.survey import survey
 from runopsy_replay.operations.render_outcome import describe_place
 from runopsy_replay.planning.caveats import obstacle
 from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.text.ranges import steps_phrase
 from runopsy_replay.text.terminal import clean
 
 
@@ -32,6 +33,11 @@ class Verification:
     tool_lines: int = 0
     """How many lines of the recorded output were taken to be tools' own, and so were not expected."""
 
+    @property
+    def replaced_results(self) -> list[int]:
+        """The tools seen on the wire whose bodies gave another result, as one that prints the time does."""
+        return replaced_results(self.replay)
+
     def __str__(self) -> str:
         if self.divergence:
             return f"Run {self.run}: diverged at {describe_place(self.divergence)}: {clean(self.divergence['reason'])}"
@@ -39,6 +45,10 @@ class Verification:
         lines = [f"Run {self.run}: {self.status}. Today's code made the same {count:,} calls; nothing was performed."]
         if self.tool_lines:
             lines.append(f"It printed {self.tool_lines:,} fewer line(s), which are taken to be its tools' own.")
+        if replaced := self.replaced_results:
+            lines.append(
+                f"The tools at {steps_phrase(replaced)} gave other results, and the model was given the recorded ones."
+            )
         if self.not_compared:
             lines += ["Not compared:", *(f"  {clean(part['what'])}" for part in self.not_compared)]
         return "\n".join(lines)

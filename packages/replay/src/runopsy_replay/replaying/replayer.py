@@ -136,6 +136,7 @@ class Replayer(Serving):
                 if step.index > last or step in self.playhead.prefix.taken:
                     continue
                 pending = PendingCall(self, Call(step.kind, step.name, step.args_tree, step.declared, step.about), None)
+                self.see_wire_tools(pending)
                 if step.index == self.spec.at and change:
                     self._follow(pending, after, Give(step, change))
                 elif step.has_result:

@@ -40,13 +40,14 @@ class Ending:
 
 
 def compare_endings(source: Run, replay: Run, baseline: Baseline) -> Ending:
-    ending = Ending()
+    ending, baseline = Ending(), functools.cache(baseline)
     _list_arguments(source, ending)
     if source.status not in ("ok", "failed"):
         if source.status != "held":
             ending.leave_out(f"the ending, since the recorded run is {source.status}")
         return ending
     ending.difference = _other_failure(source, replay) or _other_value(source, replay, ending)
+    ending.difference = ending.difference or _other_body(source, replay, baseline, ending)
     if ending.difference is None:
         ending.difference = _WritingsComparison(source, replay, baseline, ending).first_difference()
     return ending
@@ -61,6 +62,24 @@ def _list_arguments(source: Run, ending: Ending) -> None:
             if (step.name, what) not in listed:
                 listed.add((step.name, what))
                 ending.leave_out(f"in {step.name}: {what}", step.index)
+
+
+def replaced_results(replay: Run) -> list[int]:
+    """The recorded wire steps whose bodies gave another result. The model was given the recorded one."""
+    return [step.counterpart for step in replay.steps if step.counterpart and step.facts.get("body_differed")]
+
+
+def _other_body(source: Run, replay: Run, baseline: Baseline, ending: Ending) -> Stop | None:
+    differing = [index for index in replaced_results(replay) if not source.step(index).facts.get("given")]
+    if not differing or source.header.gateway:
+        return None
+    then = baseline()
+    for step in map(source.step, differing):
+        if then is None:
+            ending.leave_out(f"the result of {step.name}, whose body gave another", step.index)
+        elif step.index not in replaced_results(then):
+            return stop("diverged", "call", step.name, "today's code gives another result", step.index, "result")
+    return None
 
 
 def _other_failure(source: Run, replay: Run) -> Stop | None:
