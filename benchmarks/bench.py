@@ -44,6 +44,10 @@ def target_rows(world, peers):
     found = f"{recorded / plain - 1:+.0%} ({recorded * 1e3:.1f} ms against {plain * 1e3:.1f})"
     yield row("a model call at turn 200", found, "+10%", recorded <= 1.1 * plain, late / recorded)
 
+    finding, whole = cost("wire_tools", 200)
+    found = f"{finding / (whole - finding):+.1%} ({finding * 1e3:.2f} ms)"
+    yield row("finding a tool on the wire at turn 200", found, "+2%", finding <= 0.02 * (whole - finding))
+
     recorded, plain = cost("first_token", 0)
     yield row("first streamed token", f"{(recorded - plain) * 1e3:+.1f} ms", "+2 ms", recorded - plain <= 0.002)
 

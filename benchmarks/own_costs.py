@@ -57,6 +57,30 @@ def model_call(turn):
     return _paired(lambda number: timed(ask, messages[: 2 * (turn - 30 + number)]))
 
 
+def wire_tools(turn):
+    """Seconds that finding a tool on the wire takes in a model call, and that the whole call takes."""
+    from runopsy_adapter.recording.wire_tools import WireTools
+
+    spent, client = [], work.openai_client()
+
+    def counted(method):
+        return lambda *args: spent.append(timed(method, *args))
+
+    WireTools.place, WireTools.replied = counted(WireTools.place), counted(WireTools.replied)
+
+    def talk():
+        messages = [{"role": "user", "content": "Use tools."}]
+        for page in work.pages(turn + 30):
+            spent.clear()
+            began = time.perf_counter()
+            reply = client.chat.completions.create(model="m", messages=messages).choices[0].message
+            yield sum(spent), time.perf_counter() - began
+            messages.append(reply.model_dump(exclude_none=True))
+            messages.append({"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": page})
+
+    return [statistics.median(column) for column in zip(*rr.agent(lambda: list(talk()))()[-61:], strict=True)]
+
+
 def first_token(_):
     ask = work.asker(work.openai_client())
     return _paired(

@@ -51,6 +51,9 @@ def talking_world():
 
     def brain(request):
         world.model_requests.clear()
+        if "Use tools." in str(request["messages"][0]):
+            world.pause = 0
+            return [("read_page", {"number": len(request["messages"])})]
         world.pause = 0.02 * ("slowly" in str(request["messages"][0]))
         return " ".join(
             "".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=6)) for _ in range(4 if world.pause else 160)

@@ -128,7 +128,8 @@ def test_what_is_built_on_forks(shop):
     assert [request["model"] for request in world.model_requests[3:]] == ["other", "other"]
     assert shop.json("replay", run.id)["same"] == 1
     shop.plan(*read_as("found"), "--samples", "2", "--check", "grep -q found note.txt", run=run.id)
-    assert {arm["name"]: arm["passed"] for arm in shop.apply()["arms"]} == {"change": 2, "control": 0}
+    report = shop.apply()
+    assert (report["treatment"]["passed"], report["control"]["passed"]) == (2, 0)
     assert "only the sandbox" in shop.caveats("--at", "2", "--isolation", "guard", run=run.id)["not_executable"]
     shop.env["MOOD"] = "Be curt."
     assert shop.json("verify", run.id, code=1)["divergence"]["field"] == "messages[0].content"
