@@ -16,6 +16,7 @@ test: .venv/all
 test-agents: .venv/all
 	.venv/bin/python -m compileall -q -x starter-pack packages
 	.venv/bin/python -m tests.agents.environments $(AGENT)
+	.venv/bin/python -m tests.agents.coding $(AGENT)
 	bwrap --dev-bind / / --unshare-net --die-with-parent .venv/bin/python -m pytest -q tests/agents -k "$(AGENT)"
 
 lint: .venv/all

@@ -3,8 +3,11 @@
 import base64
 import json
 import re
+import sys
+import time
 from pathlib import Path
 
+import pexpect
 import pytest
 
 from tests.agents import coding
@@ -284,3 +287,47 @@ def test_codex_finds_its_running_command_again(user):
     )
     fork = project.fork(*given(cli, "mislaid", "#2"), run=record(project, cli.argv).id)
     assert (fork.workspace / "note.txt").read_text() == "order mislaid\n"
+
+
+@both
+def test_a_longer_prompt_another_model_and_a_scenario(user, name):
+    project, cli = user(name), CLIS[name]
+    world = project.world
+    world.brain = shop(cli, world.url)
+    run = record(project, cli.argv)
+    project.fork("--at", "3", "--system-append", "Never guess.", "--model", "other", run=run.id)
+    assert [("Never guess." in json.dumps(it), it["model"]) for it in world.model_requests[4:]] == [(True, "other")] * 3
+    world.brain = scripted(cli.shell("echo solved > answer.txt"), "Done.")
+    project.write("drill/workspace/README", "")
+    project.write(
+        "drill/scenario.toml", 'task = "Solve it."\nverify = "test -f answer.txt"\nsolution = "touch answer.txt"'
+    )
+    words = ["$RUNOPSY_TASK" if word == coding.PROMPT else word for word in cli.argv] + ["--skip-git-repo-check"] * (
+        name == "codex"
+    )
+    host = world.url.removeprefix("http://")
+    project.cli(
+        "scenario", "run", "drill", "--agent", " ".join(words), "--allow-host", host, "--yes", "-o", "result.jsonl"
+    )
+    result = json.loads((project.folder / "result.jsonl").read_text())
+    assert (result["outcome"], [step["kind"] for step in result["transcript"]]) == (
+        "passed",
+        ["model", "tool", "model"],
+    )
+
+
+def test_an_interactive_session_is_recorded(user):
+    project, cli = user("claude"), CLIS["claude"]
+    project.world.brain = scripted(cli.shell("cat order.txt"), "All done here.")
+    settled = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY[-20:]]}}
+    settled["projects"] = {str(project.folder): {"hasTrustDialogAccepted": True}}
+    Path(project.env["HOME"], ".claude.json").write_text(json.dumps(settled))
+    argv = ["-m", "runopsy_replay", "record", "--", "claude", "--allowedTools", "Bash"]
+    terminal = pexpect.spawn(sys.executable, argv, cwd=project.folder, env=project.env | {"TERM": "xterm"}, timeout=60)
+    for awaited, typed in (("Claude", coding.PROMPT), ("42", "\r"), (r"done.{1,9}here", "/exit"), ("exit", "\r")):
+        terminal.expect(awaited)
+        time.sleep(1.5)  # Keys that come too fast are taken for a paste.
+        terminal.send(typed)
+    terminal.expect("recorded run")
+    assert [step.result for step in project.load().steps if step.kind == "tool"] == ["order 42 is lost"]
+    assert "interactive" in project.caveats("--at", "Bash")["not_executable"]

@@ -50,7 +50,7 @@ class _Line:
         return {**about, "remote": self.server.transport} if self.server else about
 
     def _carrying(self, position: CallContext) -> contextlib.AbstractContextManager[None]:
-        return mcp_transports.carrying(position) if self.server else contextlib.nullcontext()
+        return mcp_transports.carrying(position, self.server) if self.server else contextlib.nullcontext()
 
     async def _send(self, send: Send) -> Any:
         position = self.asking = calls.current()

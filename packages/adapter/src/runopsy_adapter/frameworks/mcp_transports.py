@@ -38,21 +38,24 @@ def server_of(session: Any) -> Server | None:
     return _servers.get(id(getattr(session._dispatcher, "_write_stream", None)))
 
 
-def carrying(position: CallContext) -> contextlib.AbstractContextManager[None]:
+def carrying(position: CallContext, server: Server) -> contextlib.AbstractContextManager[None]:
     """Traffic in this block, and in the tasks that it starts, is part of a call that has been let through."""
     assert position.handler is not None
-    carrier = PendingCall(position.handler, Call("http", CARRIER, None), position.inside)
+    args = {"url": server.address} if server.transport == "http" else None
+    carrier = PendingCall(position.handler, Call("http", CARRIER, args), position.inside)
     if position.inside is not None and position.inside.grant is not None:
         carrier.grant = position.inside.grant._replace(network=True)
     return calls.at(CallContext(position.handler, carrier))
 
 
 def _http(connect: Callable[..., Any], url: Any, *args: Any, **kwargs: Any) -> Any:
+    server = Server("http", str(url))
+
     def opened(position: CallContext | None) -> Any:
         transport = connect(url, *args, **kwargs)
-        return _ends_within(lambda: carrying(position), transport) if position else transport
+        return _ends_within(lambda: carrying(position, server), transport) if position else transport
 
-    return _transport(Server("http", str(url)), opened)
+    return _transport(server, opened)
 
 
 def _stdio(connect: Callable[..., Any], server: Any, *args: Any, **kwargs: Any) -> Any:

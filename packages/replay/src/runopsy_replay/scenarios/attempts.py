@@ -104,9 +104,12 @@ def _argv(spec: str, folder: str) -> list[str]:
     if re.fullmatch(r"[\w./]+:\w+", spec):
         return [sys.executable, "-P", "-m", "runopsy_replay.scenarios.python_agent", spec, folder]
     # The command runs in the workspace, so the files that it names need their full paths.
-    return [
+    argv = [
         str(Path(folder, word)) if os.path.isfile(os.path.join(folder, word)) else word for word in shlex.split(spec)
     ]
+    if "$RUNOPSY_TASK" in argv:
+        return [sys.executable, "-P", "-m", "runopsy_replay.scenarios.coding_agent", *argv]
+    return argv
 
 
 def _reported(output: str) -> Tree:
