@@ -4,8 +4,9 @@ Strongest first: `runopsy.toml`, the tool's declaration, a trusted server's anno
 A harsher annotation counts from any server, and what the recording saw overrules a milder guess.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from runopsy_core.model import Step
 from runopsy_core.records import About
@@ -17,6 +18,7 @@ from runopsy_replay.effects.policy import Policy, matching, rules_for
 from runopsy_replay.effects.verdict import Verdict, severity, worst
 
 TOOL_KINDS = ("tool", "stage")
+_FETCHES = re.compile(r"(^|[;&|(`\n]|-c ['\"])\s*(\S*/)?(curl|wget)\s")
 
 
 @dataclass(slots=True)
@@ -138,6 +140,8 @@ def classify_process(args: Tree, policy: Policy) -> Verdict:
     if not isinstance(command := given.get("command"), str):
         return Verdict("unknown", "its command is not in the recording", "command")
     verdict = classify_command(command, policy.commands)
+    if verdict.effect in ("read", "write") and _FETCHES.search(command):
+        verdict = replace(verdict, confinable=False)
     if verdict.effect != "read" or not given.get("env"):
         return verdict
     variables = " ".join(f"{name}=value" for name in given["env"])

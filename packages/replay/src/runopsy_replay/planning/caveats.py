@@ -184,6 +184,24 @@ def checkpoint_mismatch(s: Situation) -> str | None:
     )
 
 
+def served_processes(s: Situation) -> str | None:
+    steps = s.where(
+        lambda step, row, _: (
+            step.kind == "process"
+            and step.index <= s.target.index
+            and row.action in ("reuse", "change")
+            and row.effect != "read"
+            and not step.facts.get("background")
+        )
+    )
+    if not steps:
+        return None
+    return (
+        f"The commands of {_named(steps)} get their recorded output and file changes. What they wrote outside the "
+        "checkpoint, as in /tmp or an ignored folder, is not put back; keep such files in the workspace."
+    )
+
+
 def uncaptured_files(s: Situation) -> str | None:
     if not s.machine.uncaptured:
         return None
@@ -437,6 +455,7 @@ CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     no_checkpoint,
     checkpoint_mismatch,
     uncaptured_files,
+    served_processes,
     home_files,
     code_changed,
     multiple_variables,

@@ -19,11 +19,11 @@ _OUTPUTS = (("stdout", 1, "c2pread", "c2pwrite"), ("stderr", 2, "errread", "errw
 
 
 class LiveChild:
-    def __init__(self, pending: PendingCall, *, is_awaited: bool) -> None:
+    def __init__(self, pending: PendingCall, *, is_awaited: bool, awaits_input: bool) -> None:
         """`is_awaited` says that the program only waits for it, so a signal means that it took too long."""
         self.pending = pending
         self.later_input: Tree = None
-        self._is_awaited = is_awaited
+        self._is_awaited, self._awaits_input = is_awaited, awaits_input
         self._was_signalled = False
         self._taps: dict[str, Tap] = {}
         self._size = 0
@@ -109,7 +109,9 @@ class LiveChild:
             was_stopped = self._was_signalled or code in _STOPS
             if was_stopped:
                 result["stopped_after"] = round(time.monotonic() - self._began, 1)
-            if not self._is_awaited if was_stopped else not is_over:
+            was_talked_with = self._awaits_input and self.later_input is None
+            outlasted = not self._is_awaited if was_stopped else not is_over
+            if was_talked_with or outlasted:
                 result["background"] = True
                 self.pending.learn(background=True)
                 why = (

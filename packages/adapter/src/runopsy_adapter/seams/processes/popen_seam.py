@@ -49,7 +49,7 @@ def _start(popen: Any, execute: Callable[..., None], launch: dict[str, Any]) -> 
     if pending.answer is None:
         if pending.new_args and "command" in pending.new_args:
             launch |= {"args": [pending.revive(pending.new_args)["command"]], "shell": True, "executable": None}
-        step.live = LiveChild(pending, is_awaited=starter.communicates)
+        step.live = LiveChild(pending, is_awaited=starter.communicates, awaits_input=step.awaits_input)
         vars(popen)[_STEP] = step
         return step.live.start(popen, execute, launch)
     if tag_of(pending.answer.tree) in ("error", "missing"):
