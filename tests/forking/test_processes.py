@@ -85,6 +85,9 @@ def test_after_the_fork_step_a_command_is_judged(project, world, sandboxed):
     assert held.held[0]["name"] == "curl"
     assert (len(world.ledger), project.files()) == (1, files)
 
+    allowed = ("--allow", "curl", "--allow-host", world.url.removeprefix("http://"))
+    project.fork("--at", "cat", "--result", '"lost 999"', *allowed, run=run.id)
+    assert [body for _, body in world.ledger] == [b"cents=499", b"cents=999"]
     assert "exit 0" in project.cli("show", run.id).stdout
     assert "no exit code" in project.cli("plan", run.id, "--at", "1", "--result", '{"exit_code": "x"}', code=2).stderr
 
