@@ -58,7 +58,9 @@ def test_a_live_read_lends_its_network_to_nothing_else(project, isolation, page,
 
 def test_an_allowed_host_opens_at_the_fork_step(project, sandboxed):
     # A child that is passed a descriptor is no step, so only the isolation stands in its way.
-    curl = "import subprocess\ncurl = lambda path: subprocess.run(['curl', '-sd', '1', f'{URL}/{path}'], pass_fds=[2])\n"
+    curl = (
+        "import subprocess\ncurl = lambda path: subprocess.run(['curl', '-sd', '1', f'{URL}/{path}'], pass_fds=[2])\n"
+    )
     host = ("--allow-host", project.world.url.removeprefix("http://"))
     fork_at_lookup(project, record(project, curl + "curl(lookup())"), *host)
     assert [path for path, _ in project.world.ledger] == ["/a", "/b"]
