@@ -2,10 +2,13 @@ PYTHON ?= python3
 # uv trusts the same certificates as pip, which matters behind a proxy.
 UV = UV_SYSTEM_CERTS=1 .venv/bin/uv
 
-.PHONY: demo test test-agents lint bench lock
+.PHONY: demo ui test test-agents lint bench lock
 
 demo: .venv/demo
 	.venv/bin/python examples/support/demo.py
+
+ui: .venv/demo
+	.venv/bin/python examples/support/demo.py --ui
 
 # Forks cannot write bytecode, and would compile our source anew each time.
 test: .venv/all

@@ -1,11 +1,13 @@
 """Records a run that goes wrong on a stale tool result, and forks it with that result corrected.
 
-    python examples/support/demo.py [--model NAME]
+    python examples/support/demo.py [--model NAME] [--ui]
 
 With --model, that real model answers, through OPENAI_API_KEY and OPENAI_BASE_URL.
+With --ui, the app then opens on the demo's store, and the shop stays up for further forks.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import shlex
@@ -25,7 +27,9 @@ def files_in(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model")
-    model = parser.parse_args().model
+    parser.add_argument("--ui", action="store_true")
+    options = parser.parse_args()
+    model = options.model
     shop, folder = servers.start(), Path(tempfile.mkdtemp(prefix="support-demo-"))
     shutil.copy(Path(__file__).with_name("agent.py"), folder)
     env = {**os.environ, "SHOP_URL": shop.url, "MODEL": model or "scripted", "RUNOPSY_STORE": str(folder / ".runopsy")}
@@ -51,6 +55,9 @@ def main():
     untouched = files_in(folder) == files
     print(f"Entries added by the fork: {len(shop.ledger) - len(ledger)}.")
     print(f"The working folder {folder} is {'as the recording left it' if untouched else 'CHANGED'}.")
+    if options.ui:
+        with contextlib.suppress(KeyboardInterrupt):
+            run("runopsy", "ui")
     return 0 if untouched and shop.ledger == ledger else 1
 
 

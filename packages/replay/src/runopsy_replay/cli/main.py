@@ -19,6 +19,10 @@ COMMANDS: dict[str, dict[str, str]] = {
         "apply": "approve a plan and run the fork",
         "diff": "compare a fork with its parent, or two runs",
     },
+    "Do it all in one place": {
+        "ui": "open the app: read, fork and compare in a browser",
+        "mcp": "serve the same operations to a coding agent",
+    },
     "Look at runs": {
         "runs": "list runs as a tree of forks",
         "show": "print a run's steps",

@@ -17,6 +17,13 @@ class _Fields(dict[str, object]):
             return _Fields(self[name]) if type(self[name]) is dict else self[name]
 
 
+def revived(document: Any) -> Any:
+    """A report that was read from JSON, with its keys as attributes again at every depth."""
+    if isinstance(document, dict):
+        return _Fields({key: revived(value) for key, value in document.items()})
+    return list(map(revived, document)) if isinstance(document, list) else document
+
+
 class ArmResult(_Fields):
     samples: int
     passed: int

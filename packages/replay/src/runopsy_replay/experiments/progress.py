@@ -15,8 +15,9 @@ from runopsy_core.errors import Refused
 from runopsy_core.layout import FORMAT_VERSION, check_version
 from runopsy_core.store import Store
 from runopsy_replay.experiments.plans import SampledPlan
+from runopsy_replay.experiments.search import Sample
 from runopsy_replay.operations import approvals
-from runopsy_replay.planning.documents import Document, document_id
+from runopsy_replay.planning.documents import Document, document_id, to_document
 
 
 class Progress:
@@ -66,13 +67,29 @@ class Progress:
         self.write("plan", {**self._state, "finished": True})
 
 
-@contextlib.contextmanager
-def open_progress(store: Store, plan: SampledPlan, document: Document) -> Iterator[Progress]:
+def _folder_of(store: Store, plan: SampledPlan, document: Document) -> Path:
     """The same request, planned again, finds the same progress. Two functions may share a name, so not theirs."""
     key = plan.id if plan.check_is_function else document_id({**document, "stages_run": ""}, store)
+    return store.path / "experiments" / key
+
+
+def samples_so_far(store: Store, plan: SampledPlan) -> list[Sample]:
+    """For whoever watches. It takes no lock."""
+    folder = _folder_of(store, plan, to_document(plan))
+    try:
+        if plan.id not in orjson.loads(disk.read_sealed(folder / "plan"))["plans"]:
+            return []
+        numbers = sorted(int(name) for name in os.listdir(folder) if name.isdecimal())
+        return [orjson.loads(disk.read_sealed(folder / str(number))) for number in numbers]
+    except FileNotFoundError:
+        return []
+
+
+@contextlib.contextmanager
+def open_progress(store: Store, plan: SampledPlan, document: Document) -> Iterator[Progress]:
     with contextlib.ExitStack() as held:
         with store.lock():  # So that `gc` cannot remove the folder before it is ours.
-            disk.make_folder(folder := store.path / "experiments" / key)
+            disk.make_folder(folder := _folder_of(store, plan, document))
             held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

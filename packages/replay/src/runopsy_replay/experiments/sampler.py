@@ -21,7 +21,7 @@ from runopsy_replay.operations.comparison import comparable_result
 from runopsy_replay.workers import Workers
 
 
-def _tokens_paid(fork: Run) -> int:
+def tokens_paid(fork: Run) -> int:
     return sum(step.tokens for step in fork.steps if step.source != "reused" and not step.facts.get("given"))
 
 
@@ -90,7 +90,7 @@ class Sampler:
 
     def _paid_for(self, number: int) -> Sample | None:
         if (kept := self._progress.read(number)) is None:
-            self._spent[number] = sum(map(_tokens_paid, self._attempts(number)))
+            self._spent[number] = sum(map(tokens_paid, self._attempts(number)))
             return None
         self._spent[number] = kept["tokens"]
         self._tick()
@@ -135,7 +135,7 @@ class Sampler:
             outcome=judgement.outcome,
             detail=self._redactor.text(judgement.detail)[:300],
             held=[hold["name"] for hold in fork.held],
-            tokens=sum(map(_tokens_paid, attempts)),
+            tokens=sum(map(tokens_paid, attempts)),
             differed=_differed(self._source, fork, arm.at),
         )
         self._progress.write(number, sample)

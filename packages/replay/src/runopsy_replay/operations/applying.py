@@ -65,13 +65,26 @@ class _Applying(contextlib.ExitStack):
         return _compared(self.source, self.fork)
 
 
-def apply_plan(project: Project, document: Document, confirm: Callable[[Plan], None], options: RunOptions) -> Run:
-    """Execute a plan once `confirm`, which raises `Refused` otherwise, has let it through."""
+def apply_plan(
+    project: Project,
+    document: Document,
+    confirm: Callable[[Plan], None],
+    options: RunOptions,
+    max_tokens: int | None = None,
+) -> Run:
+    """Execute a plan once `confirm`, which raises `Refused` otherwise, has let it through.
+
+    `max_tokens` is a condition of the approval: past it, model calls are held.
+    """
     store = project.store
     check_unedited(document, store)
     approvals.check_unused(store, document["id"])
     plan, source = approvals.admit(document, store, Plan)
-    header = {"plan": plan.id, "caveats": [caveat.model_dump() for caveat in plan.caveats]}
+    if max_tokens is not None:
+        ceiling = min(max_tokens, plan.rules.max_tokens or max_tokens)
+        plan = plan.model_copy(update={"rules": plan.rules.model_copy(update={"max_tokens": ceiling})})
+    header: Document = {"plan": plan.id, "caveats": [caveat.model_dump() for caveat in plan.caveats]}
+    header["changes"] = [change["kind"] for change in plan.changes]
     options = dataclasses.replace(
         options, run_id=os.urandom(6).hex(), header=header, services=project.services_for(source)
     )

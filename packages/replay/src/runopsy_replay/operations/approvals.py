@@ -49,6 +49,12 @@ def check_unused(store: Store, plan_id: str) -> None:
         raise _used(store, plan_id)
 
 
+def spent_on(store: Store, plan_id: str) -> str | None:
+    """The run that used a plan's approval, if one has."""
+    path = store.path / "plans" / plan_id
+    return str(orjson.loads(disk.read_sealed(path))["run"]) if path.exists() else None
+
+
 def spend(store: Store, plan: Sealed, used_by: str, *, resuming: bool = False) -> None:
     """Mark the plan as applied, durably and at most once, before anything of it runs."""
     for spec, basis in plan.covered:
@@ -75,7 +81,7 @@ def _mark_used(store: Store, plan_id: str, used_by: str) -> None:
 
 
 def _used(store: Store, plan_id: str) -> Refused:
-    used_by = orjson.loads(disk.read_sealed(store.path / "plans" / plan_id))["run"]
+    used_by = spent_on(store, plan_id)
     running = any(summary.id == used_by and summary.status == "running" for summary in store.summaries())
     state = "is already in progress" if running else "was already applied"
     return Refused(f"This plan {state}, as run {used_by}, and an approval is good once; make a new plan.")

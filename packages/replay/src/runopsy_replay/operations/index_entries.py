@@ -10,10 +10,11 @@ from runopsy_adapter.wire.conversation import MALFORMED, embedded
 from runopsy_core.errors import RunopsyError
 from runopsy_core.layout import INNER_KINDS, RunSummary
 from runopsy_core.store import Run, Store
-from runopsy_core.trees import Tree, plain, tag_of
-from runopsy_replay.operations.transcript import request_messages
+from runopsy_core.trees import Tree, plain, preview, tag_of
+from runopsy_replay.operations.transcript import request_messages, text_of
 from runopsy_replay.planning.costs import spending
 
+_OPENING_CHARS = 120
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 """Scripts that put no space around a word. Each letter is indexed as one, and a word is found as a phrase."""
 
@@ -25,6 +26,7 @@ class Entry(NamedTuple):
     labels: set[str]
     """What the filters match, each made by `label`."""
     words: str
+    opening: str = ""
 
 
 def label(kind: str, name: str, value: str = "") -> str:
@@ -55,7 +57,16 @@ def _entry(run: Run) -> Entry:
     labels |= {label("parent", run.parent)} if run.parent else set()
     labels |= {label("has", "thread")} if "thread" in run.tags else set()
     texts = [run.header.title] if run.kind in INNER_KINDS else dict.fromkeys(_texts(run))
-    return Entry(run.tags, *spending(run), labels, searchable("\n".join(texts)))
+    return Entry(run.tags, *spending(run), labels, searchable("\n".join(texts)), _opening(run))
+
+
+def _opening(run: Run) -> str:
+    asking = (step for step in run.steps if step.kind == "model" and not step.parent)
+    first = next((step for step in asking if isinstance(step.args_tree, dict)), None)
+    said = [text_of(message) for message in request_messages(first) if message.role == "user"] if first else []
+    text = said[-1] if said else preview(run.arguments, _OPENING_CHARS) if run.arguments else ""
+    line = " ".join(text[: 10 * _OPENING_CHARS].split())
+    return storable(line if len(line) <= _OPENING_CHARS else f"{line[: _OPENING_CHARS - 3]}...")
 
 
 def _texts(run: Run) -> Iterator[str]:

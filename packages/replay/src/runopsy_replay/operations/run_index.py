@@ -25,7 +25,7 @@ from runopsy_core.store import Store
 from runopsy_core.writer import JOURNAL, is_being_written
 from runopsy_replay.text.progress import Meter
 
-_VERSION = 2
+_VERSION = 3
 _SETTLED_NS = 2_000_000_000
 """A folder's time says that nothing changed only once it is older than the coarsest file system's tick."""
 _SCHEMA = """
@@ -55,6 +55,8 @@ class RunRow(NamedTuple):
     tags: dict[str, str]
     tokens: int
     cost: float | None
+    opening: str
+    """The start of what the user said, or else of the agent's arguments."""
 
 
 class Query(NamedTuple):
@@ -190,7 +192,7 @@ def _insert(database: sqlite3.Connection, store: Store, summary: RunSummary, sta
     from runopsy_replay.operations.index_entries import entry_of
 
     entry = entry_of(store, summary)
-    row = orjson.dumps([*summary, entry.tags, entry.tokens, entry.cost])
+    row = orjson.dumps([*summary, entry.tags, entry.tokens, entry.cost, entry.opening])
     values = [summary.id, summary.kind, summary.status, summary.started, stamp, row]
     number = database.execute("INSERT OR REPLACE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)", values).lastrowid
     database.executemany("INSERT INTO labels VALUES (?, ?)", [(label, number) for label in entry.labels])

@@ -97,15 +97,18 @@ class Timeline:
             return "{:,} + {:,} tokens".format(*counts) if (counts := step.facts.get("tokens")) else ""
         return _SOURCES.get(step.source) or (self._effects.get(step.name, "") if step.kind == "tool" else "")
 
-    def row(self, step: Step) -> Row:
+    def summary(self, step: Step) -> str:
         given = preview(step.args_tree, 120) if step.kind in ("tool", "process", "stage") else ""
         result = show_result(step, step.result_tree, 200) if step.has_result else ""
+        return " \N{RIGHTWARDS ARROW} ".join(filter(None, (given, result)))
+
+    def row(self, step: Step) -> Row:
         began, ended = step.began - self.start, (step.ended or step.began) - self.start
         return Row(
             step.index,
             f"model {step.name}" if step.kind == "model" and step.name != "model" else step.name,
             step.source if step.status == "ok" else step.status,
-            " \N{RIGHTWARDS ARROW} ".join(filter(None, (given, result))),
+            self.summary(step),
             self.reason(step),
             [Section(*entry) for entry in self.texts(step).items()],
             sum(1 for _ in self.run.enclosing(step)),

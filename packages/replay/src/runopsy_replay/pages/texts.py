@@ -33,9 +33,9 @@ def cut_words(text: str) -> str:
     return clean(" ".join(dict.fromkeys(text[edge:-edge].lower().split())))
 
 
-def visible(text: str) -> str:
+def visible(text: str, most: int = LONGEST_TEXT) -> str:
     """Cut to size, with every control character but line breaks and tabs spelled out."""
-    return re.sub(r"[^\n\t]+", lambda match: clean(match[0]), clip(text).replace("\r\n", "\n"))
+    return re.sub(r"[^\n\t]+", lambda match: clean(match[0]), clip(text, most).replace("\r\n", "\n"))
 
 
 def as_text(value: Any) -> str:

@@ -95,7 +95,7 @@ def plan_page(plan: Plan, source: Run, notes: Sequence[str] = ()) -> str:
             caveats=outline.caveats,
             tree=family(source),
             current=[source.id],
-            for_real=real_acts(plan),
+            for_real=real_acts(plan, source),
             rows_title="Recorded steps, and what the fork does with each",
             rows=rows,
             focus=first_place(row.action == FOR_REAL for row in rows)
@@ -160,15 +160,19 @@ def compared_files(diff: Comparison) -> Iterator[Section]:
         yield Section(f"{len(rest):,} more files", "\n".join(f"{change:8} {path}" for path, change in rest))
 
 
-def diff_page(diff: Comparison) -> str:
-    outline, runs = diff_outline(diff), (diff.left, diff.right)
-    left, right = map(Timeline, runs)
-    rows = [_compared(diff, step, left, right) for step in diff.steps]
-    sections = [
+def compared_endings(diff: Comparison) -> list[Section]:
+    runs = (diff.left, diff.right)
+    return [
         Section(title, side_by_side(*(None if value is None else as_text(value) for value in values)))
         for title, values in (("Output", [run.output for run in runs]), ("Error", [run.error for run in runs]))
         if values != [None, None]
     ]
+
+
+def diff_page(diff: Comparison) -> str:
+    outline, runs = diff_outline(diff), (diff.left, diff.right)
+    left, right = map(Timeline, runs)
+    rows = [_compared(diff, step, left, right) for step in diff.steps]
     roles = ("Parent", "Fork") if diff.right.parent == diff.left.id else ("Run", "Run")
     return render(
         Page(
@@ -181,6 +185,6 @@ def diff_page(diff: Comparison) -> str:
             rows=rows,
             focus=first_place(row.notable for row in rows),
             sides=(f"{roles[0]} {diff.left.id[:8]}", f"{roles[1]} {diff.right.id[:8]}"),
-            sections=[*_way_on(diff.right), *sections, *compared_files(diff)],
+            sections=[*_way_on(diff.right), *compared_endings(diff), *compared_files(diff)],
         )
     )

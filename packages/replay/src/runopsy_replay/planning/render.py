@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runopsy_core.gc_pause import gc_paused
-from runopsy_core.trees import Tree
+from runopsy_core.model import Trace
+from runopsy_core.trees import Tree, preview
 from runopsy_replay.effects.policy import matching
 from runopsy_replay.planning.content import PlanContent, PlanStep
 from runopsy_replay.text.outline import Outline, Table
@@ -76,11 +77,16 @@ def acts_for_real(step: PlanStep) -> bool:
     return step.action in ("run", "change") and ("ALLOWED" in step.reason or "REPEATED" in step.reason)
 
 
-def real_acts(plan: PlanContent) -> list[str]:
+def real_acts(plan: PlanContent, source: Trace) -> list[str]:
     """All that a plan lets reach the world, in words. Empty only if it allows, repeats and opens nothing."""
-    rules, names = plan.rules, {step.index: step.name for step in plan.steps}
+    rules, change = plan.rules, plan.call_change
+    changed = f", with {preview(change['value'], 300)} put in" if change and change["kind"] == "args" else ""
     return [
-        *(f"Step {index} ({names.get(index)}) is performed once, for real." for index in rules.repeat),
+        *(
+            f"Step {step.index} is performed once, for real: {step.name} {preview(step.args_tree, 300)}"
+            + changed * (step.index == plan.at)
+            for step in map(source.step, rules.repeat)
+        ),
         *(f"Every new call of {name} is performed for real." for name in rules.allow),
         *(f"Anything in the fork may reach {host}." for host in rules.allow_hosts),
         *(f"Anything in the fork may write to {path}." for path in rules.allow_paths),

@@ -1,0 +1,83 @@
+"""What every view is given: the store, the running jobs, and the request."""
+
+import functools
+import json
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlencode
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from runopsy_core.errors import RunopsyError
+from runopsy_core.store import Run
+from runopsy_core.writer import JOURNAL
+from runopsy_replay.app import wording
+from runopsy_replay.jobs.board import Board
+from runopsy_replay.jobs.requests import command
+from runopsy_replay.jobs.suite_plans import SuitePlan
+from runopsy_replay.text.outline import templates
+
+_RUNS_KEPT = 16
+
+
+class Site:
+    def __init__(self, board: Board) -> None:
+        self.board, self.project, self.store = board, board.project, board.project.store
+        self.suite_plans: dict[str, SuitePlan] = {}
+        self.templates = templates("runopsy_replay")
+        self.templates.globals.update(wording.FOR_TEMPLATES)
+        self._load_as_of = functools.lru_cache(_RUNS_KEPT)(lambda run_id, stamp: self.store.load(run_id))
+
+    def load(self, name: str) -> Run:
+        """A run that has ended is read once."""
+        run_id = self.store.resolve(name)
+        journal = (self.store.run_folder(run_id) / JOURNAL).stat()
+        summary = self.store.summary(run_id)
+        return self._load_as_of(run_id, (journal.st_size, journal.st_ctime_ns, summary and summary.status))
+
+
+class Visit:
+    """One request. Its fields are a GET's query, or a POST's form."""
+
+    def __init__(self, site: Site, request: Request) -> None:
+        self.site, self.store, self.board, self.path = site, site.store, site.board, request.path_params
+        self._here = request.url.path
+        self.fields = {name: request.query_params.getlist(name) for name in request.query_params if name != "token"}
+
+    @functools.cached_property
+    def run(self) -> Run:
+        return self.site.load(self.path["run"])
+
+    def every(self, name: str) -> list[str]:
+        return [value.strip() for value in self.fields.get(name, ()) if value.strip()]
+
+    def exact(self, name: str) -> str:
+        return next(iter(self.fields.get(name, ())), "")
+
+    def text(self, name: str) -> str | None:
+        return self.exact(name).strip() or None
+
+    def number(self, name: str) -> int | None:
+        text = self.text(name)
+        if text is not None and not (text.isdecimal() and len(text) < 16):
+            raise RunopsyError(f"{name.replace('_', ' ').capitalize()} must be a whole number, not {text[:40]!r}.")
+        return None if text is None else int(text)
+
+    def address(self, **changed: object) -> str:
+        """This view's own, with some fields changed. None removes one."""
+        fields = {name: value for name, value in {**self.fields, **changed}.items() if value not in (None, [""])}
+        return f"{self._here}?{urlencode(fields, doseq=True)}".rstrip("?")
+
+    def command(self, *words: object) -> str:
+        return command(self.store, *words)
+
+    def page(self, name: str, /, *, status: int = 200, same: Sequence[str] = (), **shown: Any) -> Response:
+        """`same` is the commands that do what the page does."""
+        template = self.site.templates.get_template(f"app/templates/{name}.html")
+        html = template.render(visit=self, same=same, running=self.board.running(), **{"live": False, **shown})
+        return Response(html.encode(errors="replace"), status, media_type="text/html")
+
+    def answer(self, **said: str) -> Response:
+        """To a form: `go` is the address to open next, and `command` what would do the same."""
+        return Response(json.dumps(said), media_type="application/json")

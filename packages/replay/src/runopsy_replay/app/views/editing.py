@@ -1,0 +1,209 @@
+"""The forms that ask for a plan: a fork at one step, going on from a hold, and a search. None of them runs anything."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from starlette.responses import Response
+
+from runopsy_adapter import wire
+from runopsy_core.errors import RunopsyError
+from runopsy_core.model import Step
+from runopsy_core.store import Run
+from runopsy_replay.app.cards import cards_of
+from runopsy_replay.app.site import Visit
+from runopsy_replay.app.views.plans import address_of
+from runopsy_replay.jobs.requests import BlameRequest, ForkRequest
+from runopsy_replay.operations.finding import Filters, find_runs
+from runopsy_replay.operations.tool_listing import list_tools
+from runopsy_replay.operations.transcript import request_messages, text_of
+from runopsy_replay.routing.conversations import anchor_of
+
+_LONGEST_VALUE = 2 << 20
+_NOT_KEPT_BY_A_TEXT_BOX = re.compile("[\0\r\ud800-\udfff]")
+_TRIMMED = ("error", "model")
+
+
+class Choice(NamedTuple):
+    """One kind of change, with the recorded value ready to edit."""
+
+    kind: str
+    label: str
+    help: str
+    value: str | None = None
+    form: str = "text"
+    """`json`, `text`, or `line` for a short text."""
+    offers_json: bool = False
+
+
+def _as_json(value: Any) -> str:
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    return json.dumps(value, indent=2) if _NOT_KEPT_BY_A_TEXT_BOX.search(text) else text
+
+
+def _recorded_result(step: Step) -> Any:
+    if step.status != "ok":
+        return ""
+    if step.kind == "model" and any((reply := wire.read_reply(step.about, step.result_tree))[:2]):
+        calls = [{"name": call.name, "arguments": call.arguments} for call in reply.tool_calls]
+        return {"content": reply.text, "tool_calls": calls} if calls else reply.text
+    if step.kind == "http" and wire.is_stored_response(step.result_tree):
+        return {key: it for key, it in step.result.items() if key in ("status", "json", "text", "bytes")}
+    return step.result
+
+
+def _of_the_call(run: Run, step: Step) -> list[Choice]:
+    nearest = step.facts.get("nearest") if step.status == "held" else None
+    value = _recorded_result(run.store.load(nearest["run"]).step(nearest["step"]) if nearest else step)
+    is_text = isinstance(value, str) and not _NOT_KEPT_BY_A_TEXT_BOX.search(value)
+    if step.kind == "model":
+        label, said = "Reply", "The model is not called, and this is its reply."
+    elif step.is_wire:
+        label, said = "Result", "The model is given this. The tool's body still runs, isolated."
+    else:
+        label, said = "Result", "The call is not performed, and returns this."
+    choices = [
+        Choice("result", label, said, value if is_text else _as_json(value), "text" if is_text else "json", True),
+        Choice("error", "Error", "The call is not performed, and raises this.", "TimeoutError: no answer", "line"),
+    ]
+    if step.kind not in ("model", "process") and not step.is_wire and isinstance(step.args, dict) and step.args:
+        said = "The call is made with these, if the gate lets it through."
+        choices.insert(1, Choice("args", "Arguments", said, _as_json(step.args), "json"))
+    return choices
+
+
+def _of_the_conversation(run: Run, step: Step) -> list[Choice]:
+    if (anchor := anchor_of(run, step.index)) is None:
+        return []
+    messages = request_messages(anchor)
+    system = "\n".join(text_of(it) for it in messages if it.role in ("system", "developer"))
+    said = next((text_of(it) for it in reversed(messages) if it.role == "user"), None)
+    choices = [
+        Choice("message", "User's message", "The user's latest message is this, in every later request.", said),
+        Choice("system", "System prompt", "This conversation has this prompt from here on.", system),
+        Choice("system_append", "Add to prompt", "This is added to the end of the system prompt from here on.", ""),
+        Choice("model", "Model", "This conversation goes to this model from here on.", anchor.name, "line"),
+    ]
+    return [choice for choice in choices if choice.value is not None]
+
+
+def _choices(run: Run, step: Step) -> list[Choice]:
+    of_the_call = [] if step.facts.get("scope") else _of_the_call(run, step)
+    again = Choice("again", "No change", "The step runs live again, as far as the gate lets it.")
+    too_long = " The recorded value is too long to edit here."
+    return [
+        it._replace(value="", help=it.help + too_long) if len(it.value or "") > _LONGEST_VALUE else it
+        for it in (*of_the_call, *_of_the_conversation(run, step), again)
+    ]
+
+
+def fork_form(visit: Visit) -> Response:
+    run = visit.run
+    step = run.step(visit.path["step"])
+    place, choices = run.steps.index(step), _choices(run, step)
+    tools = list_tools(run, visit.site.project.policy)
+    return visit.page(
+        "fork",
+        same=[visit.command("plan", run.id, "--at", step.index)],
+        run=run,
+        step=step,
+        cards=cards_of(run, max(0, place - 2), place + 1),
+        choices=choices,
+        chosen=next((it.kind for it in choices if it.kind == visit.text("change")), choices[0].kind),
+        guarded=[tool for tool in tools if tool.effect not in ("read", "write")],
+    )
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise RunopsyError(f"That is not valid JSON ({error}).") from None
+
+
+def _change(visit: Visit, step: Step) -> dict[str, Any]:
+    """As fields of a `ForkRequest`."""
+    kind = visit.exact("change")
+    text = visit.exact(kind)
+    if kind == "result":
+        return {kind: _parsed(text) if visit.text("is_json") else text}
+    if kind == "args":
+        if not isinstance(given := _parsed(text), dict):
+            raise RunopsyError('Arguments are a JSON object by name, as in {"cents": 500}.')
+        if missing := step.args.keys() - given.keys():
+            raise RunopsyError(f"An argument cannot be taken away; give {min(missing)} a value.")
+        # What is left alone keeps its recorded type, and a secret in it stays the program's own.
+        return {
+            kind: {name: it for name, it in given.items() if name not in step.args or step.args[name] != it} or given
+        }
+    if kind in ("error", "model", "system", "system_append", "message"):
+        return {kind: text.strip() if kind in _TRIMMED else text}
+    return {}
+
+
+def _planned(visit: Visit, request: ForkRequest | BlameRequest) -> Response:
+    if visit.text("preview"):
+        return visit.answer(command=request.command(visit.store))
+    return visit.answer(go=address_of(request.propose(visit.site.project)))
+
+
+def _isolation(run: Run) -> Any:
+    """A fork of a fork is isolated as that was."""
+    return "guard" if getattr(run.header, "isolation", None) == "guard" else None
+
+
+def plan_fork(visit: Visit) -> Response:
+    run = visit.run
+    step, samples = run.step(visit.path["step"]), visit.number("samples") if visit.text("measure") else None
+    request = ForkRequest(
+        run=run.id,
+        at=step.index,
+        **_change(visit, step),
+        code=bool(visit.text("code")),
+        agent=visit.text("agent"),
+        allow=visit.every("allow"),
+        on_hold="stub" if visit.text("stub_holds") else None,
+        isolation=_isolation(run),
+        samples=samples,
+        check=visit.text("check") if samples else None,
+    )
+    return _planned(visit, request)
+
+
+def plan_going_on(visit: Visit) -> Response:
+    """From a held call: with a stand-in result, or performed once."""
+    run = visit.run
+    step, rules = run.step(visit.path["step"]), run.notes.get("rules", {})
+    if step.status != "held":
+        raise RunopsyError(f"Step {step.index} was not held; fork at it instead.")
+    way: dict[str, Any] = {"result": {"http": {}, "model": ""}.get(step.kind)}
+    if visit.text("way") == "perform":
+        way = {"repeat": [step.index]}
+    elif nearest := step.facts.get("nearest"):
+        way = {"result_from": f"{nearest['run']}:{nearest['step']}"}
+    carried = {name: rules.get(name, []) for name in ("allow", "confine")}
+    carried |= {"allow_host": rules.get("allow_hosts", []), "allow_path": rules.get("allow_paths", [])}
+    return _planned(visit, ForkRequest(run=run.id, at=step.index, isolation=_isolation(run), **way, **carried))
+
+
+def blame_form(visit: Visit) -> Response:
+    run = visit.run
+    passed = find_runs(visit.store, Filters(status="ok", limit=200))
+    return visit.page(
+        "blame",
+        same=[visit.command("blame", run.id)],
+        run=run,
+        good=[row for row in passed if row.id != run.id and row.title == run.header.title][:20],
+    )
+
+
+def plan_blame(visit: Visit) -> Response:
+    request = BlameRequest(
+        run=visit.run.id,
+        check=visit.text("check"),
+        good=visit.text("good"),
+        max_forks=visit.number("max_forks"),
+        max_tokens=visit.number("max_tokens"),
+        isolation=_isolation(visit.run),
+    )
+    return _planned(visit, request)

@@ -1,0 +1,36 @@
+"""A replay of many runs that waits to be started."""
+
+import os
+
+from runopsy_core.store import Store
+from runopsy_replay.jobs.board import Board
+from runopsy_replay.jobs.orders import Order, Suite
+from runopsy_replay.jobs.requests import command, flags, planning
+from runopsy_replay.operations.project import Project
+from runopsy_replay.planning.documents import to_document
+from runopsy_replay.suites.items import select
+from runopsy_replay.suites.records import ReplayOptions
+from runopsy_replay.suites.render import counted
+from runopsy_replay.suites.replaying import ReplayJob
+
+
+class SuitePlan:
+    def __init__(self, project: Project, runs: list[str], dataset: str | None, options: ReplayOptions) -> None:
+        self._runs = runs
+        with planning:
+            self.job = ReplayJob(project, select(project, runs, dataset), options, dataset)
+        self.id = self.job.plan.id if self.job.plan else os.urandom(16).hex()
+
+    def command(self, store: Store) -> str:
+        options = self.job.options
+        said = flags(dataset=self.job.dataset, live_model=options["live_model"], max_tokens=options["max_tokens"])
+        return command(store, "replay", *self._runs, *said)
+
+    def start(self, board: Board) -> None:
+        """Only once a person has approved it."""
+        job = self.job
+        suite = Suite(items=job.items, options=job.options, dataset=job.dataset)
+        order = Order(
+            store=str(board.project.store.path), plan=to_document(job.plan) if job.plan else None, suite=suite
+        )
+        board.start(self.id, order, f"Replay of {counted(len(job.items))}")

@@ -1,0 +1,1 @@
+"""`runopsy mcp`: the operations, as tools for a coding agent."""
