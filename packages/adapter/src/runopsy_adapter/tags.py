@@ -1,6 +1,7 @@
 """`tag`: labels by which a run is found again."""
 
 from collections.abc import Mapping
+from uuid import UUID
 
 from runopsy_adapter import calls
 from runopsy_core.errors import RunopsyError
@@ -35,3 +36,10 @@ def read_tags(pairs: list[str]) -> dict[str, str]:
         if tags.setdefault(key.strip(), value) != value:
             raise RunopsyError(f"A run has one value for the tag {key!r}; give it once.")
     return as_tags(tags)
+
+
+def infer_tags(values: Mapping[str, object]) -> None:
+    """For an adapter: what a framework knows of the run. Only plain values are kept, and they replace no tag."""
+    if (context := calls.current()) and context.handler:
+        plain = {key: value for key, value in values.items() if isinstance(value, str | int | float | UUID)}
+        context.handler.tag(as_tags(plain), inferred=True)

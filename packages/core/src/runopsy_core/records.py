@@ -18,6 +18,16 @@ class CommandEntry(TypedDict):
     python: NotRequired[str]
 
 
+class LaterTurn(TypedDict):
+    """A later run of the same thread, which a fork goes on through."""
+
+    run: str
+    args: list[Tree]
+    kwargs: dict[str, Tree]
+    after: Tree
+    """The recorded output of the turn before it."""
+
+
 class FunctionEntry(TypedDict):
     """How to call a recorded function again. No import can reach a `live` one."""
 
@@ -40,6 +50,7 @@ class FunctionEntry(TypedDict):
     """The response statuses that count as a failure."""
     agent: NotRequired[str]
     """For a continued import: the agent, as the user named it."""
+    turns: NotRequired[list[LaterTurn]]
     handed: NotRequired[int]
     """The last step that the conversation given to that agent stands for."""
     code: NotRequired[dict[str, str | None]]

@@ -16,7 +16,7 @@ from runopsy_replay.operations.finding import Filters, Moment, find_runs
 from runopsy_replay.operations.proposing import Asked, make_spec, propose
 from runopsy_replay.operations.run_index import RunRow
 from runopsy_replay.operations.verifying import Verification, verify_run
-from runopsy_replay.planning.changes import Change
+from runopsy_replay.planning.changes import Change, Model
 from runopsy_replay.planning.documents import to_document
 from runopsy_replay.planning.plan import Approval, Plan
 from runopsy_replay.text.progress import progress
@@ -72,11 +72,14 @@ def plan(
     isolation: Literal["sandbox", "guard"] | None = None,
     timeout: float | None = None,
     agent: str | None = None,
+    follow_thread: bool = False,
 ) -> Plan:
     """Plan a fork of `run` at step `at`. Nothing runs. The options are those of `runopsy plan`."""
     source = as_run(run)
     project = open_project(source.store.path)
-    asked = Asked(allow, confine, stub, repeat, on_hold, allow_host, allow_path, isolation, timeout, agent)
+    asked = Asked(
+        allow, confine, stub, repeat, on_hold, allow_host, allow_path, isolation, timeout, agent, follow_thread
+    )
     return propose(project, source, make_spec(project, source, at, change, asked))
 
 
@@ -88,6 +91,7 @@ def experiment(
     samples: int = 8,
     check: "Check | None" = None,
     max_tokens: int | None = None,
+    max_cost: float | None = None,
     stop_early: bool = False,
     confine: str | Iterable[str] = (),
     stub: Mapping[str, Any] | None = None,
@@ -98,14 +102,18 @@ def experiment(
     """Plan `samples` forks with the change and as many without. Nothing runs; `execute` gives the report.
 
     `check` is a shell command, or a function of the finished run and its workspace that returns whether it passed.
+    Several `Model` changes are compared with each other, each in an arm of its own.
     """
     from runopsy_replay.experiments.proposal import propose_experiment
 
     source = as_run(run)
     project = open_project(source.store.path)
     asked = Asked(confine=confine, stub=stub, on_hold=on_hold, isolation=isolation, timeout=timeout)
-    spec = make_spec(project, source, at, change, asked)
-    return propose_experiment(project, source, spec, samples, check, max_tokens, stop_early)
+    changes = list(change) if isinstance(change, Iterable) and not isinstance(change, str | Mapping) else []
+    models = [it for it in changes if isinstance(it, Model)]
+    spec = make_spec(project, source, at, [it for it in changes if it not in models[1:]] or change, asked)
+    names = [model.data["value"] for model in models]
+    return propose_experiment(project, source, spec, samples, check, max_tokens, stop_early, names, max_cost)
 
 
 def blame(
@@ -115,6 +123,7 @@ def blame(
     good: Run | str | None = None,
     max_forks: int | None = None,
     max_tokens: int | None = None,
+    max_cost: float | None = None,
     confine: str | Iterable[str] = (),
     stub: Mapping[str, Any] | None = None,
     isolation: Literal["sandbox", "guard"] | None = None,
@@ -126,7 +135,7 @@ def blame(
     source = as_run(run)
     lender = source.store.load(good) if isinstance(good, str) else good
     asked = Asked(confine=confine, stub=stub, isolation=isolation, timeout=timeout)
-    return propose_blame(open_project(source.store.path), source, check, lender, max_forks, max_tokens, asked)
+    return propose_blame(open_project(source.store.path), source, check, lender, max_forks, max_tokens, asked, max_cost)
 
 
 @overload

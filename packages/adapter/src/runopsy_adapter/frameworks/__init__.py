@@ -3,6 +3,7 @@
 ADAPTERS: dict[str, str] = {
     "langchain_core.tools.base": "runopsy_adapter.frameworks.langchain",
     "langgraph.checkpoint.base": "runopsy_adapter.frameworks.langgraph_checkpoints",
+    "langgraph.pregel.main": "runopsy_adapter.frameworks.langgraph_config",
     "agents": "runopsy_adapter.frameworks.openai_agents",
     "pydantic_ai": "runopsy_adapter.frameworks.pydantic_ai",
     "smolagents": "runopsy_adapter.frameworks.smolagents",

@@ -69,6 +69,7 @@ def _made(init: Callable[..., None], saver: Any, /, *args: Any, **kwargs: Any) -
 
 def _attach(cls: type) -> None:
     if any(base.__name__ == "InMemorySaver" for base in cls.__mro__):
+        around(cls, "get_tuple", _from_memory)
         return
     for name in (*_METHODS, *(f"a{name}" for name in _METHODS), *_UPKEEP):
         if method := getattr(cls, name, None):
@@ -116,14 +117,34 @@ def _stand_in(position: CallContext, saver: Any, args: tuple[Any, ...], kwargs: 
         memory.serde = saver.serde
         if (thread := _unread_thread(position, args, kwargs)) is not None:
             known[_name(thread)] = True
-            history = restored(first_contents(position, _name(thread), list))
-            for config, checkpoint, metadata, parent, writes in reversed(history):
-                before = (parent or {}).get("configurable", {}).get("checkpoint_id")
-                place = {"configurable": {**config["configurable"], "thread_id": thread, "checkpoint_id": before}}
-                saved = memory.put(place, checkpoint, metadata, checkpoint["channel_versions"])
-                for task in dict.fromkeys(write[0] for write in writes or ()):
-                    memory.put_writes(saved, [write[1:] for write in writes if write[0] == task], task)
+            _seed(memory, thread, restored(first_contents(position, _name(thread), list)))
     return memory
+
+
+def _seed(memory: Any, thread: str, history: list[Any]) -> None:
+    for config, checkpoint, metadata, parent, writes in reversed(history):
+        before = (parent or {}).get("configurable", {}).get("checkpoint_id")
+        place = {"configurable": {**config["configurable"], "thread_id": thread, "checkpoint_id": before}}
+        saved = memory.put(place, checkpoint, metadata, checkpoint["channel_versions"])
+        for task in dict.fromkeys(write[0] for write in writes or ()):
+            memory.put_writes(saved, [write[1:] for write in writes if write[0] == task], task)
+
+
+def _from_memory(get_tuple: Callable[..., Any], saver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """An `InMemorySaver` is left to work. But a server's holds earlier turns, which a replay's must be given."""
+    from runopsy_adapter.frameworks.langgraph_commands import restored
+
+    position = calls.current()
+    with _seeding:
+        if position and position.handler and (thread := _unread_thread(position, args, kwargs)) is not None:
+            history = list(_history(saver, "list", thread))
+            if history and not position.handler.replaying:
+                _keep(position, thread, history)
+            elif position.handler.replaying and not history:
+                kept = position.handler.value(f"{_name(thread)}:memory", CallContext(position.handler), list)
+                _seed(saver, thread, restored(list(kept)))
+            memories(position.handler)[_name(thread)] = True
+    return get_tuple(saver, *args, **kwargs)
 
 
 def _call(name: str, method: Callable[..., Any], saver: Any, /, *args: Any, **kwargs: Any) -> Any:

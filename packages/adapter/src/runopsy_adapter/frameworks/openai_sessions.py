@@ -10,6 +10,7 @@ from runopsy_adapter import calls
 from runopsy_adapter.calls import CallContext
 from runopsy_adapter.frameworks.memory import first_contents, memories
 from runopsy_adapter.frameworks.patching import around
+from runopsy_adapter.tags import infer_tags
 
 _STORES = {
     "agents.memory.sqlite_session": "SQLiteSession",
@@ -61,6 +62,7 @@ def _open(
 
 
 async def _use(verb: str, method: Callable[..., Any], session: Any, /, *args: Any, **kwargs: Any) -> Any:
+    infer_tags({"thread": session.session_id})
     position = _outside(session)
     if position is None or position.handler is None:
         return await method(session, *args, **kwargs)

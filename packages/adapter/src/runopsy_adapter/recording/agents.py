@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, overload
@@ -22,6 +23,8 @@ Folder = str | os.PathLike[str]
 
 functions: dict[str, Callable[..., Any]] = {}
 """Every agent function by `module:qualname`, as it was under `@agent`, before any outer decorator."""
+set_ups: dict[str, str] = {}
+"""By the same name: what a replay of the function runs first."""
 live_functions: dict[str, Callable[..., Any]] = {}
 """By run id, the functions that no import can reach: from a notebook, or made inside a function."""
 on_nested_call: list[Callable[[str], None]] = []
@@ -50,6 +53,7 @@ class Options(NamedTuple):
     payloads: str = "full"
     store: Folder | None = None
     capture: Capturing | None = None
+    setup: str | None = None
 
 
 def function_entry(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Keywords) -> FunctionEntry:
@@ -144,6 +148,8 @@ class _Run:
 
 def _wrap(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
     functions[type_name(function)] = function  # type: ignore[arg-type]
+    if options.setup:
+        set_ups[type_name(function)] = options.setup  # type: ignore[arg-type]
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         with _Run(function, options, args, kwargs) as run, run.scope:
@@ -177,6 +183,7 @@ def agent(
     payloads: Literal["full", "hashes"] = "full",
     store: Folder | None = None,
     capture: Capturing | None = None,
+    setup: str | None = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 def agent(
     function: Any = None,
@@ -187,12 +194,14 @@ def agent(
     payloads: str = "full",
     store: Folder | None = None,
     capture: Capturing | None = None,
+    setup: str | None = None,
 ) -> Any:
     """Record each call of a function as a run. Called inside another run, it is part of that one.
 
     `workspace` is the folder to checkpoint, at the `"start"` only or after `"steps"` too.
     With `payloads="hashes"` only digests are kept: the run can be planned and compared, not executed.
     With `capture=rr.Capture(folder)` nothing goes to the store, and a call that fails becomes a bundle.
+    `setup="module:function"` names a function or context manager that a replay runs first, such as a lifespan.
     """
     for name, value, valid in (
         ("checkpoints", checkpoints, ("start", "steps")),
@@ -206,5 +215,7 @@ def agent(
         raise RunopsyError(f"capture= takes a Capture, as in @agent(capture=rr.Capture({capture!r})).")
     if capture is not None and (workspace is not None or payloads != "full"):
         raise RunopsyError("A capture keeps calls in full and no files; leave out workspace= and payloads=.")
-    options = Options(workspace, checkpoints, payloads, store, capture)
+    if setup is not None and not (isinstance(setup, str) and re.fullmatch(r"\w[\w.]*:\w[\w.]*", setup)):
+        raise RunopsyError(f'setup= takes a name, as in setup="app:lifespan", not {setup!r}.')
+    options = Options(workspace, checkpoints, payloads, store, capture, setup)
     return (lambda target: _wrap(target, options)) if function is None else _wrap(function, options)

@@ -87,6 +87,8 @@ class Session(calls.Scope):
             hashes_only=hashes_only,
         )
         tracker = WorkspaceTracker(scanner, self.writer, every_step=checkpoints == "steps") if scanner else None
+        if tracker:
+            tracker.sharing.join()
         self.recorder = Recorder(self.writer, tracker)
         super().__init__(self.recorder)
         self._sources = None if kind == "stages" else SourceLog()

@@ -1,5 +1,6 @@
 """Decides when a run's workspace is checkpointed, and whose doing each change was."""
 
+import functools
 import os
 import re
 from collections.abc import Collection
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from runopsy_adapter import calls
 from runopsy_adapter.calls import PendingCall
 from runopsy_adapter.recording.own_files import OwnFiles
+from runopsy_adapter.recording.sharing import Sharing
 from runopsy_core.blobs import Blobs, content_digest
 from runopsy_core.databases import SIDE_FILES, open_databases
 from runopsy_core.errors import RunopsyError
@@ -74,6 +76,7 @@ class WorkspaceTracker:
         """The steps seen to write since their last checkpoint; 0 is the program itself."""
         self._own_files = OwnFiles(scanner)
         self._history_is_checked = False
+        self.sharing = Sharing(self.root)
         self._beside: dict[int, set[str]] = {}
         """For each running child process: the files that the program itself writes meanwhile."""
 
@@ -93,7 +96,10 @@ class WorkspaceTracker:
         if event.kind != "spawn" and relative is None:
             return False
         self._touched.add(pending.index if pending else 0)
+        if event.kind == "write" and relative:
+            self.sharing.wrote(relative, pending)
         if event.kind == "spawn":
+            self.sharing.spawned()
             self._check_history(event.target, pending)
         elif event.kind == "write" and relative and pending is None:
             self._own_files.add(relative)
@@ -135,12 +141,14 @@ class WorkspaceTracker:
             self._touched.add(0)
         if owner in self._touched or (self.scanner.databases and pending.call.effect != "read"):
             self._touched.discard(owner)
-            self.checkpoint("after" if owner else "between", owner or index)
+            self.checkpoint("after" if owner else "between", owner or index, step=pending.parent)
         if pending.call.kind == "process":
             self._beside[index] = self._own_files.still_open() - self.scanner.databases
 
     def after(self, pending: PendingCall) -> None:
         own = self._beside.pop(pending.index, set())
+        if pending.call.kind == "sql":
+            self.sharing.ran_sql(_relative(self.scanner, (pending.call.about or {}).get("database", "")), pending)
         if pending.seen and "background" in pending.seen:
             self._touched.add(0)  # A replay runs it again, as it does the program.
             return
@@ -154,17 +162,19 @@ class WorkspaceTracker:
         if pending.index in self._touched or (pending.call.kind == "tool" and pending.call.effect != "read"):
             self._touched.discard(pending.index)
             # `git status` refreshes the index, and is a read all the same.
-            if wrote := [path for path in self.checkpoint("after", pending.index, own) if not is_git_index(path)]:
+            changed = [path for path in self.checkpoint("after", pending.index, own, pending) if not is_git_index(path)]
+            if wrote := [path for path in changed if self.sharing.is_doing_of(path, pending)]:
                 pending.learn(wrote=min(wrote))
 
     def finish(self, index: int) -> None:
+        self.sharing.leave()
         if self._touched or self._own_files.have_changed() or self.scanner.databases:
             self.checkpoint("between", index)
         with calls.unrecorded():
             if digests := self._own_files.uncaptured(every_step=self.every_step):
                 self._writer.note("uncaptured_writes", digests)
 
-    def checkpoint(self, when: str, index: int, own: Collection[str] = ()) -> Delta:
+    def checkpoint(self, when: str, index: int, own: Collection[str] = (), step: PendingCall | None = None) -> Delta:
         """The files in `own` are the program's work, and no part of the step's."""
         if not self.every_step:
             return {}
@@ -172,7 +182,10 @@ class WorkspaceTracker:
             self._own_files.have_changed()
             delta = self.scanner.scan()
             manifest = self.scanner.manifest
-            retimed = {path: manifest[path] for path in self.scanner.retimed if path in manifest}
+            retimed: Delta = {path: manifest[path] for path in self.scanner.retimed if path in manifest}
+            if self.sharing.is_shared:
+                is_ours = functools.partial(self.sharing.is_ours, step=step, databases=self.scanner.databases)
+                delta, retimed = ({path: it[path] for path in filter(is_ours, it)} for it in (delta, retimed))
             self.changes.update(delta)
             self._write("between", index + 1, {path: delta.pop(path) for path in own if path in delta})
             self._write(when, index, {**retimed, **delta})

@@ -31,5 +31,7 @@ def run(options: argparse.Namespace) -> int:
     rules = Asked(
         confine=options.confine, stub=read_stubs(options), isolation=options.isolation, timeout=options.timeout
     )
-    plan = propose_blame(project, source, read_check(options), good, options.max_forks, options.max_tokens, rules)
+    plan = propose_blame(
+        project, source, read_check(options), good, options.max_forks, options.max_tokens, rules, options.max_cost
+    )
     return experiment_flags.execute(options, to_document(plan), project)

@@ -15,6 +15,8 @@ from runopsy_replay.text.terminal import at_terminal, confirm, wants_colour
 
 EXIT_CODES = {"ok": 0, "held": 3}
 """By run status; any other is 1."""
+documents_printed: list[argparse.Namespace] = []
+"""Standard output holds one document, so an error that comes after it is only said in words."""
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
@@ -86,7 +88,9 @@ def prose_stream(options: argparse.Namespace) -> IO[str]:
 def report(options: argparse.Namespace, document: Callable[[], Any], text: Callable[[bool], str]) -> None:
     """Print a command's result. `text` is told whether to use colour."""
     if options.json:
-        write_line(slices(json.dumps(document(), indent=None if not sys.stdout.isatty() else 2)), sys.stdout)
+        whole = json.dumps(document(), indent=None if not sys.stdout.isatty() else 2)
+        documents_printed.append(options)
+        write_line(slices(whole), sys.stdout)
     else:
         encoding = sys.stdout.encoding or "utf-8"
         print(text(wants_colour()).encode(encoding, "backslashreplace").decode(encoding))
@@ -112,6 +116,14 @@ def count(text: str) -> int:
     if not text.strip().isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def money(text: str) -> float:
+    if not re.fullmatch(r"\$?(\d+\.?\d*|\.\d+)(e-?\d{1,2})?", text.strip()) or not (
+        amount := float(text.strip().lstrip("$"))
+    ):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an amount of US dollars above 0, such as 2.50")
+    return amount
 
 
 def add_action(actions: Any, name: str, said: str, action: Callable[..., int]) -> argparse.ArgumentParser:

@@ -4,15 +4,16 @@ import argparse
 import sys
 
 from runopsy_replay.cli import check_flags, page_flags
-from runopsy_replay.cli.common import count, report, seek_approval
+from runopsy_replay.cli.common import count, money, report, seek_approval
 from runopsy_replay.operations.project import Project
 from runopsy_replay.planning.documents import Document
-from runopsy_replay.text.progress import progress
+from runopsy_replay.text.progress import logged_progress
 
 
 def add_check(group: "argparse._ActionsContainer") -> None:
     check_flags.add_check(group)
     group.add_argument("--max-tokens", type=count, metavar="N", help="the ceiling of tokens for all forks together")
+    group.add_argument("--max-cost", type=money, metavar="USD", help="the same, in US dollars")
 
 
 def execute(options: argparse.Namespace, document: Document, project: Project) -> int:
@@ -26,7 +27,7 @@ def execute(options: argparse.Namespace, document: Document, project: Project) -
 
     try:
         with open_workers(options.jobs, options.scheduler) as workers:
-            result = run_sampled(project, document, confirm, workers, progress)
+            result = run_sampled(project, document, confirm, workers, logged_progress)
     except KeyboardInterrupt:
         print("The finished forks are kept: the same command goes on from here.", file=sys.stderr)
         raise

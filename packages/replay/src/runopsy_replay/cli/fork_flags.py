@@ -21,7 +21,8 @@ def add_changes(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--merge", metavar="JSON", help="the step returns its result with these keys changed")
     group.add_argument("--error", metavar="TEXT", help="the step raises this, such as 'TimeoutError: slow'")
     group.add_argument("--args", metavar="JSON", help="the step gets these arguments")
-    group.add_argument("--model", metavar="NAME", help="use this model from the step on")
+    said = "use this model from the step on; several are compared in an experiment"
+    group.add_argument("--model", action="append", default=[], metavar="NAME", help=said)
     group.add_argument("--system", metavar="TEXT", help="use this system prompt from the step on")
     said = "add this to the system prompt"
     group.add_argument("--system-append", action="append", default=[], metavar="TEXT", help=said)
@@ -35,6 +36,8 @@ def add_changes(parser: argparse.ArgumentParser) -> None:
         metavar="PATH=SOURCE",
         help="the workspace's PATH has the content of SOURCE",
     )
+    said = "then go on through the later turns of the run's thread, with their recorded messages"
+    group.add_argument("--follow-thread", action="store_true", help=said)
     group.add_argument("--code", action="store_true", help="run today's code, not the recorded")
     group.add_argument("--resample", action="store_true", help="change nothing, and run the step live")
     group.add_argument(
@@ -97,7 +100,7 @@ def read_changes(options: argparse.Namespace, source: Run) -> list[changes.Chang
         found.append(changes.Args(**arguments))
     for text, change in (
         (options.error, changes.Error),
-        (options.model, changes.Model),
+        (next(iter(options.model), None), changes.Model),
         (options.system, changes.System),
         (options.message, changes.Message),
     ):

@@ -1,7 +1,11 @@
 """Finds the command, and turns errors into one sentence and an exit code."""
 
 import argparse
+import contextlib
+import functools
 import importlib
+import itertools
+import json
 import os
 import shlex
 import signal
@@ -10,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from runopsy_core.errors import RunopsyError, describe_os_error, platform_refusal
+from runopsy_core.errors import Refused, RunopsyError, describe_os_error, platform_refusal
 
 COMMANDS: dict[str, dict[str, str]] = {
     "The main job": {
@@ -132,27 +136,37 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     if getattr(sys.stdout, "errors", None) in ("strict", "surrogateescape") and sys.stdout.encoding.lower() != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    words = list(sys.argv[1:] if argv is None else argv)
+    own = itertools.takewhile(lambda word: word != "--", words)
+    fail = functools.partial(_fail, as_json="--json" in own)
     try:
-        code = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        code = _dispatch(words)
         if sys.stdout:
             sys.stdout.flush()
     except RunopsyError as error:
-        return _fail(str(error), error.exit_code)
+        return fail(str(error), error.exit_code, "refused" if isinstance(error, Refused) else "bad_input")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        return _fail(f"{describe_os_error(error)}; nothing already stored is lost, so put that right and try again.", 2)
+        cure = "nothing already stored is lost, so put that right and try again"
+        return fail(f"{describe_os_error(error)}; {cure}.", 2, "system")
     except MemoryError:
-        return _fail("Memory ran out; nothing already stored is lost, so free some and try again.", 2)
+        return fail("Memory ran out; nothing already stored is lost, so free some and try again.", 2, "system")
     except KeyboardInterrupt:
-        return _fail("Interrupted.", 130)
+        return fail("Interrupted.", 130, "interrupted")
     return code
 
 
-def _fail(message: str, code: int) -> int:
+def _fail(message: str, exit_code: int, code: str, *, as_json: bool) -> int:
+    from runopsy_core.redaction import Redactor
+    from runopsy_replay.cli.common import documents_printed
+
     _say(message)
-    return code
+    if as_json and not documents_printed:
+        with contextlib.suppress(OSError):
+            print(json.dumps({"error": {"code": code, "message": Redactor().text(message)}}), flush=True)
+    return exit_code
 
 
 def _say(message: str) -> None:

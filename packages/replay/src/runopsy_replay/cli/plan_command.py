@@ -12,6 +12,8 @@ from runopsy_replay.operations.proposing import propose
 from runopsy_replay.pages.markdown import plan_markdown
 from runopsy_replay.planning.documents import to_document, write_document
 
+DEFAULT_SAMPLES = 8
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
@@ -32,16 +34,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     project, notes = options.project, []
     source = project.store.load(options.run)
-    if options.samples:
+    if samples := options.samples or (DEFAULT_SAMPLES if len(set(options.model)) > 1 else None):
         from runopsy_replay.experiments.proposal import propose_experiment
 
         spec = fork_flags.read_spec(options, source, on_hold="stub")
         sampled = propose_experiment(
-            project, source, spec, options.samples, read_check(options), options.max_tokens, options.stop_early
+            project,
+            source,
+            spec,
+            samples,
+            read_check(options),
+            options.max_tokens,
+            options.stop_early,
+            options.model,
+            options.max_cost,
         )
         notes = sampled.terms()
-    elif read_check(options) or options.max_tokens or options.stop_early:
-        raise RunopsyError("--check, --max-tokens and --stop-early belong to an experiment; add --samples N.")
+    elif read_check(options) or options.max_tokens or options.max_cost or options.stop_early:
+        raise RunopsyError(
+            "--check, --max-tokens, --max-cost and --stop-early belong to an experiment; add --samples N."
+        )
     plan = sampled if notes else propose(project, source, fork_flags.read_spec(options, source))
     hint = "Add -o plan.json to save it, then `runopsy apply plan.json`."
     if options.output:

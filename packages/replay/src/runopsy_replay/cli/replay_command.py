@@ -7,8 +7,10 @@ import argparse
 import sys
 from functools import partial
 
+from runopsy_core.errors import RunopsyError
 from runopsy_replay.cli import cloud_flags, page_flags
-from runopsy_replay.cli.common import add_isolation, add_yes, count, report, seek_approval
+from runopsy_replay.cli.check_flags import add_check, read_check
+from runopsy_replay.cli.common import add_isolation, add_yes, count, money, report, seek_approval
 from runopsy_replay.cli.replay_report import present, replay_options
 from runopsy_replay.cli.worker_flags import add_workers
 from runopsy_replay.planning.documents import to_document
@@ -25,6 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dataset", metavar="NAME", help="replay this dataset; with a slash in it, its folder")
     parser.add_argument("--live-model", action="store_true", help="go on live from the first call that differs")
     parser.add_argument("--max-tokens", type=count, metavar="N", help="with --live-model, the most for each item")
+    parser.add_argument("--max-cost", type=money, metavar="USD", help="the same, in US dollars")
+    add_check(parser)
     parser.add_argument("--fail-on-error", action="store_true", help="exit with 1 if an item errored")
     parser.add_argument("--dry-run", action="store_true", help="list the items, and run nothing")
     parser.add_argument("--limit", type=count, metavar="N", help="only the first N items")
@@ -43,6 +47,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     if cloud_flags.wanted(options):
+        if read_check(options) or options.max_cost:
+            raise RunopsyError("--check, --judge and --max-cost work only on this machine; leave them out.")
         from runopsy_replay.cli.cloud_replay import replay_in_cloud
 
         return replay_in_cloud(options)

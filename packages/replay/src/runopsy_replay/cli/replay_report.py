@@ -3,6 +3,7 @@
 import argparse
 
 from runopsy_replay.cli import page_flags
+from runopsy_replay.cli.check_flags import read_check
 from runopsy_replay.cli.common import report
 from runopsy_replay.suites import render
 from runopsy_replay.suites.records import ReplayOptions, ReplayReport
@@ -14,6 +15,8 @@ def replay_options(options: argparse.Namespace) -> ReplayOptions:
         max_tokens=options.max_tokens,
         isolation=options.isolation,
         timeout=options.timeout,
+        max_cost=options.max_cost,
+        check=read_check(options),
     )
 
 

@@ -1,5 +1,6 @@
 """The gate's rules: from a call's effect to what a fork may do with it. Only the router asks them."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from runopsy_core.trees import Tree
@@ -37,6 +38,13 @@ class Rules(Record):
     """False: no tool runs live either."""
     max_tokens: int | None = None
     """Live model calls are held once they have used this many."""
+    max_cost: float | None = None
+    """The same in US dollars, by `prices`. A model that has none there is held at once."""
+    prices: dict[str, tuple[float, float]] = {}
+    """For each model: what a token in, and a token out, costs."""
+
+    def cost(self, model: str, tokens: Sequence[int]) -> float:
+        return sum(rate * count for rate, count in zip(self.prices.get(model, ()), tokens, strict=False))
 
 
 class Grant(NamedTuple):

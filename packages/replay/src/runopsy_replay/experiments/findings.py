@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal, dataclass_transform
 
 from runopsy_replay.experiments.plans import Ceiling
 from runopsy_replay.experiments.search import How, Sample
+from runopsy_replay.planning.costs import dollars
 from runopsy_replay.text.terminal import bullet, clean, table
 
 
@@ -31,6 +32,18 @@ class ArmResult(_Fields):
     rate: float | None
     interval: list[float]
     apart: dict[str, int]
+
+
+class ArmRow(ArmResult):
+    """An arm, with what it took: in all, and the mean seconds of a fork's live model calls."""
+
+    arm: str
+    model: str | None
+    tokens: int
+    cost: float | None
+    seconds: float
+    p_value: float | None
+    """Against the control."""
 
 
 class Contrast(_Fields):
@@ -80,6 +93,7 @@ class Report(_Fields):
     reason: str
     forks: int
     tokens: int
+    cost: float | None
     apart: dict[str, int]
     notes: list[str]
     caveats: list[dict[str, str]]
@@ -90,19 +104,31 @@ class Report(_Fields):
         raise NotImplementedError
 
     def __str__(self) -> str:
-        used = f"Used {self.forks:,} forks and {self.tokens:,} tokens."
+        cost = f" ({dollars(self.cost)})" if self.get("cost") else ""
+        used = f"Used {self.forks:,} forks and {self.tokens:,} tokens{cost}."
         return "\n".join([*self.lines(), used, *(bullet("!", note) for note in self.notes)])
 
     __repr__ = __str__
+
+
+def _cells(row: ArmRow) -> tuple[str, ...]:
+    rate = "" if row.rate is None else "{:.0%} ({:.0%} to {:.0%})".format(row.rate, *row.interval)
+    name = row.model or "as recorded"
+    return name, f"{row.passed} of {row.samples}", rate, f"{row.tokens:,}", dollars(row.cost), f"{row.seconds:.2f} s"
 
 
 class ExperimentReport(Report, Contrast):
     at: int
     target: str
     change: list[str]
+    arms: list[ArmRow]
+    """The control is last. With several models, `treatment` is the best of them."""
 
     def lines(self) -> list[str]:
         title = f"Experiment on run {self.run[:8]} at step {self.at} ({clean(self.target)}): {self.verdict}"
+        if len(self.get("arms", ())) > 2:  # type: ignore[arg-type]
+            head = ("model", "passed", "rate", "tokens", "cost", "time a fork")
+            return [title, clean(self.reason), "", *table([head, *map(_cells, self.arms)], indent="  "), ""]
         return [title, self.reason, "", *self.rows(("with the change", "without")), ""]
 
 

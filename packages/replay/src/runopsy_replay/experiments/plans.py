@@ -1,22 +1,26 @@
 """Plans that cover many forks. Each is a fork's plan, with a check and a ceiling."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
 from runopsy_core.store import Run
 from runopsy_replay.experiments.search import Arm, How, Suspect
 from runopsy_replay.operations.judge_checks import describe_check
-from runopsy_replay.planning.changes import Resample, borrowed
+from runopsy_replay.planning.changes import Model, Resample, borrowed
+from runopsy_replay.planning.costs import dollars
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.routing.spec import SAME_CALL, ChangeData, ReplaySpec
 from runopsy_replay.text.ranges import steps_phrase
 from runopsy_replay.text.terminal import clean
 
+MODEL_ARM = "model:"
+
 
 class Ceiling(TypedDict):
     forks: int
     tokens: int
+    cost: NotRequired[float]
 
 
 class SampledPlan(Plan):
@@ -37,6 +41,7 @@ class SampledPlan(Plan):
         """What the plan covers beyond one fork."""
         check = f"{self.check}(run, workspace)" if self.check_is_function else describe_check(self.check or "")
         ceiling = f"{self.ceiling['forks']:,} forks and {self.ceiling['tokens']:,} tokens"
+        ceiling += f", and ${self.ceiling['cost']:g}" if "cost" in self.ceiling else ""
         return [
             f"Check: {clean(check)}" if check else "Check: none; the agent's own success decides.",
             f"Ceiling: {ceiling}. No outside effect is performed.",
@@ -57,15 +62,34 @@ class ExperimentPlan(SampledPlan):
     """How many forks each arm has."""
     control: list[ChangeData]
     stop_early: bool
+    models: list[str] = []
+    """If several are compared: each has an arm, in place of the one treatment."""
+    estimate: float | None = None
+    """What all forks would cost if each went as the recording did."""
+
+    @property
+    def arms(self) -> list[Arm]:
+        treatments = [f"{MODEL_ARM}{name}" for name in self.models] or ["treatment"]
+        return [Arm(how, self.at) for how in (*treatments, "control")]
 
     def changes_of(self, arm: Arm, source: Run) -> list[ChangeData]:
+        if arm.how.startswith(MODEL_ARM):
+            others = [change for change in self.changes if change["kind"] != "model"]
+            return [*others, Model(arm.how.removeprefix(MODEL_ARM)).data]
         return self.changes if arm.how == "treatment" else self.control
 
     def terms(self) -> list[str]:
         said = f"Experiment: {self.samples} forks with the change and {self.samples} without"
+        if self.models:
+            names = clean(", ".join(self.models))
+            said = f"Experiment: {self.samples} forks each with {names}, and {self.samples} as recorded"
         if any(change["kind"] in ("result", "error") for change in self.control):
             said += f", where step {self.at} keeps its recorded result"
-        return [said + ("; it stops once the verdict is settled." if self.stop_early else "."), *super().terms()]
+        said += "; it stops once the verdict is settled." if self.stop_early else "."
+        estimate = (
+            f"Estimate: {self.tokens * self.samples * len(self.arms):,} tokens in all ({dollars(self.estimate)})."
+        )
+        return [said, *[estimate] * bool(self.tokens), *super().terms()]
 
 
 class BlamePlan(SampledPlan):

@@ -1,5 +1,6 @@
 """From a request for an experiment or a search to its sealed plan. Nothing runs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -16,8 +17,10 @@ from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.proposing import Asked, make_spec, propose
 from runopsy_replay.planning.changes import Resample, borrowed
 from runopsy_replay.planning.content import Caveat
+from runopsy_replay.planning.costs import cost_of, total_cost, with_cost_ceiling
 from runopsy_replay.planning.fitting import fit_changes
 from runopsy_replay.planning.plan import Plan
+from runopsy_replay.planning.planner import live_model_steps
 from runopsy_replay.routing.prefix import replayable
 from runopsy_replay.routing.spec import SAME_CALL, ChangeData, ReplaySpec
 from runopsy_replay.text.ranges import some
@@ -71,6 +74,8 @@ def _seal(
     caveats |= {caveat.code: caveat for caveat in more if caveat.code not in (*caveats, "live_model")}
     tokens = forks * max(3 * base.tokens, _LEAST_TOKENS_A_FORK) if tokens is None else _whole(tokens, "tokens")
     fields |= {"check": name, "check_is_function": is_function, "ceiling": {"forks": forks, "tokens": tokens}}
+    if base.rules.max_cost is not None:
+        fields["ceiling"]["cost"] = base.rules.max_cost
     inherited = {key: value for key, value in base if key != "kind"}
     fields["caveats"] = list(caveats.values())
     plan = seal(kind.model_construct(**inherited | fields), source.store)
@@ -95,7 +100,14 @@ def propose_experiment(
     check: Check | None,
     max_tokens: int | None,
     stop_early: bool,
+    models: Sequence[str] = (),
+    max_cost: float | None = None,
 ) -> ExperimentPlan:
+    """With several `models`, the spec names the first."""
+    models = list(dict.fromkeys(models)) if len(set(models)) > 1 else []
+    if models and stop_early:
+        raise RunopsyError("--stop-early settles a comparison of two arms; leave it out, or give one --model.")
+    spec = with_cost_ceiling(spec, source, max_cost, models)
     _whole(samples, "samples", MOST_SAMPLES)
     checks.describe(check)
     base, more = propose(project, source, _harmless(spec)), []
@@ -106,8 +118,16 @@ def propose_experiment(
     if control == spec.changes:
         said = "Both arms are the same fork, so this only measures how often it passes; give a change to compare."
         more.append(Caveat(code="no_change", message=said))
-    fields = {"samples": samples, "control": control, "stop_early": bool(stop_early)}
-    return _seal(ExperimentPlan, source, base, check, 2 * samples, max_tokens, more, **fields)
+    fields: dict[str, Any] = {"samples": samples, "control": control, "stop_early": bool(stop_early)}
+    live = live_model_steps(source, base, base.steps)
+    arms = [cost_of(live), *([cost_of(live, model=name) for name in models] or [base.cost])]
+    fields |= {"models": models, "estimate": total_cost(arms * samples)}
+    if models:
+        fields["summary"] = [
+            f"model  -> {' | '.join(models)}" if it["kind"] == "model" else said
+            for it, said in zip(base.changes, base.summary, strict=True)
+        ]
+    return _seal(ExperimentPlan, source, base, check, len(arms) * samples, max_tokens, more, **fields)
 
 
 def propose_blame(
@@ -118,6 +138,7 @@ def propose_blame(
     max_forks: int | None,
     max_tokens: int | None,
     asked: Asked,
+    max_cost: float | None = None,
 ) -> BlamePlan:
     checks.describe(check)
     if not (finished := [step for step in replayable(source) if step.has_result and not step.parent]):
@@ -130,7 +151,7 @@ def propose_blame(
         _harmless(make_spec(project, source, step.index, None, replace(asked, on_hold="stub")))
         for step in (finished[0], finished[-1])
     )
-    base = propose(project, source, first)
+    base = propose(project, source, with_cost_ceiling(first, source, max_cost))
     steps = suspects.forkable(source, base)
     loans, lenders = suspects.to_borrow(source, good, steps) if good else ([], {})
     lent = {

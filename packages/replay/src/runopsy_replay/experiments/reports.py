@@ -8,6 +8,7 @@ from runopsy_core.store import Run
 from runopsy_replay.experiments import statistics
 from runopsy_replay.experiments.findings import (
     ArmResult,
+    ArmRow,
     BlameReport,
     Candidate,
     Contrast,
@@ -15,9 +16,10 @@ from runopsy_replay.experiments.findings import (
     Report,
     StepEffect,
 )
-from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan, SampledPlan
+from runopsy_replay.experiments.plans import MODEL_ARM, BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.search import Arm, Finding, Sample, Search, control_of, tally
 from runopsy_replay.operations.judge_checks import describe_check, question_of
+from runopsy_replay.planning.costs import total_cost
 from runopsy_replay.text.ranges import some
 
 R = TypeVar("R", bound=Report)
@@ -73,6 +75,7 @@ def _report(kind: type[R], plan: SampledPlan, samples: list[Sample], /, **fields
         **fields,
         forks=len(samples),
         tokens=sum(sample["tokens"] for sample in samples),
+        cost=total_cost(sample.get("cost") for sample in samples),
         apart=_apart(samples),
         notes=[f"Judged by {describe_check(plan.check or '')}."] * bool(question_of(plan.check)) + _notes(samples),
         samples=samples,
@@ -83,9 +86,29 @@ def arms_of(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
     return [s for s in samples if s["arm"] == "treatment"], [s for s in samples if s["arm"] == "control"]
 
 
+def _arm_row(how: str, own: list[Sample], control: list[Sample]) -> ArmRow:
+    fields: dict[str, Any] = {
+        **_arm(own),
+        "arm": how,
+        "model": how.removeprefix(MODEL_ARM) if how.startswith(MODEL_ARM) else None,
+        "tokens": sum(sample["tokens"] for sample in own),
+        "cost": total_cost(sample.get("cost") for sample in own),
+        "seconds": round(sum(sample.get("seconds", 0) for sample in own) / max(1, len(own)), 3),
+        "p_value": None if how == "control" else statistics.p_different(tally(own), tally(control)),
+    }
+    return ArmRow(**fields)
+
+
 def experiment_report(plan: ExperimentPlan, samples: list[Sample], at_ceiling: bool) -> ExperimentReport:
-    treatment, control = arms_of(samples)
+    by_arm = {arm.how: [sample for sample in samples if sample["arm"] == arm.how] for arm in plan.arms}
+    control = by_arm["control"]
+    rows = [_arm_row(how, own, control) for how, own in by_arm.items()]
+    best = max(rows[:-1], key=lambda row: -1 if row.rate is None else row.rate)
+    treatment = by_arm[best.arm]
     verdict = statistics.verdict(tally(treatment), tally(control))
+    # The best of several looks good by chance more often than one alone.
+    if plan.models and (best.p_value or 0) * len(plan.models) > statistics.ALPHA:
+        verdict = "inconclusive"
     reason = {
         "helps": "The run passes more often with the change than chance explains.",
         "hurts": "The run passes less often with the change than chance explains.",
@@ -93,11 +116,21 @@ def experiment_report(plan: ExperimentPlan, samples: list[Sample], at_ceiling: b
     }[verdict]
     if not (tally(treatment).total and tally(control).total):
         reason = "An arm has no fork that could be judged, so there is nothing to compare."
+    if plan.models:
+        reason = f"{best.model} did best, and is compared with the run as recorded. {reason}"
     if at_ceiling:
-        reason += f" The ceiling of tokens ended it after {len(samples)} forks; --max-tokens raises that."
-    elif len(samples) < 2 * plan.samples:
+        limit = "tokens or cost" if "cost" in plan.ceiling else "tokens"
+        cure = "--max-tokens and --max-cost raise those" if "cost" in plan.ceiling else "--max-tokens raises that"
+        reason += f" The ceiling of {limit} ended it after {len(samples)} forks; {cure}."
+    elif len(samples) < len(rows) * plan.samples:
         reason += f" It stopped after {len(samples)} forks, as the rest could not alter the verdict."
-    fields = {"at": plan.at, "target": plan.target, "change": plan.summary, **_contrast(treatment, control)}
+    fields = {
+        "at": plan.at,
+        "target": plan.target,
+        "change": plan.summary,
+        "arms": rows,
+        **_contrast(treatment, control),
+    }
     return _report(ExperimentReport, plan, samples, verdict=verdict, reason=reason, **fields)
 
 

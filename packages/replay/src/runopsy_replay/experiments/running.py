@@ -29,11 +29,11 @@ _WIDEST_SEARCH = 3
 def _compare_arms(plan: ExperimentPlan, draw: Draw, jobs: int) -> tuple[list[Sample], bool]:
     """The samples, and whether the ceiling cut them short. Arms alternate, so that a provider's drift hits both."""
     samples: list[Sample] = []
-    while left := plan.samples - len(samples) // 2:
+    while left := plan.samples - len(samples) // len(plan.arms):
         treatment, control = reports.arms_of(samples)
         if plan.stop_early and samples and is_settled(tally(treatment), tally(control), left):
             break
-        arms = [Arm("treatment", plan.at), Arm("control", plan.at)] * (min(left, jobs) if plan.stop_early else left)
+        arms = plan.arms * (min(left, jobs) if plan.stop_early else left)
         samples += (taken := draw("compare", arms))
         if len(taken) < len(arms):
             return samples, True
@@ -64,7 +64,11 @@ def _outline(report: Report) -> Any:
     """As plain JSON, so that the stored run names no type of ours."""
     return json.loads(
         json.dumps(
-            {key: report[key] for key in report if key not in ("samples", "caveats", "effects", "search_effects")}
+            {
+                key: report[key]
+                for key in report
+                if key not in ("samples", "caveats", "effects", "search_effects", "arms", "cost")
+            }
         )
     )
 

@@ -18,11 +18,17 @@ from runopsy_replay.forks.parent.fork import RunOptions, raise_if_unusable
 from runopsy_replay.forks.protocol import Services
 from runopsy_replay.operations.checks import Judge, set_apart
 from runopsy_replay.operations.comparison import comparable_result
+from runopsy_replay.planning.costs import spending, total_cost
 from runopsy_replay.workers import Workers
 
 
 def tokens_paid(fork: Run) -> int:
     return sum(step.tokens for step in fork.steps if step.source != "reused" and not step.facts.get("given"))
+
+
+def _model_seconds(fork: Run) -> float:
+    live = (step for step in fork.steps if step.kind == "model" and step.source != "reused")
+    return round(sum((step.ended or step.began) - step.began for step in live) / 1e6, 3)
 
 
 def _course(run: Run, step: Step) -> tuple[str, str]:
@@ -54,6 +60,8 @@ class Sampler:
         self._services, self._forks = services, 0
         self._spent: dict[int, int] = {}
         self._usual = plan.tokens
+        self._money: dict[int, float] = {}
+        self._dearest_fork = plan.cost or 0.0
         self._largest_call = max((step.tokens for step in source.steps), default=0)
         self._redactor = load_settings(plan.basis["folder"]).redactor()
         self._one_function = threading.Lock()
@@ -67,7 +75,8 @@ class Sampler:
         running: dict[Future[Sample], tuple[int, int]] = {}
         while waiting or running:
             reserved = sum(share for _, share in running.values())
-            if share := self._share(reserved, min(self._workers.jobs - len(running), len(waiting))):
+            slots = min(self._workers.jobs - len(running), len(waiting))
+            if (share := self._share(reserved, slots)) and self._set_money_aside(waiting[-1], slots):
                 number = waiting.pop()
                 running[self._workers.submit(self._sample, number, purpose, wanted[number], share)] = (number, share)
                 continue
@@ -88,7 +97,24 @@ class Sampler:
             return 0
         return free // max(1, min(slots, free // max(1, 2 * self._usual, 2 * self._largest_call)))
 
+    def _set_money_aside(self, number: int, slots: int) -> bool:
+        """Whether the ceiling of cost leaves room for this fork. A running fork holds its whole share."""
+        if (ceiling := self._plan.ceiling.get("cost")) is None:
+            return True
+        free = ceiling - sum(self._money.copy().values())
+        if free <= 0 or free < self._dearest_fork:
+            return False
+        self._money[number] = free / max(1, min(slots, free // (2 * self._dearest_fork or free)))
+        return True
+
+    def _settle_money(self, number: int, attempts: list[Run]) -> None:
+        if "cost" in self._plan.ceiling:
+            steps = (step for fork in attempts for step in fork.steps if step.source != "reused")
+            self._money[number] = sum(self._plan.rules.cost(it.name, it.facts.get("tokens", ())) for it in steps)
+            self._dearest_fork = max(self._dearest_fork, self._money[number])
+
     def _paid_for(self, number: int) -> Sample | None:
+        self._settle_money(number, self._attempts(number) if "cost" in self._plan.ceiling else [])
         if (kept := self._progress.read(number)) is None:
             self._spent[number] = sum(map(tokens_paid, self._attempts(number)))
             return None
@@ -110,6 +136,8 @@ class Sampler:
         if not attempts or attempts[-1].status == "interrupted":
             # A call's cost is known only after it, so the last one must still fit.
             spec = plan.spec_of(arm, self._source, max(1, share - self._largest_call + 1))
+            if "cost" in plan.ceiling:
+                spec = spec.with_rules(max_cost=self._money[number])
             options = RunOptions(
                 "sample",
                 run_id=self._progress.run_id(number, len(attempts)),
@@ -119,6 +147,7 @@ class Sampler:
             options.keep_workspace = purpose != "search" or plan.check is not None
             attempts.append(self._workers.run_fork(self._source, spec, options))
         fork = attempts[-1]
+        self._settle_money(number, attempts)
         raise_if_unusable(fork)
         self._largest_call = max([self._largest_call, *(step.tokens for step in fork.steps)])
         judgement = set_apart(fork, judge_holds=plan.rules.on_hold == "stop" and plan.check is not None)
@@ -136,6 +165,8 @@ class Sampler:
             detail=self._redactor.text(judgement.detail)[:300],
             held=[hold["name"] for hold in fork.held],
             tokens=sum(map(tokens_paid, attempts)),
+            cost=total_cost(spending(attempt).cost for attempt in attempts),
+            seconds=_model_seconds(fork),
             differed=_differed(self._source, fork, arm.at),
         )
         self._progress.write(number, sample)

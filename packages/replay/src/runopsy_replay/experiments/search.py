@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -57,6 +57,9 @@ class Sample(TypedDict):
     detail: str
     held: list[str]
     tokens: int
+    cost: NotRequired[float | None]
+    seconds: NotRequired[float]
+    """That its live model calls took."""
     differed: Literal["call", "result"] | None
     """What of the fork step first went otherwise than in the recording."""
 

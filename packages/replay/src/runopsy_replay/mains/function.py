@@ -1,10 +1,9 @@
 """The program of a fork whose run was a function: import it under another name, and call it again."""
 
-import asyncio
 import importlib
 import importlib.machinery
 import importlib.util
-import inspect
+import operator
 import os
 import sys
 import traceback
@@ -16,14 +15,14 @@ from runopsy_adapter import calls, usercode
 from runopsy_adapter.recording import agents
 from runopsy_adapter.recording.session import encode_output, outcome
 from runopsy_core.decoding import decode
-from runopsy_core.errors import CannotRestore
 from runopsy_core.own_imports import make_way_for
 from runopsy_core.records import FunctionEntry, stop
 from runopsy_core.redaction import from_environment
 from runopsy_core.values import MAIN_ALIAS
 from runopsy_replay.forks.child.start import prepare
 from runopsy_replay.forks.protocol import ChildConfig
-from runopsy_replay.mains import stored_names
+from runopsy_replay.mains import start_up, stored_names
+from runopsy_replay.mains.turns import Turns
 from runopsy_replay.replaying.replayer import Replayer
 
 
@@ -77,13 +76,18 @@ def _find(config: ChildConfig, entry: FunctionEntry, replayer: Replayer) -> Call
     return function  # type: ignore[no-any-return]
 
 
-def _complete(result: Any) -> Any:
-    async def drain() -> Any:
-        return [item async for item in result] if inspect.isasyncgen(result) else await result
-
-    if inspect.isawaitable(result) or inspect.isasyncgen(result):
-        return asyncio.run(drain())
-    return list(result) if inspect.isgenerator(result) else result
+def _set_up(function: Callable[..., Any], entry: FunctionEntry, replayer: Replayer) -> start_up.SetUp | None:
+    if (name := agents.set_ups.get(entry["target"])) is None:
+        return start_up.inferred_set_up(function)
+    module_name, _, qualname = name.partition(":")
+    try:
+        spec = None if module_name == "__main__" else importlib.util.find_spec(module_name)
+        is_the_agents = spec is not None and spec.origin and os.path.realpath(spec.origin) == entry["file"]
+        module = importlib.import_module(entry["target"].partition(":")[0] if is_the_agents else module_name)
+        return start_up.named_set_up(operator.attrgetter(qualname)(module))
+    except (ImportError, AttributeError) as error:
+        _refuse(replayer, f"its setup={name!r} cannot be found ({error}); name it as module:function")
+        raise
 
 
 def _from_users_code(error: BaseException) -> str:
@@ -110,15 +114,8 @@ def main(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> N
             from runopsy_replay.capture.requests import sender
 
             function = sender(function, entry)
-        replayer.importing = False
-        try:
-            args, kwargs = decode(entry["args"]), decode(entry["kwargs"])
-        except CannotRestore as problem:
-            _refuse(replayer, f"the agent's arguments cannot be rebuilt: {problem}")
-        if "handed" in entry:
-            replayer.hand_over(entry["handed"])
-        with calls.at(calls.CallContext(replayer)):
-            output = _complete(function(*args, **kwargs))
+        set_up = None if entry.get("protocol") else _set_up(function, entry, replayer)
+        output = Turns(function, entry, replayer).run(set_up)
     except BaseException as raised:
         error = raised
         if replayer.stop is None and isinstance(raised, Exception):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runopsy_adapter import wire
+from runopsy_core.databases import SIDE_FILES
 from runopsy_core.identity import canonical, first_difference
 from runopsy_core.model import Step
 from runopsy_core.restore import changes_before, first_state
@@ -149,6 +150,7 @@ def _files(left: Run, right: Run) -> dict[str, str]:
         old, new = before.get(path), after.get(path)
         entry = old or new
         is_file = entry is not None and entry[0] not in "ud"
-        if old != new and is_file and "/.git/" not in f"/{path}/":
+        is_side_file = path.endswith(SIDE_FILES) and path.rpartition("-")[0] in before  # SQLite's come and go.
+        if old != new and is_file and not is_side_file and "/.git/" not in f"/{path}/":
             files[path] = "added" if old is None else "removed" if new is None else "changed"
     return files

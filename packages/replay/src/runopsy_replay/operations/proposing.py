@@ -21,6 +21,7 @@ from runopsy_replay.isolation.sandbox import choose_isolation
 from runopsy_replay.isolation.survey import survey
 from runopsy_replay.operations.approvals import seal
 from runopsy_replay.operations.continuing import continuing_entry
+from runopsy_replay.operations.following import following_entry
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.stages import Program, recording_stages, stage
 from runopsy_replay.planning.changes import Change, Resample
@@ -51,6 +52,7 @@ class Asked:
     isolation: str | None = None
     timeout: float | None = None
     agent: str | None = None
+    follow_thread: bool = False
 
 
 def make_spec(
@@ -67,6 +69,7 @@ def make_spec(
     at, redactor = run.find(at).index, project.settings.redactor()
     rules = _rules(project, run, asked, redactor)
     fitted = redactor.tree(fit_changes(run, run.step(at), changes))
+    continued = continuing_entry(run, run.step(at), fitted, asked.agent, project.folder)
     return ReplaySpec(
         run=run.id,
         at=at,
@@ -76,7 +79,7 @@ def make_spec(
         policy=project.policy,
         todays_code=any(item["kind"] == "code" for item in fitted),
         timeout=asked.timeout,
-        entry=continuing_entry(run, run.step(at), fitted, asked.agent, project.folder),
+        entry=following_entry(run) if asked.follow_thread else continued,
     )
 
 

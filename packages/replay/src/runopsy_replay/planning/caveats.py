@@ -8,6 +8,7 @@ import orjson
 
 from runopsy_adapter.recording.home import is_housekeeping
 from runopsy_core.model import Step
+from runopsy_core.records import called_function
 from runopsy_core.store import Run
 from runopsy_replay.effects.classification import ToolFacts
 from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL
@@ -339,11 +340,22 @@ def through_gateway(s: Situation) -> str | None:
 
 
 def message_in_requests(s: Situation) -> str | None:
-    if not any(change["kind"] == "message" for change in s.spec.changes) or s.spec.entry:
+    if not any(change["kind"] == "message" for change in s.spec.changes) or imported_conversation(s):
         return None
     return (
         "The message is changed in the requests of its conversation. The program still holds the old text, so what "
         "it does with that itself, such as a search or a prompt for another agent, is as recorded."
+    )
+
+
+def later_turns(s: Situation) -> str | None:
+    called = called_function(s.spec.entry or s.run.entry)
+    if not (turns := called and [turn["run"] for turn in called.get("turns", ())]):
+        return None
+    return (
+        f"The fork then goes on through {len(turns)} later turn(s), {some(turns)}, whose messages were written for the "
+        "old answers. Their steps are not listed here: the model is live, an outside call that they made gets its "
+        "recorded result, and any other meets the gate. The fork's output is the last turn's."
     )
 
 
@@ -465,6 +477,7 @@ CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     slow_prefix,
     through_gateway,
     message_in_requests,
+    later_turns,
     inside_tool,
     concurrent_steps,
     guessed_effects,

@@ -55,6 +55,8 @@ class PlanContent(ReplaySpec):
     checkpoint: str
     tokens: int
     """What the model calls that will be live used in the original."""
+    cost: float | None = None
+    """What they would cost, in US dollars; None if a model has no known price."""
     basis: Preconditions
 
     @property

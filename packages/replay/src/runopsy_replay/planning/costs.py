@@ -12,6 +12,7 @@ from runopsy_adapter.wire.conversation import MALFORMED
 from runopsy_core.errors import RunopsyError
 from runopsy_core.model import Step, Trace
 from runopsy_core.trees import Tree
+from runopsy_replay.routing.spec import ReplaySpec
 
 _CACHE_READS = ("cache_read_input_tokens", "cached_tokens", "cachedContentTokenCount", "cacheReadInputTokens")
 _CACHE_WRITES = ("cache_creation_input_tokens", "cacheWriteInputTokens")
@@ -97,8 +98,25 @@ def _step_cost(step: Step, model: str, day: int | None) -> float | None:
 
 def spending(run: Trace) -> Spending:
     """What a run itself spent: a step that a fork reused cost nothing."""
-    made = [step for step in run.steps if step.kind == "model" and step.source == "live"]
+    made = [step for step in run.steps if step.kind == "model" and step.source != "reused"]
+    made = [step for step in made if not step.facts.get("given")]
     return Spending(sum(step.tokens for step in made), cost_of(made, day=int(run.header.started // 86400)))
+
+
+def with_cost_ceiling(spec: ReplaySpec, run: Trace, ceiling: float | None, more: Iterable[str] = ()) -> ReplaySpec:
+    """A fork reads no price table, so the spec gets the prices of the run's models, and of `more`."""
+    if ceiling is None:
+        return spec
+    if isinstance(ceiling, bool) or not isinstance(ceiling, int | float) or not 0 < ceiling < 1e9:
+        raise RunopsyError(f"The ceiling of cost is an amount of US dollars above 0, not {ceiling!r}.")
+    changed = [change["value"] for change in spec.changes if change["kind"] == "model"]
+    prices = {}
+    for model in {*(step.name for step in run.steps if step.kind == "model"), *changed, *more}:
+        reading, writing = price(model, Usage(1000, 0)), price(model, Usage(0, 1000))
+        if reading is None or writing is None:
+            raise RunopsyError(f"No price is known for {model}, so --max-cost cannot be kept; use --max-tokens.")
+        prices[model] = (reading / 1000, writing / 1000)
+    return spec.with_rules(max_cost=float(ceiling), prices=prices)
 
 
 def dollars(cost: float | None) -> str:

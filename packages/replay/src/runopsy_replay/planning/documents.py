@@ -35,6 +35,12 @@ def check_unedited(document: Document, store: Store) -> None:
         intact = bool(store.ids()) and document_id(document, store) == document.get("id")
     except orjson.JSONEncodeError:
         intact = False
+    if not intact and (document.get("store") != str(store.path) or not store.ids()):
+        raise Refused(
+            f"This plan was made in another store, {document.get('store')}, and is not from the store {store.path}. "
+            "A plan is good only where it was made, since it rests on that store's run, files and approvals. "
+            f"Ask for the run (`runopsy pack {document.get('run', 'RUN')}`), `runopsy import` it, and make a new plan."
+        )
     if not intact:
         raise Refused(
             f"This plan was edited after it was made, or is not from the store {store.path}; make a new plan."

@@ -12,6 +12,7 @@ from runopsy_replay.effects.policy import matching
 from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.planning.caveats import Situation, find_caveats
 from runopsy_replay.planning.content import PlanStep, Preconditions
+from runopsy_replay.planning.costs import cost_of
 from runopsy_replay.planning.fitting import describe_change
 from runopsy_replay.planning.host_state import HostState
 from runopsy_replay.planning.plan import Plan
@@ -28,6 +29,12 @@ def preconditions(run: Run, machine: HostState) -> Preconditions:
     return Preconditions(head=run.head, damage=damage, folder=machine.folder, code=machine.code)
 
 
+def live_model_steps(run: Run, spec: ReplaySpec, rows: list[PlanStep]) -> list[Step]:
+    is_given = spec.call_change is not None and spec.call_change["kind"] != "args"
+    live = ("run",) if is_given else ("run", "change")
+    return [run.by_index[row.index] for row in rows if row.kind == "model" and row.action in live]
+
+
 def make_plan(run: Run, spec: ReplaySpec, facts: dict[str, ToolFacts], machine: HostState) -> Plan:
     """`spec` holds the changes as fitted, the rules, and a verdict for each tool in `facts`."""
     assert spec.at is not None
@@ -37,7 +44,8 @@ def make_plan(run: Run, spec: ReplaySpec, facts: dict[str, ToolFacts], machine: 
             raise RunopsyError(f"Step {index} comes before the fork step and cannot be repeated; fork at {index}.")
     rows = _Rows(run, spec, target, Router(run, aimed(run, spec), has_copy=machine.files is not None))
     steps = [rows.row(step) for step in run.steps]
-    live_models = (run.by_index[row.index] for row in steps if row.kind == "model" and row.action == "run")
+    live_models = live_model_steps(run, spec, steps)
+    model = next((change["value"] for change in spec.changes if change["kind"] == "model"), None)
     return Plan.model_construct(
         **dict(spec),
         store=str(run.store.path),
@@ -49,6 +57,7 @@ def make_plan(run: Run, spec: ReplaySpec, facts: dict[str, ToolFacts], machine: 
         files=machine.files,
         checkpoint=f"step {spec.at}" if run.header.checkpoints == "steps" else "the start",
         tokens=sum(step.tokens for step in live_models),
+        cost=cost_of(live_models, model=model),
         basis=preconditions(run, machine),
     )
 

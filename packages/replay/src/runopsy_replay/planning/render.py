@@ -8,6 +8,7 @@ from runopsy_core.model import Trace
 from runopsy_core.trees import Tree, preview
 from runopsy_replay.effects.policy import matching
 from runopsy_replay.planning.content import PlanContent, PlanStep
+from runopsy_replay.planning.costs import dollars
 from runopsy_replay.text.outline import Outline, Table
 from runopsy_replay.text.ranges import fold, some
 from runopsy_replay.text.terminal import bullet, clean, table
@@ -32,7 +33,8 @@ def _shown_reason(plan: PlanContent, step: PlanStep) -> str:
         return ""
     by_rule = step.index in plan.rules.repeat or matching(plan.rules.allow, step.name)
     if (step.kind, step.action, step.effect) == ("model", "run", "read") and plan.tokens and not by_rule:
-        return f"live, about {float(f'{plan.tokens:.2g}'):,.0f} tokens"
+        cost = f" ({dollars(plan.cost)})" if plan.cost else ""
+        return f"live, about {float(f'{plan.tokens:.2g}'):,.0f} tokens{cost}"
     return step.reason
 
 

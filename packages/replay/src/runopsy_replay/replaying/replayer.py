@@ -151,6 +151,7 @@ class Replayer(Serving):
     def finish(self, pending: PendingCall, status: str, result: Tree) -> None:
         if pending.call.kind == "model" and pending.seen:
             self.playhead.tokens += sum(pending.seen.get("tokens", ()))
+            self.playhead.cost += self.spec.rules.cost(pending.call.name, pending.seen.get("tokens", ()))
         with calls.unrecorded():
             super().finish(pending, status, self.relocation.to_recorded(result))
         self.finish_order.answered(self.counterparts.get(pending.index, 0))

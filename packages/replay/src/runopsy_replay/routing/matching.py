@@ -2,17 +2,20 @@
 
 import functools
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 import orjson
 
 from runopsy_adapter.calls import Call
+from runopsy_core.errors import Refused
 from runopsy_core.identity import canonical, fingerprint, first_difference
 from runopsy_core.implicit import AlteredAttributes
 from runopsy_core.model import Step
+from runopsy_core.records import called_function
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import Run
 from runopsy_core.trees import Tree
+from runopsy_replay.routing.spec import ReplaySpec
 
 
 class LiveCall:
@@ -136,14 +139,25 @@ def _names_fit(one: str, other: str) -> bool:
     return first_difference(one, other) is None or first_difference(other, one) is None
 
 
+def later_turns(source: Run, spec: ReplaySpec) -> list[Run]:
+    """The runs that a fork goes on through. What they did has happened too."""
+    called = called_function(spec.entry or source.entry)
+    names = [turn["run"] for turn in called.get("turns", ())] if called else []
+    kept = [name for name in names if name.isalnum() and source.store.run_folder(name).is_dir()]
+    # An imported fork comes without them. Their effects then wait at the gate, unless the plan allows new ones.
+    if kept != names and spec.rules.allow:
+        raise Refused("A later turn of this thread is gone, so --allow might repeat what it did; leave that out.")
+    return [source.store.load(name) for name in kept]
+
+
 class Ancestry:
     """Every call that an ancestor made, each once however many forks have reused it."""
 
-    def __init__(self, source: Run) -> None:
+    def __init__(self, source: Run, later: Sequence[Run] = ()) -> None:
         self.used: set[Step] = set()
         self.owner: dict[Step, Run] = {}
         self._by_root: dict[tuple[str, int], Step] = {}
-        for run in source.lineage:
+        for run in (*source.lineage, *later):
             for step in run.steps:
                 # What a change or a stub answered is not what happened; an older run knows that.
                 real = (

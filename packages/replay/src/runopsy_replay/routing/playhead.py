@@ -10,7 +10,7 @@ from runopsy_core.redaction import Redactor
 from runopsy_core.store import Run
 from runopsy_replay.effects.gate import Grant
 from runopsy_replay.routing.gateway_prefix import GatewayPrefix
-from runopsy_replay.routing.matching import Ancestry, CallIndex, LiveCall
+from runopsy_replay.routing.matching import Ancestry, CallIndex, LiveCall, later_turns
 from runopsy_replay.routing.object_state import ObjectState
 from runopsy_replay.routing.prefix import Prefix
 from runopsy_replay.routing.routes import Context, Earlier, Give, Perform, Reuse, Route
@@ -24,10 +24,11 @@ class Playhead:
         self, source: Run, spec: ReplaySpec, redactor: Redactor, files_differ: Callable[[Run, Step], bool]
     ) -> None:
         self.prefix = (GatewayPrefix if source.header.gateway else Prefix)(source, spec.at)
-        self.ancestry = Ancestry(source)
+        self.ancestry = Ancestry(source, later_turns(source, spec))
         self.object_state = ObjectState(source)
         self.forked = False
         self.tokens = 0
+        self.cost = 0.0
         self.stop: Stop | None = None
         """Why the gate is shut. It never opens again."""
         self._source, self._spec, self._redactor, self._files_differ = source, spec, redactor, files_differ
@@ -49,12 +50,12 @@ class Playhead:
         if step and self.forked and not self._spec.strict and self._is_outdated(self._source, step):
             step = None
         replayed_code = parent is not None and (inside is None or inside.level == "reentered")
-        must_match = replayed_code and not self.forked
+        must_match, stopped = replayed_code and not self.forked, self.stop is not None
         if step is None:
-            return Context(self, None, True, False, must_match, inside, self.tokens, self.stop is not None)
+            return Context(self, None, True, False, must_match, inside, self.tokens, stopped, cost=self.cost)
         in_order = self.forked or self.prefix.in_order(step)
         beside = must_match and self.prefix.is_beside_fork_step(step)
-        return Context(self, step, in_order, beside, must_match, inside, self.tokens, self.stop is not None)
+        return Context(self, step, in_order, beside, must_match, inside, self.tokens, stopped, cost=self.cost)
 
     def follow(self, route: Route) -> None:
         if isinstance(route, Give):

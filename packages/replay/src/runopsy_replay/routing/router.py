@@ -93,7 +93,21 @@ class Router:
         if step in self._around_fork_step:
             decision = gate.decide_reentry(self._rules, self._confinement, call.name, self.verdict(call), self._at)
             return Perform(decision, counterpart=step) if decision.grant else Hold(decision, counterpart=step)
+        if step in self._sub_agents:
+            decision = gate.decide_reentry(
+                self._rules, self._confinement, call.name, self.verdict(call), step.index + 1
+            )
+            if decision.grant:
+                return Perform(decision, counterpart=step)
         return Reuse(self._source, step) if step.has_result else self._gated(call, context, step)
+
+    @functools.cached_property
+    def _sub_agents(self) -> set[Step]:
+        """Today's code with a live model tests prompts, so a tool that speaks to a model cannot just be served."""
+        if self._spec.strict or not self._rules.network:
+            return set()
+        models = (step for step in self._source.steps if step.kind == "model" and step.parent)
+        return {it for step in models for it in self._source.enclosing(step) if it.kind == "tool" and not it.is_wire}
 
     def _gated(self, call: Call, context: Context, step: Step | None) -> Route:
         altered = self._alteration.apply(call, step)
@@ -117,6 +131,13 @@ class Router:
             decision = Decision("block", f"{verdict.said}: the same call {happened}, as step {earlier.step.index}")
         if call.kind == "model" and rules.max_tokens is not None and context.tokens >= rules.max_tokens:
             return Hold(Decision("block", f"the plan's ceiling of {rules.max_tokens:,} tokens is reached"), "ceiling")
+        if call.kind == "model" and rules.max_cost is not None:
+            if call.name not in rules.prices:
+                return Hold(
+                    Decision("block", f"the plan has a ceiling of cost, and no price for {call.name}"), "ceiling"
+                )
+            if context.cost >= rules.max_cost:
+                return Hold(Decision("block", f"the plan's ceiling of ${rules.max_cost:g} is reached"), "ceiling")
         return Perform(decision) if decision.grant else self._hold(call, verdict, decision, context)
 
     def _within_tool(self, verdict: Verdict, call: Call, tool: str | None) -> Verdict:

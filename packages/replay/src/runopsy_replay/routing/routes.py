@@ -48,6 +48,8 @@ class Context(NamedTuple):
     """The name of the tool seen on the wire that the call is made for."""
     surely: bool = True
     """False if it may as well be made for another tool that the model asked for at the same time."""
+    cost: float = 0.0
+    """What live model calls have cost so far, if the plan has a ceiling of cost."""
 
 
 @dataclass(slots=True, kw_only=True)

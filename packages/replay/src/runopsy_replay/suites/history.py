@@ -52,6 +52,7 @@ class Experiment:
             "same": counts["same"],
             "changed": counts["changed"],
             "errored": counts["errored"],
+            "check": self.header.get("options", {}).get("check"),
             "items": items,
         }
 

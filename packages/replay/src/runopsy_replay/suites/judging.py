@@ -2,17 +2,24 @@
 
 from typing import Any
 
+from runopsy_core.records import Divergence
 from runopsy_core.store import Run
 from runopsy_replay.forks.parent.ending import Baseline, compare_endings
 from runopsy_replay.forks.parent.outcome import outcome_of, place_of
+from runopsy_replay.planning.costs import spending
+from runopsy_replay.suites import behaviour
 from runopsy_replay.suites.records import ItemResult
 
 
-def judge(result: ItemResult, source: Run, replay: Run, baseline: Baseline) -> None:
+def judge(result: ItemResult, source: Run, replay: Run, baseline: Baseline, *, by_behaviour: bool = False) -> None:
+    """With `by_behaviour`, what was sent to the model does not count: only the other calls, and the ending."""
     result["replay"], result["new_output"], result["held"] = replay.id, replay.output, replay.held
-    result["tokens"] = sum(step.tokens for step in replay.steps if step.source != "reused")
+    result["tokens"], result["cost"] = spending(replay)
     error = result["error"] = _new_failure(source, replay)
     found = outcome_of(source, replay).divergence
+    result["prompt_changed"] = _is_in_prompt(source, replay, found)
+    if found and by_behaviour and replay.status in ("ok", "failed") and not error:
+        found = behaviour.other_calls(source, replay) or behaviour.other_result(source, replay)
     if found is None and error is None:
         ending = compare_endings(source, replay, baseline)
         result["not_compared"] = ending.not_compared
@@ -20,6 +27,10 @@ def judge(result: ItemResult, source: Run, replay: Run, baseline: Baseline) -> N
         found = late and place_of(late)
     result["first_difference"] = found
     result["status"] = "errored" if error else "changed" if found else "same"
+
+
+def _is_in_prompt(source: Run, replay: Run, found: Divergence | None) -> bool:
+    return bool(found and any(edit.step.index == found["step"] for edit in behaviour.prompt_edits(source, replay)))
 
 
 def _new_failure(source: Run, replay: Run) -> str | None:

@@ -15,15 +15,20 @@ from runopsy_replay.operations import approvals
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.proposing import classify_tools
 from runopsy_replay.planning.content import Caveat, Preconditions
+from runopsy_replay.planning.costs import total_cost, with_cost_ceiling
 from runopsy_replay.planning.planner import make_plan, preconditions
 from runopsy_replay.planning.render import plan_rows
 from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.suites.controls import MOST_CONTROLS
 from runopsy_replay.suites.items import Item, open_item
 from runopsy_replay.suites.records import ReplayOptions
 from runopsy_replay.suites.running import SpecFor, offline_spec
 
 _ABOUT_ONE_FORK = ("code_changed", "live_model", "multiple_variables", "inside_tool")
-_SAMPLED = "A live model answers anew, so an item may be `changed` by chance; replay it again before you conclude."
+_SAMPLED = (
+    f"A live model answers anew, so an item that behaves otherwise is replayed up to {MOST_CONTROLS} more times "
+    "without the edit, by the same rules and within its ceiling. A difference no larger than theirs is put down to noise."
+)
 
 
 class Rule(NamedTuple):
@@ -48,7 +53,9 @@ class ReplayPlan(Record):
     caveats: list[Caveat]
     tokens: int
     """What all model calls used when they were recorded."""
+    cost: float | None = None
     max_tokens: int | None
+    max_cost: float | None = None
     isolation: str
 
     @property
@@ -60,6 +67,7 @@ def propose_replay(project: Project, items: list[Item], options: ReplayOptions) 
     isolation, timeout, max_tokens = choose_isolation(options["isolation"]), options["timeout"], options["max_tokens"]
     live = {"rules": Rules(on_hold="stub", max_tokens=max_tokens), "policy": project.policy}
     orders, bases, rows, caveats, tokens = {}, {}, Counter[tuple[str, str, str]](), dict[str, list[str]](), 0
+    costs: list[float | None] = []
     for item in items:
         try:
             run = open_item(item, project).run
@@ -67,12 +75,14 @@ def propose_replay(project: Project, items: list[Item], options: ReplayOptions) 
         except (RunopsyError, OSError) as error:
             caveats.setdefault("not_executable", []).append(f"{item.name}: {error}")
             continue
+        spec = with_cost_ceiling(spec, run, options.get("max_cost"))
         machine, orders[run.id] = survey(run, project.folder), spec
         bases[run.id] = preconditions(run, machine)
         if run.steps:
             # Any call may be the first to differ, so the plan shows a fork at the first.
             plan = make_plan(run, spec.model_copy(update={"at": run.steps[0].index}), facts, machine)
             tokens += plan.tokens
+            costs.append(plan.cost)
             rows.update(
                 {(row.action, row.name, row.reason) for row in plan_rows(plan.model_copy(update={"tokens": 0}))}
             )
@@ -87,7 +97,9 @@ def propose_replay(project: Project, items: list[Item], options: ReplayOptions) 
         rules=[Rule(runs, *row) for row, runs in sorted(rows.items(), key=lambda row: (-row[1], row[0]))],
         caveats=[*_folded(caveats), Caveat(code="live_model", message=_SAMPLED)],
         tokens=tokens,
+        cost=total_cost(costs),
         max_tokens=max_tokens,
+        max_cost=options.get("max_cost"),
         isolation=isolation,
     )
     return approvals.seal(whole, project.store)

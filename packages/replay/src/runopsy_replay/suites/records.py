@@ -26,6 +26,15 @@ class ItemResult(TypedDict):
     tokens: int
     """Of live model calls."""
     seconds: float
+    cost: NotRequired[float | None]
+    prompt_changed: NotRequired[bool]
+    """Whether the first difference is in a system prompt."""
+    controls: NotRequired[list[str]]
+    """The replays without the edit that were made to measure the model's noise."""
+    noise: NotRequired[bool]
+    """It differs from its recording, but no more than they do."""
+    check: NotRequired[str | None]
+    """`passed`, `failed` or `check_error`; None if there is no check, or the replay stopped before its end."""
 
 
 class Checkout(TypedDict):
@@ -40,6 +49,8 @@ class ReplayOptions(TypedDict):
     max_tokens: int | None
     isolation: str | None
     timeout: float | None
+    max_cost: NotRequired[float | None]
+    check: NotRequired[str | None]
 
 
 class ReplayReport(TypedDict):
@@ -54,6 +65,7 @@ class ReplayReport(TypedDict):
     changed: int
     errored: int
     items: list[ItemResult]
+    check: NotRequired[str | None]
     cloud: NotRequired[dict[str, object]]
 
 

@@ -3,6 +3,8 @@
 import time
 
 from runopsy_core.trees import preview
+from runopsy_replay.operations.judge_checks import describe_check
+from runopsy_replay.planning.costs import dollars, total_cost
 from runopsy_replay.suites.live_plan import ReplayPlan
 from runopsy_replay.suites.records import STATUSES, ItemResult, Moved, PreviewedItem, ReplayReport
 from runopsy_replay.text.terminal import bullet, clean, paint, table
@@ -39,16 +41,25 @@ def _code(document: ReplayReport) -> str:
 
 
 def render_replay(document: ReplayReport, colour: bool = False) -> str:
-    lines = []
+    edited = [it for it in document["items"] if it["status"] == "changed" and it.get("prompt_changed")]
+    edited *= document["mode"] == "offline"
+    lines = [
+        f"The prompt changed in {counted(len(edited))}, and a recording has no answers to a new one; to see which "
+        "behave differently, run this again as `runopsy replay --live-model`."
+    ] * bool(edited)
+    folded = {item["name"] for item in edited}
     for status in ("errored", "changed"):
-        items = [item for item in document["items"] if item["status"] == status]
+        items = [item for item in document["items"] if item["status"] == status and item["name"] not in folded]
         for item in items[:_MOST_ITEMS]:
             lines.append(f"{paint(status, colour)}  {clean(item['name'])}  {clean(headline(item))[:400]}")
             lines += [f"         {clean(line)}" for line in details(item)]
             lines += [f"         runopsy diff {clean(item['replay'])}"] if item["replay"] else []
         if len(items) > _MOST_ITEMS:
             lines.append(f"... and {len(items) - _MOST_ITEMS:,} more {status}; --json and --html list all.")
-    partly = [item for item in document["items"] if item["status"] == "same" and item.get("not_compared")]
+    same = [item for item in document["items"] if item["status"] == "same"]
+    if noisy := sum(bool(item.get("noise")) for item in same):
+        lines.append(f"{counted(noisy)} varied no more than without the edit, and count as same; --json has each.")
+    partly = [item for item in same if item.get("not_compared") and not item.get("noise")]
     for item in partly[:_MOST_ITEMS]:
         left_out = "; ".join(part["what"] for part in item["not_compared"])
         lines.append(f"same, in part  {clean(item['name'])}  not compared: {clean(left_out)[:400]}")
@@ -56,6 +67,14 @@ def render_replay(document: ReplayReport, colour: bool = False) -> str:
         lines.append(f"... and {len(partly) - _MOST_ITEMS:,} more that are the same in part; --json lists all.")
     facts = ", ".join(filter(None, [clean(document["mode"]), _code(document)]))
     lines += [""] * bool(lines) + [f"Replay {document['id']} ({facts}): {_counts(document)}."]
+    if tokens := sum(item["tokens"] for item in document["items"]):
+        cost = total_cost(item.get("cost") for item in document["items"] if item["tokens"])
+        lines.append(f"Used {tokens:,} tokens ({dollars(cost)}).")
+    if check := document.get("check"):
+        passed = sum(item.get("check") == "passed" for item in document["items"])
+        lines.append(
+            f"{passed:,} of {counted(len(document['items']))} passed the check {clean(describe_check(check))}."
+        )
     if left := document["total"] - len(document["items"]):
         lines.append(f"{counted(left)} did not run; go on with `runopsy replay --resume {document['id']}`.")
     return "\n".join(lines)
@@ -70,6 +89,8 @@ def render_replay_plan(plan: ReplayPlan, colour: bool = False) -> str:
     rows = [(counted(rule.runs), rule.action, rule.name, rule.reason) for rule in plan.rules]
     rows.append(("new", "ask", "any other tool", "reads run, writes are confined, the rest is stubbed and listed"))
     ceiling = f"; each item stops at {plan.max_tokens:,}" if plan.max_tokens else "; --max-tokens caps each item"
+    if plan.max_cost:
+        ceiling = f"{ceiling * bool(plan.max_tokens)}; each item stops at ${plan.max_cost:g}"
     return "\n".join(
         [
             f"Replay {counted(plan.items)} against today's code, with a live model",
@@ -77,7 +98,8 @@ def render_replay_plan(plan: ReplayPlan, colour: bool = False) -> str:
             "",
             *table(rows, indent="  ", colour=colour, wrap=True),
             "",
-            f"Tokens: about {plan.tokens:,} if every item differs at once{ceiling}.   Isolation: {plan.isolation}.",
+            f"Tokens: about {plan.tokens:,} ({dollars(plan.cost)}) if every item differs at once{ceiling}.",
+            f"Isolation: {plan.isolation}.",
             "Caveats",
             *(bullet("!", caveat.message) for caveat in plan.caveats),
         ]

@@ -17,8 +17,10 @@ from runopsy_replay.workers import Workers
 
 
 def check_options(options: ReplayOptions) -> None:
-    if options["max_tokens"] and not options["live_model"]:
-        raise RunopsyError("An offline replay uses no tokens; add --live-model, or leave --max-tokens out.")
+    if (options["max_tokens"] or options.get("max_cost")) and not options["live_model"]:
+        raise RunopsyError(
+            "An offline replay uses no tokens; add --live-model, or leave --max-tokens and --max-cost out."
+        )
 
 
 def resumable(project: Project, name: str, dataset: str | None) -> history.Experiment:
@@ -71,7 +73,7 @@ class ReplayJob:
         )
         with experiment.appending() as add, meter("Replaying", len(self.items)) as advance:
             try:
-                for result in replay_items(project, self.items, workers, spec_for):
+                for result in replay_items(project, self.items, workers, spec_for, self.options.get("check")):
                     add(result)
                     advance(1)
             except (KeyboardInterrupt, RunopsyError):

@@ -2,15 +2,21 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
+from runopsy_core import disk
 from runopsy_core.errors import RunopsyError, describe_os_error
+from runopsy_core.records import Uncompared
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import Run
 from runopsy_replay.forks.parent.fork import RunOptions
+from runopsy_replay.operations.checks import Judge
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.verifying import baseline_of, verify_spec
+from runopsy_replay.planning.costs import spending, total_cost
 from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.suites.controls import run_controls
 from runopsy_replay.suites.items import Item, Opened, open_item
 from runopsy_replay.suites.judging import judge
 from runopsy_replay.suites.records import ItemResult
@@ -30,16 +36,20 @@ def describe_failure(error: Exception) -> str:
     return Redactor().text(str(error) if isinstance(error, RunopsyError) else f"{type(error).__name__}: {error}")
 
 
-def replay_items(project: Project, items: Iterable[Item], workers: Workers, spec_for: SpecFor) -> Iterator[ItemResult]:
+def replay_items(
+    project: Project, items: Iterable[Item], workers: Workers, spec_for: SpecFor, check: str | None = None
+) -> Iterator[ItemResult]:
     """Each item's result, as it ends. `spec_for` gives offline specs, or those of an approved plan."""
+
+    checker = Judge(check, str(project.folder), None, workers.stopping.is_set, project.store, todays=True)
 
     def replay(item: Item) -> ItemResult:
         began = time.monotonic()
         unknown: Any = dict.fromkeys(ItemResult.__annotations__)
         result: ItemResult = unknown | {"name": item.name, "run": item.run, "title": "", "held": [], "tokens": 0}
-        result["not_compared"] = []
+        result.update({"not_compared": [], "controls": [], "noise": False, "prompt_changed": False})
         try:
-            _replay(result, open_item(item, project), workers, spec_for)
+            _replay(result, open_item(item, project), workers, spec_for, checker)
         except ClusterLost:
             raise
         except Exception as error:
@@ -51,11 +61,39 @@ def replay_items(project: Project, items: Iterable[Item], workers: Workers, spec
         yield future.result()
 
 
-def _replay(result: ItemResult, opened: Opened, workers: Workers, spec_for: SpecFor) -> None:
+def _replay(result: ItemResult, opened: Opened, workers: Workers, spec_for: SpecFor, checker: Judge) -> None:
     source = opened.run
     result["run"], result["title"], result["old_output"] = source.id, source.header.title, source.output
     spec = spec_for(source)
     options = RunOptions(kind="verify", keep_workspace=False, environment=opened.environment(spec))
-    replay = workers.run_fork(source, spec, options)
+    replay = workers.run_fork(source, spec, replace(options, keep_workspace=checker.check is not None))
     baseline = baseline_of(source, replay, spec, lambda then: workers.run_fork(source, then, options))
-    judge(result, source, replay, baseline)
+    judge(result, source, replay, baseline, by_behaviour=spec.rules.network)
+    if spec.rules.network and result["status"] == "changed" and result["tokens"] and not replay.stop:
+        _discount_noise(
+            result, replay, *run_controls(source, replay, spec, lambda it: workers.run_fork(source, it, options))
+        )
+    if checker.check:
+        try:
+            _check(result, replay, checker._replace(timeout=spec.timeout))
+        finally:
+            disk.remove_tree(replay.store.workspace_folder(replay.id))
+
+
+def _discount_noise(result: ItemResult, replay: Run, controls: list[Run], is_noise: bool) -> None:
+    paid = [spending(run) for run in (replay, *controls)]
+    result["tokens"], result["cost"] = sum(it.tokens for it in paid), total_cost(it.cost for it in paid)
+    result["controls"], result["noise"] = [control.id for control in controls], is_noise
+    if is_noise and (found := result["first_difference"]):
+        what = f"{found['reason'][:200]}, since it varies as much without the edit"
+        result["status"], result["first_difference"] = "same", None
+        result["not_compared"] = [*result.get("not_compared", ()), Uncompared(step=found["step"], what=what)]
+
+
+def _check(result: ItemResult, replay: Run, checker: Judge) -> None:
+    if result["status"] == "errored" or replay.status not in ("ok", "failed"):
+        return
+    result["check"], detail = checker(replay, replay.workspace)
+    if result["check"] != "passed":
+        said = "the check failed" if result["check"] == "failed" else "the check could not be run"
+        result["status"], result["error"] = "errored", Redactor().text(f"{said}: {detail}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterator
 
 Advance = Callable[[float], None]
@@ -20,8 +21,25 @@ def progress(label: str, total: float | None) -> Iterator[Advance]:
         return
     from rich.console import Console
     from rich.markup import escape
-    from rich.progress import Progress
+    from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(escape(label), total=total)
         yield lambda amount: bar.advance(task, amount)
+
+
+@contextlib.contextmanager
+def logged_progress(label: str, total: float | None) -> Iterator[Advance]:
+    """`progress`, which without a terminal prints a line now and then: long work in a log should not look hung."""
+    done, due = 0.0, 0.0
+    with progress(label, total) as advance:
+
+        def log(amount: float) -> None:
+            nonlocal done, due
+            done += amount
+            if time.monotonic() >= due or done == total:
+                due = time.monotonic() + 5
+                print(f"{label}: {done:g}{f' of {total:g}' if total else ''} done", file=sys.stderr, flush=True)
+
+        yield advance if sys.stderr.isatty() else log
