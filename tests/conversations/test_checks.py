@@ -1,8 +1,13 @@
 """A wrong answer with the status `ok` is a failure, once a check or a judge says so."""
 
+import shutil
 import sys
 
 import pytest
+
+from runopsy_replay.bundles.checking import Checker
+from runopsy_replay.bundles.openings import open_bundle
+from tests.support.project import REPOSITORY
 
 AGENT = """
 @rr.tool(effect="read")
@@ -73,3 +78,12 @@ def test_fix_bisects_a_wrong_answer(project):
     project.write("check.py", CHECK)
     found = project.json("fix", "last", "--check", "python check.py", "--until", "bisect", "--yes")
     assert found["first_bad_commit"] == project.git("rev-parse", "HEAD")
+
+
+def test_a_stored_check_and_stored_tags_still_open(project):
+    samples = REPOSITORY / "tests/releases/conversations"
+    shutil.copytree(samples / "tagged-store", project.store.path)
+    assert [row["tags"] for row in project.json("runs", "--tag", "text=Hi")] == [{"user": "u7", "thread": "t1"}]
+    bundle = open_bundle(samples / "checked.bundle", project.store, "repro")
+    assert bundle.run.notes["check"] == {"command": "false", "fails": True}
+    assert Checker(project.store, project.folder).is_trusted(bundle)

@@ -3,11 +3,12 @@
 from collections import Counter
 
 from runopsy_core.store import Run
-from runopsy_replay.experiments.findings import ArmResult, BlameReport, Contrast, ExperimentReport, Report
+from runopsy_replay.experiments.findings import ArmResult, ArmRow, BlameReport, Contrast, ExperimentReport, Report
 from runopsy_replay.pages.page import Page, Row, Section, render
 from runopsy_replay.pages.plot import Estimate, Plot
 from runopsy_replay.pages.texts import as_text, side_by_side
 from runopsy_replay.pages.timelines import family, first_place, timeline
+from runopsy_replay.planning.costs import dollars
 from runopsy_replay.suites.records import ItemResult, ReplayReport
 from runopsy_replay.suites.render import counted, headline
 
@@ -126,10 +127,16 @@ def blame_page(report: BlameReport, run: Run) -> str:
 def experiment_summary(report: ExperimentReport, run: Run) -> Page:
     page = _report_page(f"Experiment on run {run.id[:8]} at step {report.at} ({report.target})", report, run)
     arms = {"With the change": report.treatment, "Without it": report.control}
+    models = [ArmRow(**row) for row in rows] if len(rows := getattr(report, "arms", ())) > 2 else []
     page.lines = [
         *(f"Change: {change}" for change in report.change),
         *page.lines,
         *_arms(report, report.difference, *arms).split("\n"),
+        *(
+            f"{row.model or 'As recorded'}: {_rate(row)}; {row.tokens:,} tokens, "
+            f"{dollars(row.cost)}, {row.seconds:.2f} s"
+            for row in models
+        ),
     ]
     page.plot = Plot(
         "Pass rate",

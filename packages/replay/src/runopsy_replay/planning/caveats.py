@@ -17,6 +17,7 @@ from runopsy_replay.effects.policy import matching, rules_for
 from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.planning.content import Caveat, PlanStep
 from runopsy_replay.planning.host_state import HostState
+from runopsy_replay.routing.matching import followed_runs
 from runopsy_replay.routing.spec import STANDING_CHANGES, ReplaySpec
 from runopsy_replay.text.ranges import some, steps_phrase
 
@@ -277,7 +278,7 @@ def unused_rules(s: Situation) -> str | None:
     named = [*rules.allow, *rules.confine, *rules.stubs]
     if not (named or policy.tools or policy.endpoints):
         return None
-    called = {step.name for run in s.run.lineage for step in run.steps}
+    called = {step.name for run in (*s.run.lineage, *followed_runs(s.run, s.spec)) for step in run.steps}
     endpoints = called | {step.facts.get("endpoint", "") for step in s.run.steps if step.kind == "model"}
     unused = [name for name in named if not any(matching([name], other) for other in called)]
     for table in (policy.tools, policy.endpoints):

@@ -139,7 +139,7 @@ def _names_fit(one: str, other: str) -> bool:
     return first_difference(one, other) is None or first_difference(other, one) is None
 
 
-def later_turns(source: Run, spec: ReplaySpec) -> list[Run]:
+def followed_runs(source: Run, spec: ReplaySpec) -> list[Run]:
     """The runs that a fork goes on through. What they did has happened too."""
     called = called_function(spec.entry or source.entry)
     names = [turn["run"] for turn in called.get("turns", ())] if called else []

@@ -1,6 +1,6 @@
 """Whether the objects that a recorded call read would hold the same now, had the served tools' bodies run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from runopsy_core.implicit import AlteredAttributes
 from runopsy_core.model import Step
@@ -11,8 +11,10 @@ from runopsy_core.store import Run
 class ObjectState:
     """A cart that `add_item` fills is the same at `checkout` only if the very same calls came before."""
 
-    def __init__(self, source: Run) -> None:
-        self._altering = {run.id: [step for step in run.steps if _altered_by(step)] for run in source.lineage}
+    def __init__(self, source: Run, later: Sequence[Run] = ()) -> None:
+        self._altering = {
+            run.id: [step for step in run.steps if _altered_by(step)] for run in (*source.lineage, *later)
+        }
         self.altered = AlteredAttributes(step for steps in self._altering.values() for step in steps)
         self._served: dict[str, set[tuple[str, int]]] = {}
         self._performed: set[str] = set()

@@ -10,7 +10,7 @@ from runopsy_core.redaction import Redactor
 from runopsy_core.store import Run
 from runopsy_replay.effects.gate import Grant
 from runopsy_replay.routing.gateway_prefix import GatewayPrefix
-from runopsy_replay.routing.matching import Ancestry, CallIndex, LiveCall, later_turns
+from runopsy_replay.routing.matching import Ancestry, CallIndex, LiveCall, followed_runs
 from runopsy_replay.routing.object_state import ObjectState
 from runopsy_replay.routing.prefix import Prefix
 from runopsy_replay.routing.routes import Context, Earlier, Give, Perform, Reuse, Route
@@ -24,8 +24,9 @@ class Playhead:
         self, source: Run, spec: ReplaySpec, redactor: Redactor, files_differ: Callable[[Run, Step], bool]
     ) -> None:
         self.prefix = (GatewayPrefix if source.header.gateway else Prefix)(source, spec.at)
-        self.ancestry = Ancestry(source, later_turns(source, spec))
-        self.object_state = ObjectState(source)
+        later = followed_runs(source, spec)
+        self.ancestry = Ancestry(source, later)
+        self.object_state = ObjectState(source, later)
         self.forked = False
         self.tokens = 0
         self.cost = 0.0

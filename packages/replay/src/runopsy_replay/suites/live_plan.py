@@ -27,7 +27,7 @@ from runopsy_replay.suites.running import SpecFor, offline_spec
 _ABOUT_ONE_FORK = ("code_changed", "live_model", "multiple_variables", "inside_tool")
 _SAMPLED = (
     f"A live model answers anew, so an item that behaves otherwise is replayed up to {MOST_CONTROLS} more times "
-    "without the edit, by the same rules and within its ceiling. A difference no larger than theirs is put down to noise."
+    "without the edit, by the same rules and within its ceiling. A difference no larger than theirs is noise."
 )
 
 
