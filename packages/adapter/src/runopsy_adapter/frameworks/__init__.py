@@ -9,7 +9,7 @@ ADAPTERS: dict[str, str] = {
     "smolagents": "runopsy_adapter.frameworks.smolagents",
     "mcp": "runopsy_adapter.frameworks.mcp",
     "anthropic": "runopsy_adapter.frameworks.anthropic",
-    "google.adk.tools": "runopsy_adapter.frameworks.google_adk",
+    "google.adk": "runopsy_adapter.frameworks.google_adk",
     "crewai": "runopsy_adapter.frameworks.crewai",
     "llama_index.core": "runopsy_adapter.frameworks.llama_index",
     "autogen_core.tools": "runopsy_adapter.frameworks.autogen",

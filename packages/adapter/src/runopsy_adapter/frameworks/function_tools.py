@@ -16,22 +16,11 @@ from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import CallContext
 from runopsy_adapter.frameworks.declared import describe_tool
 from runopsy_adapter.frameworks.patching import around
+from runopsy_adapter.seams.coverage import takes_a_number
 from runopsy_adapter.tools import DECLARATION, wrap
 
 Function = Callable[..., Any]
 _warned: set[str] = set()
-
-
-def takes_a_number(context: CallContext) -> bool:
-    """Whether a call that the first release did not see is a step here. That release's runs keep their numbers."""
-    if context.handler is None or context.handler.coverage < 2:
-        return False
-    outer = context.inside
-    while outer is not None:
-        if outer.call.kind == "tool" and not (outer.call.about or {}).get("attached"):
-            return False
-        outer = outer.parent
-    return True
 
 
 class _Replaced(wrapt.ObjectProxy):  # type: ignore[type-arg]

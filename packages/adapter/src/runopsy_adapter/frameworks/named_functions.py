@@ -17,8 +17,8 @@ import wrapt
 
 from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import CallContext
-from runopsy_adapter.frameworks.function_tools import takes_a_number
 from runopsy_adapter.frameworks.redirecting import redirect
+from runopsy_adapter.seams.coverage import takes_a_number
 from runopsy_adapter.tools import DECLARATION, ToolSpec, wrap
 from runopsy_core.values import MAIN_ALIAS
 

@@ -6,6 +6,7 @@ import stat
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent
+from runopsy_adapter.home_paths import home_folder, is_home_housekeeping
 from runopsy_core.blobs import Blobs
 from runopsy_core.databases import SIDE_FILES, open_databases, read_database
 from runopsy_core.exclusions import is_credential_file
@@ -19,15 +20,6 @@ _SIGN_IN = re.compile(r"auth|cookie|credential|secret|token(?!iz)", re.IGNORECAS
 """A login that the run refreshed is not copied, and a fork needs today's anyway."""
 
 
-def home_folder() -> str:
-    return os.path.realpath(os.path.expanduser("~"))
-
-
-def is_housekeeping(relative: str) -> bool:
-    """Whether a path under the home folder is where programs keep things, and not people."""
-    return relative.startswith((".", "Library/")) or relative == "Library"
-
-
 class HomeLog:
     """Writes one event for each path, before its first change."""
 
@@ -38,7 +30,7 @@ class HomeLog:
         self._room = MAX_BYTES
         # A library may have opened its cache before the run began.
         for path in open_databases():
-            if is_housekeeping(path.removeprefix(self._home)):
+            if is_home_housekeeping(path):
                 self.before(AuditEvent("database", path))
 
     def before(self, event: AuditEvent) -> None:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from runopsy_adapter.recording.home import is_housekeeping
+from runopsy_adapter.home_paths import is_housekeeping
 from runopsy_core.blobs import Blobs
 from runopsy_core.exclusions import is_credential_file
 from runopsy_core.restore import apply_delta

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 import orjson
 
-from runopsy_adapter.recording.home import is_housekeeping
+from runopsy_adapter.home_paths import is_housekeeping
 from runopsy_core.model import Step
 from runopsy_core.records import called_function
 from runopsy_core.store import Run

@@ -15,6 +15,7 @@ from typing import Any
 
 from runopsy_adapter import calls, usercode
 from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, PendingCall
+from runopsy_adapter.home_paths import is_home_housekeeping
 from runopsy_adapter.seams.sql import sqlite_connections, sqlite_cursors
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result, cells, row_keys
@@ -179,6 +180,11 @@ class _Execution:
             checked(database.session(handler).control(self.statement, self.sql))
 
 
+def _is_private_in_a_fork(path: str, handler: Handler) -> bool:
+    """A run with a workspace keeps what it changes under the home folder, and a fork makes its changes on that copy."""
+    return AuditEvent("write", path).is_scratch or (handler.workspace is not None and is_home_housekeeping(path))
+
+
 def _run(original: Callable[..., Any], context: CallContext, cursor: sqlite3.Cursor, sql: str, *rest: Any) -> None:
     handler, frame = context.handler, sys._getframe(2)
     assert handler is not None
@@ -191,7 +197,7 @@ def _run(original: Callable[..., Any], context: CallContext, cursor: sqlite3.Cur
     place = database.place(handler)
     is_ping = sql == "SELECT 1" and frame.f_code.co_name == "do_ping"
     if is_ping or not _is_programs(frame, context, place):
-        if place == "outside" and not (is_ping or AuditEvent("write", str(database.path)).is_scratch):
+        if place == "outside" and not (is_ping or _is_private_in_a_fork(str(database.path), handler)):
             library = str(frame.f_globals.get("__name__")).partition(".")[0]
             handler.gap(f"the statements of {library} on {database.path} were not recorded")
         return original(cursor, sql, *rest)  # type: ignore[no-any-return]

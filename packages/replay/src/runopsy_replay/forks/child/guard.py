@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, PendingCall
-from runopsy_adapter.recording.home import is_housekeeping
+from runopsy_adapter.home_paths import is_housekeeping
 from runopsy_adapter.seams.audit import database_path
 from runopsy_adapter.seams.sql import sqlite_connections, sqlite_cursors
 from runopsy_adapter.wire.http import destination

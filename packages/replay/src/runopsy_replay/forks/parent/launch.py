@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import boot
+from runopsy_adapter.home_paths import home_folder, is_housekeeping
 from runopsy_adapter.recording import launches
-from runopsy_adapter.recording.home import home_folder, is_housekeeping
 from runopsy_core.decoding import decode
 from runopsy_core.layout import STORE_VARIABLE
 from runopsy_core.records import Entry
