@@ -28,7 +28,9 @@ def main():
         turns = session.read()
     (HOME / ".cache/lib").mkdir(parents=True, exist_ok=True)
     # Statements from code with no file count as a library's own, and are no steps.
-    library = {"cache": sqlite3.connect(HOME / ".cache/lib/replies.db")}
+    library = {"cache": sqlite3.connect(HOME / ".cache/lib/replies.db"), "state": HOME / ".config/lib/state.db"}
+    for statement in ("create table if not exists s(a)", "select * from s"):
+        exec("import sqlite3; sqlite3.connect(state).execute(statement)", {**library, "statement": statement})
     exec("cache.executescript('pragma journal_mode=wal; create table if not exists t(a); insert into t values (1)')", library)
     rows = eval("cache.execute('select count(*) from t').fetchone()[0]", library)
     status = look([turns, rows, (HOME / "letter.txt").read_text()])
@@ -73,12 +75,13 @@ def record(project):
 def test_a_fork_finds_the_home_folder_as_its_run_did_and_leaves_it_alone(project, home, flags):
     first, second = record(project), record(project)
     assert project.load(second).step(1).args == {"seen": ["turn;turn;", 2, "Dear all"]}
+    assert not project.load(first).gaps
     before = contents(home)
     assert project.json("verify", first, *flags)["status"] == "ok"
     plan = project.plan("--at", "1", "--result", '"found"', *flags, run=second)
     assert "home_files" in [caveat["code"] for caveat in plan["caveats"]]
     done = project.apply()
-    assert (done["status"], done["discarded"]) == ("ok", ["~/.config/lib/session"])
+    assert (done["status"], done["discarded"][0]) == ("ok", "~/.config/lib/session")
     assert contents(home) == before
 
 

@@ -6,6 +6,7 @@ and leaves no module loaded that the program might have one of its own for.
 
 import os
 import sys
+from importlib.machinery import ModuleSpec, PathFinder
 
 _LOADED_BEFORE_US = frozenset(sys.modules)
 _LAUNCHERS = ("poetry", "pipenv", "pdm", "hatch", "conda", "pipx", "tox", "nox", "uv")
@@ -20,6 +21,28 @@ class _Order:
         self.module, self.cache_tag, self.packages, self.python, self.dependencies, rest = text.split("\n", 5)
         self.launches, self.only, self.argument = rest.split("\n", 2)
         self.is_recording = self.module.startswith("runopsy_adapter")
+
+
+class _Lender:
+    """An entry of `sys.path` that gives our dependencies to us alone.
+
+    The program must not find the other packages installed beside us: libraries act on what they can import.
+    """
+
+    def __init__(self, folders: "list[str]") -> None:
+        self._folders = folders
+
+    def join_path(self) -> None:
+        entry = os.path.join(self._folders[0], "(lent by runopsy)")
+        sys.path_importer_cache[entry] = self
+        sys.path.append(entry)
+
+    def find_spec(self, name: str, target: object = None) -> "ModuleSpec | None":
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith(("importlib", "_frozen_importlib")):
+            frame = frame.f_back
+        is_ours = str(frame.f_globals.get("__file__")).startswith(tuple(f"{folder}/" for folder in self._folders))
+        return PathFinder.find_spec(name, self._folders) if is_ours or name.startswith("runopsy_") else None
 
 
 def _start() -> None:
@@ -67,9 +90,8 @@ def _attach(order: _Order, launch: str) -> None:
     from importlib.util import find_spec
 
     if find_spec("runopsy_adapter") is None:
-        if order.cache_tag != sys.implementation.cache_tag:
-            sys.path.append(_dependencies(order))
-        sys.path += order.packages.split(os.pathsep)
+        compiled = [] if order.cache_tag == sys.implementation.cache_tag else [_dependencies(order)]
+        _Lender(compiled + order.packages.split(os.pathsep)).join_path()
     from runopsy_core.own_imports import own_imports
 
     with own_imports(_LOADED_BEFORE_US):

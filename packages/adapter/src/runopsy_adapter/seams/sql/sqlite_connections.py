@@ -10,6 +10,7 @@ from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, Handler
+from runopsy_adapter.home_paths import is_home_housekeeping
 from runopsy_adapter.seams.audit import database_path
 from runopsy_adapter.seams.sql import sqlite_cursors
 from runopsy_adapter.seams.sql.remote import Remote, routes
@@ -105,11 +106,16 @@ def _open(connect: Callable[..., sqlite3.Connection], handler: Handler, name: An
     if not _in_workspace(path, handler):
         if AuditEvent("write", path).is_scratch and _is_new(path) and "/.cache/" not in path:
             _made_by_runs.add(path)
-        elif handler.replaying and not os.path.exists(path):
+        elif handler.replaying and not os.path.exists(path) and not is_in_home_layer(path, handler):
             Database(connection := connect(":memory:"), path).is_real = False
             return connection
     Database(connection := connect(name), path)
     return connection
+
+
+def is_in_home_layer(path: str, handler: Handler) -> bool:
+    """A run with a workspace keeps what it changes under the home folder, and a fork makes its changes on that copy."""
+    return handler.coverage > 1 and handler.workspace is not None and is_home_housekeeping(path)
 
 
 def _is_new(path: str) -> bool:

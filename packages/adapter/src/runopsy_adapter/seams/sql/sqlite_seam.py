@@ -15,7 +15,6 @@ from typing import Any
 
 from runopsy_adapter import calls, usercode
 from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, PendingCall
-from runopsy_adapter.home_paths import is_home_housekeeping
 from runopsy_adapter.seams.sql import sqlite_connections, sqlite_cursors
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result, cells, row_keys
@@ -181,8 +180,7 @@ class _Execution:
 
 
 def _is_private_in_a_fork(path: str, handler: Handler) -> bool:
-    """A run with a workspace keeps what it changes under the home folder, and a fork makes its changes on that copy."""
-    return AuditEvent("write", path).is_scratch or (handler.workspace is not None and is_home_housekeeping(path))
+    return AuditEvent("write", path).is_scratch or sqlite_connections.is_in_home_layer(path, handler)
 
 
 def _run(original: Callable[..., Any], context: CallContext, cursor: sqlite3.Cursor, sql: str, *rest: Any) -> None:
