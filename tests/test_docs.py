@@ -7,6 +7,7 @@ import pytest
 import runopsy_replay as rr
 from runopsy_replay.cli.main import COMMANDS, main
 from runopsy_replay.planning.caveats import CAVEATS
+from tests.support import programs
 from tests.support.project import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
@@ -48,3 +49,15 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
     assert [
         page.name for page in DOCS.glob("*.md") if f"docs/{page.name}" not in (REPOSITORY / "README.md").read_text()
     ] == []
+
+
+def test_bash_completes_commands_and_options(project):
+    script = (
+        """eval "$(runopsy completion bash)"; COMP_POINT=${#COMP_LINE}; _python_argcomplete runopsy; echo $COMPREPLY"""
+    )
+    for typed, completed in (("runopsy bla", "blame"), ("runopsy blame last --determ", "--deterministic")):
+        assert project.run("bash", "-c", script, env=project.env | {"COMP_LINE": typed}).stdout.strip() == completed
+
+
+def test_the_workflow_passes_actionlint(project):
+    project.run(programs.require_program("actionlint"), REPOSITORY / ".github/workflows/tests.yml")

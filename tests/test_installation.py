@@ -26,9 +26,13 @@ def test_the_readme_example_runs_outside_the_checkout(project, tmp_path, source)
             project.git("-C", clone, *words)
         target = f"git+file://{clone}"
     project.run(*uv, "venv", "-p", sys.executable, tmp_path / "venv")
-    project.run(*uv, "pip", "install", "-p", tmp_path / "venv", "-c", REPOSITORY / "requirements.lock", target)
+    project.run(
+        *uv, "pip", "install", "-p", tmp_path / "venv", "-c", REPOSITORY / "requirements.lock", target, "openai"
+    )
     project.env["PATH"] = f"{tmp_path}/venv/bin{os.pathsep}{project.env['PATH']}"
     project.write("agent.py", re.search(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1])
-    output = project.run("python", "agent.py").stdout
-    assert (output.count("CHARGED"), '+ "It was delivered."' in output) == (1, True)
+    project.env["SHOP_URL"] = project.world.url
+    commands = re.search(r"```sh\n(runopsy record.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1]
+    output = project.run("sh", "-ec", commands.replace("apply plan.json", "apply plan.json --yes")).stdout
+    assert (len(project.world.ledger), '+ "It was delivered.\\n"' in output) == (1, True)
     assert "ok" in project.run("runopsy", "verify", "last").stdout

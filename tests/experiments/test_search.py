@@ -7,7 +7,7 @@ import pytest
 from runopsy_replay.experiments.search import Search
 
 
-def search(steps, rate, seed, *, lent=(), width=2, ceiling=200):
+def search(steps, rate, seed, *, lent=(), width=2, ceiling=200, method="run"):
     """`rate` gives an arm's chance of passing, or the reason that it is counted apart."""
     coin, suspects = (
         random.Random(seed),
@@ -23,7 +23,7 @@ def search(steps, rate, seed, *, lent=(), width=2, ceiling=200):
         return [{"arm": arm.how, "at": arm.at, "outcome": outcome(arm), "differed": "result"} for arm in allowed]
 
     searching = Search({"live": suspects, "borrowed": [suspects[step - 1] for step in lent]}, draw, width)
-    return searching.run(), len(searching.samples)
+    return getattr(searching, method)(), len(searching.samples)
 
 
 def lost_after(cause, high=1, low=0):
@@ -42,6 +42,15 @@ def test_forks_grow_with_the_logarithm_of_the_length():
     finding, forks = search(2000, lost_after(1234), 0)
     assert finding.step == 1234
     assert forks <= 36
+
+
+def test_a_plain_bisection_of_100_steps():
+    for cause in range(1, 101):
+        finding, forks = search(100, lost_after(cause), 0, method="bisect")
+        assert (finding.step, forks <= 8) == (cause, True)
+    assert [search(100, lambda arm, rate=rate: rate, 0, method="bisect")[0].ending for rate in (0, 1)] == [
+        "no_cause"
+    ] * 2
 
 
 def test_noisy_rates():

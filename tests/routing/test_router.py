@@ -114,7 +114,8 @@ def is_as_planned(row, route):
         return row.action == "reuse" or "the same call gets its recorded result" in row.reason
     if isinstance(route, Give):
         return row.action == "change"
-    return row.action == route.decision.action
+    promises_reuse = "the same call gets its recorded result" in row.reason
+    return row.action == route.decision.action and not (promises_reuse and isinstance(route, Perform))
 
 
 def is_made_twice(run, step):

@@ -128,6 +128,7 @@ def blame(
     stub: Mapping[str, Any] | None = None,
     isolation: Literal["sandbox", "guard"] | None = None,
     timeout: float | None = None,
+    deterministic: bool = False,
 ) -> "BlamePlan":
     """Plan a search for the step that decided a failure. Nothing runs; `execute` gives the report."""
     from runopsy_replay.experiments.proposal import propose_blame
@@ -135,7 +136,7 @@ def blame(
     source = as_run(run)
     lender = source.store.load(good) if isinstance(good, str) else good
     asked = Asked(confine=confine, stub=stub, isolation=isolation, timeout=timeout)
-    return propose_blame(open_project(source.store.path), source, check, lender, max_forks, max_tokens, asked, max_cost)
+    return propose_blame(open_project(source.store.path), source, check, lender, max_forks, max_tokens, asked, max_cost, deterministic)
 
 
 @overload

@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     experiment_flags.add_check(parser)
     parser.add_argument("--max-forks", type=count, metavar="N", help="the ceiling of forks (default: about 200)")
+    parser.add_argument("--deterministic", action="store_true", help="assume that forks repeat, and just bisect")
     parser.add_argument("--good", metavar="RUN", help="a run that passed, to borrow results from")
     parser.add_argument("--confine", action="append", default=[], metavar="TOOL", help="run it in the copy, offline")
     parser.add_argument("--stub", action="append", default=[], metavar="TOOL=JSON", help="give it this result")
@@ -32,6 +33,6 @@ def run(options: argparse.Namespace) -> int:
         confine=options.confine, stub=read_stubs(options), isolation=options.isolation, timeout=options.timeout
     )
     plan = propose_blame(
-        project, source, read_check(options), good, options.max_forks, options.max_tokens, rules, options.max_cost
+        project, source, read_check(options), good, options.max_forks, options.max_tokens, rules, options.max_cost, options.deterministic
     )
     return experiment_flags.execute(options, to_document(plan), project)

@@ -12,6 +12,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import NoReturn
 
 from runopsy_core.errors import Refused, RunopsyError, describe_os_error, platform_refusal
@@ -54,14 +55,15 @@ COMMANDS: dict[str, dict[str, str]] = {
         "scenario": "play agents against scenarios with faults",
         "cloud": "set up and follow replays on GitHub Actions",
     },
-    "Look after the store": {
+    "Look after the installation and the store": {
         "doctor": "report isolation, seams and store health",
         "check": "find any altered byte in the store",
+        "completion": "print the script that completes these commands in your shell",
         "gc": "free space",
         "rm": "remove runs",
     },
 }
-_NEED_NO_RUNS = ("record", "init", "import", "repro", "shrink", "apply")
+_NEED_NO_RUNS = ("record", "init", "import", "repro", "shrink", "apply", "completion")
 """A plan names its own store."""
 _RESUMABLE = ("apply", "blame", "fix", "replay")
 """These take SIGTERM as Ctrl-C, so that what they have done is kept."""
@@ -77,9 +79,31 @@ def overview() -> str:
 
     lines = ["usage: runopsy COMMAND [options]", "", "Fork a recorded agent run without repeating a side effect."]
     for group, commands in COMMANDS.items():
-        lines += ["", group, *table([(name.ljust(8), said) for name, said in commands.items()], indent="  ")]
+        lines += ["", group, *table([(name.ljust(10), said) for name, said in commands.items()], indent="  ")]
     lines += ["", "RUN is an id, a unique prefix, or `last`. `runopsy COMMAND --help` has the options."]
     return "\n".join([*lines, "Exit codes: 0 done; 1 failed or diverged; 2 bad input; 3 refused or held for safety."])
+
+
+def _configure(parser: argparse.ArgumentParser, name: str) -> ModuleType:
+    module = importlib.import_module(f"runopsy_replay.cli.{name}_command")
+    parser.description = module.__doc__
+    parser.add_argument("--store", metavar="DIR", help="the store (default: RUNOPSY_STORE, or .runopsy)")
+    parser.add_argument("--json", action="store_true", help="print one JSON document; all else goes to standard error")
+    module.configure(parser)
+    return module
+
+
+def _complete() -> None:
+    """Answer the shell, and exit. Only the command that is being typed is loaded."""
+    import argcomplete
+
+    parser = Parser("runopsy")
+    commands = parser.add_subparsers()
+    for name, said in (pair for group in COMMANDS.values() for pair in group.items()):
+        command = commands.add_parser(name, help=said)
+        if os.environ.get("COMP_LINE", "").split()[1:2] == [name]:
+            _configure(command, name)
+    argcomplete.autocomplete(parser, always_complete_options=False)
 
 
 def _dispatch(words: list[str]) -> int:
@@ -101,11 +125,8 @@ def _dispatch(words: list[str]) -> int:
 
         close = "".join(f" Did you mean `{match}`?" for match in difflib.get_close_matches(name, known, 1))
         raise RunopsyError(f"There is no command {name!r}; `runopsy --help` lists them.{close}")
-    module = importlib.import_module(f"runopsy_replay.cli.{name}_command")
-    parser = Parser(f"runopsy {name}", description=module.__doc__, allow_abbrev=False)
-    parser.add_argument("--store", metavar="DIR", help="the store (default: RUNOPSY_STORE, or .runopsy)")
-    parser.add_argument("--json", action="store_true", help="print one JSON document; all else goes to standard error")
-    module.configure(parser)
+    parser = Parser(f"runopsy {name}", allow_abbrev=False)
+    module = _configure(parser, name)
     options = parser.parse_args([*leading, *words[1:]])
     if name not in _NEED_NO_RUNS:
         _point_to_store_above(options)
@@ -139,6 +160,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     own = itertools.takewhile(lambda word: word != "--", words)
     fail = functools.partial(_fail, as_json="--json" in own)
+    if "_ARGCOMPLETE" in os.environ:
+        _complete()
     try:
         code = _dispatch(words)
         if sys.stdout:

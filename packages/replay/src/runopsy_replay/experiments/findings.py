@@ -145,6 +145,8 @@ class BlameReport(Report):
 
     def lines(self) -> list[str]:
         run, step = self.run[:8], self.step
+        if self.confirmation is None and step is not None:
+            return [f"Blame of run {run}: found step {step} ({clean(self.name)})", clean(self.reason), ""]
         if self.confirmation is None:
             likely = [row for row in self.candidates if row.probability >= 0.05]
             rows = [(row.step, row.name, row.how, f"{row.probability:.0%}") for row in likely]

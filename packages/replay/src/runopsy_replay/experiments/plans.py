@@ -98,6 +98,7 @@ class BlamePlan(SampledPlan):
     good: str | None
     lent: dict[str, ChangeData]
     """By step, what the good run has in its place."""
+    deterministic: bool = False
 
     def changes_of(self, arm: Arm, source: Run) -> list[ChangeData]:
         if arm.how == "borrowed":

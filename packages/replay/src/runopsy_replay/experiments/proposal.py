@@ -139,6 +139,7 @@ def propose_blame(
     max_tokens: int | None,
     asked: Asked,
     max_cost: float | None = None,
+    deterministic: bool = False,
 ) -> BlamePlan:
     checks.describe(check)
     if not (finished := [step for step in replayable(source) if step.has_result and not step.parent]):
@@ -160,6 +161,9 @@ def propose_blame(
     }
     # Some limits, such as an old checkpoint, only show in a fork that starts late.
     more = propose(project, source, last).caveats if source.header.checkpoints == "start" else []
+    if deterministic:
+        said = "Each fork is believed at once, so a fork that could have ended otherwise leads to the wrong step."
+        more = [*more, Caveat(code="assumed_deterministic", message=said)]
     return _seal(
         BlamePlan,
         source,
@@ -170,5 +174,6 @@ def propose_blame(
         more,
         suspects={"live": suspects.to_rerun(source, base, steps), "borrowed": loans},
         good=good and good.id,
+        deterministic=bool(deterministic),
         lent=project.settings.redactor().tree(lent),
     )

@@ -170,6 +170,9 @@ def _candidates(source: Run, search: Search, finding: Finding) -> list[Candidate
 def _blame_reason(plan: BlamePlan, search: Search, finding: Finding) -> str:
     if finding.ending == "found":
         undone = "runs again" if finding.how == "live" else f"has the result of run {plan.good}"
+        if plan.deterministic:
+            assumed = "That assumes that forks are deterministic; nothing was confirmed."
+            return f"The run recovers when that step {undone}. {assumed}"
         return f"The run recovers when that step {undone}, and far less often when it stays as recorded."
     if finding.ending == "no_cause" and not tally(search.samples).passed:
         hint = "" if plan.good else " If a result is bad every time, --good RUN borrows from a run that passed."
@@ -201,5 +204,5 @@ def blame_report(plan: BlamePlan, source: Run, search: Search, finding: Finding)
         candidates=_candidates(source, search, finding),
         effects=_effects(source, search, search.samples),
         search_effects=_effects(source, search, [it for it in search.samples if it["run"] not in confirming]),
-        confirmation=step and _contrast(list(finding.treatment), list(finding.control)),
+        confirmation=_contrast(list(finding.treatment), list(finding.control)) if confirming else None,
     )

@@ -56,8 +56,9 @@ def _stages(plan: SampledPlan, source: Run, work: dict[str, Callable[..., Any]])
         return judged(reports.experiment_report(plan, *_compare_arms(plan, draw, width)))
     assert isinstance(plan, BlamePlan)
     search = Search(plan.suspects, draw, min(width, _WIDEST_SEARCH))
+    find = search.bisect if plan.deterministic else search.run
     passes = stage("check", "external", work["check"], run=source.id) == "passed"
-    return judged(reports.blame_report(plan, source, search, Finding("passes") if passes else search.run()))
+    return judged(reports.blame_report(plan, source, search, Finding("passes") if passes else find()))
 
 
 def _outline(report: Report) -> Any:

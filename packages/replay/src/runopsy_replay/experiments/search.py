@@ -23,6 +23,9 @@ _WORTH_CONFIRMING = {"live": 0.8, "borrowed": 0.94}
 """Higher for a borrowed step, whose confirmation does not clear the steps before it."""
 _WORTH_GOING_ON = 0.25
 _TRY_BORROWING, _GIVE_UP = 0.6, 0.97
+_AFTER_AN_ALIBI, _LEAST_DOUBT, _LEAST_DOUBT_AFTER_A_DRAW = 0.08, 0.001, 0.2
+_PRICE_OF_A_FORK = 0.3
+_THRIFT = 1.0
 _UNUSABLE_AFTER = 3
 _DECISIVE_ODDS = 50
 
@@ -45,6 +48,8 @@ class Suspect(TypedDict):
     """The step after it at its own level, if there is one."""
     after_draw: bool
     """Whether the program drew a random value just before it."""
+    tokens: NotRequired[int]
+    """What the recording used from this step on, which is about what a fork from here costs."""
 
 
 class Sample(TypedDict):
@@ -62,6 +67,8 @@ class Sample(TypedDict):
     """That its live model calls took."""
     differed: Literal["call", "result"] | None
     """What of the fork step first went otherwise than in the recording."""
+    repeated: NotRequired[list[int]]
+    """The later steps that ran again and came out as recorded."""
 
 
 Draw = Callable[[str, list[Arm]], list[Sample]]
@@ -113,6 +120,27 @@ class Search:
             return over.finding
         return Finding("no_cause")
 
+    def bisect(self) -> Finding:
+        """For a user who knows that forks repeat: each is believed at once, and nothing is confirmed."""
+        try:
+            live = self.suspects.get("live", [])
+            lost = bisect_left(live, True, key=lambda suspect: not self._passes(Arm("live", suspect["step"])))
+            # If every fork passed, the last step may be the cause, or the failure may not come again at all.
+            if lost and (lost < len(live) or not self._passes(control_of(live[-1]))):
+                return Finding("found", live[lost - 1]["step"], "live")
+            for suspect in self.suspects.get("borrowed", []) if not lost else ():
+                if self._passes(Arm("borrowed", suspect["step"])):
+                    return Finding("found", suspect["step"], "borrowed")
+        except _Over as over:
+            return over.finding
+        return Finding("no_cause")
+
+    def _passes(self, arm: Arm) -> bool:
+        for _ in range(_UNUSABLE_AFTER):
+            if (count := tally(self._take("bisect", [arm]))).total:
+                return bool(count.passed)
+        raise _Over(Finding("unusable"))
+
     def belief(self, how: How) -> Belief:
         steps = [suspect["step"] for suspect in self.suspects[how]]
         counts = [Count()] * (len(steps) + 1)
@@ -126,8 +154,20 @@ class Search:
             else:
                 continue
             counts[place] = counts[place].plus(sample["outcome"] == "passed", sample["outcome"] == "failed")
-        about = about_rerunning if how == "live" else about_borrowing
-        return about([suspect["weight"] for suspect in self.suspects[how]], counts)
+        if how == "borrowed":
+            return about_borrowing([suspect["weight"] for suspect in self.suspects[how]], counts)
+        return about_rerunning(self._weights(), counts)
+
+    def _weights(self) -> list[float]:
+        """A step that came out as recorded in a fork that passed is unlikely to be what made the run fail."""
+        passed = (sample for sample in self.samples if (sample["arm"], sample["outcome"]) == ("live", "passed"))
+        alibis = Counter(step for sample in passed for step in sample.get("repeated", ()))
+        weights = []
+        for suspect in self.suspects["live"]:
+            # A draw just before it may have mattered without showing in it.
+            least = _LEAST_DOUBT_AFTER_A_DRAW if suspect["after_draw"] else _LEAST_DOUBT
+            weights.append(suspect["weight"] * max(_AFTER_AN_ALIBI ** alibis[suspect["step"]], least))
+        return weights
 
     def _most_telling(self, how: How, belief: Belief) -> list[Arm]:
         suspects = self.suspects[how]
@@ -135,7 +175,9 @@ class Search:
         wasted: Counter[Arm] = Counter()
         for sample in self.samples:
             wasted[Arm(sample["arm"], sample["at"])] += -1 if tally([sample]).total else 1
-        worth = {at: value for at, value in enumerate(belief.worth) if wasted[arms[at]] < _UNUSABLE_AFTER}
+        tokens = [*(suspect.get("tokens", 0) for suspect in suspects), 0]
+        prices = [(_PRICE_OF_A_FORK + used / (tokens[0] or 1)) ** _THRIFT for used in tokens]
+        worth = {at: value / prices[at] for at, value in enumerate(belief.worth) if wasted[arms[at]] < _UNUSABLE_AFTER}
         if not worth:
             raise _Over(Finding("unusable"))
         chosen = []
@@ -145,7 +187,8 @@ class Search:
             for place in worth:
                 between = sum(belief.causes[min(place, best) : max(place, best)]) if how == "live" else place != best
                 worth[place] *= min(1.0, 0.6 + 2 * between)
-        return [arms[place] for place in chosen]
+        # Earliest first: each fork then finds its prefix in the provider's prompt cache.
+        return [arms[place] for place in sorted(chosen)]
 
     def _take(self, purpose: str, arms: list[Arm]) -> list[Sample]:
         self.samples += (taken := self._draw(purpose, arms))

@@ -89,6 +89,9 @@ class _Rows:
         self._aimed = aimed(run, spec)
         self._at = self._aimed.at or target.index
         self._special = {self._at, *(step.index for step in run.enclosing(target)), *self._aimed.rules.repeat}
+        repeated = [step for step in map(run.step, spec.rules.repeat) if not step.is_wire]
+        self._inside_repeats = {it.index for step in repeated for it in run.descendants(step)} - {*spec.rules.repeat}
+        self._special |= self._inside_repeats
         self._known: dict[tuple[object, ...], tuple[Verdict, Decision]] = {}
         self._outer: dict[int | None, Decision] = {}
 
@@ -142,7 +145,9 @@ class _Rows:
 
     def _decide(self, step: Step, outer: Decision | None, args: object) -> tuple[Verdict, Decision]:
         call = Call(step.kind, step.name, args, step.declared, step.about)
-        past = _AsRecorded(self._run, step, step.index in self._aimed.rules.repeat)
+        # What a repeated tool did the first time is no reason to hold or reuse the calls that it makes again.
+        earlier = None if step.index in self._inside_repeats else step
+        past = _AsRecorded(self._run, earlier, step.index in self._aimed.rules.repeat)
         context = Context(past, step, inside=outer.grant if outer else None, wire_tool=self._wire_tool(step))
         same = self._router.route(call, context)
         verdict = self._router.verdict(same.altered.call if same.altered else call)

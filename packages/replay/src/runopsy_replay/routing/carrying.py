@@ -39,7 +39,8 @@ def standing_changes(source: Run, spec: ReplaySpec) -> list[Standing]:
             found += [standing for fields in listed if (standing := Standing(*fields)) not in found]
     for change in spec.changes:
         if change["kind"] in STANDING_CHANGES:
-            anchor = anchor_of(source, spec.at) if spec.at else None
+            # Our own stages are one job, though each has a conversation of its own.
+            anchor = anchor_of(source, spec.at) if spec.at and source.lineage[-1].kind != "stages" else None
             found.append(Standing(change["kind"], change["value"], source.id, anchor.index if anchor else None))
     return found
 
