@@ -1,5 +1,6 @@
 """What each release stored still replays. `make_samples.py` made the samples, and their server is long gone."""
 
+import contextlib
 import fcntl
 import json
 import tarfile
@@ -15,18 +16,24 @@ SAMPLES = sorted(Path(__file__).parent.glob("*/replayable.tar.gz"))
 STEPS = [(1, "scripted"), (2, "lookup_order"), (3, "write_note"), (4, "charge_card")]
 
 
-@pytest.fixture(params=SAMPLES, ids=lambda path: path.parent.name)
-def made(request):
+@contextlib.contextmanager
+def unpacked(samples):
     """The samples' ids. Their folder is fixed, so one test at a time has it."""
     with open(__file__) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         disk.remove_tree(HOME)
-        with tarfile.open(request.param) as archive:
+        with tarfile.open(samples) as archive:
             archive.extractall(HOME, filter="data")
         try:
             yield json.loads((HOME / "samples.json").read_text())
         finally:
             disk.remove_tree(HOME)
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda path: path.parent.name)
+def made(request):
+    with unpacked(request.param) as ids:
+        yield ids
 
 
 @pytest.fixture
@@ -75,3 +82,22 @@ def test_a_fix_verifies_and_resumes(made, world, sandboxed):
     assert found["first_bad_commit"] == made["first bad commit"]
     resumed = bug.load(found["run"])
     assert (resumed.parent, {step.source for step in resumed.steps}) == (made["fix stages"], {"reused"})
+
+
+@pytest.mark.parametrize(
+    "samples", sorted(Path(__file__).parent.glob("*/wire.tar.gz")), ids=lambda path: path.parent.name
+)
+def test_wire_tools_processes_and_a_gateway_run(samples, world, sandboxed):
+    with unpacked(samples) as ids:
+        shop = Project(HOME / "shop", world)
+        shop.env["HOME"] = str(HOME)
+        for name, steps in (
+            ("wire", "model tool process model tool http model"),
+            ("gateway", "model tool model tool http model"),
+        ):
+            verified = shop.json("verify", ids[name])
+            assert (verified["status"], [step.kind for step in shop.load(verified["replay"]).steps]) == (
+                "ok",
+                steps.split(),
+            )
+            (HOME / ".claude/settings.json").write_text("{}")  # The gateway run has it as it was.

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from runopsy_replay.planning.changes import Args, Code, Error, File, Message, Model, Resample, Result, System
     from runopsy_replay.planning.plan import Plan
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Args",
     "Capture",

@@ -136,7 +136,9 @@ def blame(
     source = as_run(run)
     lender = source.store.load(good) if isinstance(good, str) else good
     asked = Asked(confine=confine, stub=stub, isolation=isolation, timeout=timeout)
-    return propose_blame(open_project(source.store.path), source, check, lender, max_forks, max_tokens, asked, max_cost, deterministic)
+    return propose_blame(
+        open_project(source.store.path), source, check, lender, max_forks, max_tokens, asked, max_cost, deterministic
+    )
 
 
 @overload

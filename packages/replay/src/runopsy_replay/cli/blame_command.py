@@ -33,6 +33,14 @@ def run(options: argparse.Namespace) -> int:
         confine=options.confine, stub=read_stubs(options), isolation=options.isolation, timeout=options.timeout
     )
     plan = propose_blame(
-        project, source, read_check(options), good, options.max_forks, options.max_tokens, rules, options.max_cost, options.deterministic
+        project,
+        source,
+        read_check(options),
+        good,
+        options.max_forks,
+        options.max_tokens,
+        rules,
+        options.max_cost,
+        options.deterministic,
     )
     return experiment_flags.execute(options, to_document(plan), project)

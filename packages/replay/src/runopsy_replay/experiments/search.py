@@ -25,7 +25,7 @@ _WORTH_GOING_ON = 0.25
 _TRY_BORROWING, _GIVE_UP = 0.6, 0.97
 _AFTER_AN_ALIBI, _LEAST_DOUBT, _LEAST_DOUBT_AFTER_A_DRAW = 0.08, 0.001, 0.2
 _PRICE_OF_A_FORK = 0.3
-_THRIFT = 1.0
+"""Apart from its tokens, as a share of what the whole run used. Without it, free forks would be made for ever."""
 _UNUSABLE_AFTER = 3
 _DECISIVE_ODDS = 50
 
@@ -176,7 +176,7 @@ class Search:
         for sample in self.samples:
             wasted[Arm(sample["arm"], sample["at"])] += -1 if tally([sample]).total else 1
         tokens = [*(suspect.get("tokens", 0) for suspect in suspects), 0]
-        prices = [(_PRICE_OF_A_FORK + used / (tokens[0] or 1)) ** _THRIFT for used in tokens]
+        prices = [_PRICE_OF_A_FORK + (used / (tokens[0] or 1) if how == "live" else 0) for used in tokens]
         worth = {at: value / prices[at] for at, value in enumerate(belief.worth) if wasted[arms[at]] < _UNUSABLE_AFTER}
         if not worth:
             raise _Over(Finding("unusable"))
