@@ -51,7 +51,7 @@ def approved_bundle(
         place = "with your own rights" if checker.is_trusted(bundle) else "the bundle's own, in the sandbox"
         rows.append(("Check", describe_check(command) if question_of(command) else f"{command}  ({place})"))
     if live_model:
-        rows.append(("Live", "the model and reads, from the first call that differs; outside effects are stubbed"))
+        rows.append(("Live", "sub-agents; from the first difference, the model and reads. Effects are stubbed"))
     seek_approval(options, lambda _: render_intent(bundle, home, isolation, warned, rows), question)
     if check:
         checker.mark(bundle, home)

@@ -9,6 +9,7 @@ from runopsy_adapter.tags import MAX_TAG_CHARS
 from runopsy_adapter.wire.conversation import MALFORMED, embedded
 from runopsy_core.errors import RunopsyError
 from runopsy_core.layout import INNER_KINDS, RunSummary
+from runopsy_core.model import Step
 from runopsy_core.store import Run, Store
 from runopsy_core.trees import Tree, plain, preview, tag_of
 from runopsy_replay.operations.transcript import request_messages, text_of
@@ -73,6 +74,7 @@ def _texts(run: Run) -> Iterator[str]:
     """System prompts and tools' descriptions are left out: every run has them, so their words would find all."""
     yield from _leaves([run.header.title, run.tags, run.arguments, run.output_tree, run.error])
     seen: set[str] = set()
+    telling = _telling_requests(run)
     for step in run.steps:
         if step.kind != "model":
             result = step.result_tree
@@ -82,7 +84,7 @@ def _texts(run: Run) -> Iterator[str]:
                 asked = {key: value for key, value in asked.items() if key != "headers"}
             yield from _leaves([step.name, asked, body])
             continue
-        for message in request_messages(step) if isinstance(step.args_tree, dict) else ():
+        for message in request_messages(step) if step in telling and isinstance(step.args_tree, dict) else ():
             content = message.content
             if message.role in ("system", "developer") or (isinstance(content, str) and content in seen):
                 continue
@@ -91,6 +93,13 @@ def _texts(run: Run) -> Iterator[str]:
             yield from _leaves(content)
         reply = wire.read_reply(step.about, step.result_tree)
         yield from _leaves([reply.text, [[call.name, call.arguments] for call in reply.tool_calls]])
+
+
+def _telling_requests(run: Run) -> set[Step]:
+    """Each request repeats the history. One in the middle of a loop of tool calls holds nothing that others lack."""
+    models = [step for step in run.steps if step.kind == "model"]
+    pauses = [number for number, step in enumerate(models) if "asks" not in step.facts]
+    return {*models[:1], *models[-1:], *(step for number in pauses for step in models[number : number + 2])}
 
 
 def _leaves(tree: Tree) -> Iterator[str]:

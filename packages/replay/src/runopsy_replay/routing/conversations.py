@@ -28,6 +28,13 @@ def anchor_of(source: Trace, at: int) -> Step | None:
     return next((it for steps in (askers, later, anywhere) for it in steps if is_conversation(it)), None)
 
 
+def sub_agent_tools(run: Trace) -> set[Step]:
+    """The tools whose bodies spoke to a model, and would be served from the recording."""
+    inner = (step for step in run.steps if step.kind == "model" and step.parent)
+    around = (outer for step in inner for outer in run.enclosing(step))
+    return {step for step in around if step.kind == "tool" and not (step.is_wire or step.facts.get("scope"))}
+
+
 def _thread(step: Step) -> Thread:
     return thread_of(wire.shape_of(step.about), step.asked_tree)
 

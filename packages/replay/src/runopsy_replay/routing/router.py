@@ -25,6 +25,7 @@ from runopsy_replay.effects.gate import Decision
 from runopsy_replay.effects.policy import matching
 from runopsy_replay.effects.verdict import Verdict, severity
 from runopsy_replay.routing.alteration import Alteration
+from runopsy_replay.routing.conversations import sub_agent_tools
 from runopsy_replay.routing.routes import Context, Diverge, Give, Hold, Perform, Reuse, Route, Stub
 from runopsy_replay.routing.spec import ReplaySpec
 
@@ -104,10 +105,7 @@ class Router:
     @functools.cached_property
     def _sub_agents(self) -> set[Step]:
         """Today's code with a live model tests prompts, so a tool that speaks to a model cannot just be served."""
-        if self._spec.strict or not self._rules.network:
-            return set()
-        models = (step for step in self._source.steps if step.kind == "model" and step.parent)
-        return {it for step in models for it in self._source.enclosing(step) if it.kind == "tool" and not it.is_wire}
+        return sub_agent_tools(self._source) if self._rules.network and not self._spec.strict else set()
 
     def _gated(self, call: Call, context: Context, step: Step | None) -> Route:
         altered = self._alteration.apply(call, step)

@@ -18,11 +18,13 @@ from runopsy_replay.planning.content import Caveat, Preconditions
 from runopsy_replay.planning.costs import total_cost, with_cost_ceiling
 from runopsy_replay.planning.planner import make_plan, preconditions
 from runopsy_replay.planning.render import plan_rows
+from runopsy_replay.routing.conversations import sub_agent_tools
 from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.suites.controls import MOST_CONTROLS
 from runopsy_replay.suites.items import Item, open_item
 from runopsy_replay.suites.records import ReplayOptions
 from runopsy_replay.suites.running import SpecFor, offline_spec
+from runopsy_replay.text.ranges import some
 
 _ABOUT_ONE_FORK = ("code_changed", "live_model", "multiple_variables", "inside_tool")
 _SAMPLED = (
@@ -78,6 +80,9 @@ def propose_replay(project: Project, items: list[Item], options: ReplayOptions) 
         spec = with_cost_ceiling(spec, run, options.get("max_cost"))
         machine, orders[run.id] = survey(run, project.folder), spec
         bases[run.id] = preconditions(run, machine)
+        if names := [step.name for step in sub_agent_tools(run)]:
+            said = f"{some(sorted(set(names)))} holds a sub-agent, so its body runs again, with its calls gated."
+            caveats.setdefault("sub_agents", []).append(f"{item.name}: {said}")
         if run.steps:
             # Any call may be the first to differ, so the plan shows a fork at the first.
             plan = make_plan(run, spec.model_copy(update={"at": run.steps[0].index}), facts, machine)
