@@ -1,17 +1,26 @@
 """Scenario packs: tasks with faults and a verifier, played by agents or people in the sandbox."""
 
 import argparse
+import importlib.util
+import os
 import shlex
+import sys
 from pathlib import Path
 
+from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_core.store import Store
 from runopsy_replay.cli.common import add_action, add_yes, count, prose_stream, report, seek_approval
+from runopsy_replay.cli.drill_flags import add_hosting, add_remote, hosting_from
 from runopsy_replay.cli.worker_flags import add_workers
+from runopsy_replay.drills.remote import RemoteHost
 from runopsy_replay.isolation.relay import relay_addresses
 from runopsy_replay.scenarios import attempts, matrix, packs
 from runopsy_replay.scenarios.attempts import Agent, Result
 from runopsy_replay.scenarios.definition import load_scenario
+from runopsy_replay.scenarios.export import export_results
+from runopsy_replay.scenarios.local_terminal import play_here
+from runopsy_replay.scenarios.person import new_session_id
 from runopsy_replay.scenarios.render import render_matrix_plan, render_scores
 from runopsy_replay.scenarios.scaffold import new_scenario
 from runopsy_replay.text.progress import progress
@@ -31,6 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add.add_argument("--name", help="default: the source's last part")
     listing = add_action(actions, "list", "list the known scenarios", _list)
     listing.add_argument("--results", action="store_true", help="print the table of all kept results instead")
+    listing.add_argument("--session", metavar="ID", help="only this session's result")
     validate = add_action(actions, "validate", "check scenarios' files; nothing runs", _validate)
     test = add_action(actions, "test", "prove that each verifier fails before the solution and passes after", _test)
     play = add_action(actions, "play", "try a scenario yourself, in a shell", _play)
@@ -41,18 +51,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
     matrix_run.add_argument(
         "--allow-host", action="append", default=[], metavar="HOST:PORT", help="besides the providers'"
     )
-    matrix_run.add_argument(
-        "-o", "--output", type=Path, metavar="FILE", help="also append the results here, as JSON Lines"
-    )
     add_yes(matrix_run)
-    for each in (validate, test, play, matrix_run):
+    add_hosting(add_action(actions, "serve", "host drills that people reach with ssh", _serve))
+    remote = add_action(actions, "remote", "try a scenario on another machine, and bring the result home", _remote)
+    add_remote(remote)
+    export = add_action(actions, "export", "write the kept results and people's transcripts to a folder", _export)
+    export.add_argument("folder", type=Path, metavar="FOLDER")
+    # How `remote` names the result that it will fetch. It prints the table itself.
+    play.add_argument("--session", help=argparse.SUPPRESS)
+    remote.set_defaults(session=None)
+    for each in (play, remote):
+        each.add_argument("--trainee", metavar="NAME", help="who plays, for the results")
+    for each in (play, remote, matrix_run):
+        each.add_argument(
+            "-o", "--output", type=Path, metavar="FILE", help="also append the results here, as JSON Lines"
+        )
+    for each in (validate, test, play, remote, matrix_run):
         each.add_argument(
             "targets",
-            nargs=1 if each is play else "*",
+            nargs=1 if each in (play, remote) else "*",
             metavar="SCENARIO",
             help="a folder, a pack or a scenario's name",
         )
-    for each in (test, play, matrix_run):
+    for each in (test, play, remote, matrix_run):
         each.add_argument("--variant", action="append", default=[], metavar="NAME", help="only this variant")
     for each in (test, matrix_run):
         add_workers(each)
@@ -81,8 +102,9 @@ def _add(options: argparse.Namespace, store: Store) -> int:
 
 
 def _list(options: argparse.Namespace, store: Store) -> int:
-    if options.results:
-        return _report_results(options, matrix.read_results(matrix.results_path(store)))
+    if options.results or options.session:
+        results = matrix.read_results(matrix.results_path(store))
+        return _report_results(options, [r for r in results if options.session in (None, r.get("session"))])
     known = [(pack, load_scenario(folder)) for pack, folder in packs.known_scenarios(options.project)]
     documents = [
         {
@@ -140,10 +162,7 @@ def _run(options: argparse.Namespace, store: Store) -> int:
     files = matrix.agent_files(options.project.folder, store, planned[0].hidden) if options.scheduler else None
     agent = Agent(options.agent, str(options.project.folder), tuple(hosts), files)
     seek_approval(options, lambda _: render_matrix_plan(planned, agent))
-    _ = store.key
-    paths = [matrix.results_path(store), *filter(None, [options.output])]
-    for path in paths:
-        path.touch(0o600)
+    paths = _result_paths(options, store)
     with open_workers(options.jobs, options.scheduler) as workers:
         results = matrix.play_all(planned, workers, progress, paths, attempts.agent_attempt, agent)
     _report_results(options, results)
@@ -151,23 +170,57 @@ def _run(options: argparse.Namespace, store: Store) -> int:
 
 
 def _play(options: argparse.Namespace, store: Store) -> int:
-    planned = matrix.plan_attempts(options.project, options.targets, options.variant, ["human"])
-    if len({attempt.scenario.name for attempt in planned}) > 1:
-        raise RunopsyError(f"{options.targets[0]} is a pack; name one scenario (see `runopsy scenario list`).")
-    definition = planned[0].scenario.definition
-    lines = [
-        *definition.task.strip().splitlines(),
-        "",
-        f"You have {definition.time_limit:g} s. Type hint, verify, clock, restart-services, or exit to be scored.",
-    ]
-    print("\n".join(map(clean, lines)), file=prose_stream(options), flush=True)
-    result = attempts.human_attempt(planned[0])
+    attempt = matrix.plan_for_person(options.project, options.targets[0], options.variant)
+    paths = _result_paths(options, store)
+    result = play_here(attempt, prose_stream(options))
+    result["session"], result["trainee"] = options.session or new_session_id(), options.trainee
+    return _keep_and_compare(options, result, paths)
+
+
+def _remote(options: argparse.Namespace, store: Store) -> int:
+    paths = _result_paths(options, store)
+    host = RemoteHost(options.host, options.ssh, options.runopsy, options.folder)
+    result = host.play(options.targets[0], options.variant, prose_stream(options))
+    result["trainee"] = options.trainee
+    return _keep_and_compare(options, result, paths)
+
+
+def _result_paths(options: argparse.Namespace, store: Store) -> list[Path]:
+    """Made before play begins, so that nobody's work is lost to a path that cannot be written."""
     _ = store.key
-    matrix.keep_result(result, [matrix.results_path(store)])
-    _report_results(
-        options, [r for r in matrix.read_results(matrix.results_path(store)) if r["scenario"] == result["scenario"]]
-    )
+    paths = [matrix.results_path(store), *filter(None, [options.output])]
+    for path in paths:
+        os.close(disk.open_for_append(path))
+    return paths
+
+
+def _keep_and_compare(options: argparse.Namespace, result: Result, paths: list[Path]) -> int:
+    matrix.keep_result(result, paths)
+    if not options.session:
+        _report_results(options, [r for r in matrix.read_results(paths[0]) if r["scenario"] == result["scenario"]])
     return int(result["outcome"] != "passed")
+
+
+def _export(options: argparse.Namespace, store: Store) -> int:
+    results = matrix.read_results(matrix.results_path(store))
+    files = export_results(results, options.folder)
+    said = f"Wrote {len(results):,} results to {options.folder}, in {len(files):,} files."
+    report(options, lambda: {"files": [str(path) for path in files]}, lambda _: said)
+    return 0
+
+
+def _serve(options: argparse.Namespace, store: Store) -> int:
+    if importlib.util.find_spec("asyncssh") is None:
+        raise RunopsyError("Hosting drills needs an SSH library: pip install 'runopsy-replay[drills]'.")
+    from runopsy_replay.drills.server import serve
+
+    def announce(control: str, ssh: str) -> None:
+        said = f"Control plane: {control}\nSSH: {ssh}"
+        report(options, lambda: {"control": control, "ssh": ssh}, lambda _: said)
+        sys.stdout.flush()
+
+    serve(options.project, hosting_from(options), announce)
+    return 0
 
 
 def _report_results(options: argparse.Namespace, results: list[Result]) -> int:

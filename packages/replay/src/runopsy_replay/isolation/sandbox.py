@@ -111,6 +111,8 @@ class Sandbox:
     hidden: list[str] = field(default_factory=list)
     """Folders that appear empty."""
     low_ports: bool = False
+    tight: bool = False
+    """/dev is read-only and no namespace can be made, so that nothing inside gets a file system of unbounded size."""
     network: bool = False
     """For approved set-up commands only; a fork never has it."""
 
@@ -129,6 +131,8 @@ class Sandbox:
             words += ["--ro-bind", "/dev/null", path]
         if self.low_ports:
             words += ["--cap-add", "CAP_NET_BIND_SERVICE"]
+        if self.tight:
+            words += ["--remount-ro", "/dev", "--unshare-user", "--disable-userns"]
         if self.network:
             words.append("--share-net")
         return [program, *_BASE, *words, "--chdir", cwd, "--", *argv]

@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runopsy_adapter.boot import package_folders
 from runopsy_core import disk
@@ -34,12 +34,19 @@ BARE = {"HOME": "/tmp", "LANG": "C.UTF-8"}
 _INSIDE = [sys.executable, "-P", "-m", "runopsy_replay.scenarios.inside"]
 
 
+class Ration(NamedTuple):
+    """What the kernel allows in each sandbox of a hosted drill."""
+
+    processes: int
+    bytes_per_process: int
+
+
 class Arena:
-    def __init__(self, scenario: Scenario, scratch: Path, hidden: Sequence[str]) -> None:
+    def __init__(self, scenario: Scenario, scratch: Path, hidden: Sequence[str], ration: Ration | None) -> None:
         self.definition = scenario.definition
         self.scratch, self.workspace = scratch, scratch / "scenario/workspace"
         self._commands: dict[str, Callable[[], str]] = {}
-        self._hidden = list(hidden)
+        self._hidden, self._ration = list(hidden), ration
         self._services: tuple[threading.Thread, threading.Event] | None = None
         self._restarting = threading.RLock()
         write_files(scenario.files, scratch / "scenario")
@@ -63,7 +70,17 @@ class Arena:
         sandbox.visible = [path for path in sandbox.visible if not path.startswith((WORKSPACE, "/tmp/runopsy"))]
         sandbox.writable = [(str(self.workspace), WORKSPACE)]
         sandbox.read_only = [(str(self.scratch / "shared"), "/tmp/runopsy")]
+        if self._ration:
+            sandbox.tight = True
+            sandbox.writable.append((tempfile.mkdtemp(dir=self.scratch), "/dev/shm"))
         return sandbox
+
+    def _command(self, sandbox: Sandbox) -> list[str]:
+        if self._ration is None:
+            return sandbox.command(_INSIDE, WORKSPACE)
+        # Set inside the sandbox, where the kernel counts its processes apart from the user's others.
+        limits = [f"--nproc={self._ration.processes}", f"--data={self._ration.bytes_per_process}"]
+        return sandbox.command(["nice", "prlimit", *limits, "--", *_INSIDE], WORKSPACE)
 
     def _environment(self, order: Role, base: Mapping[str, str]) -> dict[str, str]:
         path = os.pathsep.join(
@@ -94,9 +111,7 @@ class Arena:
         sandbox.writable.append((str(ports), inside))
         options = {"env": env, "should_stop": stop.is_set, "capture_errors": True}
         # A thread of their own, since bubblewrap dies with the thread that started it.
-        thread = threading.Thread(
-            target=run_process, args=[sandbox.command(_INSIDE, WORKSPACE)], kwargs=options, daemon=True
-        )
+        thread = threading.Thread(target=run_process, args=[self._command(sandbox)], kwargs=options, daemon=True)
         thread.start()
         self._services = thread, stop
         while thread.is_alive() and not (ports / "ready").exists():
@@ -155,7 +170,7 @@ class Arena:
             sandbox.read_only += [*read_only, *hosts_file(addresses, self.scratch)]
             sandbox.writable += writable
             sandbox.low_ports = any(host_and_port(address)[1] < 1024 for address in addresses)
-            return run_process(sandbox.command(_INSIDE, WORKSPACE), env=environment, **process)
+            return run_process(self._command(sandbox), env=environment, **process)
 
     @contextlib.contextmanager
     def answering(self) -> Iterator[None]:
@@ -200,12 +215,14 @@ def _listening(path: Path) -> Iterator[socket.socket]:
 
 
 @contextlib.contextmanager
-def open_arena(scenario: Scenario, variant: str, hidden: Sequence[str] = ()) -> Iterator[Arena]:
+def open_arena(
+    scenario: Scenario, variant: str, hidden: Sequence[str] = (), ration: Ration | None = None
+) -> Iterator[Arena]:
     """The scenario with the variant's fault in place and its services up."""
     scratch = make_scratch("scenario")
     with contextlib.ExitStack() as stack:
         stack.callback(disk.remove_tree, scratch)
-        arena = Arena(scenario, scratch, hidden)
+        arena = Arena(scenario, scratch, hidden, ration)
         stack.callback(arena.stop_services)
         stack.enter_context(arena.answering())
         command = "\n".join(filter(None, (scenario.definition.setup, scenario.definition.variants[variant].fault)))

@@ -1,4 +1,4 @@
-"""One attempt at a scenario: by an agent, by the reference solution, or by a person."""
+"""One attempt at a scenario: by an agent, or by the reference solution."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from runopsy_core.redaction import Redactor
 from runopsy_core.trees import Tree
 from runopsy_replay.isolation.sandbox import paths_in
-from runopsy_replay.scenarios.arena import BARE, last_words, open_arena
+from runopsy_replay.scenarios.arena import last_words, open_arena
 from runopsy_replay.scenarios.definition import Scenario
 from runopsy_replay.scenarios.files import Files, write_files
 
@@ -32,6 +32,9 @@ class Measures(TypedDict, total=False):
     output: Any
     error: Any
     hints: int
+    session: str
+    trainee: str | None
+    transcript_truncated: bool
 
 
 class Result(Measures):
@@ -194,31 +197,3 @@ def reference_attempt(attempt: Attempt) -> Result:
             return result_of(attempt, "failed", f"the reference solution failed: {last_words(ended)}")
         passed, reason = arena.verify()
     return result_of(attempt, "passed" if passed else "failed", reason and f"after the reference solution: {reason}")
-
-
-def human_attempt(attempt: Attempt) -> Result:
-    definition, taken = attempt.scenario.definition, list[str]()
-
-    def hint() -> str:
-        taken.extend(definition.hints[len(taken) :][:1])
-        return (
-            "\n".join(f"Hint {number} of {len(definition.hints)}: {text}" for number, text in enumerate(taken, 1))
-            or "There are no hints."
-        )
-
-    def verify() -> str:
-        ended = arena.script(definition.verify, "verifier")
-        return f"Not yet: {last_words(ended)}" if ended.exit_code else "It passes. Type `exit` to be scored."
-
-    with open_arena(attempt.scenario, attempt.variant, attempt.hidden) as arena:
-        began = time.monotonic()
-        arena.offer("hint", hint)
-        arena.offer("verify", verify)
-        arena.offer("clock", lambda: f"{definition.time_limit - (time.monotonic() - began):.0f} s left")
-        env = {**BARE, "TERM": os.environ.get("TERM", "dumb"), "PS1": "[$(clock)] \\w $ "}
-        ended = arena.play(
-            ["bash", "--norc"], env, timeout=definition.time_limit, foreground=True, capture_output=False
-        )
-        seconds = time.monotonic() - began
-        passed, reason = (False, "it ran out of time") if ended.timed_out else arena.verify()
-    return result_of(attempt, "passed" if passed else "failed", reason, seconds, hints=len(taken))

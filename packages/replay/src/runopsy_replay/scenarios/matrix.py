@@ -62,6 +62,13 @@ def plan_attempts(
     ]
 
 
+def plan_for_person(project: Project, target: str, variants: list[str]) -> Attempt:
+    planned = plan_attempts(project, [target], variants, ["human"])
+    if len({attempt.scenario.folder for attempt in planned}) > 1:
+        raise RunopsyError(f"{target} is a pack; name one scenario (see `runopsy scenario list`).")
+    return planned[0]
+
+
 def results_path(store: Store) -> Path:
     return store.path / "scenario-results.jsonl"
 
@@ -84,6 +91,18 @@ def keep_result(result: Result, paths: Iterable[Path]) -> None:
             disk.append(descriptor, json.dumps(result).encode() + b"\n")
         finally:
             os.close(descriptor)
+
+
+def forget_transcript(path: Path, session: str) -> None:
+    """Keep a session's score without its transcript. The line keeps its length, for others may be appending."""
+    with contextlib.suppress(FileNotFoundError), path.open("r+b") as file:
+        offset = 0
+        for line in file:
+            with contextlib.suppress(ValueError):
+                if session.encode() in line and (result := json.loads(line)).get("session") == session:
+                    blanked = json.dumps(result | {"transcript": []}).encode()
+                    os.pwrite(file.fileno(), blanked.ljust(len(line) - 1), offset)
+            offset += len(line)
 
 
 def play_all(

@@ -1,0 +1,1 @@
+"""Scenarios hosted for people on other machines."""
