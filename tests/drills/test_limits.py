@@ -15,6 +15,10 @@ def test_a_session_at_its_limits_harms_no_other(serve):
     # Each of these fits alone.
     hog = "python -c 'import time; kept = b\"x\" * 30_000_000; time.sleep(3)'"
     assert "may use 60 MB of memory" in shell.ask(f"{hog} & {hog}; wait")
+    in_a_file = (
+        "import os, time; f = os.memfd_create('f'); [os.write(f, bytes(10**6)) for _ in range(70)]; time.sleep(20)"
+    )
+    assert "Killed" in shell.ask(f'python -c "{in_a_file}"')
     assert "MemoryError" in shell.ask("python -c 'bytes(10**9)'")
 
     sleepers = "import subprocess as s; all = [s.Popen(['sleep', '2']) for _ in range(40)]"

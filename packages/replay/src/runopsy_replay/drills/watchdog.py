@@ -5,6 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 
@@ -37,11 +38,12 @@ def watch(limits: Limits, tell: Callable[[str], None]) -> str:
 
 def _free_memory(processes: list[psutil.Process], limit: int) -> list[str]:
     """Kill the largest until the rest fit, and name them."""
-    if sum(_measure(processes, lambda process: process.memory_info().rss).values()) <= limit:
+    in_files = Counter(_measure(processes, _files_in_memory))
+    if in_files.total() + sum(_measure(processes, lambda process: process.memory_info().rss).values()) <= limit:
         return []
     # Slower to read, but a page that several share counts once.
-    sizes, killed = _measure(processes, _share_of_memory), []
-    while sum(sizes.values()) > limit:
+    sizes, killed = Counter(_measure(processes, _share_of_memory)) + in_files, []
+    while sizes.total() > limit:
         largest = max(sizes, key=sizes.__getitem__)
         del sizes[largest]
         with contextlib.suppress(psutil.Error):
@@ -65,6 +67,17 @@ def _share_of_memory(process: psutil.Process) -> int:
     except psutil.AccessDenied:
         return process.memory_info().rss
     return memory.pss + memory.swap
+
+
+def _files_in_memory(process: psutil.Process) -> int:
+    """Those of `memfd_create`, which are neither in /tmp nor part of the process."""
+    sizes = {}
+    for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(OSError):
+            if os.readlink(descriptor).startswith("/memfd:"):
+                file = descriptor.stat()
+                sizes[file.st_ino] = file.st_blocks * 512
+    return sum(sizes.values())
 
 
 def _measure(processes: list[psutil.Process], measure: Callable[[psutil.Process], int]) -> dict[psutil.Process, int]:
