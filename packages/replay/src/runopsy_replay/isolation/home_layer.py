@@ -60,7 +60,8 @@ class HomeLayer:
         now = self._files()
         changed = {path for path in now.keys() | self._built.keys() if now.get(path) != self._built.get(path)}
         mount_points = {str(entry.relative_to(self.home)) for entry in self.lent}
-        named = [path for path in changed - mount_points if not (self.home / path).is_relative_to(self._cache)]
+        files = [path for path in changed - mount_points if not (self.folder / path).is_dir()]
+        named = [path for path in files if not (self.home / path).is_relative_to(self._cache)]
         return [f"~/{path}" for path in sorted(named, key=lambda path: (is_housekeeping(path), path))]
 
     def _place_of(self, path: Path) -> Path:
