@@ -331,3 +331,15 @@ def test_an_interactive_session_is_recorded(user):
     terminal.expect("recorded run")
     assert [step.result for step in project.load().steps if step.kind == "tool"] == ["order 42 is lost"]
     assert "interactive" in project.caveats("--at", "Bash")["not_executable"]
+
+
+@both
+def test_its_own_sandbox_and_temporary_folder_do_not_get_in_the_way(user, name, tmp_path):
+    project, cli = user(name), CLIS[name]
+    (tmp_path / "temporary").mkdir()
+    project.env["TMPDIR"] = str(tmp_path / "temporary")
+    project.world.brain = scripted(
+        cli.shell("cat order.txt"), lambda results: cli.shell(f"echo {status_in(results[0])} > note.txt"), "Done."
+    )
+    run = record(project, ["workspace-write" if word == "danger-full-access" else word for word in cli.argv])
+    assert (project.fork(*given(cli, "mislaid"), run=run.id).workspace / "note.txt").read_text() == "mislaid\n"

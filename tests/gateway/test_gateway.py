@@ -115,10 +115,15 @@ def test_record_verify_fork_and_hold_over_https(shop, tmp_path):
     assert (fork.workspace / "noise.txt").read_bytes() == files["noise.txt"]
     assert ["added", "note.txt"] in [line.split() for line in shop.cli("diff", fork.id).stdout.splitlines()]
     assert shop.json("verify", fork.id)["status"] == "ok"
-    assert shop.fork(*read_as("damaged"), run=run.id, code=3).held[0]["name"].endswith("/charges")
+    held = shop.fork(*read_as("damaged"), run=run.id, code=3)
+    assert held.held[0]["name"].endswith("/charges")
     assert (len(bank.ledger), shop.files()) == (2, files)
     shop.fork(*read_as("damaged"), "--allow", f"POST 127.0.0.1:{bank.server_port}/charges", run=run.id)
     assert [body for _, body in bank.ledger] == [b"499", b"Sorry", b"999"]
+    shop.fork(*read_as("damaged"), "--allow", "shell", run=run.id)
+    step = held.held[0]["step"]
+    assert shop.fork("--at", step, "--repeat", step, run=held.id).output == "Done.\n"
+    assert len(bank.ledger) == 5
     bank.stop()
 
 

@@ -122,15 +122,19 @@ def make_fix():
     return {"fix stages": newest("bug"), "first bad commit": found["first_bad_commit"]}
 
 
+def put_away(made, output):
+    (HOME / "samples.json").write_text(json.dumps(made, indent=2))
+    with tarfile.open(output, "w:gz") as archive:
+        archive.add(HOME, ".")
+    shutil.rmtree(HOME)
+
+
 def main(output):
     shutil.rmtree(HOME, ignore_errors=True)
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Shop)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     made = make_shop(f"http://127.0.0.1:{server.server_port}") | make_fix()
-    (HOME / "samples.json").write_text(json.dumps(made, indent=2))
-    with tarfile.open(output, "w:gz") as archive:
-        archive.add(HOME, ".")
-    shutil.rmtree(HOME)
+    put_away(made, output)
 
 
 if __name__ == "__main__":

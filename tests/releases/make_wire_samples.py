@@ -3,12 +3,10 @@
 python -m tests.releases.make_wire_samples tests/releases/VERSION/wire.tar.gz
 """
 
-import json
 import shutil
 import sys
-import tarfile
 
-from tests.releases.make_samples import HOME, runopsy
+from tests.releases.make_samples import HOME, put_away, runopsy
 from tests.support.world import World
 
 AGENT = """\
@@ -47,10 +45,7 @@ def main(output):
         (HOME / name).chmod(0o755)
     made = {"wire": runopsy("record", "--", "python", "agent.py")["run"]}
     made["gateway"] = runopsy("record", "--", "./claude", "-p")["run"]
-    (HOME / "samples.json").write_text(json.dumps(made, indent=2))
-    with tarfile.open(output, "w:gz") as archive:
-        archive.add(HOME, ".")
-    shutil.rmtree(HOME)
+    put_away(made, output)
 
 
 if __name__ == "__main__":

@@ -71,6 +71,7 @@ class GatewayRecorder(Recorder):
     def close(self) -> None:
         with self.lock:
             super().close()
+            self._open.clear()  # A request that we now cut off stays in doubt.
             try:
                 if self._files:
                     self._files.checkpoint("between", self._count + 1)

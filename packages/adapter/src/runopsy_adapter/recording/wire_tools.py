@@ -7,6 +7,7 @@ step is opened when the first call is made for it, or when its result is sent.
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
+from urllib.parse import urlsplit
 
 from runopsy_adapter import wire
 from runopsy_adapter.calls import Call, PendingCall
@@ -124,7 +125,8 @@ class WireTools:
         best = max(candidates, key=lambda asked: (asked.is_current, shared[asked], asked.asker.index, -asked.place))
         if call.kind == "model" and not on_stack and shared[best] < 8:
             return None
-        self.is_certain = len({asked.call.name for asked in candidates}) == 1 and (bool(on_stack) or shared[best] > 0)
+        has_evidence = bool(on_stack) or shared[best] > 0 or (not self.sees_code and _names_host(best, call))
+        self.is_certain = len({asked.call.name for asked in candidates}) == 1 and has_evidence
         if on_stack:
             best.served_by = running[attribution.plain_name(best.call.name)]
         return best
@@ -146,6 +148,12 @@ class WireTools:
             if served_by := asked.served_by or (function and f"{function.__module__}:{function.__qualname__}"):
                 asked.step.learn(served_by=served_by)
         return asked.step
+
+
+def _names_host(asked: Asked, call: Call) -> bool:
+    """As a shell command does that holds the address which it calls."""
+    host = urlsplit(call.args["url"]).hostname
+    return bool(host) and str(host) in str(asked.call.arguments)
 
 
 def _holds(call_args: Tree, arguments: Tree) -> bool:

@@ -113,6 +113,8 @@ class Sandbox:
     low_ports: bool = False
     tight: bool = False
     """/dev is read-only and no namespace can be made, so that nothing inside gets a file system of unbounded size."""
+    nests: bool = False
+    """Whether a program in it may make a sandbox of its own. Only root needs a capability for that."""
     network: bool = False
     """For approved set-up commands only; a fork never has it."""
 
@@ -133,6 +135,8 @@ class Sandbox:
             words += ["--cap-add", "CAP_NET_BIND_SERVICE"]
         if self.tight:
             words += ["--remount-ro", "/dev", "--unshare-user", "--disable-userns"]
+        if self.nests and os.geteuid() == 0:
+            words += ["--cap-add", "CAP_SETFCAP"]
         if self.network:
             words.append("--share-net")
         return [program, *_BASE, *words, "--chdir", cwd, "--", *argv]

@@ -48,9 +48,10 @@ class GatewayFork:
         files = [copy.root / path for path in self._unkept] if copy else []
         self._keys = ProviderKeys(recorded.notes.get("key_variables", ()), files, writer.redactor)
         self._hide_keys(mount_state(recorded, self._scratch / "state", self._sandbox, self._keys))
+        self._keep_temporary_path()
         self._gateway.authority.write_bundle(self._sandbox.temporary / _BUNDLE)
         environment = self._keys.hidden_variables(launch.env)
-        is_known = "coding_agent" in recorded.notes
+        self._sandbox.nests = is_known = "coding_agent" in recorded.notes
         launch.env = leading_to(environment, GATEWAY_PORT, self._gateway.token, f"/tmp/{_BUNDLE}", is_known=is_known)
         if program := shutil.which(launch.argv[0]):
             self._sandbox.visible.append(os.path.abspath(program))
@@ -65,6 +66,19 @@ class GatewayFork:
         if "input" in recorded.notes:
             text = decode(from_environment(recorded.vault.get(recorded.notes["input"])))
             launch.input = self._keys.hidden(text).encode(errors="surrogateescape")
+
+    def _keep_temporary_path(self) -> None:
+        """An agent may name TMPDIR in its prompt, so the variable stays the user's, and leads to an empty folder."""
+        del self._launch.env["TMPDIR"]
+        if not (given := os.environ.get("TMPDIR")):
+            return
+        self._launch.env["TMPDIR"], path = given, Path(os.path.realpath(given))
+        if path.is_dir() and str(path) not in ("/", "/tmp", self._launch.config.workspace, str(Path.home())):
+            (fresh := self._scratch / "users-tmp").mkdir()
+            self._sandbox.writable.append((str(fresh), str(path)))
+            needed = [Path(it) for it in self._sandbox.visible if path in Path(it).parents]
+            tops = {str(path / it.relative_to(path).parts[0]) for it in needed}
+            self._sandbox.read_only += [(top, top) for top in sorted(tops)]
 
     def _hide_keys(self, copied: list[Path]) -> None:
         """Lay a copy with placeholders over each file that holds a key."""

@@ -139,6 +139,7 @@ class GatewayReplayer(Replayer):
     def close(self) -> None:
         with self.lock:
             super().close()
+            self._open.clear()  # A request that we now cut off stays in doubt.
             if self._files:
                 self._files.tracker.checkpoint("between", self._count + 1)
         if refused := self._network.refused():
