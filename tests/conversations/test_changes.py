@@ -147,3 +147,28 @@ def test_a_merge_keeps_a_results_type(here):
     assert change["value"] == rr.Result(Order("found", 499)).data["value"]
     with pytest.raises(rr.RunopsyError, match="no field 'state'"):
         rr.plan("last", "lookup", rr.Result(merge={"state": "found"}))
+
+
+BLOCKS = """
+import httpx
+def ask(**body):
+    return httpx.post(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", json=body).json()
+SYSTEM = [{"type": "text", "text": "You are a CLI."}, {"type": "text", "text": "Never refund.", "cache_control": {"type": "ephemeral"}}]
+def main():
+    messages = [{"role": "user", "content": [{"type": "text", "text": "<system-reminder>Hm.</system-reminder>"}, {"type": "text", "text": "Help."}]}]
+    while (reply := ask(model="m", max_tokens=9, system=SYSTEM, messages=messages))["stop_reason"] == "tool_use":
+        result = {"type": "tool_result", "tool_use_id": reply["content"][0]["id"], "content": '{"status": "lost", "cents": 4}'}
+        messages += [{"role": "assistant", "content": reply["content"]}, {"role": "user", "content": [result]}]
+"""
+
+
+def test_edits_pass_through_the_gateway(project, sandboxed):
+    project.world.brain = lambda request: "Done." if tool_results(request) else [("lookup_order", {})]
+    project.agent(BLOCKS)
+    project.cli("record", "--gateway", "--tag", "user=u7", "--", "python", "agent.py")
+    assert project.load().tags == {"user": "u7"}
+    project.fork("--at", "lookup_order", "--merge", '{"cents": 5}', "--message", "Go.", "--system-append", "Smile.")
+    sent = project.world.model_requests[-1]
+    assert sent["system"][1] == {"type": "text", "text": "Never refund.\n\nSmile.", **CACHED}
+    assert sent["messages"][0]["content"][1]["text"] == "Go."
+    assert tool_results(sent) == ['{"status": "lost", "cents": 5}']
