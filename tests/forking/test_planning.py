@@ -148,7 +148,7 @@ def test_bad_input_gets_one_sentence_and_exit_2(project):
     cases = {
         "show nope": "no run 'nope'",
         "plan last --at 9": "steps are 1 to 4",
-        "plan last --at x": "--at",
+        "plan last --at x": "no step 'x'",
         "plan last --at 1 --result {": "not valid JSON",
         "plan last --at 1 --args [1]": "JSON object",
         'plan last --at 1 --args {"nope":1}': "no argument 'nope'",
@@ -166,7 +166,8 @@ def test_bad_input_gets_one_sentence_and_exit_2(project):
     for command, said in cases.items():
         done = project.cli(*command.split(), code=2)
         assert said in done.stderr, command
-        assert (len(done.stderr.splitlines()), done.stdout) == (1, ""), command
+        assert len(done.stderr.splitlines()) == 1, command
+        assert said in json.loads(done.stdout)["error"]["message"] if "--json" in command else not done.stdout
     below = project.write("src/deep/module.py", "").parent
     assert "--store ../../.runopsy" in project.cli("show", "last", cwd=below, code=2).stderr
     header = project.store.path / "store.json"

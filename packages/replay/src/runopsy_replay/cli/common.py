@@ -10,13 +10,11 @@ from typing import IO, Any
 
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.trees import MAX_DEPTH
-from runopsy_replay.text.json_output import slices, write_line
+from runopsy_replay.text.json_output import document_printed, slices, write_line
 from runopsy_replay.text.terminal import at_terminal, confirm, wants_colour
 
 EXIT_CODES = {"ok": 0, "held": 3}
 """By run status; any other is 1."""
-documents_printed: list[argparse.Namespace] = []
-"""Standard output holds one document, so an error that comes after it is only said in words."""
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
@@ -89,7 +87,7 @@ def report(options: argparse.Namespace, document: Callable[[], Any], text: Calla
     """Print a command's result. `text` is told whether to use colour."""
     if options.json:
         whole = json.dumps(document(), indent=None if not sys.stdout.isatty() else 2)
-        documents_printed.append(options)
+        document_printed.set(True)
         write_line(slices(whole), sys.stdout)
     else:
         encoding = sys.stdout.encoding or "utf-8"

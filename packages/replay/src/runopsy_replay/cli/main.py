@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from runopsy_core.errors import Refused, RunopsyError, describe_os_error, platform_refusal
+from runopsy_replay.text.json_output import document_printed
 
 COMMANDS: dict[str, dict[str, str]] = {
     "The main job": {
@@ -157,6 +158,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     if getattr(sys.stdout, "errors", None) in ("strict", "surrogateescape") and sys.stdout.encoding.lower() != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    document_printed.set(False)
     words = list(sys.argv[1:] if argv is None else argv)
     own = itertools.takewhile(lambda word: word != "--", words)
     fail = functools.partial(_fail, as_json="--json" in own)
@@ -183,10 +185,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _fail(message: str, exit_code: int, code: str, *, as_json: bool) -> int:
     from runopsy_core.redaction import Redactor
-    from runopsy_replay.cli.common import documents_printed
 
     _say(message)
-    if as_json and not documents_printed:
+    if as_json and not document_printed.get():
         with contextlib.suppress(OSError):
             print(json.dumps({"error": {"code": code, "message": Redactor().text(message)}}), flush=True)
     return exit_code

@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from typing import IO
 
 _SLICE_CHARS = 1 << 20
+document_printed = ContextVar("runopsy_document_printed", default=False)
+"""Standard output holds one document, so an error that comes after it is only said in words."""
 
 
 def json_pieces(document: object, *, indent: int | None = None, ensure_ascii: bool = True) -> Iterator[str]:
