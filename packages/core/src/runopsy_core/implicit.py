@@ -7,11 +7,14 @@ keyed digest of each part is kept. A part's path is like `self/Shop.account/Acco
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from runopsy_core.identity import fingerprint
-from runopsy_core.model import Step
 from runopsy_core.records import About, Alteration
 from runopsy_core.trees import Tree, opaque_types
+
+if TYPE_CHECKING:  # It brings pydantic, which a program that only imports us does not need.
+    from runopsy_core.model import Step
 
 ANY = "*"
 """Stands for a credential or the present time. It matches anything, since a fresh one does not make another call."""
@@ -50,7 +53,7 @@ def differing_paths(then: Parts, now: Parts) -> Iterator[str]:
 class AlteredAttributes:
     """The attributes that tools' bodies changed. A served tool has no body, so in a replay they fall behind."""
 
-    def __init__(self, steps: Iterable[Step]) -> None:
+    def __init__(self, steps: Iterable["Step"]) -> None:
         self._first: dict[str, int] = {}
         self._incidental: set[str] = set()
         for step in steps:
@@ -72,12 +75,12 @@ class AlteredAttributes:
     def _is_state(self, altered: list[str]) -> bool:
         return bool(altered) and self._incidental.isdisjoint(altered)
 
-    def state_of(self, step: Step) -> set[str]:
+    def state_of(self, step: "Step") -> set[str]:
         """What `step` may have read that tools change, other than counters and clients."""
         found = (self._before(path, sys.maxsize) for path in parts_of(step.about) or ())
         return {attribute for altered in found if self._is_state(altered) for attribute in altered}
 
-    def first_difference(self, step: Step, live: About | None) -> str | None:
+    def first_difference(self, step: "Step", live: About | None) -> str | None:
         """The first implicit argument in which a live call is other than `step`."""
         then, now = parts_of(step.about), parts_of(live)
         if then is None or then == now:
@@ -85,14 +88,14 @@ class AlteredAttributes:
         paths = differing_paths(then, now or {})
         return next((field_of(path) for path in paths if not self._before(path, step.index)), None)
 
-    def left_out(self, step: Step) -> Iterator[str]:
+    def left_out(self, step: "Step") -> Iterator[str]:
         """What matching passes over in `step`, because an earlier tool had changed it."""
         for path in parts_of(step.about) or ():
             if self._is_state(altered := self._before(path, step.index)):
                 yield f"{altered[0]}, which an earlier tool changed"
 
 
-def unknown_parts(step: Step) -> list[str]:
+def unknown_parts(step: "Step") -> list[str]:
     """The arguments of `step` of which the recording knows only the type."""
     parts = parts_of(step.about)
     if parts is None:
