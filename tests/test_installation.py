@@ -3,8 +3,10 @@
 import os
 import re
 import shutil
+import subprocess
 import sys
 
+import httpx
 import pytest
 
 from tests.support.project import REPOSITORY
@@ -36,3 +38,12 @@ def test_the_readme_example_runs_outside_the_checkout(project, tmp_path, source)
     output = project.run("sh", "-ec", commands.replace("apply plan.json", "apply plan.json --yes")).stdout
     assert (len(project.world.ledger), '+ "It was delivered.\\n"' in output) == (1, True)
     assert "ok" in project.run("runopsy", "verify", "last").stdout
+    argv = ["runopsy", "ui", "--no-open"]
+    with subprocess.Popen(argv, cwd=project.folder, env=project.env, stdout=subprocess.PIPE, text=True) as app:
+        try:
+            address = app.stdout.readline().strip()
+            with httpx.Client(base_url=address.partition("/?")[0], trust_env=False, timeout=60) as client:
+                assert "support" in client.get(address).text
+                assert [client.get(f"/static/{name}").status_code for name in ("app.js", "app.css")] == [200, 200]
+        finally:
+            app.terminate()

@@ -127,6 +127,11 @@ def test_from_an_empty_store_to_a_compared_fork(project, world, page):
     page.get_by_role("link", name="All that was sent").click()
     expect(page.locator("mark")).to_have_text(["lost", "delivered"])
 
+    page.goto("/")
+    for key in "jxjxc":
+        page.keyboard.press(key)
+    expect(page.locator("#sides a").first).to_have_text(f"Parent {run.id[:8]}")
+
     page.goto("/threads")
     page.get_by_role("link", name="t1").click()
     page.locator(".said.user").get_by_role("link", name="Edit and fork").click()
@@ -255,4 +260,12 @@ def test_samples_blame_and_a_suite_lead_to_their_runs(project, world, page):
     accessible(page)
     page.locator(".dot").click()
     expect(page.locator("#sides .tag").first).to_have_text("failed")
+    project.edit("agent.py", "def main():", "def main():\n    threading.Event().wait()")
+    project.edit("agent.py", "import json,", "import threading, json,")
+    page.goto("/replays")
+    press(page, "Review the plan")
+    press(page, "Approve and run")
+    expect(page.locator("progress")).to_have_attribute("max", "1")
+    press(page, "Stop")
+    expect(page.locator("#command")).to_contain_text("--resume")
     project.cli("check")

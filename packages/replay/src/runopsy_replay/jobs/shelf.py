@@ -3,6 +3,7 @@
 Each file is a document that the commands already have: a plan's, or the `--json` of an experiment or a search.
 """
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -62,4 +63,8 @@ def read_report(store: Store, run: str, plan_id: str) -> Report | None:
 def reports_of(store: Store, run: str) -> list[Report]:
     """Newest first."""
     paths = sorted((store.run_folder(run) / "reports").glob("*.json"), key=lambda path: -path.lstat().st_mtime)
-    return [report for path in paths if (report := read_report(store, run, path.stem))]
+    reports = []
+    for path in paths:
+        with contextlib.suppress(RunopsyError):  # A damaged report must not keep its run from being read.
+            reports += filter(None, [read_report(store, run, path.stem)])
+    return reports

@@ -39,7 +39,7 @@ class Reading:
         rows, more = answers.page(found, offset, limit)
         return {"runs": list(map(answers.run_row, rows)), **more}
 
-    def show_run(self, run: RunName, search: str | None = None, offset: Offset = 0, limit: Limit = 25) -> Answer:
+    def show_run(self, run: RunName, search: str | None = None, offset: Offset = 0, limit: Limit = 20) -> Answer:
         """How a run ended, and its steps in brief. With `search`, only the steps that hold those words."""
         return answers.run_answer(self._store.load(run), offset, limit, search)
 

@@ -157,4 +157,8 @@ byId("sections").append(...sections.map((entry) => element("section", "card", ..
 const current = document.querySelector("#tree [aria-current]");
 if (current) current.parentNode.scrollTop = current.offsetTop - 48;
 filter();
+list.scrollTop = (focus - 1) * rowHeight;
+scrollTo(0, 0);
+select(selected);
 list.focus({ preventScroll: true });
+if (document.querySelector(".for-real")) scrollTo(0, 0); // That warning comes before any row.

@@ -62,7 +62,7 @@ def _blame_plot(report: BlameReport) -> Plot:
     estimates = [
         Estimate(
             step,
-            str(step),
+            f"step {step}" if len(measured) <= 4 else str(step),
             contrast.difference,
             contrast.interval[0],
             contrast.interval[1],
@@ -191,6 +191,7 @@ def item_row(number: int, item: ItemResult) -> Row:
         Section("Error", item["error"] or ""),
         Section("First difference", as_text(item["first_difference"]) if item["first_difference"] else ""),
         Section("Held, not performed", held),
+        Section("Not compared", "\n".join(part["what"] for part in item.get("not_compared", ()))),
         Section("Output", side_by_side(old, new)),
         Section(
             "Step by step", f"runopsy diff {item['replay']}" if item["replay"] and item["status"] != "same" else ""

@@ -81,12 +81,14 @@ def _side(timeline: Timeline, index: int) -> Side:
 
 
 def _chosen(visit: Visit) -> tuple[Run, Run]:
-    """One fork stands beside its parent. Of two runs, the first named is on the left."""
+    """One fork stands beside its parent. Of two runs, the first named, or the older, is on the left."""
     runs = [visit.site.load(name) for name in visit.every("run")[:3]]
     if len(runs) == 1 and runs[0].parent:
         return visit.site.load(runs[0].parent), runs[0]
     if len(runs) != 2:
         raise RunopsyError("Choose two runs in the list to compare them, or open a fork.")
+    if visit.text("order") == "time":
+        runs.sort(key=lambda run: run.header.started)
     return runs[0], runs[1]
 
 
