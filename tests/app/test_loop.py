@@ -265,7 +265,7 @@ def test_samples_blame_and_a_suite_lead_to_their_runs(project, world, page):
     page.goto("/replays")
     press(page, "Review the plan")
     press(page, "Approve and run")
-    expect(page.locator("progress")).to_have_attribute("max", "1")
+    expect(page.locator("progress")).to_have_attribute("max", "1.0")
     press(page, "Stop")
     expect(page.locator("#command")).to_contain_text("--resume")
     project.cli("check")

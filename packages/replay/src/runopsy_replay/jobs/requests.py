@@ -78,6 +78,7 @@ class ForkRequest(_Request):
     message: str | None = None
     code: bool = False
     agent: str | None = None
+    follow_thread: bool = False
     allow: list[str] = []
     repeat: list[int | str] = []
     allow_host: list[str] = []
@@ -116,6 +117,7 @@ class ForkRequest(_Request):
         source = project.store.load(self.run)
         asked = Asked(
             agent=self.agent,
+            follow_thread=self.follow_thread,
             allow=self.allow,
             confine=self.confine,
             stub=self.stub,

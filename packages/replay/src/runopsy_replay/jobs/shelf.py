@@ -63,7 +63,7 @@ def read_report(store: Store, run: str, plan_id: str) -> Report | None:
 def reports_of(store: Store, run: str) -> list[Report]:
     """Newest first."""
     paths = sorted((store.run_folder(run) / "reports").glob("*.json"), key=lambda path: -path.lstat().st_mtime)
-    reports = []
+    reports: list[Report] = []
     for path in paths:
         with contextlib.suppress(RunopsyError):  # A damaged report must not keep its run from being read.
             reports += filter(None, [read_report(store, run, path.stem)])

@@ -24,7 +24,7 @@ class SuitePlan:
     def command(self, store: Store) -> str:
         options = self.job.options
         said = flags(dataset=self.job.dataset, live_model=options["live_model"], max_tokens=options["max_tokens"])
-        return command(store, "replay", *self._runs, *said)
+        return command(store, "replay", *self._runs, *said, *flags(check=options.get("check")))
 
     def start(self, board: Board) -> None:
         """Only once a person has approved it."""

@@ -102,7 +102,8 @@ def step_answer(run: Run, step: Step, part: str, offset: int) -> Answer:
 
 def plan_answer(plan: Plan, source: Run, most_steps: int = 30) -> Answer:
     document = to_document(plan)
-    answer = {key: document[key] for key in ("id", "kind", "run", "at", "isolation", "stages_run", "summary", "tokens")}
+    answer = {key: document[key] for key in ("id", "kind", "run", "at", "isolation", "stages_run", "summary")}
+    answer |= {"tokens": plan.tokens, "cost": plan.cost}
     answer |= {"caveats": document["caveats"], "acts_for_real": real_acts(plan, source)}
     answer |= {"terms": plan.terms()} if isinstance(plan, SampledPlan) else {}
     if len(plan.steps) <= most_steps:

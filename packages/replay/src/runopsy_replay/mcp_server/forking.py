@@ -49,6 +49,7 @@ class Forking:
         message: Annotated[str | None, Field(description="The user's latest message before the step.")] = None,
         code: Annotated[bool, Field(description="Run today's code, as after an edit, not the recorded.")] = False,
         agent: Annotated[str | None, Field(description="MODULE:FUNCTION that continues an imported run.")] = None,
+        follow_thread: Annotated[bool, Field(description="Go on through the later turns of its thread.")] = False,
         stub: Stubs = None,
         confine: Annotated[list[str] | None, Field(description="Tools to run offline, in a copy.")] = None,
         allow: Annotated[list[str] | None, Field(description="Tools whose new calls are performed FOR REAL.")] = None,

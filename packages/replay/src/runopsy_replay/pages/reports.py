@@ -37,10 +37,11 @@ def _arms(measured: Contrast, value: float | None, treated: str, untreated: str)
 
 def _report_page(title: str, report: Report, run: Run) -> Page:
     check = report.check or "the agent's own success"
+    cost = f" ({dollars(report.cost)})" if report.get("cost") else ""
     return Page(
         title,
         report.verdict,
-        [report.reason, f"Check: {check}. {report.forks:,} forks, {report.tokens:,} tokens."],
+        [report.reason, f"Check: {check}. {report.forks:,} forks, {report.tokens:,} tokens{cost}."],
         caveats=[*(caveat["message"] for caveat in report.caveats), *report.notes],
         current=[run.id],
     )

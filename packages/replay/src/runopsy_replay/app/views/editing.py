@@ -160,6 +160,7 @@ def plan_fork(visit: Visit) -> Response:
         at=step.index,
         **_change(visit, step),
         code=bool(visit.text("code")),
+        follow_thread=bool(visit.text("follow_thread")),
         agent=visit.text("agent"),
         allow=visit.every("allow"),
         on_hold="stub" if visit.text("stub_holds") else None,

@@ -28,7 +28,9 @@ def plan(visit: Visit) -> Response:
     if dataset is not None and dataset not in datasets.all_names(project):  # The command takes any folder.
         raise RunopsyError(f"There is no dataset {dataset!r}; `runopsy dataset list` lists them.")
     most = visit.number("max_tokens") if is_live else None
-    options = ReplayOptions(live_model=is_live, max_tokens=most, isolation=None, timeout=None)
+    options = ReplayOptions(
+        live_model=is_live, max_tokens=most, isolation=None, timeout=None, check=visit.text("check")
+    )
     planned = SuitePlan(project, visit.every("run"), dataset, options)
     visit.site.suite_plans[planned.id] = planned
     return visit.answer(go=f"/replays/plans/{planned.id}")
