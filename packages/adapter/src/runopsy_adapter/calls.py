@@ -312,6 +312,11 @@ def begin(context: CallContext, call: Call) -> PendingCall:
     return pending
 
 
+def go_on_from(context: CallContext) -> None:
+    """Take up the place that another thread reached, making calls on this one's behalf."""
+    _context.set(context)
+
+
 class at:
     """Run a block at a context; None is outside any run of its own."""
 

@@ -28,6 +28,14 @@ class LaterTurn(TypedDict):
     """The recorded output of the turn before it."""
 
 
+class FailedIn(TypedDict):
+    """A function that a request's exception passed through. A line is known by a checksum of its text."""
+
+    function: str
+    line: int
+    lines: list[int]
+
+
 class FunctionEntry(TypedDict):
     """How to call a recorded function again. No import can reach a `live` one."""
 
@@ -48,6 +56,8 @@ class FunctionEntry(TypedDict):
     factory: NotRequired[bool]
     codes: NotRequired[list[Any]]
     """The response statuses that count as a failure."""
+    failed_in: NotRequired[list[FailedIn]]
+    """For a captured request: the function that failed, then its callers."""
     agent: NotRequired[str]
     """For a continued import: the agent, as the user named it."""
     turns: NotRequired[list[LaterTurn]]

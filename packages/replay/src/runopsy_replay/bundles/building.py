@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import cast
 
+from runopsy_adapter.seams.sql import unnumbered
 from runopsy_core.journal import Event, read_events
 from runopsy_core.records import FunctionEntry, called_function
 from runopsy_core.snapshots import read_delta
@@ -121,6 +122,8 @@ def _finish(
         "rerun": steps_to_rerun(run),
         "pseudonymised": False,
     }
+    for recording in (run, *ancestors):  # They have served to find the rows, and name this machine's files.
+        recording.values = [value for value in recording.values if value["c"] != unnumbered.CALLER]
     return Bundle(manifest, run, ancestors, databases=databases, env=env)
 
 

@@ -14,6 +14,7 @@ from runopsy_replay.bundles.addresses import address_variables
 from runopsy_replay.bundles.bundle import Bundle, Recording
 from runopsy_replay.bundles.checking import Checker
 from runopsy_replay.bundles.minimising import minimise
+from runopsy_replay.bundles.pruning import Pruned, prune
 from runopsy_replay.bundles.pseudonyms import Pseudonyms
 from runopsy_replay.bundles.signature import recorded_signature
 from runopsy_replay.databases.catalog import Fixture
@@ -40,6 +41,7 @@ class Packed:
     fields: list[str]
     """Where personal data was found."""
     check: SelfCheck | None
+    pruned: list[Pruned]
 
 
 def pack_run(
@@ -74,6 +76,7 @@ def pack_run(
     home = checkout.find_root(Recording(first.header.model_dump(), first.entry, notes=first.notes))
     redactor = load_settings(first.entry["cwd"] if first.entry else run.store.path.parent).redactor()
     bundle = raw = building.from_run(run, expires_in=expires, databases=fixtures, unhooked=gaps)
+    pruned = prune(raw, run, keep)
     raw.flags, raw.settings = (
         {name: redactor.text(str(text)) for name, text in (given or {}).items() if not is_secret_variable(name)}
         for given in (flags, {**address_variables(raw.run, os.environ), **(settings or {})})
@@ -95,7 +98,7 @@ def pack_run(
         check = _check(bundle, raw, found, list(keep), home, isolation, timeout, checker)
         bundle.manifest["self_check"] = {"verdict": check.verdict, "changed_by": check.changed_by}
     data = archive.to_bytes(bundle, recipients)
-    return Packed(bundle, data, expiry.file_name(bundle), found.fields if found else [], check)
+    return Packed(bundle, data, expiry.file_name(bundle), found.fields if found else [], check, pruned)
 
 
 def fixtures_for(project: Project, run: Run) -> tuple[list[Fixture], list[str]]:

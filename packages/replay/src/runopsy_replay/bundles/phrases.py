@@ -22,7 +22,7 @@ _TOKEN = re.compile(
 _WORDS_APART = bytes(byte if chr(byte).isalnum() else ord(" ") for byte in range(256)).lower()
 _BACKSLASHES = re.compile(r"\\+")
 """JSON inside JSON doubles them."""
-_STRUCTURE = frozenset({TAG, "type", "cls", "zone", "encoding", "at", "factory", "unset"})
+_STRUCTURE = frozenset({TAG, "type", "cls", "zone", "encoding", "at", "line", "traceback", "factory", "unset"})
 """The keys of a tagged tree that hold no data."""
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runopsy_core.trees import plain, preview
-from runopsy_replay.bundles import checkout, environment, rerunning
+from runopsy_replay.bundles import checkout, contents, environment, rerunning
 from runopsy_replay.bundles.bundle import ROOT, Bundle
 from runopsy_replay.bundles.signature import describe
 from runopsy_replay.text.terminal import bullet, clean, table
@@ -56,6 +56,11 @@ def _contents(bundle: Bundle) -> str:
     return ", ".join(_count(number, noun) for noun, number in sizes.items())
 
 
+def _line(bundle: Bundle) -> list[tuple[str, str]]:
+    error = bundle.run.ending.get("error")
+    return [("Raised at", str(error["line"]))] if isinstance(error, dict) and "line" in error else []
+
+
 def _unhooked(bundle: Bundle) -> list[str]:
     missed = bundle.manifest["unhooked"]
     lines = ["The bundle is not complete, so it can show the failure but never its absence."]
@@ -82,6 +87,7 @@ def render_intent(
     entry, manifest = bundle.run.entry, bundle.manifest
     rows = [
         ("Failure", describe(manifest["signature"])),
+        *_line(bundle),
         ("Will run", program(bundle)),
         ("In", (entry["cwd"] if entry else ROOT).replace(ROOT, str(home), 1)),
         ("With", _contents(bundle)),
@@ -116,12 +122,20 @@ def redaction_warning(fields: list[str]) -> str:
     return f"redaction changed the outcome: {', '.join(fields)}. To send that as it is, pack again with {keeps}"
 
 
+def render_contents(packed: "Packed") -> str:
+    found = contents.parts(packed.bundle, packed.pruned)
+    rows = [(it["kind"], f"{it['count']:,}", f"{it['bytes']:,} bytes", it["detail"]) for it in found]
+    lines = ["The bundle holds", *table(rows, indent="  ")]
+    if packed.bundle.manifest["pseudonymised"] and (places := contents.unsearched(packed.bundle)):
+        lines.append(bullet("!", f"Binary or encoded data could not be pseudonymised, in {_some(places)}."))
+    return "\n".join(lines)
+
+
 def render_packed(packed: "Packed", path: Path) -> str:
     manifest, check = packed.bundle.manifest, packed.check
     hidden = f"in {_some(packed.fields)}" if packed.fields else "no personal data was recognised"
     rows = [
         ("Failure", describe(manifest["signature"])),
-        ("Holds", _contents(packed.bundle)),
         ("Pseudonyms", hidden if manifest["pseudonymised"] else "none: the data is as it was recorded"),
         ("Expires", manifest["expires"] or "never"),
         ("Self-check", f"{check.verdict}: {check.reason}" if check else "not run"),

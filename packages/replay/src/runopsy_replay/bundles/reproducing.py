@@ -15,7 +15,7 @@ from runopsy_core.settings import load_settings
 from runopsy_core.store import Run, Store
 from runopsy_core.values import encode
 from runopsy_replay.bundles import checkout, constants, rerunning
-from runopsy_replay.bundles.bundle import ROOT, Bundle
+from runopsy_replay.bundles.bundle import NEW_CODE, ROOT, Bundle
 from runopsy_replay.bundles.checking import Checker
 from runopsy_replay.bundles.environment import environment_of
 from runopsy_replay.bundles.importing import import_bundle
@@ -40,6 +40,7 @@ from runopsy_replay.routing.spec import ReplaySpec
 
 Verdict = Literal["reproduced", "passed", "different", "incomplete"]
 EXIT_CODES = {"passed": 0, "reproduced": 1, "different": 2, "incomplete": 2}
+_NOT_REACHED = "NotReached"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,13 @@ class Reproduction:
     """The program's standard error, unless it was echoed."""
     replay: Run | None = None
     """Only where the caller gave a store to keep it in."""
+    ran_new_code: bool = False
+    """Whether the function that had failed was seen to run a line that it did not have then."""
+
+    @property
+    def fell_short(self) -> bool:
+        """The request did not fail, and did not get to where it had failed."""
+        return self.found is not None and self.found["type"] == _NOT_REACHED
 
 
 @dataclass
@@ -100,7 +108,8 @@ class Reproducer:
             return replace(result, reason=f"{result.reason} {doubt}") if doubt else result
         checked = bundle.manifest.get("self_check")
         rows_are_known_good = checked and checked["verdict"] == "reproduced"
-        if doubt := (None if rows_are_known_good else self._unfaithful_rows(bundle)) or self._nothing_was_fixed(bundle):
+        doubt = None if rows_are_known_good else self._unfaithful_rows(bundle)
+        if doubt := doubt or (None if result.ran_new_code else self._nothing_was_fixed(bundle)):
             return replace(result, verdict="incomplete", reason=f"It does not fail, but that proves nothing. {doubt}")
         return result
 
@@ -173,6 +182,7 @@ class Reproducer:
                 ),
                 errors=errors,
                 replay=replay if self.store else None,
+                ran_new_code=_ran_new_code(bundle, replay),
             )
 
     def _checked(
@@ -237,6 +247,11 @@ def code_is_as_recorded(bundle: Bundle, home: Path) -> bool:
     return bool(code) and all(source_digest(path.replace(ROOT, str(home), 1)) == code[path] for path in code)
 
 
+def _ran_new_code(bundle: Bundle, replay: Run) -> bool:
+    output = replay.vault.get(replay.ending.get("output"))
+    return "failed_in" in (bundle.run.entry or {}) and isinstance(output, dict) and NEW_CODE in output
+
+
 def _missed(bundle: Bundle) -> str:
     return "".join(f"Not captured: {why}." for why in bundle.manifest["unhooked"][:1])
 
@@ -261,6 +276,8 @@ def _judge(bundle: Bundle, expected: Signature | None, replay: Run) -> tuple[Ver
     gap = next((gap.why for gap in replay.gaps if gap.cause == "unread_table"), None)
     if expected and not found and gap:
         return "incomplete", f"It does not fail, but it reads a table that the run never did, and {gap}.", None
+    if found and found["type"] == _NOT_REACHED:
+        return "different", f"It does not fail, but {error['text']}.", found
     if found:
         return "different", f"It fails with {describe(found)}; the bundle has {describe(expected)}.", found
     return "passed", f"It no longer fails with {describe(expected)}." if expected else "It does not fail.", None

@@ -4,6 +4,7 @@ import glob
 from collections.abc import Sequence
 from dataclasses import replace
 
+from runopsy_adapter.seams.sql import unnumbered
 from runopsy_core.errors import RunopsyError
 from runopsy_core.journal import Event
 from runopsy_core.trees import Tree, tag_of
@@ -52,6 +53,7 @@ def steps_to_rerun(run: Recording) -> list[int]:
     by_index = {call["i"]: call for call in run.calls}
     error = run.ending.get("error")
     wanted, barred = set(), set()
+    holding_sql = {value.get("p") for value in run.values if value["c"] == unnumbered.CALLER}
     for call in reversed(run.calls):
         index, parent, result = call["i"], by_index.get(call.get("p")), call.get("r")
         facts = {**(call.get("m") or {}), **(call.get("f") or {})}
@@ -60,7 +62,7 @@ def steps_to_rerun(run: Recording) -> list[int]:
         if call["k"] == "tool":
             if index in barred or any(map(facts.get, (*_UNCAPTURED, "shell", "server"))):
                 barred |= {index, call.get("p") or index}
-            elif (has_database and _is_mild(call)) or _caused(result, error):
+            elif (has_database and _is_mild(call)) or _caused(result, error) or index in holding_sql:
                 wanted.add(index)
         if parent and not _is_wire(parent) and (call["k"] == "sql" or index in wanted or _is_mild(parent)):
             wanted.add(parent["i"])

@@ -19,7 +19,7 @@ from runopsy_replay.bundles.signature import recorded_signature
 from runopsy_replay.databases.catalog import Fixture, TableRows
 
 _REQUEST_FRAME = ("method", "scheme", "root_path")
-_SQL_FRAME = ("columns", "types", "status", "zone")
+_SQL_FRAME = ("columns", "types", "status", "zone", "python")
 
 
 def as_text(content: bytes) -> str | None:

@@ -25,7 +25,7 @@ def mask(message: str) -> str:
 
 def signature_of(status: str, error: Tree, exit_code: int | None = None, held: str | None = None) -> Signature | None:
     """None unless the run failed or was held."""
-    at = None
+    at, mark = None, {}
     if status == "held":
         name, message = "held", mask(held or "")
     elif status != "failed":
@@ -36,7 +36,9 @@ def signature_of(status: str, error: Tree, exit_code: int | None = None, held: s
         name = error["type"].partition(":")[2]
         message = error["text"] if name == "SystemExit" and error["text"].isdecimal() else mask(error["text"])
         at = error.get("at")
-    digest = fingerprint({"type": name, "message": message, "at": at})
+        # Two lines of one function are two failures to capture. `is_same` lets a line be edited.
+        mark = {"mark": error["mark"]} if "mark" in error else {}
+    digest = fingerprint({"type": name, "message": message, "at": at, **mark})
     return Signature(id=digest[:12], type=name, message=message, at=at)
 
 

@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from runopsy_replay.databases.sqlite_catalog import without_log
+
 Tables = dict[str, list[str]]
 """Each table's columns."""
 
@@ -16,7 +18,7 @@ def _quoted(name: str) -> str:
 @contextlib.contextmanager
 def _opened(content: bytes) -> Iterator[tuple[Any, Tables]]:
     with contextlib.closing(_sqlite3.connect(":memory:", isolation_level=None)) as database:
-        database.deserialize(content[:18] + b"\1\1" + content[20:])  # Memory has no write-ahead log.
+        database.deserialize(without_log(content))
         tables = database.execute("SELECT name, rootpage FROM sqlite_master WHERE type = 'table'").fetchall()
         if not all(page for _, page in tables):
             raise _sqlite3.NotSupportedError("a virtual table's index would keep what was replaced")
@@ -44,6 +46,16 @@ def rows(content: bytes) -> Iterator[tuple[str, dict[str, Any]]]:
         for table, columns in tables.items():
             for row in database.execute(f"SELECT {', '.join(map(_quoted, columns))} FROM {_quoted(table)}"):
                 yield table, dict(zip(columns, row, strict=True))
+
+
+def count_rows(content: bytes) -> int:
+    total = 0
+    with contextlib.suppress(_sqlite3.Error), contextlib.closing(_sqlite3.connect(":memory:")) as database:
+        database.deserialize(without_log(content))
+        listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage AND name NOT GLOB 'sqlite_*'"
+        for (table,) in database.execute(listing).fetchall():
+            total += database.execute(f"SELECT count(*) FROM {_quoted(table)}").fetchone()[0]
+    return total
 
 
 def row_ids(content: bytes) -> Iterator[tuple[str, int]]:

@@ -44,6 +44,8 @@ class Buffer(Handler):
         self.notes: list[Note] = []
         self.request_headers: list[tuple[str, str]] = []
         """Those of the captured request, whose secrets must be known before anything is written."""
+        self.credentials: list[str] = []
+        """What the request gave to a check of a signature or a password."""
         self.truncated = False
         self._budget, self._size = budget, 0
         self._numbers = itertools.count(1)
@@ -60,6 +62,10 @@ class Buffer(Handler):
             if budget.used > budget.peak:
                 budget.peak = budget.used
         return True
+
+    def hide(self, credentials: list[str]) -> None:
+        if self.admit(sum(100 + len(text) for text in credentials)):
+            self.credentials += credentials
 
     def describe(self, request: Callable[[], Call | None], size: int) -> Call:
         return Call("http", "", request if self.admit(size) else None)

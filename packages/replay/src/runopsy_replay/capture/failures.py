@@ -17,6 +17,10 @@ class FailedResponse(Exception):
     """A failure that no exception shows. It is in plain words, since a signature leaves numbers out."""
 
 
+class NotReached(Exception):
+    """In a replay: the request did not fail, and neither did it get to where it had failed."""
+
+
 def listed_code(value: Any, codes: Collection[Code], depth: int = 0) -> Code | None:
     """A listed code in a result such as `{"error": {"code": "card_declined"}}`."""
     for name in _CODE_FIELDS if codes and depth < 3 else ():

@@ -1,5 +1,7 @@
 """What the ASGI and WSGI middleware share: a request's bytes, its outcome, and its entry."""
 
+import base64
+import contextlib
 import os
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -8,7 +10,9 @@ from runopsy_adapter.wire import bodies
 from runopsy_adapter.wire.http import is_secret_header
 from runopsy_core.records import FunctionEntry
 from runopsy_core.redaction import PLACEHOLDER
+from runopsy_core.secret_rules.names import is_random
 from runopsy_core.values import encode
+from runopsy_replay.capture import caught, reach
 from runopsy_replay.capture.failures import UNREAD_BODY, failure_of_response
 from runopsy_replay.capture.policy import Capture, Watch
 from runopsy_replay.capture.targets import calling_place, check_target, find_target, request_entry
@@ -60,7 +64,10 @@ class Visit:
         self.watch.finish(self._failure, "request", self._entry)
 
     def _failure(self) -> BaseException | None:
-        return self.error or failure_of_response(self.endpoint, self.status, self._reply, self.watch.capture.codes)
+        if self.error is None:
+            answered = failure_of_response(self.endpoint, self.status, self._reply, self.watch.capture.codes)
+            self.error = answered and (caught.take(self.watch.buffer) or answered)
+        return self.error
 
     def _entry(self) -> FunctionEntry:
         middleware = self.middleware
@@ -87,9 +94,20 @@ class Visit:
         target = middleware.target or find_target(apps, [middleware.made_in, middleware.capture.made_in])
         return {
             **request_entry(target, middleware.protocol),
-            "kwargs": {**encode(line), "headers": encode(headers), **content},
+            "kwargs": {**encode(line), "headers": encode(headers), **content, **_basic_user(sent)},
+            "failed_in": reach.failed_in(self.error) if self.error else [],
             "codes": sorted(middleware.capture.codes, key=str),
         }
+
+
+def _basic_user(headers: list[tuple[str, str]]) -> dict[str, str]:
+    """The name in `Authorization: Basic`, unless it is itself the key."""
+    scheme, _, encoded = dict(headers).get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with contextlib.suppress(ValueError):
+            user, _, password = base64.b64decode(encoded).decode().partition(":")
+            return {"basic_user": user if password and not is_random(user) else PLACEHOLDER}
+    return {}
 
 
 def _without_secret(name: str, value: str) -> str:

@@ -32,7 +32,7 @@ from runopsy_replay.databases.fixtures import fixtures_of
 
 log = logging.getLogger("runopsy.capture")
 EXIT_SECONDS = 30
-_UNRECORDED_DRIVERS = ("psycopg2", "MySQLdb")
+_UNRECORDED_DRIVERS = ("MySQLdb",)
 """They connect from C, where nothing sees it."""
 
 

@@ -6,6 +6,7 @@ import orjson
 
 from runopsy_adapter.calls import CallContext, PendingCall
 from runopsy_adapter.recording.recorder import Recorder
+from runopsy_adapter.seams.sql import unnumbered
 from runopsy_adapter.wire.http import learn_secrets
 from runopsy_core.redaction import Redactor
 from runopsy_core.trees import tagged
@@ -22,6 +23,8 @@ def build_payloads(buffer: Buffer, redactor: Redactor) -> list[Note]:
     """
     buffer.redactor, notes = redactor, list(buffer.notes)
     learn_secrets(buffer.request_headers, redactor)
+    for credential in buffer.credentials:
+        redactor.learn(credential)
     for pending in (note[2] for note in notes if note[0] == "call"):
         if not callable(pending.call.args):
             pending.call.args = orjson.loads(pending.call.args)
@@ -41,10 +44,13 @@ def _tree(payload: Any) -> Any:
 
 def statements(notes: list[Note]) -> list[Made]:
     results = {pending: result for kind, _, pending, status, result in notes if kind == "done" and status == "ok"}
-    calls_made = (pending for kind, _, pending, _, _ in notes if kind == "call" and pending.call.kind == "sql")
-    return [
-        Made(pending.call.name, pending.call.about, pending.call.args, results.get(pending)) for pending in calls_made
-    ]
+    made = []
+    for kind, _, subject, _, tree in notes:
+        if kind == "call" and subject.call.kind == "sql":
+            made.append(Made(subject.call.name, subject.call.about, subject.call.args, results.get(subject)))
+        elif kind == "value" and subject == unnumbered.CALLER:
+            made.append(Made(**tree, is_step=False))
+    return made
 
 
 class _Recorder(Recorder):

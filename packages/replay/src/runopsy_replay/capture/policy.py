@@ -19,6 +19,7 @@ from runopsy_core.errors import RunopsyError
 from runopsy_core.records import FunctionEntry
 from runopsy_core.settings import load_settings
 from runopsy_core.values import encode
+from runopsy_replay.capture import caught, reach, sign_in
 from runopsy_replay.capture.buffer import Budget, Buffer, compact_json
 from runopsy_replay.capture.failures import Code, failure_of_result
 from runopsy_replay.capture.targets import calling_place
@@ -60,7 +61,7 @@ class Capture:
         self.max_request_bytes, self.interval = max_request_bytes, interval
         self.off_file = os.path.abspath(off_file or ("runopsy-capture.off" if "://" in self.to else f"{self.to}/OFF"))
         self.made_in = calling_place()
-        self._settings = [settings] if isinstance(settings, str) else list(settings)
+        self._settings = ["DJANGO_SETTINGS_MODULE", *([settings] if isinstance(settings, str) else settings)]
         self._flags = flags
         self._next_allowed: dict[str, float] = {}
         self._on_until = 0.0
@@ -81,6 +82,8 @@ class Capture:
             classify_statement("", dialect)
         self.tool_sources = todays_sources(load_settings(os.getcwd()))
         hooks.install()
+        caught.install()
+        sign_in.install()
 
     def watch(self) -> "Watch | None":
         """Begin to buffer one request, unless capture is off or this is part of a run already."""
@@ -114,7 +117,7 @@ class Capture:
 
         if not self._is_on():
             return False
-        tree = usercode.encode_failure(error)
+        tree = reach.located(usercode.encode_failure(error), error)
         signature, now = signature_id(signature_of("failed", tree)), time.monotonic()
         with self._lock:
             if now < self._next_allowed.get(signature, 0):
@@ -159,6 +162,7 @@ class Watch(calls.Scope):
             log.warning("A failure was not captured: %r", fault)
         finally:
             self.buffer.closed = True
+            caught.take(self.buffer)  # Its frames hold this very request.
             if not kept:
                 self.buffer.release()
 

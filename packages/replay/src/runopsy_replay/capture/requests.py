@@ -1,6 +1,7 @@
 """In a replay: sends a captured request to the application, with no server, and raises if it fails."""
 
 import asyncio
+import base64
 import contextlib
 import inspect
 import io
@@ -15,10 +16,12 @@ import orjson
 from runopsy_adapter import calls
 from runopsy_adapter.wire import bodies
 from runopsy_core.records import FunctionEntry
-from runopsy_core.redaction import PLACEHOLDERS
+from runopsy_core.redaction import PLACEHOLDER, PLACEHOLDERS
 from runopsy_core.trees import Tree
-from runopsy_replay.capture import failures
-from runopsy_replay.capture.failures import ERROR_KEY, Code, FailedResponse
+from runopsy_replay.bundles.bundle import NEW_CODE
+from runopsy_replay.capture import caught, failures, sign_in
+from runopsy_replay.capture.failures import ERROR_KEY, Code, FailedResponse, NotReached
+from runopsy_replay.capture.reach import Reach
 
 _SIGN_IN = re.compile(r"(?i)log[-_]?[io]n|sign[-_]?in|\b(o?auth|authorize|sso)\b")
 
@@ -32,6 +35,7 @@ class CapturedRequest(TypedDict, total=False):
     scheme: str
     root_path: str
     headers: dict[str, str]
+    basic_user: str
     json: Any
     form: Any
     text: str
@@ -39,8 +43,10 @@ class CapturedRequest(TypedDict, total=False):
 
 
 class _Request:
-    def __init__(self, given: CapturedRequest, codes: list[Code]) -> None:
-        self.codes = codes
+    def __init__(self, given: CapturedRequest, entry: FunctionEntry) -> None:
+        self.codes = entry.get("codes", [])
+        self.reach = Reach(entry["failed_in"]) if "failed_in" in entry else None
+        """None for a capture of the first release, which is judged as it was then."""
         self.method, self.path = given.get("method", "GET"), given.get("path", "/")
         self.query, self.scheme = given.get("query", ""), given.get("scheme", "http")
         self.root = given.get("root_path", "")
@@ -48,19 +54,30 @@ class _Request:
         if "json" in given or "form" in given:
             self.body = orjson.dumps(given["json"]) if "json" in given else urlencode(given["form"]).encode()
         self.headers = {"host": "localhost", **given.get("headers", {})}
+        if "basic_user" in given:
+            login = base64.b64encode(f"{given['basic_user']}:{PLACEHOLDER}".encode())
+            self.headers["authorization"] = f"Basic {login.decode()}"
         if self.body or self.method not in ("GET", "HEAD"):
             self.headers["content-length"] = str(len(self.body))
+
+    def following(self) -> contextlib.AbstractContextManager[None]:
+        return self.reach.following() if self.reach else contextlib.nullcontext()
 
     def outcome(
         self, endpoint: str | None, status: int, location: str, body: bytes, error: BaseException | None
     ) -> Tree:
         if failure := failures.failure_of_response(endpoint, status, body, self.codes):
-            raise error or failure
-        refused = status in (401, 403) or (300 <= status < 400 and _SIGN_IN.search(location))
-        if refused and PLACEHOLDERS.search(unquote(str([self.headers, self.query, self.body]))):
+            context = calls.current()
+            raise error or (context and context.handler and caught.take(context.handler)) or failure
+        refused = status in (401, 403) or bool(300 <= status < 400 and _SIGN_IN.search(location))
+        if self.reach:
+            if why := self.reach.shortfall(status, refused=refused or status in (407, 429)):
+                raise NotReached(f"{why} (it was answered with {status})")
+        elif refused and PLACEHOLDERS.search(unquote(str([self.headers, self.query, self.body]))):
             raise FailedResponse(f"the request was turned away ({status}): its credentials were redacted")
         value = bodies.parse_json(body)
-        return {"status": status, **({"text": body.decode(errors="replace")} if value is None else {"json": value})}
+        content = {"text": body.decode(errors="replace")} if value is None else {"json": value}
+        return {"status": status, **content, **({NEW_CODE: True} if self.reach and self.reach.ran_new_code else {})}
 
 
 def sender(found: Any, entry: FunctionEntry) -> Callable[..., Any]:
@@ -68,9 +85,12 @@ def sender(found: Any, entry: FunctionEntry) -> Callable[..., Any]:
     codes = entry.get("codes", [])
     if entry["protocol"] == "function":
         return lambda *args, **kwargs: _call(found, codes, args, kwargs)
+    if "failed_in" in entry:
+        caught.install()
+        sign_in.install()
     app = found() if entry.get("factory") else found
     send = _send_asgi if entry["protocol"] == "asgi" else _send_wsgi
-    return lambda **given: send(app, _Request(cast(CapturedRequest, given), codes))
+    return lambda **given: send(app, _Request(cast(CapturedRequest, given), entry))
 
 
 def _call(function: Callable[..., Any], codes: list[Code], args: Any, kwargs: Any) -> Any:
@@ -110,12 +130,13 @@ def _send_wsgi(app: Any, request: _Request) -> Tree:
         return chunks.append
 
     failures.listen_to_flask()
-    body = app(environ, start_response)
-    try:
-        chunks += body
-    finally:
-        if hasattr(body, "close"):
-            body.close()
+    with request.following():
+        body = app(environ, start_response)
+        try:
+            chunks += body
+        finally:
+            if hasattr(body, "close"):
+                body.close()
     return request.outcome(head[0], head[1], head[2], b"".join(chunks), environ.get(ERROR_KEY))
 
 
@@ -168,7 +189,9 @@ async def _send_asgi(app: Any, request: _Request) -> Tree:
         if message["type"] == "http.response.body" and not message.get("more_body"):
             done.set()
 
-    async with _started(app, state):
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(request.following())  # First, for the threads that the start-up makes.
+        await stack.enter_async_context(_started(app, state))
         scope = {
             "type": "http",
             "asgi": {"version": "3.0"},

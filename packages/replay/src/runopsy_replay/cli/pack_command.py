@@ -6,10 +6,10 @@ from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
 from runopsy_core.redaction import is_secret_variable
-from runopsy_replay.bundles import archive, expiry
+from runopsy_replay.bundles import archive, contents, expiry
 from runopsy_replay.bundles.checking import Checker
 from runopsy_replay.bundles.packing import fixtures_for, pack_run
-from runopsy_replay.bundles.render import redaction_warning, render_packed
+from runopsy_replay.bundles.render import redaction_warning, render_contents, render_packed
 from runopsy_replay.cli.bundle_flags import add_recipients
 from runopsy_replay.cli.check_flags import add_check, read_check
 from runopsy_replay.cli.common import add_isolation, add_run, add_variables, duration, report
@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for flag, metavar, said in (
         ("--personal-field", "NAME", "also pseudonymise the values of this field or column"),
         ("--personal", "TEXT", "also pseudonymise this text"),
-        ("--keep", "NAME", "leave this field as it is, or include this file that is not text"),
+        ("--keep", "NAME", "leave this field as it is, or include this database or other file that is not text, whole"),
     ):
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=said)
     parser.add_argument("--no-pseudonyms", action="store_true", help="keep personal data; secrets are still redacted")
@@ -62,6 +62,8 @@ def run(options: argparse.Namespace) -> int:
         timeout=options.timeout,
     )
     path, check, manifest = options.output or Path(f"{source.id}.repro"), packed.check, packed.bundle.manifest
+    if not options.json:
+        print(render_contents(packed), flush=True)
     archive.save(packed.data, path)
     changed_by = check.changed_by if check else []
     document = {
@@ -71,6 +73,8 @@ def run(options: argparse.Namespace) -> int:
         "file": str(path),
         "run": source.id,
         "pseudonymised": packed.fields,
+        "contents": contents.parts(packed.bundle, packed.pruned),
+        "not_pseudonymised": contents.unsearched(packed.bundle),
         **{key: manifest[key] for key in ("signature", "expires", "complete", "unhooked")},
     }
     if options.json and changed_by:

@@ -1,7 +1,8 @@
 """Gathers, from a live database, the whole rows that some statements read, as they were before those statements."""
 
 import contextlib
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import orjson
@@ -35,6 +36,8 @@ class Collector:
         self._seen: dict[Table, dict[tuple[str, ...], Row]] = {}
         """What the program saw first of each row. It may have changed the row since."""
         self._inserted: dict[Table, list[Row]] = {}
+        self._added: dict[tuple[Table, tuple[str, ...]], dict[str, int]] = {}
+        """What upserts have added so far to each row's counters."""
         self._updated: set[Table] = set()
         self._read_from: set[Table] = set()
         self._asked: set[str] = set()
@@ -43,11 +46,13 @@ class Collector:
     def take(self, sql: str, params: Tree, result: Tree) -> None:
         """One recorded statement, in the order made. `result` is None if it failed."""
         for statement in queries.parse(sql, params, self.dialect):
-            self._read(statement)
+            is_query = isinstance(statement, exp.Select) and result and not result.get("binary")
+            identified = is_query and self._note_seen(statement, result)
+            # Asked again now, a query for the newest row would find a newer one.
+            if not (identified and queries.reads_only_its_result(statement)):
+                self._read(statement)
             if isinstance(statement, exp.Insert):
                 self._note_insert(statement, result)
-            elif isinstance(statement, exp.Select) and result and not result.get("binary"):
-                self._note_seen(statement, result)
             elif isinstance(statement, exp.Update) and (table := self._table(statement.this)):
                 if result and not result.get("binary"):
                     self._note_update(statement, result)
@@ -75,21 +80,38 @@ class Collector:
                     self._read_from.add(table)
                     columns = self._columns(table)
                     tries = queries.row_queries(statement, select, source, columns, self.dialect, MAX_TABLE_ROWS + 1)
-                    self._fetch(table, [*tries, self._query(table, "TRUE")])
+                    self._fetch(table, tries, functools.partial(self._narrowed, table, select, source))
+
+    def _narrowed(self, table: Table, select: Any, source: Any) -> str | None:
+        """For a query that only the program's own connection can run: its conditions that work on this table alone.
+
+        With none of them left, the table would be kept whole, and so nothing is.
+        """
+        named = f"{table.name} AS {identifier(source.alias_or_name)}"
+        usable = []
+        for condition in (part.sql(self.dialect, unsupported_level=None) for part in queries.conditions(select)):
+            with contextlib.suppress(QueryFailed):
+                self.catalog.select(f"SELECT 1 FROM {named} WHERE {condition} LIMIT 0")
+                usable.append(f"({condition})")
+        if not usable and (select.args.get("where") or select.args.get("joins")):
+            return None
+        columns = ", ".join(map(identifier, self._columns(table)))
+        return f"SELECT {columns} FROM {named} WHERE {' AND '.join(usable) or 'TRUE'} LIMIT {MAX_TABLE_ROWS + 1}"
 
     def _query(self, table: Table, condition: str, limit: int = MAX_TABLE_ROWS + 1) -> str:
         columns = ", ".join(map(identifier, self._columns(table)))
         return f"SELECT {columns} FROM {table.name} WHERE {condition} LIMIT {limit}"
 
-    def _fetch(self, table: Table, tries: list[str]) -> None:
+    def _fetch(self, table: Table, tries: list[str], last_resort: Callable[[], str | None] = lambda: None) -> None:
         if tries[0] in self._asked:
             return
         self._asked.add(tries[0])
         columns, kept = self._columns(table), self.rows[table]
-        for sql in tries:
+        for attempt in (*tries, last_resort):
             with contextlib.suppress(QueryFailed):
-                found = self.catalog.select(sql)
-                break
+                if sql := attempt if isinstance(attempt, str) else attempt():
+                    found = self.catalog.select(sql)
+                    break
         else:
             self.gaps.append(f"the rows of {table.name} could not be read")
             return
@@ -115,10 +137,11 @@ class Collector:
             condition = f"({', '.join(map(identifier, columns))}) IN ({opening}{some})"
             self._fetch(table, [self._query(table, condition, limit)])
 
-    def _note_seen(self, select: Any, result: Row) -> None:
+    def _note_seen(self, select: Any, result: Row) -> bool:
+        """Whether the key of each row of the result is now known."""
         if not queries.clause(select, exp.From) or select.args.get("group"):
-            return
-        sources = queries.sources(select)
+            return False
+        sources, identified = queries.sources(select), False
         for source in sources:
             table = self._table(source)
             if table is None or not table.primary_key or table in self._updated:
@@ -142,12 +165,21 @@ class Collector:
             found = cells(result)
             if len(found) == len(sources) == 1 and any(layout) and not {*table.primary_key} <= {*layout, *fixed}:
                 fixed = self._only_match(table, select, source) or fixed
+            self._read_from.add(table)
+            identified = "rows" in result and (bool(found) or len(sources) == 1)
             for values in found:
                 row = {name: value for name, value in zip(layout, values, strict=False) if name}
                 row = fixed | {name: value for name, value in row.items() if tag_of(value) in (None, "bytes")}
                 if all(row.get(name) is not None for name in table.primary_key):
                     seen, key = self._seen.setdefault(table, {}), _key(row, table.primary_key)
-                    seen[key] = row | seen.get(key, {})
+                    seen[key] = self._before_upserts(table, key, row) | seen.get(key, {})
+                else:
+                    identified = False
+        return identified
+
+    def _before_upserts(self, table: Table, key: tuple[str, ...], row: Row) -> Row:
+        added = self._added.get((table, key), {})
+        return row | {name: row[name] - step for name, step in added.items() if type(row.get(name)) is int}
 
     def _only_match(self, table: Table, select: Any, source: Any) -> Row | None:
         """The key of a row that was read without it, if its conditions still pick out one row."""
@@ -215,9 +247,11 @@ class Collector:
             for row in given
         ]
         self._fetch_parents(table, rows)
-        if result is None or insert.args.get("conflict") or insert.args.get("alternative"):
+        if result is None or queries.may_have_met_a_row(insert, result.get("rowcount") == len(rows)):
             for key in filter(None, (table.primary_key, *table.unique_keys)):
                 self._fetch_by(table, key, ([row[name] for name in key] for row in rows if row.keys() >= {*key}))
+            for row in rows if result else ():
+                self._note_upsert(insert, table, row, result.get("rows", []) if result and len(rows) == 1 else [])
             return
         returned = [row for row in result.get("rows", ()) if table.primary_key and row.keys() >= {*table.primary_key}]
         if table.serial and result.get("lastrowid") and len(rows) == 1:
@@ -233,6 +267,22 @@ class Collector:
         new = [row for row in keys or rows if row and _key(row, table.primary_key) not in seen]
         self._inserted.setdefault(table, []).extend(new)
 
+    def _note_upsert(self, insert: Any, table: Table, given: Row, returned: list[Row]) -> None:
+        """Works back from `DO UPDATE SET n = n + 1`, by what it returned or by what the run next sees of the row."""
+        keys = [key for key in (table.primary_key, *table.unique_keys) if key and given.keys() >= {*key}]
+        met = [own for own, row in self.rows[table].items() if any(_key(row, it) == _key(given, it) for it in keys)]
+        if keys and not met:  # It made the row, and was rolled back.
+            self._inserted.setdefault(table, []).append({name: given[name] for name in keys[0]})
+        for key in met[:1] if table.primary_key else ():
+            added = self._added.setdefault((table, key), {})
+            for name, step in queries.upsert_increments(insert, given).items():
+                added[name] = added.get(name, 0) + step
+            counters = {name: value for row in returned for name, value in row.items() if name in added}
+            if counters:
+                seen, own = self._seen.setdefault(table, {}), self.rows[table][key]
+                identity = {name: own[name] for name in table.primary_key}
+                seen[key] = identity | self._before_upserts(table, key, counters) | seen.get(key, {})
+
     def _fetch_parents(self, table: Table, rows: list[Row]) -> None:
         for key in table.foreign_keys:
             if (parent := self.catalog.find(key["table"])) in self.rows and parent:
@@ -242,12 +292,12 @@ class Collector:
                 missing = [values for values in wanted if None not in values and tuple(map(str, values)) not in have]
                 self._fetch_by(parent, references, missing)
 
-    def finish(self) -> None:
+    def finish(self, *, rewind: bool = True) -> None:
         for table, seen in self._seen.items():
             kept = self.rows[table]
             moved = [row for key, row in seen.items() if key not in kept]
             self._fetch_by(table, table.primary_key, ([row[name] for name in table.primary_key] for row in moved))
-            for key, row in seen.items():
+            for key, row in seen.items() if rewind else ():
                 if key in kept or row.keys() >= {*table.names}:
                     kept[key] = kept.get(key, {}) | row
                 elif table not in self._inserted and len(kept) < MAX_TABLE_ROWS:
@@ -260,7 +310,7 @@ class Collector:
             for table in grown:
                 done, counts[table] = counts.get(table, 0), len(self.rows[table])
                 self._fetch_parents(table, list(self.rows[table].values())[done:])
-        for table, inserted in self._inserted.items():
+        for table, inserted in self._inserted.items() if rewind else ():
             for columns in {tuple(row) for row in inserted}:
                 made = {_key(row, columns) for row in inserted if tuple(row) == columns}
                 self.rows[table] = {key: row for key, row in self.rows[table].items() if _key(row, columns) not in made}

@@ -82,7 +82,7 @@ def _difference(sql: str, step: Event, now: Answer) -> str | None:
         return "failed, and with these rows does not" if not now.error and step["m"]["dialect"] == "postgres" else None
     if now.error:
         return f"ran, and with these rows fails ({now.error})"
-    if not isinstance(then, dict) or tag_of(then) or "more" in then or _VARIES.search(sql):
+    if not isinstance(then, dict) or tag_of(then) or then.keys() & {"more", "first_only"} or _VARIES.search(sql):
         return None
     if now.rows is None or "columns" not in then:
         count = then.get("rowcount", -1)

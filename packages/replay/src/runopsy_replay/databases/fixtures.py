@@ -3,12 +3,14 @@
 import contextlib
 import importlib.util
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from runopsy_adapter import calls
+from runopsy_adapter.seams.sql import unnumbered
 from runopsy_core.records import About
 from runopsy_core.redaction import PLACEHOLDER, Redactor, from_environment
+from runopsy_core.snapshots import read_delta
 from runopsy_core.store import Run
 from runopsy_core.trees import Tree, tag_of
 from runopsy_replay.databases.catalog import Catalog, Fixture, QueryFailed, Row, Table, TableRows
@@ -25,19 +27,47 @@ class Made(NamedTuple):
     args: Tree
     result: Tree
     """None if it failed."""
+    is_step: bool = True
+
+
+def statements_of(run: Run) -> list[Made]:
+    """In the order made, with those that took no number."""
+    placed = [
+        (step.index, Made(step.name, step.about or {}, step.args_tree, step.result_tree if ok else None))
+        for step in run.steps
+        if step.kind == "sql" and ((ok := step.status == "ok") or step.status == "error")
+    ]
+    noted = (read for read in run.values if read.caller == unnumbered.CALLER and not tag_of(read.value))
+    placed += [(int(read.place.partition("/")[0]), Made(**read.value, is_step=False)) for read in noted]
+    return [made._replace(args=from_environment(made.args)) for _, made in sorted(placed, key=lambda pair: pair[0])]
+
+
+def _first_contents(run: Run) -> dict[str, str]:
+    """The digest of each file of the workspace as the run found it, by its full path."""
+    found: dict[str, str] = {}
+    for point in (point for point in run.checkpoints if point.when in ("start", "opened")):
+        entries = read_delta(run.blobs, point.ref).items()
+        found |= {f"{run.header.workspace}/{path}": entry[2] for path, entry in entries if entry and entry[0] in "fr"}
+    return found
 
 
 def collect_fixtures(run: Run, redactor: Redactor) -> tuple[list[Fixture], list[str]]:
     """A fixture for each database of the run that can be reached now, and a sentence for each thing missing."""
-    made = [
-        Made(step.name, step.about or {}, from_environment(step.args_tree), step.result_tree if ok else None)
-        for step in run.steps
-        if step.kind == "sql" and ((ok := step.status == "ok") or step.status == "error")
-    ]
-    return fixtures_of(made, redactor)
+    made = statements_of(run)
+    stepped = {it.about.get("database") for it in made if it.is_step}
+    by_library = {it.about.get("database", "") for it in made if not it.is_step}
+    inside = {path for path in by_library if run.checkpoints and path.startswith(f"{run.header.workspace}/")}
+    # A library's file in the workspace travels as a file. One that the program uses too has moved on since.
+    made = [it for it in made if it.about.get("database") not in inside - stepped]
+    first = _first_contents(run) if inside & stepped else {}
+    contents = {path: run.blobs.get(first[path]) for path in inside & first.keys()}
+    return fixtures_of(made, redactor, {path: content for path, content in contents.items() if content})
 
 
-def fixtures_of(statements: Iterable[Made], redactor: Redactor) -> tuple[list[Fixture], list[str]]:
+def fixtures_of(
+    statements: Iterable[Made], redactor: Redactor, contents: Mapping[str, bytes] | None = None
+) -> tuple[list[Fixture], list[str]]:
+    """`contents` stand in for SQLite files, by path."""
     by_database: dict[tuple[str, str], list[Made]] = {}
     for made in statements:
         if made.about.get("database") and isinstance(made.args, dict) and not tag_of(made.args):
@@ -46,8 +76,8 @@ def fixtures_of(statements: Iterable[Made], redactor: Redactor) -> tuple[list[Fi
     for (dialect, label), own in by_database.items():
         name = label.rpartition("/")[2]
         try:
-            with calls.unrecorded(), _quiet_parser(), contextlib.closing(_open(dialect, label)) as catalog:
-                fixtures.append(_collect(catalog, name, own, redactor))
+            with calls.unrecorded(), contextlib.closing(_open(dialect, label, (contents or {}).get(label))) as catalog:
+                fixtures.append(collect(catalog, name, own, redactor))
             gaps += fixtures[-1]["gaps"]
         except QueryFailed as error:
             gaps.append(f"the database {name} could not be read ({redactor.text(str(error))}), so no rows are kept")
@@ -68,31 +98,39 @@ def _quiet_parser() -> Iterator[None]:
         logging.getLogger("sqlglot").removeFilter(drop)
 
 
-def _open(dialect: str, label: str) -> Catalog:
+def _open(dialect: str, label: str, content: bytes | None) -> Catalog:
     from runopsy_replay.databases.postgres_catalog import PostgresCatalog
     from runopsy_replay.databases.sqlite_catalog import SqliteCatalog
 
     if dialect == "postgres" and importlib.util.find_spec("psycopg") is None:
         raise QueryFailed("psycopg is missing: run `pip install '.[postgres]'` in a clone of runopsy-replay")
-    return PostgresCatalog(label) if dialect == "postgres" else SqliteCatalog(label)
+    return PostgresCatalog(label) if dialect == "postgres" else SqliteCatalog(content or label)
 
 
-def _collect(catalog: Catalog, name: str, statements: list[Made], redactor: Redactor) -> Fixture:
+@_quiet_parser()
+def collect(
+    catalog: Catalog, name: str, statements: Iterable[Made], redactor: Redactor | None, *, rewind: bool = True
+) -> Fixture:
+    """With `rewind`, the rows are put back as they were before the statements. With no redactor, they are as read."""
     from runopsy_replay.databases.collector import Collector
 
     collector, setting = Collector(catalog), None
     for made in statements:
-        if not made.name.startswith(_ABOUT_ROWS):
+        if not made.name.startswith(_ABOUT_ROWS) or not isinstance(made.args, dict) or tag_of(made.args):
             continue
         try:
             if made.about.get("setting") != setting:
                 catalog.use(setting := made.about.get("setting"))
             result = {} if tag_of(made.result) else made.result
-            for params in made.args.get("many", [made.args.get("params")]):
+            many = made.args.get("many", [made.args.get("params")])
+            if result and len(many) > 1:  # One count stands for them all.
+                result = {**result, "rowcount": 1 if result.get("rowcount") == len(many) else -1}
+            for params in many:
                 collector.take(made.args["sql"], params, result)
         except QueryFailed as error:
-            collector.gaps.append(f"the rows behind {made.name} are not kept: {redactor.text(str(error))}")
-    collector.finish()
+            cause = redactor.text(str(error)) if redactor else error
+            collector.gaps.append(f"the rows behind {made.name} are not kept: {cause}")
+    collector.finish(rewind=rewind)
     tables: list[TableRows] = [
         {
             "name": table.name,
@@ -111,17 +149,19 @@ def _collect(catalog: Catalog, name: str, statements: list[Made], redactor: Reda
         "dialect": catalog.dialect,
         "database": name,
         "settings": catalog.settings,
-        "schema": redactor.tree(catalog.schema),
-        "after_rows": redactor.tree(catalog.after_rows),
+        "schema": redactor.tree(catalog.schema) if redactor else catalog.schema,
+        "after_rows": redactor.tree(catalog.after_rows) if redactor else catalog.after_rows,
         "tables": tables,
         "unread": collector.unread(),
         "gaps": list(dict.fromkeys(collector.gaps)),
     }
 
 
-def _redacted(table: Table, rows: Iterable[Row], redactor: Redactor) -> list[Row]:
+def _redacted(table: Table, rows: Iterable[Row], redactor: Redactor | None) -> list[Row]:
     """The first secret read from a column still matches its placeholder in the request. The others are numbered."""
     kept = [{name: row.get(name) for name in table.names} for row in rows]
+    if redactor is None:
+        return kept
     for column in table.columns:
         name, numbers = column["name"], dict[str, int]()
         if column["keep"] or any(word in column["type"].lower() for word in ("uuid", "numeric")):

@@ -52,7 +52,8 @@ def _sqlite_value(value: Tree) -> Any:
 def sqlite_image(fixture: Fixture) -> bytes:
     """The database as a file's content. It is built in memory, where its DDL can reach nothing."""
     with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
-        database.execute("PRAGMA user_version = 0")
+        version = fixture["settings"].get("user_version", "")
+        database.execute(f"PRAGMA user_version = {int(version) if version.isdecimal() else 0}")
         database.execute("PRAGMA ignore_check_constraints = 1")
         ticks = iter(range(20_000))
         database.set_progress_handler(lambda: next(ticks, None) is None, 10_000)

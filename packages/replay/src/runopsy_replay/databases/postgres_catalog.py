@@ -5,7 +5,7 @@ import os
 from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.seams.sql import postgres_values
-from runopsy_adapter.seams.sql.psycopg_seam import logins
+from runopsy_adapter.seams.sql.postgres_statement import logins
 from runopsy_adapter.seams.sql.results import cells
 from runopsy_core.trees import Tree
 from runopsy_replay.databases.catalog import QueryFailed, Table, identifier, literal

@@ -153,3 +153,30 @@ def increment(column: str, node: Any) -> int | None:
         if step and type(step[0]) is int:
             return step[0] if isinstance(node, exp.Add) else -step[0]
     return None
+
+
+def reads_only_its_result(select: Any) -> bool:
+    """Whether a query with a LIMIT depends on no row but those that it returned."""
+    is_simple = len(list(select.find_all(exp.Select))) == 1 and not select.args.get("joins")
+    return is_simple and not select.args.get("offset") and _rows_passed(select) is not None
+
+
+def may_have_met_a_row(insert: Any, wrote_all: bool) -> bool:
+    """Whether what an INSERT did may depend on a row that was there. One that it replaces whole does not count."""
+    conflict, alternative = insert.args.get("conflict"), str(insert.args.get("alternative") or "").upper()
+    if conflict and conflict.expressions:
+        return True
+    return bool(conflict or alternative == "IGNORE") and not wrote_all
+
+
+def upsert_increments(insert: Any, given: dict[str, Tree]) -> dict[str, int]:
+    """The whole numbers that `ON CONFLICT DO UPDATE` adds to columns. `given` is the row that it calls `excluded`."""
+
+    def resolved(node: Any) -> Any:
+        is_given = isinstance(node, exp.Column) and node.table.lower() == "excluded"
+        return exp.Literal.number(given[node.name]) if is_given and type(given.get(node.name)) is int else node
+
+    conflict = insert.args.get("conflict")
+    assignments = (part for part in (conflict.expressions if conflict else ()) if isinstance(part, exp.EQ))
+    steps = {part.this.name: increment(part.this.name, part.expression.transform(resolved)) for part in assignments}
+    return {name: step for name, step in steps.items() if step is not None}

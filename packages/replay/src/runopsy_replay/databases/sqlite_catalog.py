@@ -12,10 +12,16 @@ from runopsy_replay.databases.catalog import ForeignKey, QueryFailed, Table, ide
 QUERY_SECONDS = 5
 
 
+def without_log(content: bytes) -> bytes:
+    """A file's content, fit for memory, which has no write-ahead log."""
+    return content[:18] + b"\1\1" + content[20:]
+
+
 class SqliteCatalog:
     dialect, row_id = "sqlite", "rowid"
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, source: str | bytes) -> None:
+        """`source` is a file's path, or its content."""
         self.settings: dict[str, str] = {}
         self.tables: list[Table] = []
         self.schema: list[str] = []
@@ -23,10 +29,16 @@ class SqliteCatalog:
         self._by_name: dict[str, Table] = {}
         self._deadline = 0.0
         try:
-            self._connection = sqlite3.connect(f"file:{quote(path)}?mode=ro", uri=True)
+            if isinstance(source, str):
+                self._connection = sqlite3.connect(f"file:{quote(source)}?mode=ro", uri=True)
+            else:
+                self._connection = sqlite3.connect(":memory:")
+                self._connection.deserialize(without_log(source))
         except sqlite3.Error as error:
             raise QueryFailed(str(error)) from None
         self._connection.set_progress_handler(lambda: time.monotonic() > self._deadline, 10_000)
+        if version := self.select("PRAGMA user_version")[0][0]:
+            self.settings["user_version"] = str(version)
         listing = "SELECT type, name, sql FROM sqlite_master WHERE sql NOTNULL AND name NOT GLOB 'sqlite_*'"
         for kind, name, sql in self.select(listing):
             (self.schema if kind == "table" else self.after_rows).append(sql)

@@ -52,7 +52,7 @@ class Recording:
         else:
             self.bundle = openings.open_bundle(Path(repro.bundle), store, "fix")
 
-    def reproduce(self, worktree: Path, request: Request) -> tuple[str, str, str]:
+    def reproduce(self, worktree: Path, request: Request, *, patched: bool) -> tuple[str, str, str]:
         """The outcome, the reason, and what the program printed."""
         from runopsy_replay.bundles import checkout, reproducing
         from runopsy_replay.bundles.checking import Checker
@@ -81,4 +81,6 @@ class Recording:
         has_crashed = "check" not in self.bundle.run.notes
         if has_crashed and found.verdict == "incomplete" and found.replay and _went_past_the_failure(found.replay):
             return "passed", "it goes on past the place where the recording failed", output
+        if found.fell_short:  # An older commit may lack the failing code. A patch may not go around it.
+            return "failed" if patched else "passed", found.reason, output
         return _OUTCOMES.get(found.verdict, "untestable"), f"{found.verdict}: {found.reason}", output

@@ -75,7 +75,7 @@ class FixWorkspace:
             if unbuilt := self._prepare(tree, self._edited(edits), test):
                 return unbuilt
             if not test.command:
-                outcome, why, output = self._recording.reproduce(tree.path, self._request)
+                outcome, why, output = self._recording.reproduce(tree.path, self._request, patched=bool(edits))
                 return _result(outcome, why, output)
             ended = tree.run(test.command, test.folder, config.repro_timeout)
         output = outputs.readable(ended.stdout)

@@ -19,7 +19,11 @@ from runopsy_core.values import encode
 
 BOOL, BYTEA, INT8, TEXT, FLOAT8, JSONB = 16, 17, 20, 25, 701, 3802
 _INTEGERS, _FLOATS, _JSONS, _ZONED = (INT8, 21, 23, 26), (700, FLOAT8), (114, JSONB), {1184, 1185, 3910}
-_COMMAND_OK, _TUPLES_OK, _FATAL_ERROR, _PIPELINE_ABORTED = 1, 2, 7, 11
+_COMMAND_OK, TUPLES_OK, _FATAL_ERROR, _PIPELINE_ABORTED = 1, 2, 7, 11
+LOGIN_KEYS = frozenset(
+    {"host", "hostaddr", "port", "user", "password", "passfile", "dbname", "options", "service"}
+    | {"sslmode", "sslcert", "sslkey", "sslrootcert"}
+)
 _ERROR_FIELDS = {"S": "severity", "C": "sqlstate", "M": "message", "D": "detail", "H": "hint", "W": "context"}
 _ERROR_FIELDS |= {"s": "schema", "t": "table", "c": "column", "d": "datatype", "n": "constraint"}
 
@@ -96,7 +100,7 @@ def result_tree(results: Sequence[Any], pgconn: Any, limit: int, encoding: str =
 
 def are_rows_within(results: Sequence[Any], limit: int) -> bool:
     """Whether the query gave one result, with no error and no more than `limit` rows."""
-    return len(results) == 1 and results[0].status in (_COMMAND_OK, _TUPLES_OK) and results[0].ntuples <= limit
+    return len(results) == 1 and results[0].status in (_COMMAND_OK, TUPLES_OK) and results[0].ntuples <= limit
 
 
 def held_bytes(result: Any) -> int:
@@ -128,7 +132,7 @@ def tree_in_zone(results: Sequence[Any], zone: bytes | None, limit: int, encodin
 
 def _one_result(result: Any, zone: bytes | None, limit: int, encoding: str) -> dict[str, Tree]:
     status, count = (result.command_status or b"").decode(), result.command_tuples
-    if result.status != _TUPLES_OK:
+    if result.status != TUPLES_OK:
         return {"rowcount": -1 if count is None else count, "status": status}
     count, fields, get = result.ntuples, range(result.nfields), result.get_value
     if count > limit:
@@ -144,6 +148,11 @@ def _one_result(result: Any, zone: bytes | None, limit: int, encoding: str) -> d
     if not _ZONED.isdisjoint(types):
         tree["zone"] = (zone or b"UTC").decode()
     return tree
+
+
+def status_of(result: dict[str, Tree]) -> str:
+    """A result that a person gave has none of its own."""
+    return str(result.get("status") or f"{'SELECT' if 'columns' in result else 'UPDATE'} {result.get('rowcount', 0)}")
 
 
 def error_tree(sqlstate: str, message: str) -> dict[str, Tree]:

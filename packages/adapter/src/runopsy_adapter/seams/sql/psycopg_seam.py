@@ -2,15 +2,14 @@
 
 import copy
 import functools
-import sys
 from collections.abc import Callable, Generator
 from typing import Any
-from urllib.parse import quote
 
 from runopsy_adapter import calls
 from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import Call, CallContext, PendingCall
 from runopsy_adapter.seams.sql import postgres_values as values
+from runopsy_adapter.seams.sql.postgres_statement import READ_ONLY_VIOLATION, Link, changed, is_introspection, usual_answer
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result
 from runopsy_adapter.seams.sql.statements import Statement, classify_statement
@@ -21,36 +20,20 @@ from runopsy_core.trees import Tree, tag_of, tagged
 Steps = Generator[Any, Any, Any]
 Results = Callable[[list[Any]], None]
 
-logins: dict[str, dict[str, str]] = {}
-"""By a database's label, how this process connected to it. Only ever in memory: it holds the password."""
-
-_INTROSPECTION = {
-    "select pg_catalog.version()": "PostgreSQL 16.0",
-    "select current_schema()": "public",
-    "show standard_conforming_strings": "on",
-    "show transaction isolation level": "read committed",
-    "SELECT 1": 1,
-}
-"""What SQLAlchemy asks whenever its pool sees fit, and what it is told when the recording does not say."""
 _TYPE_LOOKUP = "SELECT\n    typname AS name, oid, typarray AS array_oid,"
-_READ_ONLY_VIOLATION = "25006"
 
 
-class _Connection:
+class _Connection(Link):
     """What the seam keeps on a psycopg connection."""
 
     def __init__(self, connection: Any) -> None:
-        info, self.session = connection.info, None
+        info, session = connection.info, None
         login = {**info.get_parameters(), **({"password": info.password} if info.password else {})}
         if connection.pgconn.parameter_status(b"stand_in"):
-            from runopsy_adapter.seams.sql.stand_in import session_of
+            from runopsy_adapter.seams.sql.stand_in import sessions
 
-            self.session = session_of(connection.pgconn)
-            login = self.session.target if self.session else {}
-        host, port = (login.get("host", ""), login.get("port", 5432)) if self.session else (info.host, info.port)
-        self.label = f"postgresql://{quote(info.user)}@{quote(str(host), safe='')}:{port}/{quote(info.dbname)}"
-        logins[self.label] = login
-        self.about: About = {"dialect": "postgres", "database": self.label}
+            session = sessions.get(connection.pgconn.backend_pid)
+        super().__init__(login, {"user": info.user, "host": info.host, "port": info.port, "dbname": info.dbname}, session)
         self.encoding = info.encoding
         self.waiting: list[tuple[Any, Results | None]] = []
         """Cursors whose results have yet to come, in order: a pipeline has several."""
@@ -81,11 +64,6 @@ def _live(state: _Connection, query: Any, binary: bool, **fields: Any) -> Callab
     return functools.partial(state.session.remote.run, **{**sent, **fields})
 
 
-def _changed(args: Tree) -> Keywords:
-    params = [None if data is None else data.hex() for data in map(values.cell_bytes, args.get("params", []))]
-    return {"sql": args["sql"], "params": params, "types": [], "formats": []}
-
-
 class _Execution:
     """One statement on its way through the seam."""
 
@@ -107,7 +85,7 @@ class _Execution:
             self.answer = _live(
                 state, query, binary, may_write=True, sql=routes["postgres"].prepared(sql, "postgres", self.handler)
             )
-        elif sql.startswith(_TYPE_LOOKUP) or (sql in _INTROSPECTION and "sqlalchemy" in sys.modules):
+        elif sql.startswith(_TYPE_LOOKUP) or is_introspection(sql):
             self._introspect(query)
         else:
             self.params = values.parameters(query, cursor._tx, state.encoding)
@@ -122,7 +100,7 @@ class _Execution:
         if self.state.session is None:
             pending.revive(tagged("opaque", "connection that `psycopg.connect` did not make"))
         if pending.answer is None:
-            changes = {} if pending.new_args is None else _changed(pending.call.args)
+            changes = {} if pending.new_args is None else changed(pending.call.args)
             self.answer = _live(self.state, query, binary, may_write=may_write(pending), **changes)
             return self._finish
         if tag_of(tree := pending.answer.tree):
@@ -136,8 +114,7 @@ class _Execution:
         if self.state.session is None:
             self.on_results = lambda results: self.handler.write_value(caller, self.context, self._tree(results))
             return
-        usual = as_result([[_INTROSPECTION[self.sql]]] if self.sql in _INTROSPECTION else [])
-        tree = self.handler.value(caller, self.context, lambda: usual)
+        tree = self.handler.value(caller, self.context, lambda: usual_answer(self.sql))
         self.answer = lambda: tree
 
     def _tree(self, results: list[Any]) -> Tree:
@@ -150,7 +127,7 @@ class _Execution:
             rows = functools.partial(values.tree_in_zone, results[:], zone, limit, self.state.encoding)
             return self.handler.finish_lazily(self.pending, "ok", rows, lambda: values.held_bytes(results[0]))
         tree = self._tree(results)
-        if "error" in tree and tree["error"].get("sqlstate") == _READ_ONLY_VIOLATION:
+        if "error" in tree and tree["error"].get("sqlstate") == READ_ONLY_VIOLATION:
             hold_write(self.pending, self.state.label)
         return self.handler.finish(self.pending, "error" if "error" in tree else "ok", tree)
 

@@ -53,6 +53,8 @@ class Execution(TypedDict, total=False):
     types: list[int]
     formats: list[int]
     binary: bool
+    describe: bool
+    """Only say what its parameters and columns are."""
 
 
 class SqlRequest(Execution):

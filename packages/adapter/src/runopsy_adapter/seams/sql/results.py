@@ -4,6 +4,7 @@ Rows are objects so that redaction sees a column called `password` for what it i
 """
 
 from collections.abc import Sequence
+from operator import length_hint
 from typing import Any
 
 from runopsy_core.errors import RunopsyError
@@ -42,7 +43,7 @@ def as_result(value: Tree, recorded: Tree = None) -> Tree:
         columns += [key for key in row if key not in keys]
         keys += [key for key in row if key not in keys]
         named.append(row)
-    kept = {key: recorded[key] for key in ("types", "zone") if key in recorded and not recorded.get("binary")}
+    kept = {key: recorded[key] for key in ("types", "zone", "python") if key in recorded and not recorded.get("binary")}
     return {"rowcount": len(named), **kept, **given, "columns": columns, "rows": named}
 
 
@@ -51,3 +52,8 @@ def _sequence(tree: Tree) -> list[Tree]:
     if not isinstance(items, list):
         raise RunopsyError("""A statement's result is a list of rows, such as [{"id": 1}], or {"rowcount": 1}.""")
     return items
+
+
+def held_bytes(rows: list[Any], values: list[Any]) -> int:
+    # Twice the length, for text that is not ASCII.
+    return 56 * len(rows) + 64 * len(values) + 2 * sum(map(length_hint, values))

@@ -13,6 +13,7 @@ from runopsy_adapter.calls import AuditEvent, Handler
 from runopsy_adapter.home_paths import is_home_housekeeping
 from runopsy_adapter.seams.audit import database_path
 from runopsy_adapter.seams.sql import sqlite_cursors
+from runopsy_adapter.seams.sql.builtin_types import replace
 from runopsy_adapter.seams.sql.remote import Remote, routes
 from runopsy_adapter.seams.sql.statements import classify_statement
 from runopsy_core.decoding import decode
@@ -96,11 +97,17 @@ def _forward_transactions() -> None:
         "close": lambda: None,
         "__exit__": lambda kind, *_: "ROLLBACK" if kind else "COMMIT",
     }
-    sqlite_cursors.replace(sqlite3.Connection, **{name: forwarding(name, verb) for name, verb in verbs.items()})
+    replace(sqlite3.Connection, **{name: forwarding(name, verb) for name, verb in verbs.items()})
+
+
+def _is_own_file(path: str, handler: Handler) -> bool:
+    """In a repro: a file that the bundle's workspace brought, with no fixture to stand for it."""
+    has_fixture = os.path.basename(path) in routes["sqlite"].files
+    return not has_fixture and _in_workspace(path, handler) and os.path.exists(path)
 
 
 def _open(connect: Callable[..., sqlite3.Connection], handler: Handler, name: Any, path: str) -> sqlite3.Connection:
-    if "sqlite" in routes:
+    if "sqlite" in routes and not _is_own_file(path, handler):
         Database(connection := connect(routes["sqlite"].file_for(path)), path, routed=True)
         return connection
     if not _in_workspace(path, handler):

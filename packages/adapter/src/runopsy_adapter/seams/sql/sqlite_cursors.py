@@ -4,15 +4,14 @@ The types themselves are patched. A subclass would miss every connection opened 
 recording began, and those are the ones that a module opens as it is imported.
 """
 
-import ctypes
 import sqlite3
 import weakref
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-_IMMUTABLE = 1 << 8
-_FLAGS_OFFSET = object.__basicsize__ + 19 * ctypes.sizeof(ctypes.c_void_p)
+from runopsy_adapter.seams.sql.builtin_types import replace
+
 execute, _next, _close = sqlite3.Cursor.execute, sqlite3.Cursor.__next__, sqlite3.Cursor.close
 _fetchone, _fetchmany, _fetchall = sqlite3.Cursor.fetchone, sqlite3.Cursor.fetchmany, sqlite3.Cursor.fetchall
 
@@ -28,20 +27,6 @@ class Ahead:
 
 
 ahead: "weakref.WeakKeyDictionary[sqlite3.Cursor, Ahead]" = weakref.WeakKeyDictionary()
-
-
-def replace(cls: type, **members: Any) -> None:
-    """`setattr` on a built-in type. Writing to its dict instead would leave slots such as `__next__` stale."""
-    flags = ctypes.c_ulong.from_address(id(cls) + _FLAGS_OFFSET)
-    if flags.value != cls.__flags__:
-        raise RuntimeError("this Python lays its types out in an unknown way")
-    immutable = flags.value & _IMMUTABLE
-    flags.value &= ~_IMMUTABLE
-    try:
-        for name, member in members.items():
-            setattr(cls, name, member)
-    finally:
-        flags.value |= immutable
 
 
 def read_ahead(cursor: sqlite3.Cursor, limit: int) -> Ahead:

@@ -9,15 +9,16 @@ import functools
 import sqlite3
 import sys
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from itertools import chain
-from operator import length_hint
 from typing import Any
 
 from runopsy_adapter import calls, usercode
 from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, PendingCall
-from runopsy_adapter.seams.sql import sqlite_connections, sqlite_cursors
+from runopsy_adapter.seams.sql import sqlite_connections, sqlite_cursors, unnumbered
+from runopsy_adapter.seams.sql.builtin_types import replace
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
-from runopsy_adapter.seams.sql.results import as_result, cells, row_keys
+from runopsy_adapter.seams.sql.results import as_result, cells, held_bytes, row_keys
 from runopsy_adapter.seams.sql.sqlite_connections import Database, checked, database_of
 from runopsy_adapter.seams.sql.statements import Statement, classify_statement
 from runopsy_core.records import About
@@ -26,14 +27,17 @@ from runopsy_core.values import encode
 
 _TOOLKITS = frozenset({"sqlalchemy", "sqlmodel", "flask_sqlalchemy", "pandas", "django", "peewee", "sqlite_utils"})
 """Libraries whose statements are their caller's."""
+_ON_BEHALF = _TOOLKITS | {"aiosqlite", "databases"}
 _NATIVE = frozenset({int, str, float, bytes, type(None)})
 _OPENS_TRANSACTION = ("INSERT", "UPDATE", "DELETE", "REPLACE")
+sent_by_program: ContextVar[bool | None] = ContextVar("runopsy_sent_by_program", default=None)
+"""Set where the stack does not show who asked for a statement."""
 
 
-def _is_programs(frame: Any, context: CallContext, place: str) -> bool:
+def is_programs(frame: Any, context: CallContext, place: str) -> bool:
     """False for a library's own bookkeeping, such as a checkpointer's: it has fresh ids on every run."""
-    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _TOOLKITS:
-        if place == "outside" or context.inside:
+    while frame.f_back and (package := str(frame.f_globals.get("__name__")).partition(".")[0]) in _ON_BEHALF:
+        if package in _TOOLKITS and (place == "outside" or context.inside):
             return True
         frame = frame.f_back
     return usercode.user_module_name(frame.f_globals) is not None
@@ -45,11 +49,11 @@ def _bound(value: Any) -> Tree:
     return encode(value)
 
 
-def _parameters(given: Any) -> Tree:
+def _parameters(given: Any, bound: Callable[[Any], Tree] = _bound) -> Tree:
     if isinstance(given, Mapping):
-        return {str(name): _bound(value) for name, value in given.items()}
+        return {str(name): bound(value) for name, value in given.items()}
     # Reading an iterator here would hide from SQLite that it is no sequence.
-    return [_bound(value) for value in given] if hasattr(given, "__len__") else None
+    return [bound(value) for value in given] if hasattr(given, "__len__") else None
 
 
 def result_tree(cursor: sqlite3.Cursor, rows: Any, statement: Statement) -> Tree:
@@ -61,16 +65,15 @@ def _counts(cursor: sqlite3.Cursor, statement: Statement) -> dict[str, Tree]:
     return {"rowcount": cursor.rowcount, **inserted}
 
 
-def _tree(description: Any, rows: Any, counts: dict[str, Tree]) -> Tree:
+def _briefly(value: Any) -> Tree:
+    return unnumbered.brief(value, encode)
+
+
+def _tree(description: Any, rows: Any, counts: dict[str, Tree], as_tree: Callable[[Any], Tree] = encode) -> Tree:
     if not description:
         return counts
     keys = row_keys(columns := [column[0] for column in description])
-    return {"columns": columns, "rows": [dict(zip(keys, map(encode, row), strict=True)) for row in rows], **counts}
-
-
-def _held_bytes(rows: list[Any], values: list[Any]) -> int:
-    # Twice the length, for text that is not ASCII.
-    return 56 * len(rows) + 64 * len(values) + 2 * sum(map(length_hint, values))
+    return {"columns": columns, "rows": [dict(zip(keys, map(as_tree, row), strict=True)) for row in rows], **counts}
 
 
 class _Execution:
@@ -84,12 +87,30 @@ class _Execution:
     def perform(self) -> None:
         self.original(self.cursor, self.sql, *self.rest)
 
-    def call(self, database: Database, place: str) -> Call:
+    def note(self, context: CallContext, database: Database, place: str) -> None:
+        """Perform a statement that is no step."""
+        assert context.handler is not None
+        result = None
+        try:
+            self.perform()
+            read = sqlite_cursors.read_ahead(self.cursor, unnumbered.MAX_ROWS if self.cursor.description else 0)
+            counts = _counts(self.cursor, self.statement)
+            if len(read.rows) < unnumbered.MAX_ROWS:
+                result = _tree(self.cursor.description, read.rows, counts, _briefly)
+            result = result or counts
+        finally:
+            try:
+                bound = _bound if self.statement.effect == "read" else lambda value: unnumbered.brief(value, _bound)
+                unnumbered.note(context, self.call(database, place, bound), result)
+            except Exception as error:
+                context.handler.fault(error)
+
+    def call(self, database: Database, place: str, bound: Callable[[Any], Tree] = _bound) -> Call:
         args: dict[str, Tree] = {"sql": encode(self.sql)}
         if self.method == "executemany":
-            args["many"] = [_parameters(each) for each in self.rest[0]]
+            args["many"] = [_parameters(each, bound) for each in self.rest[0]]
         elif self.method == "execute":
-            args["params"] = _parameters(self.rest[0]) if self.rest else []
+            args["params"] = _parameters(self.rest[0], bound) if self.rest else []
         name, effect, why, _ = self.statement
         about: About = {"dialect": "sqlite", "database": database.path or "", "why": why}
         if place == "private":
@@ -123,7 +144,7 @@ class _Execution:
             return pending.finish(tagged("opaque", f"result of over {handler.max_rows:,} rows"))
         tree = functools.partial(_tree, cursor.description, rows, _counts(cursor, self.statement))
         if _NATIVE.issuperset(map(type, found := list(chain.from_iterable(rows)))):
-            return handler.finish_lazily(pending, "ok", tree, lambda: _held_bytes(rows, found))
+            return handler.finish_lazily(pending, "ok", tree, lambda: held_bytes(rows, found))
         return pending.finish(tree())  # A converter made these values, and the program may change them.
 
     def _reuse(self, pending: PendingCall, *, redo: bool) -> None:
@@ -194,21 +215,25 @@ def _run(original: Callable[..., Any], context: CallContext, cursor: sqlite3.Cur
         return original(cursor, routes["sqlite"].prepared(sql, "sqlite", handler), *rest)  # type: ignore[no-any-return]
     place = database.place(handler)
     is_ping = sql == "SELECT 1" and frame.f_code.co_name == "do_ping"
-    if is_ping or not _is_programs(frame, context, place):
-        if place == "outside" and not (is_ping or _is_private_in_a_fork(str(database.path), handler)):
-            library = str(frame.f_globals.get("__name__")).partition(".")[0]
-            handler.gap(f"the statements of {library} on {database.path} were not recorded")
+    is_step = is_programs(frame, context, place) if (sent := sent_by_program.get()) is None else sent
+    is_cache = not is_step and place == "outside" and _is_private_in_a_fork(str(database.path), handler)
+    if is_ping or is_cache or (not is_step and place == "private"):
         return original(cursor, sql, *rest)  # type: ignore[no-any-return]
+    if not is_step and place == "outside":
+        library = str(frame.f_globals.get("__name__")).partition(".")[0] if sent is None else "aiosqlite"
+        handler.gap(f"the statements of {library} on {database.path} were not recorded")
     if original.__name__ == "executemany" and rest and not isinstance(rest[0], list | tuple):
         rest = ([each.copy() if isinstance(each, list | dict) else each for each in rest[0]], *rest[1:])
     try:
         execution = _Execution(original, cursor, sql, rest)
-        call = execution.call(database, place) if execution.statement.role == "step" else None
+        call = execution.call(database, place) if is_step and execution.statement.role == "step" else None
     except Exception as error:
         handler.fault(error)
         return original(cursor, sql, *rest)  # type: ignore[no-any-return]
     if call is not None:
         return execution.step(calls.begin(context, call), database, place)
+    if not is_step:
+        return execution.note(context, database, place) if execution.statement.role == "step" else execution.perform()
     return execution.control(database, handler) if place == "outside" and handler.replaying else execution.perform()
 
 
@@ -243,5 +268,5 @@ def patch(_: Any) -> None:
     sqlite_cursors.install()
     sqlite_connections.install()
     names = ("execute", "executemany", "executescript")
-    sqlite_cursors.replace(sqlite3.Connection, **{name: _shortcut_through_seam(name) for name in names})
-    sqlite_cursors.replace(sqlite3.Cursor, **{name: _through_seam(getattr(sqlite3.Cursor, name)) for name in names})
+    replace(sqlite3.Connection, **{name: _shortcut_through_seam(name) for name in names})
+    replace(sqlite3.Cursor, **{name: _through_seam(getattr(sqlite3.Cursor, name)) for name in names})

@@ -31,6 +31,8 @@ class _Postgres:
                 self._connection = psycopg.connect(psycopg.conninfo.make_conninfo(**self._target), autocommit=True)
             for sql in request["before"]:
                 self._send(sql)
+            if request.get("describe"):
+                return self._describe(request["sql"] or "")
             return (
                 self._send(request["sql"], request)
                 if request.get("may_write") or request.get("control")
@@ -38,6 +40,18 @@ class _Postgres:
             )
         except psycopg.Error as error:
             return postgres_values.error_tree("08006", str(error))
+
+    def _describe(self, sql: str) -> Tree:
+        pgconn = self._connection.pgconn
+        prepared = postgres_values.result_tree([pgconn.prepare(b"", sql.encode())], pgconn, 0)
+        if "error" in prepared:
+            return prepared
+        found = pgconn.describe_prepared(b"")
+        return {
+            "parameters": [found.param_type(i) for i in range(found.nparams)],
+            "columns": [found.fname(i).decode() for i in range(found.nfields)],
+            "types": [found.ftype(i) for i in range(found.nfields)],
+        }
 
     def _read(self, request: SqlRequest) -> Tree:
         # Rolled back, so that a notification which some function sent is never delivered.
@@ -57,7 +71,7 @@ class _Postgres:
         if request and (request.get("params") or request.get("binary")):
             params = [None if data is None else bytes.fromhex(data) for data in request["params"]]
             types, formats = request["types"] or None, request["formats"] or None
-            pgconn.send_query_params(sql, params, types, formats, int(request["binary"]))
+            pgconn.send_query_params(sql, params, types, formats, int(request.get("binary", 0)))
         else:
             pgconn.send_query(sql)
         result = postgres_values.result_tree(self._connection.wait(execute(pgconn)), pgconn, Recorder.max_rows)

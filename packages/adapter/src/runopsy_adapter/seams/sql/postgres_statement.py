@@ -1,0 +1,173 @@
+"""What the Postgres drivers share: which database a connection is to, and where a statement's answer comes from."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from runopsy_adapter import calls
+from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.calls import Call, CallContext, PendingCall
+from runopsy_adapter.seams.sql import postgres_values as values
+from runopsy_adapter.seams.sql import unnumbered
+from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
+from runopsy_adapter.seams.sql.results import as_result
+from runopsy_adapter.seams.sql.statements import classify_statement
+from runopsy_core.identity import fingerprint
+from runopsy_core.records import About
+from runopsy_core.trees import Tree, tag_of, tagged
+
+if TYPE_CHECKING:
+    from runopsy_adapter.seams.sql.stand_in import Session
+
+logins: dict[str, dict[str, str]] = {}
+"""By a database's label, how this process connected to it. Only ever in memory: it holds the password."""
+
+INTROSPECTION = {
+    "select pg_catalog.version()": "PostgreSQL 16.0",
+    "select current_schema()": "public",
+    "show standard_conforming_strings": "on",
+    "show transaction isolation level": "read committed",
+    "SELECT 1": 1,
+}
+"""What SQLAlchemy asks whenever its pool sees fit, and what it is told when the recording does not say."""
+READ_ONLY_VIOLATION = "25006"
+
+
+def is_introspection(sql: str) -> bool:
+    return sql in INTROSPECTION and "sqlalchemy" in sys.modules
+
+
+def usual_answer(sql: str) -> Tree:
+    return as_result([[INTROSPECTION[sql]]] if sql in INTROSPECTION else [])
+
+
+def changed(args: Tree) -> Keywords:
+    """What the parent is to run, where a fork's change replaced a statement's arguments."""
+    params = [None if data is None else data.hex() for data in map(values.cell_bytes, args.get("params", []))]
+    return {"sql": args["sql"], "params": params, "types": [], "formats": []}
+
+
+def covering() -> CallContext | None:
+    """The current context, unless its run was recorded before asyncpg and psycopg2 had seams."""
+    context = calls.current()
+    return context if context and context.handler and context.handler.coverage >= 2 else None
+
+
+class Link:
+    """One connection. In a replay it is to the stand-in, and `session` knows what it stands in for."""
+
+    def __init__(self, login: Mapping[str, str], place: Mapping[str, Any], session: "Session | None") -> None:
+        """`place` has the `user`, `host`, `port` and `dbname` that the driver settled on."""
+        self.session = session
+        if session:
+            login = session.target
+            place = {**place, "host": login.get("host", ""), "port": login.get("port", 5432)}
+        host = quote(str(place["host"]), safe="")
+        self.label = f"postgresql://{quote(place['user'])}@{host}:{place['port']}/{quote(place['dbname'])}"
+        logins[self.label] = dict(login)
+        self.about: About = {"dialect": "postgres", "database": self.label}
+
+
+class Execution:
+    """One statement on its way through the seam.
+
+    Once it has begun, a replay has either `served` or `live`. With neither, the driver sends it as it is.
+    """
+
+    def __init__(self, context: CallContext, link: Link, sql: str) -> None:
+        assert context.handler is not None
+        self.context, self.handler, self.link, self.sql = context, context.handler, link, sql
+        self.statement = classify_statement(sql, "postgres")
+        self.served: Tree = None
+        self.live: Keywords | None = None
+        """How the parent is to run it."""
+        self._pending: PendingCall | None = None
+        self._on_result: Callable[[Tree], None] | None = None
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self._pending or self._on_result)
+
+    def call(self, args: Tree) -> Call:
+        about: About = {**self.link.about, "why": self.statement.why}
+        return Call("sql", self.statement.name, {"sql": self.sql, **args}, self.statement.effect, about)
+
+    def begin(self, args: Tree, *, housekeeping: bool = False) -> None:
+        """`args` has `params` or `many`. `housekeeping` is what the driver asks for itself."""
+        if self.statement.role != "step":
+            if "search_path" in self.sql:
+                self.link.about = {**self.link.about, "setting": self.sql}
+        elif self.link.session and "postgres" in routes:
+            self.live = {"sql": routes["postgres"].prepared(self.sql, "postgres", self.handler), "may_write": True}
+        elif housekeeping or is_introspection(self.sql):
+            self._begin_value(args)
+        elif self.context.inside:
+            self._begin_inside(self.context.inside, self.call(args))
+        else:
+            self._begin_step(self.call(args))
+
+    def _begin_value(self, args: Tree) -> None:
+        """A value, not a step: a pool that connected before the recording began will ask anew in a replay."""
+        caller = f"sql:{fingerprint([self.sql, args])[:12]}"
+        if self.link.session is None:
+            self._on_result = lambda result: self.handler.write_value(caller, self.context, result)
+            return
+        usual = usual_answer(self.sql) if self.sql in INTROSPECTION else None
+        self.served = self.handler.value(caller, self.context, lambda: usual)
+        self.live = None if self.served else {"sql": self.sql}
+
+    def _begin_inside(self, tool: PendingCall, call: Call) -> None:
+        """The tool is the step, and what the gate granted it decides."""
+        if self.link.session:
+            if self.statement.effect != "read":
+                hold_write(tool, self.link.label)
+            self.live = {"sql": self.sql, "may_write": may_write(tool)}
+        self._on_result = lambda result: unnumbered.note(self.context, call, None if "error" in result else result)
+
+    def _begin_step(self, call: Call) -> None:
+        pending = calls.begin(self.context, call)
+        if self.handler.replaying and self.link.session is None:
+            pending.revive(tagged("opaque", "connection that was made before the replay"))
+        if pending.answer is not None:
+            if tag_of(tree := pending.answer.tree):
+                raise pending.revive(tree)
+            self.served = as_result(tree)
+            return
+        self._pending = pending
+        if self.handler.replaying:
+            changes = {} if pending.new_args is None else changed(pending.call.args)
+            self.live = {"sql": self.sql, "may_write": may_write(pending), **changes}
+
+    def finish(self, result: Callable[[], Tree], size: Callable[[], int] | None = None) -> None:
+        """With a `size`, the result is of values that no longer change, and may be built later."""
+        try:
+            if self._pending and size:
+                self.handler.finish_lazily(self._pending, "ok", result, size)
+            elif self._pending:
+                self._pending.finish(result())
+            elif self._on_result:
+                self._on_result(result())
+        except Exception as error:
+            self.handler.fault(error)
+
+    def fail(self, error: BaseException, fields: dict[str, str | None]) -> None:
+        """`fields` are the server's. They have no `sqlstate` if the error is the driver's own."""
+        tree = {"error": {name: text for name, text in fields.items() if text}}
+        if fields.get("sqlstate") == READ_ONLY_VIOLATION and (asker := self._pending or self.context.inside):
+            hold_write(asker, self.link.label)
+        if self._pending and fields.get("sqlstate"):
+            self.handler.finish(self._pending, "error", tree)
+        elif self._pending:
+            self._pending.fail(error)
+        elif self._on_result and fields.get("sqlstate"):
+            self._on_result(tree)
+
+    def keep_nothing(self, what: str) -> None:
+        """COPY and server-side cursors are steps, so that their effect is known, but keep no result."""
+        if self.context.inside and not self.handler.replaying:
+            return self.handler.gap(f"a {what} was not recorded", self.context.inside.index)
+        pending = calls.begin(self.context, self.call({"params": []}))
+        if self.handler.replaying:
+            pending.revive(tagged("opaque", what))
+        return pending.finish(tagged("opaque", what))
