@@ -1,6 +1,7 @@
 """What tail capture adds to a healthy request that makes three queries and one HTTP call.
 
     python benchmarks/capture_overhead.py [ROUNDS] [UPSTREAM_MS...]
+    DRIVER=asyncpg python benchmarks/capture_overhead.py    # or psycopg2, aiosqlite, redis; the default is psycopg
 
 Two uvicorn servers run one FastAPI application on one Postgres. One has the middleware; the other never
 imports runopsy. They take requests in turn, so that both meet the same noise.
@@ -8,8 +9,10 @@ imports runopsy. They take requests in turn, so that both meet the same noise.
 
 import contextlib
 import http.client
+import importlib
 import os
 import socket
+import sqlite3
 import statistics
 import subprocess
 import sys
@@ -17,14 +20,49 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+DRIVER = os.environ.get("DRIVER", "psycopg")
+ORDERS = [(number, number % 100, number, "new", "2025-01-02 03:04:05+00") for number in range(1, 1001)]
+SCHEMA = """CREATE TABLE orders (id int PRIMARY KEY, customer int, cents int, status text, made timestamptz);
+CREATE INDEX by_customer ON orders (customer)"""
+
+
+async def connect(stack):
+    """A function from a statement and its one parameter to rows. Redis is asked for a hash each time."""
+    library, address = importlib.import_module(DRIVER), os.environ["DATABASE"]
+    if DRIVER == "asyncpg":
+        database = await library.connect(**dict(pair.replace("dbname", "database").split("=") for pair in address.split()))
+        return lambda sql, value: database.fetch(sql.replace("%s", "$1"), value)
+    if DRIVER == "aiosqlite":
+        database = await stack.enter_async_context(library.connect(os.environ["FILE"]))
+        return lambda sql, value: database.execute_fetchall(sql.replace("%s", "?"), [value])
+    if DRIVER == "redis":
+        database = library.Redis(unix_socket_path=os.environ["FILE"])
+        database.hset("order", mapping=dict(enumerate(ORDERS[0])))
+    else:
+        database = library.connect(address)
+        database.autocommit = True
+
+    async def rows(sql, value):
+        if DRIVER == "redis":
+            return [list(database.hgetall("order").values())]
+        with database.cursor() as cursor:
+            cursor.execute(sql, [value])
+            return cursor.fetchall()
+
+    return rows
+
 
 def create_app():
     import httpx
-    import psycopg
     from fastapi import FastAPI
 
-    app, outside = FastAPI(), httpx.Client(verify=False)
-    database = psycopg.connect(os.environ["DATABASE"], autocommit=True)
+    @contextlib.asynccontextmanager
+    async def lifespan(app):
+        async with contextlib.AsyncExitStack() as stack:
+            app.state.rows = await connect(stack)
+            yield
+
+    app, outside = FastAPI(lifespan=lifespan), httpx.Client(verify=False)
     if os.environ["CAPTURE"]:
         import runopsy_replay as rr
 
@@ -35,11 +73,12 @@ def create_app():
         return time.process_time()
 
     @app.get("/orders/{number}")
-    def order(number: int):
-        row = database.execute("SELECT * FROM orders WHERE id = %s", [number]).fetchone()
-        others = database.execute("SELECT id, cents FROM orders WHERE customer = %s LIMIT 5", [row[1]]).fetchall()
-        total = database.execute("SELECT sum(cents) FROM orders WHERE customer = %s", [row[1]]).fetchone()
-        return {"order": row, "others": others, "total": total, "rate": outside.get(os.environ["UPSTREAM"]).json()}
+    async def order(number: int):
+        (row,) = await app.state.rows("SELECT * FROM orders WHERE id = %s", number)
+        others = await app.state.rows("SELECT id, cents FROM orders WHERE customer = %s LIMIT 5", row[1])
+        (total,) = await app.state.rows("SELECT sum(cents) FROM orders WHERE customer = %s", row[1])
+        found = {"order": list(row), "others": list(map(list, others)), "total": list(total)}
+        return {**found, "rate": outside.get(os.environ["UPSTREAM"]).json()}
 
     return app
 
@@ -99,14 +138,18 @@ def main(rounds="1000", *delays):
     with contextlib.ExitStack() as stack:
         address = psycopg.conninfo.make_conninfo(**stack.enter_context(throwaway_postgres()))
         with psycopg.connect(address) as database:
-            database.execute(
-                "CREATE TABLE orders AS SELECT id, id % 100 AS customer, id AS cents, 'new' AS status, now() AS made"
-                " FROM generate_series(1, 1000) id; CREATE INDEX ON orders (id); CREATE INDEX ON orders (customer)"
-            )
+            database.execute(SCHEMA).executemany("INSERT INTO orders VALUES (%s, %s, %s, %s, %s)", ORDERS)
         upstream = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Upstream))
         threading.Thread(target=upstream.serve_forever, daemon=True).start()
         env = {**os.environ, "DATABASE": address, "UPSTREAM": f"http://127.0.0.1:{upstream.server_port}/rate"}
         folder = stack.enter_context(tempfile.TemporaryDirectory())
+        env["FILE"] = f"{folder}/data"
+        if DRIVER == "redis":
+            command = ["redis-server", "--port", "0", "--unixsocket", env["FILE"], "--save", ""]
+            stack.callback(stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL)).terminate)
+        else:
+            with contextlib.closing(sqlite3.connect(env["FILE"])) as file, file:
+                file.executescript(SCHEMA).executemany("INSERT INTO orders VALUES (?, ?, ?, ?, ?)", ORDERS)
         servers = [start(stack, {**env, "CAPTURE": to}) for to in ("", folder)]
         measure(servers, 50)
         for delay in delays or ("0", "5", "10", "50"):

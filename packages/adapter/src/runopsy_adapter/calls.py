@@ -249,7 +249,7 @@ class Handler:
         address, kind = event.target, pending and pending.call.kind
         if pending and kind in ("http", "model") and event.by_client and _is_detour(address, pending):
             pending.learn(via=address)
-        if kind == "sql" or (kind in ("http", "model") and event.by_client is not False):
+        if kind in ("sql", "redis") or (kind in ("http", "model") and event.by_client is not False):
             return
         if pending:
             pending.learn(connected=address)

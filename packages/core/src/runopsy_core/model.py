@@ -16,7 +16,7 @@ from runopsy_core.trees import Tree, plain, tag_of
 from runopsy_core.vault import Vault
 
 RunStatus = Literal["running", "ok", "failed", "held", "diverged", "interrupted", "unknown"]
-StepKind = Literal["model", "tool", "http", "sql", "process", "stage"]
+StepKind = Literal["model", "tool", "http", "sql", "redis", "process", "stage"]
 StepStatus = Literal["ok", "error", "held", "in_doubt"]
 StepSource = Literal["live", "reused", "changed", "stubbed", "confined"]
 

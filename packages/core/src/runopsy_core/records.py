@@ -158,6 +158,8 @@ class About(TypedDict, total=False):
     """The model that the program named, where a change replaced it."""
     edited: bool
     """A change replaced the messages of this model call."""
+    address: str
+    """The host and port of a Redis command's server."""
     shell: str
     """The parameter that holds a shell command."""
     server: str

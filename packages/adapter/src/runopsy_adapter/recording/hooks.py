@@ -19,6 +19,8 @@ ON_IMPORT: dict[str, str] = {
     "httpx2": "runopsy_adapter.seams.httpx_seam",
     "requests": "runopsy_adapter.seams.requests_seam",
     "aiohttp": "runopsy_adapter.seams.aiohttp_seam",
+    "redis.client": "runopsy_adapter.seams.redis_seam",
+    "redis.asyncio.client": "runopsy_adapter.seams.redis_seam",
     "urllib.request": "runopsy_adapter.seams.urllib_seam",
     "urllib3.connectionpool": "runopsy_adapter.seams.urllib3_seam",
     "http.client": "runopsy_adapter.seams.http_client_seam",

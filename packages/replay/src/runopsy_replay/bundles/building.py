@@ -75,6 +75,8 @@ def _read(run: Run, verbatim: bool) -> Recording:
     for call in () if verbatim else found.calls:
         if "implicit" in (call.get("m") or ()):  # A digest cannot be given a pseudonym.
             call["m"] = {key: fact for key, fact in call["m"].items() if key != "implicit"}
+        if call["k"] == "redis":
+            call["m"] = {key: fact for key, fact in call["m"].items() if key != "address"}
         if call["k"] == "sql" and (label := (call.get("m") or {}).get("database")):
             call["m"] = {**call["m"], "database": label.rpartition("/")[2]}  # Not its host, account or folder.
     for point in run.checkpoints:

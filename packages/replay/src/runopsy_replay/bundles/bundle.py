@@ -16,9 +16,7 @@ ROOT = "/__checkout__"
 PAYLOAD_KEYS = ("args", "asked", "r")
 """The keys of a call that hold trees."""
 NEW_CODE = "ran_new_code"
-"""In the output of a replayed request: the failing function ran a line that it did not have then."""
-SIGN_IN = "sign-in:"
-"""Begins the caller of a value that is the outcome of checking a credential."""
+"""In the output of a replayed request: the failing function ran, and has been edited."""
 
 
 @dataclass

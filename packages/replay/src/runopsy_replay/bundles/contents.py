@@ -39,6 +39,11 @@ def _largest(sizes: Counter[str]) -> str:
     return ", ".join(names) + f" and {len(sizes) - len(names)} more" * (len(sizes) > len(names))
 
 
+def _kind_of_value(caller: str) -> str:
+    source, _, rest = caller.partition(":")
+    return source if source in ("sign-in", "sql") else rest.rpartition(":")[2].partition(".")[0] or source
+
+
 def parts(bundle: Bundle, pruned: list[Pruned]) -> list[Part]:
     """Sizes are before compression."""
     entry: Any = bundle.run.entry or {}
@@ -52,7 +57,8 @@ def parts(bundle: Bundle, pruned: list[Pruned]) -> list[Part]:
             sizes[call["n"]] += _size([call.get(key) for key in PAYLOAD_KEYS])
         found.append(Part(kind=f"{kind} calls", count=len(own), bytes=sizes.total(), detail=_largest(sizes)))
     if values := [value for run in bundle.recordings for value in run.values]:
-        found.append(Part(kind="values", count=len(values), bytes=_size(values), detail="clock, random, sign-in"))
+        kinds = Counter(map(_kind_of_value, (value["c"] for value in values)))
+        found.append(Part(kind="values", count=len(values), bytes=_size(values), detail=_largest(kinds)))
     for table in (table for table in bundle.tables if table["rows"]):
         found.append(Part(kind="rows", count=len(table["rows"]), bytes=_size(table["rows"]), detail=table["name"]))
     return found + list(_files(bundle, {it.path: it for it in pruned}))
@@ -79,7 +85,9 @@ def _files(bundle: Bundle, pruned: dict[str, Pruned]) -> Iterator[Part]:
 
 
 def _is_encoded(tree: Tree) -> bool:
-    if isinstance(tree, bytes) or tag_of(tree) == "bytes":
+    if isinstance(tree, bytes):
+        return as_text(tree) is None
+    if tag_of(tree) == "bytes" and "encoding" in tree:  # It is not UTF-8.
         return True
     if isinstance(tree, dict | list):
         return any(map(_is_encoded, tree.values() if isinstance(tree, dict) else tree))
@@ -91,6 +99,7 @@ def unsearched(bundle: Bundle) -> list[str]:
     found = ["the input"] * _is_encoded(bundle.run.entry)
     for call in (call for run in bundle.recordings for call in run.calls):
         found += [call["n"]] * _is_encoded([call.get(key) for key in PAYLOAD_KEYS])
+    found += [_kind_of_value(it["c"]) for it in bundle.run.values if _is_encoded(it["v"]) and ":random" not in it["c"]]
     rows = [(table["name"].replace('"', ""), row) for table in bundle.tables for row in table["rows"]]
     for digest, path in _paths(bundle).items():
         if (content := bundle.files[digest]).startswith(MAGIC):

@@ -45,6 +45,8 @@ _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}+@(?:[\w-]{1,63}+\.){1,8}[^\W\d_]
 _PHONE = re.compile(r"(?<![\w-])(?:\+\d[\d ()-]{7,18}\d|\(\d{3}\) ?\d{3}-\d{4}|\d{3}-\d{2,3}-\d{4})(?![\w-])")
 _IBAN = re.compile(r"\b[A-Z]{2}\d{2}(?: ?[A-Z\d]{4})(?: ?\d{4}){2,6}(?: ?\d{1,3})?\b")
 _TOKEN = re.compile(r"(?<!\w)(?:tok|token|sess|secret)[_-](?=[\w-]{0,200}\d)[\w-]{8,200}")
+_PASSWORD_HASH = re.compile(r"\$?(?:2[abxy]|[156y]|argon2|bcrypt|pbkdf2|scrypt)[\w:-]{0,30}\$(\S{20,300})")
+"""Whatever its column is called."""
 _FORMS: tuple[tuple[Kind, re.Pattern[str]], ...] = (
     ("email", _EMAIL),
     ("number", _PHONE),
@@ -144,6 +146,8 @@ class Finder(Redactor):
         elif type(tree) is dict:
             self.in_record(tree, key)
         elif type(tree) is str or (type(tree) is int and tree > 9999):
+            if hashed := _PASSWORD_HASH.fullmatch(str(tree)):
+                self.add("token", hashed[1], field)
             self._in_field(str(tree), key, field, of_person)
             self.in_text(str(tree), field)
 

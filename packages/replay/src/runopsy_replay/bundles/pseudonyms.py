@@ -14,12 +14,14 @@ from blake3 import blake3
 from runopsy_core.databases import MAGIC
 from runopsy_core.redaction import Redactor
 from runopsy_replay.bundles import constants, sqlite_files
-from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, SIGN_IN, Bundle
+from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, Bundle
 from runopsy_replay.bundles.personal import Finder, Finding, passes_luhn, snake
 from runopsy_replay.bundles.phrases import MAX_PHRASE_WORDS, Phrase, Substitution, fold, is_unspaced, words_of
 from runopsy_replay.bundles.rewriting import across_events, as_text, rewrite
 
 _NOT_NAMES = frozenset({"mr", "mrs", "ms", "dr", "prof", "jr", "sr", "the", "and", "of"})
+_MADE_UP = re.compile(r":(clock|random|uuid)[^:]*$")
+"""The callers of values that are nobody's data."""
 _TRIES = 50_000
 
 
@@ -149,8 +151,7 @@ def _search(bundle: Bundle, finder: Finder) -> None:
         for call in run.calls:
             finder.in_tree([call.get(key) for key in PAYLOAD_KEYS], call["n"].rpartition("/")[2] or "reply")
             across_events(call.get("r"), finder)
-        data = (it["v"] for it in run.values if ":" not in it["c"] or "sql:" in it["c"] or it["c"].startswith(SIGN_IN))
-        finder.in_tree(list(data), "input")
+        finder.in_tree([[it["c"], it["v"]] for it in run.values if not _MADE_UP.search(it["c"])], "input")
         finder.in_tree([run.ending.get("output"), run.ending.get("error"), run.notes.get("standing")], "output")
     finder.in_tree([bundle.flags, bundle.settings, bundle.manifest["unhooked"]], "settings")
     deltas = (point["files"] for run in bundle.recordings for point in run.checkpoints)

@@ -40,6 +40,8 @@ from runopsy_replay.routing.spec import ReplaySpec
 
 Verdict = Literal["reproduced", "passed", "different", "incomplete"]
 EXIT_CODES = {"passed": 0, "reproduced": 1, "different": 2, "incomplete": 2}
+_ALWAYS_DONE = {f"redis {verb}": True for verb in ("SET", "SETEX", "PSETEX", "MSET", "PING")}
+"""Their answer does not depend on what Redis holds. Fixed code goes on to fill its cache."""
 _NOT_REACHED = "NotReached"
 
 
@@ -59,7 +61,7 @@ class Reproduction:
     replay: Run | None = None
     """Only where the caller gave a store to keep it in."""
     ran_new_code: bool = False
-    """Whether the function that had failed was seen to run a line that it did not have then."""
+    """Whether the function that had failed ran, and has been edited. It may be in an installed package."""
 
     @property
     def fell_short(self) -> bool:
@@ -146,7 +148,7 @@ class Reproducer:
             return Reproduction("incomplete", reason, expected)
         opened, confined = rerunning.opened(bundle, isolation)
         opened.run = opened.run.without(bundle.scratch_steps())
-        stubs = {name: encode(value) for name, value in (self.stubs or {}).items()}
+        stubs = _ALWAYS_DONE | {name: encode(value) for name, value in (self.stubs or {}).items()}
         with self._store() as store:
             source = import_bundle(opened, store, self.home, python=self.python)
             spec = ReplaySpec(

@@ -63,6 +63,8 @@ def _rewritten_run(run: Recording, substitution: Substitution) -> Recording:
             call["n"] = was["n"]
         if call["k"] == "sql":
             call |= {"m": was.get("m"), **({"r": _except(was["r"], _SQL_FRAME, change)} if "r" in was else {})}
+    # A framework's memory is named after its conversation, which may be named after a person.
+    new.values = [{**it, "c": change(it["c"])} if it["c"].endswith(":memory") else it for it in new.values]
     entry = {key: change(was) if key in ("args", "kwargs", "argv") else was for key, was in (run.entry or {}).items()}
     if (function := called_function(run.entry)) and "protocol" in function:
         entry["kwargs"] = _except(function["kwargs"], _REQUEST_FRAME, change)
@@ -83,8 +85,13 @@ def _rewritten_table(table: TableRows, substitution: Substitution) -> TableRows:
     return {**table, "rows": rows}
 
 
-def rewrite(bundle: Bundle, substitution: Substitution, keeps: Callable[[str], bool]) -> tuple[Bundle, list[str]]:
-    """A file that cannot be looked into is left out, unless `keeps` its path. Returns those paths too."""
+def rewrite(
+    bundle: Bundle, substitution: Substitution, keeps: Callable[[str], bool], *, code: bool = True
+) -> tuple[Bundle, list[str]]:
+    """A file that cannot be looked into is left out, unless `keeps` its path. Returns those paths too.
+
+    Without `code`, Python files stay as they are.
+    """
     rewritten = {digest: _rewritten_file(content, substitution) for digest, content in bundle.files.items()}
     files: dict[str, bytes] = {}
     left_out: dict[str, None] = {}
@@ -93,7 +100,7 @@ def rewrite(bundle: Bundle, substitution: Substitution, keeps: Callable[[str], b
         for path, entry in delta.items():
             name = path if path.endswith(".py") else substitution.text(path)
             if entry and entry[0] in "fr":
-                content = rewritten[entry[2]]
+                content = rewritten[entry[2]] if code or not path.endswith(".py") else None
                 if content is None and not keeps(path):
                     left_out[path] = None
                     continue

@@ -133,7 +133,8 @@ class Reach:
 
     @property
     def ran_new_code(self) -> bool:
-        return any({*self._ran[it["function"]].values()} - {*it["lines"]} for it in self._recorded)
+        """Whether one of the functions ran, and is not as it was."""
+        return any(self._today.get(it["function"], it["lines"]) != it["lines"] for it in self._recorded)
 
     def shortfall(self, status: int, *, refused: bool) -> str | None:
         """Why a response that is no failure does not show that the failure is gone. `refused`: for who was asking."""

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
 from runopsy_core.errors import CannotRestore
-from runopsy_replay.bundles.bundle import SIGN_IN
 from runopsy_replay.capture.buffer import Buffer
 from runopsy_replay.capture.patching import wrap_on_import
 
@@ -83,10 +82,10 @@ def _texts(check: _Check, args: Any, kwargs: Any) -> list[str]:
 
 def _checked(check: _Check, function: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
     context = calls.current()
-    handler = context and context.handler
+    handler = context.handler if context else None
     if context is None or handler is None or not (handler.replaying or isinstance(handler, Buffer)):
         return function(*args, **kwargs)
-    caller = f"{SIGN_IN}{check.target}"
+    caller = f"sign-in:{check.target}"
     if check.target.startswith("hmac"):  # Drivers use it too, whenever they connect.
         caller += f":{sys._getframe(1).f_globals.get('__name__')}"
 

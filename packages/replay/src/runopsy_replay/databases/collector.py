@@ -107,7 +107,8 @@ class Collector:
             return
         self._asked.add(tries[0])
         columns, kept = self._columns(table), self.rows[table]
-        for attempt in (*tries, last_resort):
+        attempts: list[str | Callable[[], str | None]] = [*tries, last_resort]
+        for attempt in attempts:
             with contextlib.suppress(QueryFailed):
                 if sql := attempt if isinstance(attempt, str) else attempt():
                     found = self.catalog.select(sql)

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from runopsy_core.errors import RunopsyError
+from runopsy_replay.fix import varying
 from runopsy_replay.fix.dialogue import Dialogue, Work, section
 from runopsy_replay.fix.edits import Edit, Malformed
 from runopsy_replay.fix.localize import evidence
@@ -18,7 +19,8 @@ from runopsy_replay.fix.results import Candidate, Culprit, ReproData, StageResul
 from runopsy_replay.operations.stages import stage
 
 _TASK = """Stage: fix. Write the smallest change that removes the cause and keeps what the first bad commit was for.
-Do not change existing tests, the repro, or how tests run: such a patch is thrown away.
+Do not change existing tests, the repro, or how tests run, and do not special-case the failing input: such a patch is
+thrown away.
 Each edit replaces `old`, which must occur exactly once in the file, with `new`. For a new file, `old` is "".
 Answer: {"summary": "one line", "edits": [{"path": "...", "old": "...", "new": "..."}]}"""
 _ANGLES = (
@@ -106,7 +108,12 @@ def _gates(work: Work, repro: ReproData, baseline: Suite, edits: list[Edit], siz
         return {**size, "outcome": "fails_repro", "reason": "it only adds tests"}
     if (result := probe(work, work.request.head, repro, code))["outcome"] != "passed":
         return {**size, "outcome": "fails_repro", "reason": f"the repro does not pass ({last_line(result)})"}
+    varied = stage("vary", "read", functools.partial(work.bench, "vary"), repro=repro, edits=code)
+    size = {**size, "variations": varied}
+    if any(it["outcome"] == "fails" for it in varied):
+        return {**size, "outcome": "cheats", "reason": f"it special-cases the repro ({varying.describe(varied)})"}
     for applied in [code] if code == edits else [code, edits]:
         if reason := suite_objection(baseline, _suite(work, applied)):
             return {**size, "outcome": "breaks_suite", "reason": reason}
-    return {**size, "outcome": "verified", "reason": "the repro passes, and the suite has no new failure"}
+    reason = f"the repro passes, and the suite has no new failure; {varying.describe(varied)}"
+    return {**size, "outcome": "verified", "reason": reason}

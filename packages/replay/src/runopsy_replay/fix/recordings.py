@@ -3,12 +3,16 @@
 import os
 import threading
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runopsy_core.errors import RunopsyError
 from runopsy_core.store import Run, Store
 from runopsy_replay.fix.outputs import readable
 from runopsy_replay.fix.request import Repro, Request
 from runopsy_replay.routing.prefix import replayable
+
+if TYPE_CHECKING:
+    from runopsy_replay.bundles.bundle import Bundle
 
 _OUTCOMES = {"reproduced": "failed", "passed": "passed"}
 """Another failure, or leaving the recording before its end, says nothing about this bug."""
@@ -51,6 +55,17 @@ class Recording:
             self.bundle = building.from_run(store.load(repro.run))
         else:
             self.bundle = openings.open_bundle(Path(repro.bundle), store, "fix")
+
+    def fails_alike(self, variation: "Bundle", worktree: Path, request: Request) -> bool:
+        from runopsy_replay.bundles import checkout, reproducing
+
+        home, isolation = checkout.find_home(self.bundle, worktree), "sandbox" if request.sandboxed else "guard"
+        store, timeout = Store(worktree.parent / "store"), request.config.repro_timeout
+        try:
+            with reproducing.Reproducer(home, store, isolation, timeout) as bench:
+                return bench.replay(variation).verdict == "reproduced"
+        except RunopsyError:  # Such as rows that no longer load.
+            return False
 
     def reproduce(self, worktree: Path, request: Request, *, patched: bool) -> tuple[str, str, str]:
         """The outcome, the reason, and what the program printed."""

@@ -38,6 +38,15 @@ class Culprit(TypedDict):
     subject: str
 
 
+class Variation(TypedDict):
+    """The failing input with `new` in place of `old`."""
+
+    old: str
+    new: str
+    outcome: str
+    """With the patch it `passes` or `fails`. It is `not failing` if the unpatched code does not show the bug on it."""
+
+
 class Candidate(TypedDict, total=False):
     number: int
     summary: str
@@ -48,6 +57,7 @@ class Candidate(TypedDict, total=False):
     bytes: int
     files: list[str]
     added_tests: list[str]
+    variations: list[Variation]
 
 
 class StageResult(TypedDict, total=False):

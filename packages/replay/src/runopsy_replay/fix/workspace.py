@@ -20,14 +20,14 @@ from runopsy_core.processes import Ended
 from runopsy_core.redaction import Redactor
 from runopsy_core.scratch import make_scratch, scratch_of
 from runopsy_core.store import Store
-from runopsy_replay.fix import cheating, outputs, recordings
+from runopsy_replay.fix import cheating, outputs, recordings, varying
 from runopsy_replay.fix.clone import Clone, names
 from runopsy_replay.fix.edits import Edit, Malformed, apply_edits, existing, safe_path
 from runopsy_replay.fix.history import History
 from runopsy_replay.fix.intake import named_paths
 from runopsy_replay.fix.reading import Reader
 from runopsy_replay.fix.request import Repro, Request
-from runopsy_replay.fix.results import Candidate, Probe, ReproData, Suite
+from runopsy_replay.fix.results import Candidate, Probe, ReproData, Suite, Variation
 from runopsy_replay.fix.worktree import Worktree
 
 MAX_KEPT_OUTPUT = 6000
@@ -49,7 +49,7 @@ class FixWorkspace:
         operations: tuple[Any, ...] = (
             *(history.mainline, history.bisect, history.bisect_log, history.describe),
             *(reader.overview, reader.show, reader.line, reader.blamed),
-            *(self.build, self.probe, self.suite, self.vet, self.vet_test),
+            *(self.build, self.probe, self.suite, self.vary, self.vet, self.vet_test),
         )
         self._operations = {operation.__name__: operation for operation in operations}
 
@@ -83,6 +83,26 @@ class FixWorkspace:
         result = _result("timed out" if ended.timed_out else outcome, _ending("the repro", ended), output)
         marked = bool(test.marker) and outputs.prints_marker(output, test.marker, test.written[0][1])
         return {**result, "marked": marked}
+
+    def vary(self, repro: ReproData, edits: list[Edit]) -> list[Variation]:
+        """How the patch fares on variations of the failing input."""
+        test, head = Repro.model_validate(repro), self._request.head
+        if test.command:
+            own = [(name, content.decode(errors="replace")) for name, (_, content) in self.pinned.items()]
+
+            def passes(varied: Repro, applied: list[Edit]) -> bool:
+                return self.probe(head, varied.model_dump(mode="json"), applied)["outcome"] == "passed"
+
+            return list(varying.of_test(test.model_copy(update={"written": [*test.written, *own]}), edits, passes))
+        if test.check or "check" in self._recording.bundle.run.notes:
+            return []  # A check knows the right answer to one input only.
+
+        def fails(variation: Any, patched: bool) -> bool:
+            with self._worktree(head) as tree:
+                unbuilt = self._prepare(tree, self._edited(edits if patched else []), test)
+                return not unbuilt and self._recording.fails_alike(variation, tree.path, self._request)
+
+        return list(varying.of_recording(self._recording.bundle, edits, fails))
 
     def suite(self, edits: list[Edit]) -> Suite:
         request = self._request

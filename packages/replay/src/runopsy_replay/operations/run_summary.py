@@ -11,6 +11,7 @@ _NOUNS = {
     "tool": ("tool call", "tool calls"),
     "http": ("HTTP request", "HTTP requests"),
     "sql": ("SQL statement", "SQL statements"),
+    "redis": ("Redis command", "Redis commands"),
     "process": ("child process", "child processes"),
 }
 _MOST_GAPS = 2

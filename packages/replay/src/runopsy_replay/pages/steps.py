@@ -98,7 +98,7 @@ class Timeline:
         return _SOURCES.get(step.source) or (self._effects.get(step.name, "") if step.kind == "tool" else "")
 
     def summary(self, step: Step) -> str:
-        given = preview(step.args_tree, 120) if step.kind in ("tool", "process", "stage") else ""
+        given = preview(step.args_tree, 120) if step.kind in ("tool", "redis", "process", "stage") else ""
         result = show_result(step, step.result_tree, 200) if step.has_result else ""
         return " \N{RIGHTWARDS ARROW} ".join(filter(None, (given, result)))
 

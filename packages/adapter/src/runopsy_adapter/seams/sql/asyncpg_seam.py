@@ -240,7 +240,7 @@ def _patch_connecting(connecting: Any) -> None:
 
 def patch(asyncpg: Any) -> None:
     protocol, initialise = asyncpg.protocol.protocol.Protocol, asyncpg.Connection.__init__
-    methods = {it.__name__: it for it in (prepare, bind_execute, bind_execute_many, query)}
+    methods: dict[str, Any] = {it.__name__: it for it in (prepare, bind_execute, bind_execute_many, query)}
     methods |= {"bind": _unkept("bind", "server-side cursor")}
     methods |= {name: _unkept(name, "COPY") for name in ("copy_in", "copy_out")}
     for name, method in methods.items():

@@ -9,7 +9,7 @@ import decimal
 import enum
 import ipaddress
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from runopsy_adapter.seams.sql.results import cells, row_keys
@@ -27,7 +27,7 @@ def is_settled(values: Sequence[Any]) -> bool:
     return all(issubclass(kind, _NATIVE + _AS_TEXT) for kind in set(map(type, values)))
 
 
-def _array(items: Sequence[Any]) -> str:
+def _array(items: Iterable[Any]) -> str:
     def element(item: Any) -> str:
         if item is None or isinstance(item, list | tuple):
             return "NULL" if item is None else _array(item)
@@ -71,7 +71,7 @@ def result_tree(columns: list[str], records: Sequence[Any], status: bytes | None
 
 def records(result: dict[str, Tree]) -> list[Any]:
     from asyncpg.pgproto.pgproto import UUID
-    from asyncpg.protocol.protocol import _create_record  # type: ignore[attr-defined]
+    from asyncpg.protocol.protocol import _create_record
 
     makers: dict[str, Callable[[Any], Any]] = {"Decimal": decimal.Decimal, "UUID": UUID}
     makers |= {name: getattr(datetime, name).fromisoformat for name in ("datetime", "date", "time")}

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from runopsy_adapter import calls
 from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import Call, CallContext, PendingCall
+from runopsy_adapter.seams.coverage import newly_covered
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql import unnumbered
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
@@ -102,7 +103,7 @@ class Execution:
             self.live = {"sql": routes["postgres"].prepared(self.sql, "postgres", self.handler), "may_write": True}
         elif housekeeping or is_introspection(self.sql):
             self._begin_value(args)
-        elif self.context.inside:
+        elif self.context.inside and not newly_covered():
             self._begin_inside(self.context.inside, self.call(args))
         else:
             self._begin_step(self.call(args))
@@ -165,7 +166,7 @@ class Execution:
 
     def keep_nothing(self, what: str) -> None:
         """COPY and server-side cursors are steps, so that their effect is known, but keep no result."""
-        if self.context.inside and not self.handler.replaying:
+        if self.context.inside and not (self.handler.replaying or newly_covered()):
             return self.handler.gap(f"a {what} was not recorded", self.context.inside.index)
         pending = calls.begin(self.context, self.call({"params": []}))
         if self.handler.replaying:

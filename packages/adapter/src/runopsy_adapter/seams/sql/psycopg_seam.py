@@ -9,7 +9,13 @@ from runopsy_adapter import calls
 from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import Call, CallContext, PendingCall
 from runopsy_adapter.seams.sql import postgres_values as values
-from runopsy_adapter.seams.sql.postgres_statement import READ_ONLY_VIOLATION, Link, changed, is_introspection, usual_answer
+from runopsy_adapter.seams.sql.postgres_statement import (
+    READ_ONLY_VIOLATION,
+    Link,
+    changed,
+    is_introspection,
+    usual_answer,
+)
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result
 from runopsy_adapter.seams.sql.statements import Statement, classify_statement
@@ -33,7 +39,9 @@ class _Connection(Link):
             from runopsy_adapter.seams.sql.stand_in import sessions
 
             session = sessions.get(connection.pgconn.backend_pid)
-        super().__init__(login, {"user": info.user, "host": info.host, "port": info.port, "dbname": info.dbname}, session)
+        super().__init__(
+            login, {"user": info.user, "host": info.host, "port": info.port, "dbname": info.dbname}, session
+        )
         self.encoding = info.encoding
         self.waiting: list[tuple[Any, Results | None]] = []
         """Cursors whose results have yet to come, in order: a pipeline has several."""

@@ -14,7 +14,7 @@ from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, PendingCall
 from runopsy_adapter.home_paths import is_housekeeping
 from runopsy_adapter.seams.audit import database_path
-from runopsy_adapter.seams.sql import sqlite_connections, sqlite_cursors
+from runopsy_adapter.seams.sql import builtin_types, sqlite_connections
 from runopsy_adapter.wire.http import destination
 from runopsy_replay.effects.commands import classify_command
 from runopsy_replay.effects.gate import Grant
@@ -28,7 +28,9 @@ class Objection(NamedTuple):
 
 
 def destination_of(pending: PendingCall | None) -> str | None:
-    """The host and port of an HTTP or model call."""
+    """The host and port of an HTTP, model or Redis call."""
+    if pending and pending.call.kind == "redis":
+        return (pending.call.about or {}).get("address")
     if pending is None or pending.call.kind not in ("http", "model"):
         return None
     return destination(pending.call.args["url"])
@@ -172,7 +174,7 @@ class Guard:
             return guarded
 
         # These two write pages directly, and never ask the authorizer.
-        sqlite_cursors.replace(
+        builtin_types.replace(
             sqlite3.Connection,
             backup=writing_to(lambda source, target, **_: target, sqlite3.Connection.backup),
             blobopen=writing_to(lambda it, *_, readonly=False, **__: not readonly and it, sqlite3.Connection.blobopen),
