@@ -30,7 +30,9 @@ async def connect(stack):
     """A function from a statement and its one parameter to rows. Redis is asked for a hash each time."""
     library, address = importlib.import_module(DRIVER), os.environ["DATABASE"]
     if DRIVER == "asyncpg":
-        database = await library.connect(**dict(pair.replace("dbname", "database").split("=") for pair in address.split()))
+        database = await library.connect(
+            **dict(pair.replace("dbname", "database").split("=") for pair in address.split())
+        )
         return lambda sql, value: database.fetch(sql.replace("%s", "$1"), value)
     if DRIVER == "aiosqlite":
         database = await stack.enter_async_context(library.connect(os.environ["FILE"]))

@@ -16,9 +16,9 @@ FAILURES = [
         {"title": "Rest", "content": "July", "summary": "moved", "current_revision": 2, "save": 1},
     ),
     (
-        "wiki/models/urlpath.py",
-        "URLPath.create_urlpath",
-        "parent.parent.slug",
+        VIEWS,
+        "Create.get_success_url",
+        "self.newpath.parent.parent.slug",
         "/_create/",
         {"title": "Pay", "slug": "pay", "content": "Monthly"},
     ),

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import json
 import sys
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -88,6 +89,8 @@ def _checked(check: _Check, function: Callable[..., Any], instance: Any, args: A
     caller = f"sign-in:{check.target}"
     if check.target.startswith("hmac"):  # Drivers use it too, whenever they connect.
         caller += f":{sys._getframe(1).f_globals.get('__name__')}"
+    elif salt := getattr(instance, "salt", None):  # Redacted, a session and a cookie of messages look alike.
+        caller += f":{zlib.crc32(repr(salt).encode()):x}"
 
     def perform() -> Any:
         with calls.unrecorded():  # One check is built on another.

@@ -10,6 +10,15 @@ from runopsy_replay.capture.middleware import Middleware, Visit
 _UNREAD_BYTES = 64 << 10
 
 
+def _owners(app: Any, depth: int = 8) -> Iterator[object]:
+    """The Flask application whose `wsgi_app` this is, under whatever other middleware."""
+    if hasattr(app, "__self__"):
+        yield app.__self__
+    for name in ("app", "wsgi_app", "application") if depth else ():
+        if (inner := getattr(app, name, None)) is not None:
+            yield from _owners(inner, depth - 1)
+
+
 class _Visit(Visit):
     def request(self) -> tuple[dict[str, str], Iterable[tuple[str, str]], list[object]]:
         environ, inner = self.given, self.middleware.app
@@ -23,8 +32,7 @@ class _Visit(Visit):
             for key, value in environ.items()
             if value and (key.startswith("HTTP_") or key in ("CONTENT_TYPE", "CONTENT_LENGTH"))
         }
-        wrapped = [inner, getattr(inner, "app", None)]
-        return line, headers.items(), [self.middleware, *(getattr(app, "__self__", None) for app in wrapped), inner]
+        return line, headers.items(), [self.middleware, *_owners(inner), inner]
 
     def read_the_rest(self) -> None:
         """Once fixed, the application may get as far as a body that it has not read now."""

@@ -16,6 +16,8 @@ from runopsy_replay.databases.catalog import Catalog, QueryFailed, Row, Table, i
 MAX_TABLE_ROWS = 10_000
 MAX_BYTES = 32 << 20
 _KEYS_A_QUERY = 200
+_READ_AT_START = ("alembic_version", "django_migrations", "django_content_type", "django_site")
+"""A server has read these long before the request, and a repro reads them again. They are about the application."""
 
 
 def _key(row: Row, columns: Iterable[str]) -> tuple[str, ...]:
@@ -260,8 +262,6 @@ class Collector:
         numbered = [row[table.serial] for row in returned if table.serial and isinstance(row.get(table.serial), int)]
         if numbered and table not in self.first_inserted:
             self.first_inserted[table] = min(numbered)
-            if self.dialect == "sqlite":  # It numbers a new row after the last.
-                self._fetch(table, [self._query(table, f"rowid < {min(numbered)} ORDER BY rowid DESC", 1)])
         keyed = returned or [row for row in rows if table.primary_key and row.keys() >= {*table.primary_key}]
         keys = [{name: row[name] for name in table.primary_key} for row in keyed]
         seen = self._seen.get(table, {})
@@ -294,6 +294,9 @@ class Collector:
                 self._fetch_by(parent, references, missing)
 
     def finish(self, *, rewind: bool = True) -> None:
+        for table in filter(None, map(self.catalog.find, _READ_AT_START)):
+            if table in self.rows:
+                self._fetch(table, [self._query(table, "TRUE")])
         for table, seen in self._seen.items():
             kept = self.rows[table]
             moved = [row for key, row in seen.items() if key not in kept]
@@ -315,6 +318,16 @@ class Collector:
             for columns in {tuple(row) for row in inserted}:
                 made = {_key(row, columns) for row in inserted if tuple(row) == columns}
                 self.rows[table] = {key: row for key, row in self.rows[table].items() if _key(row, columns) not in made}
+        for table, number in self.first_inserted.items() if self.dialect == "sqlite" else ():
+            self._hold_place(table, number - 1)
+
+    def _hold_place(self, table: Table, number: int) -> None:
+        """SQLite numbers a new row after the last. That row is somebody else's, so a blank one stands for it."""
+        if number < 1 or (str(number),) in self.rows[table]:
+            return
+        kinds = {column["name"]: column["type"].upper() for column in table.columns}
+        blank: Row = {name: -number if "INT" in kinds[name] else f"-{number}" for name in table.required}
+        self.rows[table][str(number),] = {**blank, **dict.fromkeys(table.primary_key, number)}
 
     def unread(self) -> list[str]:
         """The tables that have rows, of which the run asked for none."""
