@@ -14,7 +14,7 @@ from runopsy_replay.bundles import archive
 from runopsy_replay.bundles.reproducing import reproduce
 from tests.bundles.test_least import unpacked
 from tests.fix.repositories import candidate_of, edit, stage_of
-from tests.support.project import Project
+from tests.support.project import REPOSITORY, Project
 from tests.support.world import World
 
 SITE = """
@@ -108,6 +108,13 @@ def test_only_a_request_that_reaches_the_failing_code_passes(captured, project, 
     result = reproduce(archive.read(captured[0][42]), project.folder)
     assert result.verdict == verdict, result.reason
     assert verdict != "different" or "turned away before the line that failed in views.py:order" in result.reason
+
+
+def test_a_stored_capture_of_a_signed_in_request_still_reproduces(project):
+    project.write("site_app.py", SITE)
+    project.write("views.py", VIEWS)
+    bundle = archive.read(REPOSITORY / "tests/releases/0.3.0/signed-in.bundle")
+    assert reproduce(bundle, project.folder).verdict == "reproduced"
 
 
 def test_fix_refuses_a_patch_that_knows_the_order(captured, project, sandboxed):

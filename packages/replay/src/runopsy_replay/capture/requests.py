@@ -21,8 +21,10 @@ from runopsy_core.trees import Tree
 from runopsy_replay.bundles.bundle import NEW_CODE
 from runopsy_replay.capture import caught, failures, sign_in
 from runopsy_replay.capture.failures import ERROR_KEY, Code, FailedResponse, NotReached
+from runopsy_replay.capture.patching import wrap_on_import
 from runopsy_replay.capture.reach import Reach
 
+_CHUNKED_CURSOR = "django.db.backends.postgresql.base:DatabaseWrapper.chunked_cursor"
 _SIGN_IN = re.compile(r"(?i)log[-_]?[io]n|sign[-_]?in|\b(o?auth|authorize|sso)\b")
 
 
@@ -88,6 +90,8 @@ def sender(found: Any, entry: FunctionEntry) -> Callable[..., Any]:
     if "failed_in" in entry:
         caught.install()
         sign_in.install()
+        # A replay has no server-side cursors, and Django's forms ask for one whenever they list a model's rows.
+        wrap_on_import(_CHUNKED_CURSOR, lambda function, database, args, kwargs: database.cursor())
     app = found() if entry.get("factory") else found
     send = _send_asgi if entry["protocol"] == "asgi" else _send_wsgi
     return lambda **given: send(app, _Request(cast(CapturedRequest, given), entry))

@@ -59,7 +59,10 @@ _replayed: dict[tuple[str, str], Any] = {}
 
 def _kept(outcome: Any) -> dict[str, Any]:
     if isinstance(outcome, Exception):
-        return {"raised": outcome}
+        bare = type(outcome).__new__(type(outcome))  # With no cause, and none of the token's encoded claims.
+        bare.args = outcome.args
+        vars(bare).update({name: None if name == "payload" else item for name, item in vars(outcome).items()})
+        return {"raised": bare}
     if isinstance(outcome, dict) and outcome.keys() == {"header", "payload", "signature"}:
         return {"returned": {**outcome, "signature": b""}}  # With it, the token could be put together again.
     if isinstance(outcome, bytes):

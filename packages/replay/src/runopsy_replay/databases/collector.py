@@ -29,6 +29,11 @@ def _spelled(text: str) -> str:
     return text.replace("-", "") if len(text) == 36 and text.count("-") == 4 else text
 
 
+def _blank(value: Tree, number: int) -> Tree:
+    """Of the same sort, and unlikely to meet a condition or to clash with a unique key."""
+    return None if value is None else -number if isinstance(value, int | float) else f"-{number}"
+
+
 class Collector:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog, self.dialect = catalog, catalog.dialect
@@ -323,11 +328,13 @@ class Collector:
 
     def _hold_place(self, table: Table, number: int) -> None:
         """SQLite numbers a new row after the last. That row is somebody else's, so a blank one stands for it."""
-        if number < 1 or (str(number),) in self.rows[table]:
+        if (str(number),) in self.rows[table]:
             return
-        kinds = {column["name"]: column["type"].upper() for column in table.columns}
-        blank: Row = {name: -number if "INT" in kinds[name] else f"-{number}" for name in table.required}
-        self.rows[table][str(number),] = {**blank, **dict.fromkeys(table.primary_key, number)}
+        with contextlib.suppress(QueryFailed):
+            for values in self.catalog.select(self._query(table, f"rowid = {number}")):
+                row = dict(zip(self._columns(table), values, strict=True))
+                blank = {name: _blank(value, number) for name, value in row.items()}
+                self.rows[table][str(number),] = blank | dict.fromkeys(table.primary_key, number)
 
     def unread(self) -> list[str]:
         """The tables that have rows, of which the run asked for none."""
