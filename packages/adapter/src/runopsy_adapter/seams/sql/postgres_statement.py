@@ -76,10 +76,11 @@ class Execution:
     Once it has begun, a replay has either `served` or `live`. With neither, the driver sends it as it is.
     """
 
-    def __init__(self, context: CallContext, link: Link, sql: str) -> None:
+    def __init__(self, context: CallContext, link: Link, sql: str, form: str | None = None) -> None:
+        """`form` is the statement before its values were written in, which has been judged before."""
         assert context.handler is not None
         self.context, self.handler, self.link, self.sql = context, context.handler, link, sql
-        self.statement = classify_statement(sql, "postgres")
+        self.statement = classify_statement(form or sql, "postgres")
         self.served: Tree = None
         self.live: Keywords | None = None
         """How the parent is to run it."""

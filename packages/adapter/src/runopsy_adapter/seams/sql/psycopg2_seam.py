@@ -1,8 +1,11 @@
 """psycopg2, at its cursor type. It writes the parameters into a statement's text, and so they are recorded."""
 
 import ctypes
+import datetime
+import decimal
 import functools
 import re
+import uuid
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +19,9 @@ from runopsy_core.trees import Tree, tagged
 _TYPE_LOOKUP = re.compile(r"\s*SELECT t\.oid, (typarray|NULL)\s+FROM pg_type t JOIN pg_namespace")
 _SETS_ZONE = re.compile(r"SELECT set_config\('TimeZone', ('[^']*'), false\)")
 """Django asks this only of a server whose zone is not its own."""
+_PLAIN = frozenset({int, str, float, bool, type(None), datetime.datetime, datetime.date, decimal.Decimal, uuid.UUID})
+_QUOTING = re.compile(r"""['$]|--|/\*|"[^" ]*%""")
+"""A placeholder may then stand inside a string, a comment or a name."""
 _DIAGNOSTICS = {"severity": "severity", "sqlstate": "sqlstate", "message": "message_primary", "context": "context"}
 _DIAGNOSTICS |= {"detail": "message_detail", "hint": "message_hint"}
 _DIAGNOSTICS |= {name: f"{name}_name" for name in ("schema", "table", "column", "datatype", "constraint")}
@@ -100,13 +106,28 @@ def _as_one(result: Tree) -> Tree:
     return {"rowcount": sum(max(part.get("rowcount", 0), 0) for part in (result, *result.get("more", ())))}
 
 
-def _run(context: CallContext, cursor: Any, text: bytes, perform: Callable[[], None], *, many: bool = False) -> None:
+def _form(query: Any, given: Any) -> str | None:
+    """The statement without its values, if they cannot change what it does."""
+    if not isinstance(query, str) or not isinstance(given, dict | list | tuple) or _QUOTING.search(query):
+        return None
+    return query if _PLAIN.issuperset(map(type, given.values() if isinstance(given, dict) else given)) else None
+
+
+def _run(
+    context: CallContext,
+    cursor: Any,
+    text: bytes,
+    perform: Callable[[], None],
+    *,
+    form: str | None = None,
+    many: bool = False,
+) -> None:
     connection = cursor.connection
     link, encoding = _link(connection), _encodings[connection.encoding]
     sql = str(text, encoding, "replace")
     if zone := _SETS_ZONE.fullmatch(sql):
         return _originals["execute"](cursor, f"SET TIME ZONE {zone[1]}") if link.session else perform()
-    execution = Execution(context, link, sql)
+    execution = Execution(context, link, sql, form)
     if cursor.name is not None or connection.async_:
         execution.keep_nothing("server-side cursor" if cursor.name else "statement of an asynchronous connection")
         return perform()
@@ -138,7 +159,7 @@ def execute(cursor: Any, query: Any, vars: Any = None) -> None:
         return _originals["execute"](cursor, query, vars)
     # Adapted once: an adapter may read a stream.
     text = cursor.mogrify(query, vars)
-    return _run(context, cursor, text, functools.partial(_originals["execute"], cursor, text))
+    return _run(context, cursor, text, functools.partial(_originals["execute"], cursor, text), form=_form(query, vars))
 
 
 def executemany(cursor: Any, query: Any, vars_list: Any) -> None:

@@ -118,7 +118,7 @@ def _parameter(name: str, value: str) -> bytes:
 
 
 def _row_description(result: Tree) -> bytes:
-    if not result.get("columns"):
+    if "columns" not in result:
         return _message(b"n")
     types, fields = result.get("types", []), b""
     for i, name in enumerate(result["columns"]):
@@ -134,7 +134,7 @@ def _messages(result: Tree, *, extended: bool, described: bool = False) -> Itera
         return
     if "zone" in result:
         yield _parameter("TimeZone", result["zone"])
-    if not described and (extended or result.get("columns")):
+    if not described and (extended or "columns" in result):
         yield _row_description(result)
     for row in cells(result):
         data = (values.cell_bytes(value, binary=bool(result.get("binary"))) for value in row)
@@ -151,7 +151,7 @@ def _description(described: Tree) -> Iterator[bytes]:
         return
     types = described.get("parameters", [])
     yield _message(b"t", struct.pack(f"!H{len(types)}I", len(types), *types))
-    yield _row_description(described)
+    yield _row_description(described if described.get("columns") else {})
 
 
 class _Bind(NamedTuple):
