@@ -10,8 +10,9 @@ from runopsy_replay.conformance import Conformance
 from tests.support.project import REPOSITORY, SHOP
 
 PUBLIC = {
-    "runopsy_replay": "Args Capture CaptureASGI CaptureWSGI Code Error File Model Plan Refused Resample Result Run "
-    "RunopsyError Step System agent blame classify classify_command diff execute experiment load plan tool verify",
+    "runopsy_replay": "Args Capture CaptureASGI CaptureWSGI Code Error File Message Model Plan Refused Resample Result "
+    "Run RunopsyError Step System agent blame classify classify_command diff execute experiment load plan runs tag "
+    "tool verify",
     "runopsy_replay.conformance": "Conformance",
     "runopsy_adapter": "acall_tool call_tool describe_tool",
     "runopsy_adapter.frameworks.langchain": "middleware",

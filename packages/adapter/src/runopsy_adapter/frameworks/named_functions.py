@@ -46,11 +46,6 @@ class _NotYetDefined:
             _attach(self._module, name)
 
 
-def is_well_formed(name: str) -> bool:
-    module, _, qualname = name.partition(":")
-    return all(part.replace("-", "_").isidentifier() for part in (*module.split("."), *qualname.split(".")))
-
-
 def watch_for(names: Iterable[str]) -> None:
     """Attach to each function now, or as soon as it is defined."""
     with _lock:

@@ -5,7 +5,6 @@ import sys
 from typing import NamedTuple
 
 from runopsy_adapter.calls import Handler
-from runopsy_adapter.frameworks import named_functions
 from runopsy_core.errors import RunopsyError
 from runopsy_core.settings import Settings
 from runopsy_core.trees import Tree
@@ -22,11 +21,18 @@ class ToolSources(NamedTuple):
     def use_for(self, handler: Handler) -> None:
         handler.uses_adapters, handler.named_functions = self
         if self.functions:
+            from runopsy_adapter.frameworks import named_functions  # It loads wrapt, which few commands need.
+
             named_functions.watch_for(self.functions)
 
     def note_in(self, writer: RunWriter) -> None:
         if self != ToolSources():
             writer.note(NOTE, {"adapters": self.adapters, "functions": list(self.functions)})
+
+
+def is_well_formed(name: str) -> bool:
+    module, _, qualname = name.partition(":")
+    return all(part.replace("-", "_").isidentifier() for part in (*module.split("."), *qualname.split(".")))
 
 
 def function_names(settings: Settings) -> tuple[str, ...]:
@@ -36,7 +42,7 @@ def function_names(settings: Settings) -> tuple[str, ...]:
         return ()
     names = tuple(settings.strings("tools", "functions"))
     for name in names:
-        if not named_functions.is_well_formed(name):
+        if not is_well_formed(name):
             form = 'write "module:function" or "module:Class.method"'
             raise settings.problem(f"{name!r} in [tools] functions cannot name a function; {form}")
     return names
@@ -59,6 +65,8 @@ _warned: set[str] = set()
 
 
 def report_wrong_names(handler: Handler) -> None:
+    from runopsy_adapter.frameworks import named_functions
+
     for name in handler.named_functions:
         if problem := named_functions.problem_with(name):
             message = f"{name} in [tools] functions made no step: {problem}"

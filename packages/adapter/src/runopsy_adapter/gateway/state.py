@@ -9,15 +9,15 @@ from runopsy_adapter.gateway.coding_agents import CodingAgent
 from runopsy_adapter.gateway.logins import files_with_secrets
 from runopsy_adapter.recording.workspace import index_path
 from runopsy_core.blobs import Blobs
+from runopsy_core.layout import Layout
 from runopsy_core.snapshots import Manifest, Scanner
-from runopsy_core.store import Store
 from runopsy_core.writer import RunWriter
 
 ITSELF = ""
 """The one path in the manifest of a place that is a file."""
 
 
-def keep_state(agent: CodingAgent, argv: Sequence[str], store: Store, writer: RunWriter) -> None:
+def keep_state(agent: CodingAgent, argv: Sequence[str], store: Layout, writer: RunWriter) -> None:
     shared = Blobs(store.path / "objects")
     history = () if coding_agents.has_any(argv, agent.resuming) else agent.history
     left_out = [*history, *coding_agents.SCRATCH, *coding_agents.INSTALLED, *agent.logins]

@@ -20,10 +20,10 @@ from runopsy_adapter.seams import stdin, terminal
 from runopsy_adapter.usercode import SourceLog, encode_failure
 from runopsy_core.blobs import Blobs
 from runopsy_core.catching_up import Asking
+from runopsy_core.layout import Layout
 from runopsy_core.secret_channel import report_learned
 from runopsy_core.settings import load_settings
 from runopsy_core.snapshots import Scanner, read_delta
-from runopsy_core.store import Store
 from runopsy_core.trees import Tree
 from runopsy_core.writer import RunWriter
 
@@ -66,7 +66,7 @@ class _CommandRecorder(Recorder):
 
 def attach(argument: str) -> None:
     order = json.loads(argument)
-    store, settings = Store(order["store"]), load_settings(Path(order["cwd"]))
+    store, settings = Layout(order["store"]), load_settings(Path(order["cwd"]))
     folder = store.run_folder(order["run"])
     is_first = launches.claim(folder)
     helper_made_calls = False if is_first else launches.take_over(folder)

@@ -18,13 +18,12 @@ from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.session import begin_run
 from runopsy_core.catching_up import catching_up_for
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import STORE_VARIABLE
+from runopsy_core.layout import STORE_VARIABLE, Layout
 from runopsy_core.processes import Ended, run_process
 from runopsy_core.records import CommandEntry
 from runopsy_core.secret_channel import LearnedSecrets
 from runopsy_core.settings import load_settings
 from runopsy_core.snapshots import Scanner
-from runopsy_core.store import Store
 from runopsy_core.values import encode
 from runopsy_core.writer import RunWriter
 
@@ -69,7 +68,7 @@ class Order(NamedTuple):
     """What to record, and how."""
 
     argv: Sequence[str]
-    store: Store
+    store: Layout
     workspace: str | None
     checkpoints: str
     hashes_only: bool

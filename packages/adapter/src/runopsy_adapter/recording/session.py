@@ -13,16 +13,16 @@ from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.workspace import WorkspaceTracker, first_checkpoint, workspace_root
 from runopsy_adapter.usercode import SourceLog, encode_failure
 from runopsy_core.errors import RunopsyError, describe_os_error
+from runopsy_core.layout import Layout
 from runopsy_core.settings import Settings
 from runopsy_core.snapshots import Scanner
-from runopsy_core.store import Store
 from runopsy_core.trees import Tree, is_partial
 from runopsy_core.values import encode
 from runopsy_core.writer import RunWriter
 
 
 def begin_run(
-    store: Store,
+    store: Layout,
     kind: str,
     settings: Settings,
     *,
@@ -70,7 +70,7 @@ class Session(calls.Scope):
         title: str,
         entry: Tree,
         *,
-        store: Store,
+        store: Layout,
         settings: Settings,
         workspace: str | os.PathLike[str] | None = None,
         checkpoints: str = "steps",

@@ -14,9 +14,9 @@ from runopsy_adapter.recording.sharing import Sharing
 from runopsy_core.blobs import Blobs, content_digest
 from runopsy_core.databases import SIDE_FILES, open_databases
 from runopsy_core.errors import RunopsyError
+from runopsy_core.layout import Layout
 from runopsy_core.settings import Settings
 from runopsy_core.snapshots import Delta, Scanner, Times, advance, write_delta
-from runopsy_core.store import Store
 from runopsy_core.writer import RunWriter
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def ignore_patterns(settings: Settings) -> list[str]:
     return settings.strings("workspace", "ignore", ("ignore",))
 
 
-def index_path(store: Store, root: Path) -> Path:
+def index_path(store: Layout, root: Path) -> Path:
     return store.path / "cache" / content_digest(os.fsencode(root))
 
 
@@ -42,7 +42,7 @@ def workspace_root(folder: str | os.PathLike[str]) -> Path:
     return root
 
 
-def first_checkpoint(store: Store, writer: RunWriter, root: Path, settings: Settings) -> tuple[Scanner, str]:
+def first_checkpoint(store: Layout, writer: RunWriter, root: Path, settings: Settings) -> tuple[Scanner, str]:
     """Snapshot the workspace into the objects that runs share. Returns the scanner and the snapshot's digest."""
     shared = Blobs(store.path / "objects")
     scanner = Scanner(root, shared, writer.redactor, skip=store.path, ignore=ignore_patterns(settings))

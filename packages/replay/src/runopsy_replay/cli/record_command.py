@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
         run_id, exit_code = record_command(order)
     print(f"runopsy: recorded run {run_id}; see it with `runopsy show {run_id[:8]}`.", file=sys.stderr)
     with contextlib.suppress(RunopsyError, OSError):  # The command may have removed the store.
-        for line in summary_lines(order.store.load(run_id)):
+        for line in summary_lines(Store(options.store).load(run_id)):
             print(f"runopsy: {line}", file=sys.stderr)
     if options.json:
         print(f'{{"run": "{run_id}", "exit_code": {exit_code}}}')

@@ -4,8 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from runopsy_adapter.frameworks.named_functions import is_well_formed
-from runopsy_adapter.frameworks.sources import function_names
+from runopsy_adapter.frameworks.sources import function_names, is_well_formed
 from runopsy_core.errors import RunopsyError
 from runopsy_core.settings import Settings, editing_settings
 from runopsy_core.store import Run
