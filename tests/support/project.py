@@ -8,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 from runopsy_core.store import Store
+from tests.support import warm_cli
 
 REPOSITORY = Path(__file__).parents[2]
 SHARED = REPOSITORY.parent / "shared"
@@ -52,6 +53,11 @@ def main():
 """Its steps: 1 lookup_order, 2 write_note, 3 charge_card, 4 the POST inside that."""
 
 
+def _expecting(code, done):
+    assert code is None or done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
 class Project:
     def __init__(self, folder, world):
         self.folder, self.world = folder, world
@@ -82,9 +88,7 @@ class Project:
 
     def run(self, *argv, code=0, **options):
         options = {"cwd": self.folder, "env": self.env, "input": "", "timeout": 200, **options}
-        done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, **options)
-        assert code is None or done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
-        return done
+        return _expecting(code, subprocess.run(list(map(str, argv)), capture_output=True, text=True, **options))
 
     def record(self, source, call="main()", code=0):
         """Write and run an agent, and return its run."""
@@ -93,6 +97,8 @@ class Project:
         return self.load()
 
     def cli(self, *words, code=0, **options):
+        if words and words[0] in warm_cli.COMMANDS and not options and "PYTHONPATH" not in self.env:
+            return _expecting(code, warm_cli.run(list(map(str, words)), self.folder, self.env, timeout=200))
         return self.run(sys.executable, "-m", "runopsy_replay", *words, code=code, **options)
 
     def json(self, *words, code=0):
