@@ -43,7 +43,7 @@ def test_the_readme_example_runs_outside_the_checkout(project, tmp_path, source)
         try:
             address = app.stdout.readline().strip()
             with httpx.Client(base_url=address.partition("/?")[0], trust_env=False, timeout=60) as client:
-                assert "support" in client.get(address).text
+                assert "agent.py" in client.get(address).text
                 assert [client.get(f"/static/{name}").status_code for name in ("app.js", "app.css")] == [200, 200]
         finally:
             app.terminate()

@@ -138,6 +138,6 @@ def test_a_response_reads_as_unrecorded(project, tmp_path, is_old):
     plain = project.run(sys.executable, "agent.py")
     recorded = project.cli("record", "--", sys.executable, "agent.py")
     assert recorded.stdout == plain.stdout
-    assert recorded.stderr.splitlines()[:-1] == plain.stderr.splitlines()
+    assert recorded.stderr.partition("runopsy: recorded run")[0] == plain.stderr
     assert ports[3] == ports[4], "the session's connection was not used again"
     assert project.json("verify", "last")["status"] == "ok"

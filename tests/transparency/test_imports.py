@@ -31,7 +31,9 @@ def test_a_module_named_like_a_library_stays_the_users(project, by_command):
     recorder = [sys.executable, "-P", "-m", "runopsy_replay", "record", "--"] if by_command else []
     done = project.run(*recorder, sys.executable, "agent.py")
     assert done.stdout.split() == ["user"] * len(NAMESAKES)
-    assert [line for line in done.stderr.splitlines() if "recorded run" not in line] == []
+    assert [
+        line for line in done.stderr.splitlines() if not line.startswith(("runopsy: recorded", "runopsy: saw"))
+    ] == []
     run = project.load()
     assert ([step.name for step in run.steps], run.gaps) == (["look", "SELECT"], [])
     project.run(sys.executable, "-P", "-m", "runopsy_replay", "verify", "last")

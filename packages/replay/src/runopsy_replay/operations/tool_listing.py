@@ -18,7 +18,7 @@ class ListedTool(NamedTuple):
     reason: str
     source: str
     calls: int
-    function: str | None
+    function: str | None = None
     """For a tool seen only on the wire: the entry for `[tools] functions` that would keep its body out of a fork."""
 
 

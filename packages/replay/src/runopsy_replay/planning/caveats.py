@@ -305,8 +305,8 @@ def tool_body_runs(s: Situation) -> str | None:
         else f" To keep a body from running, {cure} under [tools] in runopsy.toml, and record again."
     )
     return (
-        f"The bodies of {_named(steps)} run again, isolated, with their calls served from the recording. The model is "
-        f"given the recorded or changed result, but the program sees what the body returns.{advice}"
+        f"The code of {_named(steps)} runs again, isolated, with its calls served from the recording. The model is "
+        f"given the recorded or changed result, but the program sees what the code returns.{advice}"
     )
 
 
