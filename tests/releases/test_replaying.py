@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import json
-import tarfile
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -22,8 +22,8 @@ def unpacked(samples):
     with open(__file__) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         disk.remove_tree(HOME)
-        with tarfile.open(samples) as archive:
-            archive.extractall(HOME, filter="data")
+        HOME.mkdir()
+        subprocess.run(["tar", "-xzf", samples, "-C", HOME, "--no-same-owner"], check=True)
         try:
             yield json.loads((HOME / "samples.json").read_text())
         finally:

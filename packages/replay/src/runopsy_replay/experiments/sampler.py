@@ -2,7 +2,6 @@
 
 import itertools
 import threading
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from typing import Literal, cast
@@ -32,10 +31,10 @@ def _model_seconds(fork: Run) -> float:
     return round(sum((step.ended or step.began) - step.began for step in live) / 1e6, 3)
 
 
-def _course(run: Run, step: Step, *, with_call: bool = True) -> tuple[str, str]:
+def _course(run: Run, step: Step) -> tuple[str, str]:
     """How a step went: its call; its result and the files that it changed."""
     files = [point.ref for point in run.checkpoints if (point.when, point.step) == ("after", step.index)]
-    call = fingerprint([step.name, canonical(step.kind, step.args_tree)]) if with_call else ""
+    call = fingerprint([step.name, canonical(step.kind, step.args_tree)])
     return call, fingerprint([comparable_result(step), files])
 
 
@@ -44,23 +43,6 @@ def _differed(source: Run, fork: Run, at: int) -> Literal["call", "result"] | No
         return "call"
     recorded, live = _course(source, source.step(at)), _course(fork, step)
     return None if recorded == live else "result" if recorded[0] == live[0] else "call"
-
-
-def _outcomes(run: Run) -> dict[tuple[str, int, str], int]:
-    """Each step's index, by its name, its place among those of that name, and what came of it."""
-    seen: Counter[str] = Counter()
-    found = {}
-    for step in run.steps:
-        seen[step.name] += 1
-        # What a model was asked differs once anything has; what counts is whether it chose otherwise.
-        call, result = _course(run, step, with_call=step.kind != "model")
-        found[step.name, seen[step.name], call + result] = step.index
-    return found
-
-
-def _repeated(source: Run, fork: Run, at: int) -> list[int]:
-    again = _outcomes(fork)
-    return [index for outcome, index in _outcomes(source).items() if index >= at and outcome in again]
 
 
 class Sampler:
@@ -187,9 +169,6 @@ class Sampler:
             cost=total_cost(spending(attempt).cost for attempt in attempts),
             seconds=_model_seconds(fork),
             differed=_differed(self._source, fork, arm.at),
-            repeated=_repeated(self._source, fork, arm.at)
-            if arm.how == "live" and judgement.outcome == "passed"
-            else [],
         )
         self._progress.write(number, sample)
         if purpose == "search" and fork.workspace:

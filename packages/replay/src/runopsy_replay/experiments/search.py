@@ -23,9 +23,6 @@ _WORTH_CONFIRMING = {"live": 0.8, "borrowed": 0.94}
 """Higher for a borrowed step, whose confirmation does not clear the steps before it."""
 _WORTH_GOING_ON = 0.25
 _TRY_BORROWING, _GIVE_UP = 0.6, 0.97
-_AFTER_AN_ALIBI, _LEAST_DOUBT, _LEAST_DOUBT_AFTER_A_DRAW = 0.08, 0.001, 0.2
-_PRICE_OF_A_FORK = 0.3
-"""Apart from its tokens, as a share of what the whole run used. Without it, free forks would be made for ever."""
 _UNUSABLE_AFTER = 3
 _DECISIVE_ODDS = 50
 
@@ -48,8 +45,6 @@ class Suspect(TypedDict):
     """The step after it at its own level, if there is one."""
     after_draw: bool
     """Whether the program drew a random value just before it."""
-    tokens: NotRequired[int]
-    """What the recording used from this step on, which is about what a fork from here costs."""
 
 
 class Sample(TypedDict):
@@ -67,8 +62,6 @@ class Sample(TypedDict):
     """That its live model calls took."""
     differed: Literal["call", "result"] | None
     """What of the fork step first went otherwise than in the recording."""
-    repeated: NotRequired[list[int]]
-    """The later steps that ran again and came out as recorded."""
 
 
 Draw = Callable[[str, list[Arm]], list[Sample]]
@@ -154,20 +147,8 @@ class Search:
             else:
                 continue
             counts[place] = counts[place].plus(sample["outcome"] == "passed", sample["outcome"] == "failed")
-        if how == "borrowed":
-            return about_borrowing([suspect["weight"] for suspect in self.suspects[how]], counts)
-        return about_rerunning(self._weights(), counts)
-
-    def _weights(self) -> list[float]:
-        """A step that came out as recorded in a fork that passed is unlikely to be what made the run fail."""
-        passed = (sample for sample in self.samples if (sample["arm"], sample["outcome"]) == ("live", "passed"))
-        alibis = Counter(step for sample in passed for step in sample.get("repeated", ()))
-        weights = []
-        for suspect in self.suspects["live"]:
-            # A draw just before it may have mattered without showing in it.
-            least = _LEAST_DOUBT_AFTER_A_DRAW if suspect["after_draw"] else _LEAST_DOUBT
-            weights.append(suspect["weight"] * max(_AFTER_AN_ALIBI ** alibis[suspect["step"]], least))
-        return weights
+        about = about_rerunning if how == "live" else about_borrowing
+        return about([suspect["weight"] for suspect in self.suspects[how]], counts)
 
     def _most_telling(self, how: How, belief: Belief) -> list[Arm]:
         suspects = self.suspects[how]
@@ -175,9 +156,7 @@ class Search:
         wasted: Counter[Arm] = Counter()
         for sample in self.samples:
             wasted[Arm(sample["arm"], sample["at"])] += -1 if tally([sample]).total else 1
-        tokens = [*(suspect.get("tokens", 0) for suspect in suspects), 0]
-        prices = [_PRICE_OF_A_FORK + (used / (tokens[0] or 1) if how == "live" else 0) for used in tokens]
-        worth = {at: value / prices[at] for at, value in enumerate(belief.worth) if wasted[arms[at]] < _UNUSABLE_AFTER}
+        worth = {at: value for at, value in enumerate(belief.worth) if wasted[arms[at]] < _UNUSABLE_AFTER}
         if not worth:
             raise _Over(Finding("unusable"))
         chosen = []

@@ -1,7 +1,6 @@
 """The steps that could have decided a run, before any fork is spent."""
 
 from collections import deque
-from itertools import accumulate
 from typing import Any
 
 from runopsy_core.causal import causal_graph
@@ -44,18 +43,10 @@ def _as_suspects(run: Run, steps: list[Step], weights: dict[int, float]) -> list
     drew = _after_draws(run)
     following: dict[int | None, int] = {}
     found = []
-    spent = [0, *accumulate(step.tokens for step in run.steps)]
-    tokens_from = {step.index: spent[-1] - before for step, before in zip(run.steps, spent, strict=False)}
     for step in reversed(steps):
         if weight := weights.get(step.index):
             found.append(
-                Suspect(
-                    step=step.index,
-                    weight=weight,
-                    next=following.get(step.parent),
-                    after_draw=step in drew,
-                    tokens=tokens_from[step.index],
-                )
+                Suspect(step=step.index, weight=weight, next=following.get(step.parent), after_draw=step in drew)
             )
         following[step.parent] = step.index
     return found[::-1]
