@@ -20,7 +20,7 @@ CUT_SHORT = "the file is cut short, and the rest of the run is missing"
 UNREADABLE = object()
 
 _RECORD_LISTS = ("messages", "contents", "traj", "steps", "spans", "history", "trajectory", "events", "samples")
-_STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+"?')
+_STRING = re.compile(r'"(?>(?:[^"\\]++|\\.?)*)"?')
 _VALUE_START = re.compile(r"\S")
 
 

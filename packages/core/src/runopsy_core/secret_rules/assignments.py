@@ -32,11 +32,12 @@ _LEAD = rf"""
 # A generated password may hold a bracket or a comma, so one is taken in when the rest is random too.
 _LETTERS = r"""[^\s"'`,;&<>(){}\[\]\\]"""
 _BARE = rf"{_LETTERS}{{4,4000}}+(?:[,(){{}}\[\]<>](?=[a-zA-Z]*\d+[a-zA-Z]+\d){_LETTERS}{{1,200}}+)*"
+# An atomic group, because Python before 3.11.5 gets the possessive repeat of a group wrong.
 _VALUE = rf"""(?x)
     (?:b?(?P<quote>{_QUOTE}))?
     (?P<brace>(?<==)\{{(?=[^\s{{}}]{{8,200}}\}};))?
     (?:(?i:bearer|basic|token)[ ])?
-    (?P<value>(?(quote)(?:(?!(?P=quote))[^\n]){{4,4000}}+(?=(?P=quote))|(?(brace)[^{{}}]+|{_BARE})))
+    (?P<value>(?(quote)(?>(?:(?!(?P=quote))[^\n]){{4,4000}})(?=(?P=quote))|(?(brace)[^{{}}]+|{_BARE})))
 """
 _ENCLOSED = {
     "part": rf"(?P<value>[^\r\n]{{4,4000}}?)(?={_BREAK}--)",

@@ -78,7 +78,7 @@ _SIGNS: dict[re.Pattern[str], tuple[re.Pattern[bytes], ...]] = {
 }
 """In ASCII text with each digit as 0 and each capital as A, what every match of a form holds. Far quicker to find."""
 _LONGEST_FORM = 700
-_ESCAPED_BYTES = re.compile(r"(?:%[0-9A-Fa-f]{2})++")
+_ESCAPED_BYTES = re.compile(r"(?:%[0-9A-Fa-f]{2})+")
 
 
 def _unquoted(text: str) -> str:

@@ -17,7 +17,7 @@ MAX_PHRASE_WORDS = 24
 _MAX_GAP = 6
 _TOKEN = re.compile(
     r"\\[nrt]|%[0-7][0-9A-Fa-f]"
-    r"|((?:[^\W_]++|\\{1,8}+u[0-9a-f]{4}|%[C-Fc-f][0-9A-Fa-f](?:%[89ABab][0-9A-Fa-f])++)++)"
+    r"|((?>(?:[^\W_]++|\\{1,8}+u[0-9a-f]{4}|%[C-Fc-f][0-9A-Fa-f](?:%[89ABab][0-9A-Fa-f])+)+))"
 )
 _WORDS_APART = bytes(byte if chr(byte).isalnum() else ord(" ") for byte in range(256)).lower()
 _BACKSLASHES = re.compile(r"\\+")
@@ -28,7 +28,7 @@ _STRUCTURE = frozenset({TAG, "type", "cls", "zone", "encoding", "at", "line", "t
 
 def bytea_text(text: str) -> str | None:
     """What Postgres spells in hexadecimal, a character a byte."""
-    is_bytea = text.startswith("\\x") and re.fullmatch(r"(?:[\da-f]{2})++", text[2:])
+    is_bytea = text.startswith("\\x") and re.fullmatch(r"(?>(?:[\da-f]{2})+)", text[2:])
     return bytes.fromhex(text[2:]).decode("latin-1") if is_bytea else None
 
 

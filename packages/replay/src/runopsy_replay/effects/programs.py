@@ -55,8 +55,8 @@ def _reads_unless(effect: str, short: str = "", *long: str) -> Rule:
 
 _ADDRESS = r"(?:\d+(?:~\d+)?|\$|/(?:[^/\\]|\\.)*/I?)"
 _PRINTING_SED = re.compile(
-    rf"(?:\s*+(?:{_ADDRESS}(?:,(?:{_ADDRESS}|\+\d+))?)?\s*+!?\s*+"
-    r"(?:[pdqnNlgGhHxP={}]|s([/|#,:@])(?:(?!\1)[^\\]|\\.)*+\1(?:(?!\1)[^\\]|\\.)*+\1[gpiI\d]*+)\s*+;?)*+"
+    rf"(?>(?:\s*+(?:{_ADDRESS}(?:,(?:{_ADDRESS}|\+\d+))?)?\s*+!?\s*+"
+    r"(?:[pdqnNlgGhHxP={}]|s([/|#,:@])(?>(?:(?!\1)[^\\]|\\.)*)\1(?>(?:(?!\1)[^\\]|\\.)*)\1[gpiI\d]*+)\s*+;?)*)"
 )
 
 
