@@ -48,6 +48,7 @@ def install() -> None:
             values.install()
             for library, seam in {**ON_IMPORT, **sql.DRIVERS, **ADAPTERS}.items():
                 wrapt.register_post_import_hook(functools.partial(_patch, seam), library)
+            importlib.import_module("subprocess")  # Its seam is `os.system`'s too, which needs no import.
         values.rebind_user_imports()
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from runopsy_adapter.recording.workspace import ignore_patterns
 from runopsy_core.blobs import Blobs
 from runopsy_core.errors import RunopsyError
+from runopsy_core.processes import run_process
 from runopsy_core.restore import apply_delta
 from runopsy_core.settings import FILE_NAME, load_settings
 from runopsy_core.snapshots import Manifest, Scanner
@@ -83,5 +84,8 @@ def pack_folder(folder: Path) -> bytes:
 
 
 def unpack_folder(data: bytes, folder: Path) -> None:
-    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-        archive.extractall(folder, filter="tar")
+    # The system's tar, because Python's keeps entries inside the folder only from 3.11.4 on.
+    folder.mkdir(parents=True, exist_ok=True)
+    ended = run_process(["tar", "-xf", "-", "--no-same-owner", "-C", str(folder)], stdin=data, capture_errors=True)
+    if ended.exit_code:
+        raise RunopsyError(f"A worker's files could not be unpacked ({ended.stderr.strip()}); run the job again.")
