@@ -33,6 +33,6 @@ def test_an_edit_of_the_settings_keeps_their_line_ends_mode_and_link(tmp_path):
     (shared := tmp_path / "shared.toml").write_bytes(b"# Ours\r\n")
     shared.chmod(0o640)
     (link := tmp_path / "runopsy.toml").symlink_to(shared)
-    write_tools([ListedTool("think", "read", "its name", "name", 1)], link)
+    write_tools([ListedTool("think", "read", "its name", "name", 1)], [], link)
     assert shared.read_bytes() == b'# Ours\r\n\r\n[tools]\r\nthink = "read" # its name\r\n'
     assert link.is_symlink() and shared.stat().st_mode & 0o777 == 0o640
