@@ -124,7 +124,9 @@ class Screen:
         self.keys, end = os.openpty()
         termios.tcsetwinsize(end, (30, 100))
         take = "import os, sys; os.login_tty(0); os.execvp(sys.argv[1], sys.argv[1:])"
-        env = {**project.env, "TERM": "xterm", "PS1": "prompt> "}
+        # curses trusts these over the terminal, and pytest's workers have them.
+        env = {name: value for name, value in project.env.items() if name not in ("LINES", "COLUMNS")}
+        env |= {"TERM": "xterm", "PS1": "prompt> "}
         self.process = subprocess.Popen([sys.executable, "-c", take, *argv], stdin=end, cwd=project.folder, env=env)
         self.end, self.shown = end, b""
 

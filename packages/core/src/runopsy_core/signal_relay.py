@@ -16,8 +16,8 @@ _RELAYED = (
 _WITNESS = 'trap exit QUIT TSTP; while read _; do echo; done; kill -KILL "$0"'
 """A signal to our whole process group, such as Ctrl-C, has reached the child already; it ends this shell too,
 so we know by its not answering. The shell also passes on SIGKILL, when its input ends with us."""
-_REDRAW_SECONDS = (0.1, 0.4, 1.5)
-"""When a resize is repeated. curses misses a SIGWINCH that comes while it draws, which on a busy machine takes long."""
+_REDRAW_SECONDS = 0.1
+"""Time for a child to answer the terminal's own SIGWINCH. curses misses one that comes while it draws."""
 
 
 def _owns_terminal() -> bool:
@@ -32,7 +32,7 @@ class SignalRelay:
     def __init__(self, child: "subprocess.Popen[bytes]", on_resize: Callable[[], None]) -> None:
         self._child, self._on_resize = child, on_resize
         self._caught: list[int] = []
-        self._redraws: list[float] = []
+        self._resized: float | None = None
         self._previous: dict[int, Any] = {}
         self._witness: subprocess.Popen[bytes] | None = None
 
@@ -53,10 +53,10 @@ class SignalRelay:
         caught, self._caught[:count] = self._caught[:count], []
         if signal.SIGWINCH in caught:
             self._on_resize()
-            self._redraws = [time.monotonic() + seconds for seconds in _REDRAW_SECONDS]
-        elif self._redraws and time.monotonic() > self._redraws[0]:
+            self._resized = time.monotonic()
+        elif self._resized is not None and time.monotonic() > self._resized + _REDRAW_SECONDS:
             # Again, even if the terminal sent it: the child may have asked for the size before we had copied it.
-            del self._redraws[0]
+            self._resized = None
             self._child.send_signal(signal.SIGWINCH)
         relayed = [number for number in caught if number != signal.SIGWINCH]
         if relayed and not self._reached_the_group():
