@@ -39,6 +39,7 @@ def remote(tmp_path, project, greet):
             server.terminate()
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="sshd can give a terminal only if root started it")
 def test_a_remote_drill_brings_its_result_home(tmp_path, world, remote):
     home = Project(tmp_path / "home", world)
     shell = Terminal([*RUNOPSY, *remote, "greet", "--trainee", "ada"], cwd=home.folder, env=home.env)
