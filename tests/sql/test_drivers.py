@@ -7,6 +7,8 @@ import time
 import pytest
 import redis
 
+from tests.support import programs
+
 SCHEMA = """
 create table orders (id SERIAL primary key, cents integer);
 create table refunds (id SERIAL primary key, cents integer);
@@ -127,6 +129,7 @@ def test_asyncpg_is_served_its_own_types_and_errors(project, database):
 def cache(project, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
+    programs.require_program("redis-server")
     command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", str(tmp_path)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         client = redis.Redis("127.0.0.1", port)
