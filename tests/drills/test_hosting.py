@@ -21,7 +21,7 @@ def test_a_trainee_repairs_a_service_over_two_connections(project, serve):
     assert "Hint 1 of 2" in first.ask("hint")
     assert first.ask("verify").startswith("Not yet")
     first.ask("kept=yes")
-    first.sendline("echo sle''eping; sleep 600")
+    first.sendline("(echo sle''eping; exec sleep 600)")
     first.expect("sleeping")
     first.close(force=True)
     assert session.read()["status"] == "active"

@@ -62,7 +62,7 @@ def test_a_remote_drill_brings_its_result_home(tmp_path, world, remote):
 def test_local_play_keeps_a_transcript_and_is_scored_when_the_terminal_goes(project, greet):
     shell = Terminal([*RUNOPSY, "scenario", "play", "greet"], cwd=project.folder, env=project.env)
     shell.expect(PROMPT)
-    shell.sendline("echo sle''eping; sleep 600")
+    shell.sendline("(echo sle''eping; exec sleep 600)")
     shell.expect("sleeping")
     shell.sendintr()
     shell.expect(PROMPT)
