@@ -84,8 +84,8 @@ def test_a_key_opens_one_shell_and_nothing_else(project, serve, world, tmp_path)
     neighbour = other.connect()
     neighbour.ask("echo neighbour-marker | tee note /tmp/note /dev/shm/note; (exec -a neighbour-marker sleep 600 &)")
     search = (
-        "grep -rshoaE -D skip '(neighbour|solution|verifier)-marke[r]|a-token-for-thi[s]' "
-        "--exclude=*.py --exclude=*.pyc /tmp /dev/shm /etc /proc/*/{environ,cmdline}"
+        "grep -rshoaE -D skip '\\b(neighbour|solution|verifier)-marke[r]|a-token-for-thi[s]' "
+        "/tmp /dev/shm /etc /proc/*/{environ,cmdline}"
     )
     assert "neighbour-marker" in neighbour.ask(search)
     assert shell.ask(f"verify > /dev/null; {search}") == ""
