@@ -43,6 +43,11 @@ class Run(Trace):
             runs.append(self.store.load(parent))
         return runs[1:]
 
+    @property
+    def coding_agent(self) -> str | None:
+        """The name of the coding agent that was recorded, if it is one that we know."""
+        return self.lineage[-1].notes.get("coding_agent")
+
     @functools.cached_property
     def blobs(self) -> Blobs:
         own = [self.store.run_folder(run.id) / "objects" for run in self.lineage]

@@ -18,7 +18,7 @@ from runopsy_replay.isolation.sandbox import Sandbox
 
 def mount_state(recorded: Run, folder: Path, sandbox: Sandbox, keys: ProviderKeys) -> list[Path]:
     """Returns the places that are now copies."""
-    agent, places = coding_agents.BY_NAME.get(recorded.notes.get("coding_agent", "")), []
+    agent, places = coding_agents.BY_NAME.get(recorded.coding_agent or ""), []
     if agent is None:
         return []
     folder.mkdir()
@@ -54,9 +54,8 @@ def _lend(
     withheld = pathspec.GitIgnoreSpec.from_lines([*agent.history, *coding_agents.SCRATCH])
     for relative in (path for path, entry in manifest.items() if entry and entry[0] in "ur"):
         origin, place = today / relative, copy / relative
-        if os.path.realpath(place) != str(place) or (
-            withheld.match_file(relative + "/" * origin.is_dir()) and not place.exists()
-        ):
+        pattern_path = f"{relative}/" if origin.is_dir() else relative
+        if os.path.realpath(place) != str(place) or (withheld.match_file(pattern_path) and not place.exists()):
             continue
         if origin.is_dir():
             sandbox.layered.append((str(origin), str(origin)))

@@ -71,7 +71,7 @@ def _obstacle(run: Run, has_checkpoint: bool) -> str | None:
             f"{entry['target'].partition(':')[2]} cannot be imported (it is from a notebook, or inside a function); "
             "fork it from the Python session that recorded it, or move it to a module."
         )
-    if run.header.gateway and (agent := BY_NAME.get(run.lineage[-1].notes.get("coding_agent", ""))):
+    if run.header.gateway and (agent := BY_NAME.get(run.coding_agent or "")):
         if run.lineage[-1].notes.get("interactive"):
             return (
                 "The session was interactive, and what was typed into its terminal cannot be typed again at the right "

@@ -28,6 +28,15 @@ class Replayer(Serving):
         """Whether a person allows this, once."""
         return False
 
+    def has_fork_step_come(self, marks: Event | None) -> bool:
+        """Whether the step that opens with these marks is past the prefix, so that allowed hosts and paths open."""
+        counterpart, at = marks.get("x") if marks else None, self.spec.at
+        return self.playhead.forked and (counterpart is None or at is None or counterpart >= at)
+
+    def is_acting(self) -> bool:
+        """Whether an allowed call is under way. A replay that stops lets it finish."""
+        return any(grant_of(pending).level == "allowed" for pending in list(self._open.values()))
+
     def begin(self, call: Call, context: CallContext) -> PendingCall:
         if os.getpid() != self.process:
             self.met_other_process()

@@ -10,12 +10,29 @@ from runopsy_core.model import Step
 from runopsy_core.records import Stop, stop
 from runopsy_core.store import Run
 from runopsy_replay.routing.matching import LiveCall
-from runopsy_replay.routing.prefix import Prefix, is_side_request
+from runopsy_replay.routing.prefix import Prefix
 from runopsy_replay.routing.steadying import place_in_conversation, steady
 
 
 class GatewayPrefix(Prefix):
     """Its requests come from several processes at once, so only a conversation's own order counts."""
+
+    _compared: Call | None = None
+    _resembling: Step | None = None
+
+    @classmethod
+    def awaited(cls, run: Run, at: int | None) -> list[Step]:
+        """Behind the gateway, caches and timing decide whether some requests are made."""
+        is_known, uses_tools = run.coding_agent is not None, any(step.is_wire for step in run.steps)
+
+        def may_be_left_out(step: Step) -> bool:
+            if step.kind == "model":
+                return uses_tools and _is_side_request(run, step)
+            if step.parent:
+                return step.declared == "read"
+            return is_known
+
+        return [step for step in super().awaited(run, at) if step.index == at or not may_be_left_out(step)]
 
     @functools.cached_property
     def _places(self) -> dict[Step, int]:
@@ -33,6 +50,11 @@ class GatewayPrefix(Prefix):
 
     def resembling(self, call: Call) -> Step | None:
         """The first step that is still to come, and differs from this call only as `steadying` allows."""
+        if call is not self._compared:  # The replayer asks about a model request before the playhead does.
+            self._compared, self._resembling = call, self._first_resembling(call)
+        return self._resembling
+
+    def _first_resembling(self, call: Call) -> Step | None:
         place = place_in_conversation(call.kind, call.args)
         places = [step for step in self._rivals(call) if self._places[step] == place]
         wanted = steady(call.kind, call.args) if places else None
@@ -42,7 +64,7 @@ class GatewayPrefix(Prefix):
         """After the fork step only a side request may be this loose: it can come early, and has no effect."""
         waiting = [step for step in self._steps if step.kind == call.kind and step not in self.taken]
         is_open = self.next_index() <= self.at
-        return [step for step in waiting if step.index <= self.at or (is_open and is_side_request(self.source, step))]
+        return [step for step in waiting if step.index <= self.at or (is_open and _is_side_request(self.source, step))]
 
     def explain(self, live: LiveCall, parent: int) -> Stop:
         call = live.call
@@ -54,6 +76,15 @@ class GatewayPrefix(Prefix):
         return stop("diverged", "call", nearest.name, str(found), nearest.index, found.field if found else "call")
 
 
+def prefix_type(source: Run) -> type[Prefix]:
+    return GatewayPrefix if source.header.gateway else Prefix
+
+
+def _is_side_request(run: Run, step: Step) -> bool:
+    """A coding agent's request for a title or the like, which no tool hangs on."""
+    return step.kind == "model" and run.coding_agent is not None and not step.asked_tree.get("tools")
+
+
 def is_vendors(source: Run, url: str) -> bool:
     """Whether a request is a coding agent's own, such as a look for updates."""
-    return "coding_agent" in source.lineage[-1].notes and bool(VENDOR_HOSTS.fullmatch(urlsplit(url).hostname or ""))
+    return bool(source.coding_agent and VENDOR_HOSTS.fullmatch(urlsplit(url).hostname or ""))

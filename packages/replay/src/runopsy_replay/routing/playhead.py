@@ -9,10 +9,9 @@ from runopsy_core.records import Stop
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import Run
 from runopsy_replay.effects.gate import Grant
-from runopsy_replay.routing.gateway_prefix import GatewayPrefix
+from runopsy_replay.routing.gateway_prefix import prefix_type
 from runopsy_replay.routing.matching import Ancestry, CallIndex, LiveCall, followed_runs
 from runopsy_replay.routing.object_state import ObjectState
-from runopsy_replay.routing.prefix import Prefix
 from runopsy_replay.routing.routes import Context, Earlier, Give, Perform, Reuse, Route
 from runopsy_replay.routing.spec import ReplaySpec
 
@@ -23,7 +22,7 @@ class Playhead:
     def __init__(
         self, source: Run, spec: ReplaySpec, redactor: Redactor, files_differ: Callable[[Run, Step], bool]
     ) -> None:
-        self.prefix = (GatewayPrefix if source.header.gateway else Prefix)(source, spec.at)
+        self.prefix = prefix_type(source)(source, spec.at)
         later = followed_runs(source, spec)
         self.ancestry = Ancestry(source, later)
         self.object_state = ObjectState(source, later)

@@ -16,24 +16,8 @@ def replayable(run: Run) -> list[Step]:
     return [step for step in run.steps if not (step.about and "at_import" in step.about)]
 
 
-def is_side_request(run: Run, step: Step) -> bool:
-    """A coding agent's request for a title or the like, which no tool hangs on."""
-    return step.kind == "model" and "coding_agent" in run.lineage[-1].notes and not step.asked_tree.get("tools")
-
-
-def awaited(run: Run, at: int | None) -> list[Step]:
-    """The steps that a replay must come to. Behind the gateway, caches and timing decide whether some are made."""
-    steps = [step for step in replayable(run) if not step.is_wire]
-    if not run.header.gateway:
-        return steps
-    is_known = "coding_agent" in run.lineage[-1].notes
-
-    def may_be_left_out(step: Step) -> bool:
-        if step.kind == "model":
-            return is_side_request(run, step) and any(it.is_wire for it in run.steps)
-        return (step.declared == "read" and (is_known or bool(step.parent))) or (is_known and not step.parent)
-
-    return [step for step in steps if step.index == at or not may_be_left_out(step)]
+def _calls(run: Run) -> list[Step]:
+    return [step for step in replayable(run) if not step.is_wire]
 
 
 class Prefix:
@@ -41,11 +25,28 @@ class Prefix:
         self.source = source
         self.at = at or sys.maxsize
         self.taken: set[Step] = set()
-        self._steps = [step for step in replayable(source) if not step.is_wire]
+        self._steps = _calls(source)
         self._index = CallIndex(((self._caller(step), step) for step in self._steps), self.taken, as_asked=True)
-        self._awaited = awaited(source, at)
+        self._awaited = self.awaited(source, at)
         self._next = 0
         self._sequential_until = self._first_branch()
+
+    @classmethod
+    def awaited(cls, run: Run, at: int | None) -> list[Step]:
+        """The steps that a replay must come to."""
+        return _calls(run)
+
+    @classmethod
+    def never_made(cls, source: Run, replay: Run, up_to: int | None) -> Stop | None:
+        """The first step up to `up_to` that a finished replay did not come to."""
+        made = {step.counterpart for step in replay.steps}
+        for step in cls.awaited(source, up_to):
+            if step.index not in made and (up_to is None or step.index <= up_to):
+                reason = "the program ended without making this call"
+                if isinstance(error := replay.error, dict) and "error" in error:
+                    reason += f" ({error['error']}: {error['message']})"
+                return _mismatch(step.index, step.name, "call", reason)
+        return None
 
     def _caller(self, step: Step) -> int:
         caller = self.source.caller_of(step)
@@ -116,14 +117,3 @@ class Prefix:
 
 def _mismatch(step: int, name: str, field: str, reason: str) -> Stop:
     return stop("diverged", "call", name, reason, step, field)
-
-
-def never_made(source: Run, replay: Run, up_to: int | None) -> Stop | None:
-    """The first step up to `up_to` that a finished replay did not come to."""
-    made = {step.counterpart for step in replay.steps}
-    for step in awaited(source, up_to):
-        if step.index not in made and (up_to is None or step.index <= up_to):
-            error = replay.error
-            cause = f" ({error['error']}: {error['message']})" if isinstance(error, dict) and "error" in error else ""
-            return _mismatch(step.index, step.name, "call", f"the program ended without making this call{cause}")
-    return None

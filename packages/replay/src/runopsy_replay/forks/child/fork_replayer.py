@@ -11,7 +11,6 @@ from runopsy_replay.forks.child.broker_client import BrokerClient
 from runopsy_replay.forks.child.guard import Guard
 from runopsy_replay.forks.protocol import Ask, Open, Stopping, UseService
 from runopsy_replay.replaying.replayer import Replayer
-from runopsy_replay.replaying.serving import grant_of
 
 
 class ForkReplayer(Replayer):
@@ -26,12 +25,11 @@ class ForkReplayer(Replayer):
         return self._broker.request(UseService(op="service", name=service, request=request))[0]
 
     def open_step(self, pending: PendingCall, after: int, extra: Event | None = None, live: bool = True) -> None:
-        at, rules = self.spec.at, self.spec.rules
-        if (rules.allow_hosts or rules.allow_paths) and not self._guard.opened and not self.importing:
-            counterpart = extra.get("x") if extra else None
-            if self.playhead.forked and (counterpart is None or at is None or counterpart >= at):
-                self._broker.request(Open(op="open"))
-                self._guard.opened = True
+        rules = self.spec.rules
+        is_closed = (rules.allow_hosts or rules.allow_paths) and not self._guard.opened
+        if is_closed and not self.importing and self.has_fork_step_come(extra):
+            self._broker.request(Open(op="open"))
+            self._guard.opened = True
         super().open_step(pending, after, extra, live)
 
     def check_relay(self, target: str) -> None:
@@ -44,8 +42,7 @@ class ForkReplayer(Replayer):
 
     def announce(self, why: Stop) -> None:
         super().announce(why)
-        acting = any(grant_of(pending).level == "allowed" for pending in list(self._open.values()))
-        self._broker.request(Stopping(op="stopping", grace=60 if acting else 5))
+        self._broker.request(Stopping(op="stopping", grace=60 if self.is_acting() else 5))
 
     def observe(self, event: AuditEvent, context: CallContext) -> None:
         pending = context.inside

@@ -51,7 +51,7 @@ class GatewayFork:
         self._keep_temporary_path()
         self._gateway.authority.write_bundle(self._sandbox.temporary / _BUNDLE)
         environment = self._keys.hidden_variables(launch.env)
-        self._sandbox.nests = is_known = "coding_agent" in recorded.notes
+        self._sandbox.nests = is_known = source.coding_agent is not None
         launch.env = leading_to(environment, GATEWAY_PORT, self._gateway.token, f"/tmp/{_BUNDLE}", is_known=is_known)
         if program := shutil.which(launch.argv[0]):
             self._sandbox.visible.append(os.path.abspath(program))

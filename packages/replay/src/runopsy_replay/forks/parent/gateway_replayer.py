@@ -15,8 +15,8 @@ from runopsy_replay.forks.parent.broker import Asking
 from runopsy_replay.isolation.covers import uncover
 from runopsy_replay.isolation.inner_network import InnerNetwork
 from runopsy_replay.isolation.provider_keys import ProviderKeys
+from runopsy_replay.isolation.relay import host_and_port
 from runopsy_replay.replaying.replayer import Replayer
-from runopsy_replay.replaying.serving import grant_of
 from runopsy_replay.routing.gateway_prefix import GatewayPrefix, is_vendors
 from runopsy_replay.routing.handles import Handles
 from runopsy_replay.routing.routes import Route, Stub
@@ -41,14 +41,13 @@ class GatewayReplayer(Replayer):
         return CallContext(self, None, self._count)
 
     def is_over(self) -> bool:
-        """An allowed call that is under way is let finish."""
-        return self.stop is not None and all(grant_of(it).level != "allowed" for it in list(self._open.values()))
+        return self.stop is not None and not self.is_acting()
 
     def restore(self, request: PendingCall) -> bool:
         call, prefix = request.call, self.playhead.prefix
         assert isinstance(prefix, GatewayPrefix)
         asked = call.args
-        if super().restore(request) and "coding_agent" in self.source.lineage[-1].notes:
+        if super().restore(request) and self.source.coding_agent:
             self._handles.learn(asked, call.args)
             call.args = self._handles.for_model(call.args)
         step = prefix.resembling(call)
@@ -84,16 +83,14 @@ class GatewayReplayer(Replayer):
         return Stub(Decision("stub", "the agent's own housekeeping"), {"status": 503, "json": {}})
 
     def _is_housekeeping(self, pending: PendingCall) -> bool:
-        return pending.within is None and "coding_agent" in self.source.lineage[-1].notes
+        return pending.within is None and self.source.coding_agent is not None
 
     def open_step(self, pending: PendingCall, after: int, extra: Event | None = None, live: bool = True) -> None:
         super().open_step(pending, after, extra, live)
-        if self.playhead.forked and not self._channels_are_open and self.spec.at is not None:
-            counterpart = extra.get("x") if extra else None
-            if counterpart is None or counterpart >= self.spec.at:
-                self._channels_are_open = True
-                if self.spec.rules.allow_paths:
-                    uncover(self._network.process, self.spec.rules.allow_paths)
+        if not self._channels_are_open and self.spec.at is not None and self.has_fork_step_come(extra):
+            self._channels_are_open = True
+            if self.spec.rules.allow_paths:
+                uncover(self._network.process, self.spec.rules.allow_paths)
 
     def own_server(self, host: str, port: int) -> socket.socket | None:
         return self._network.own_server(host, port)
@@ -109,10 +106,10 @@ class GatewayReplayer(Replayer):
             )
 
     def connect_allowed(self, target: str) -> socket.socket:
-        host, _, port = target.rpartition(":")
+        host, port = host_and_port(target)
         with contextlib.suppress(Halt):
-            self.pass_unseen(host, int(port), "traffic")
-            return socket.create_connection((host, int(port)))
+            self.pass_unseen(host, port, "traffic")
+            return socket.create_connection((host, port))
         raise ConnectionRefusedError
 
     def outgoing(self, request: Request, pending: PendingCall | None) -> Request:

@@ -9,7 +9,7 @@ from runopsy_core.store import Run
 from runopsy_core.trees import Tree
 from runopsy_core.writer import OTHER_PROCESS
 from runopsy_replay.forks.parent.ending import PROGRAM, at_end
-from runopsy_replay.routing.prefix import never_made
+from runopsy_replay.routing.gateway_prefix import prefix_type
 from runopsy_replay.routing.spec import ReplaySpec
 
 
@@ -54,6 +54,7 @@ def late_stop(source: Run, spec: ReplaySpec, fork: Run, ended: Ended | None, sta
         return stop("held", "escape", PROGRAM, reason, field="process")
     if fork.divergence:
         return None
+    never_made = prefix_type(source).never_made
     if spec.at is None:
         return never_made(source, fork, None) or _other_ending(source, fork, status, output)
     if any(step.counterpart == spec.at for step in fork.steps):
