@@ -30,15 +30,20 @@ def assignments(path: Path) -> list[tuple[str, str]]:
     return []
 
 
+def is_login_or_settings(agent: CodingAgent, path: Path) -> bool:
+    return path.name in agent.logins or path.suffix in _SETTINGS
+
+
 def files_with_secrets(agent: CodingAgent) -> Iterator[tuple[Path, list[str]]]:
     """Its log-in files and settings as they are today, each with the secrets in it."""
     for place in map(Path, agent.state_paths().values()):
         with contextlib.suppress(OSError):
             for path in sorted(place.iterdir()) if place.is_dir() else [place]:
-                is_login = path.name in agent.logins
-                if is_login or path.suffix in _SETTINGS:
+                if is_login_or_settings(agent, path):
+                    is_login = path.name in agent.logins
                     secrets = [value for name, value in assignments(path) if _is_secret(name, value, is_login)]
-                    yield from [(path, secrets)] if secrets else []
+                    if secrets:
+                        yield path, secrets
 
 
 def _is_secret(name: str, value: str, is_login: bool) -> bool:

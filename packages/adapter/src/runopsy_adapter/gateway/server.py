@@ -7,7 +7,6 @@ import re
 import secrets
 import socket
 import ssl
-import threading
 from urllib.parse import urlsplit
 
 import h11
@@ -18,6 +17,7 @@ from runopsy_adapter.gateway.authority import Authority
 from runopsy_adapter.gateway.client import Client, Request, end_to_end
 from runopsy_adapter.gateway.forwarding import Forwarder, Keeper
 from runopsy_adapter.gateway.upstream import FAILURES, Upstream
+from runopsy_adapter.sockets import accept_each, in_background, shut_down
 
 _TLS_HANDSHAKE = b"\x16"
 _METHOD = re.compile(rb"[A-Z]{3,9}( |$)")
@@ -41,17 +41,15 @@ class Gateway:
         self._sockets.add(listener)
 
         def accept() -> None:
-            with listener, contextlib.suppress(OSError):
-                while True:
-                    threading.Thread(target=self._attend, args=(listener.accept()[0],), daemon=True).start()
+            with listener:
+                accept_each(listener, self._attend)
 
         with calls.unrecorded():
-            threading.Thread(target=accept, name="runopsy-gateway", daemon=True).start()
+            in_background(accept)
 
     def close(self) -> None:
         for connection in list(self._sockets):
-            with contextlib.suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+            shut_down(connection)
         self._upstream.close()
 
     def _attend(self, connection: socket.socket, origin: str | None = None) -> None:

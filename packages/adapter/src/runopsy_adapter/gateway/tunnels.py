@@ -3,19 +3,19 @@
 import contextlib
 import socket
 import ssl
-import threading
 from collections.abc import Callable
 
 import h11
 import httpcore
 
 from runopsy_adapter.gateway.client import Client, Request, encoded, end_to_end
+from runopsy_adapter.sockets import in_background, pump, shut_down
 
 
 def join(near: socket.socket, far: socket.socket) -> None:
     """Copy both ways until the far side has no more to say."""
     with far:
-        _both_ways(near, lambda: far.recv(1 << 16), far.sendall, lambda: far.shutdown(socket.SHUT_WR))
+        _both_ways(near, far.recv, far.sendall, lambda: far.shutdown(socket.SHUT_WR))
 
 
 def join_upgraded(client: Client, response: httpcore.Response) -> None:
@@ -28,7 +28,7 @@ def join_upgraded(client: Client, response: httpcore.Response) -> None:
         lines = [b"HTTP/1.1 101 Switching Protocols", *(b"%s: %s" % header for header in response.headers)]
         client.socket.sendall(b"\r\n".join([*lines, b"", b""]))
         stream = response.extensions["network_stream"]
-        return _both_ways(client.socket, lambda: stream.read(1 << 16), stream.write, stream.close)
+        return _both_ways(client.socket, stream.read, stream.write, stream.close)
 
 
 def hand_to(server: socket.socket, client: Client, request: Request) -> None:
@@ -45,18 +45,15 @@ def hand_to(server: socket.socket, client: Client, request: Request) -> None:
 
 
 def _both_ways(
-    near: socket.socket, read: Callable[[], bytes], write: Callable[[bytes], object], finish: Callable[[], None]
+    near: socket.socket, read: Callable[[int], bytes], write: Callable[[bytes], object], finish: Callable[[], None]
 ) -> None:
     def outwards() -> None:
         with contextlib.suppress(OSError, httpcore.NetworkError):
-            while data := near.recv(1 << 16):
-                write(data)
+            pump(near.recv, write)
             finish()
 
-    threading.Thread(target=outwards, name="runopsy-tunnel", daemon=True).start()
+    in_background(outwards)
     with contextlib.suppress(OSError, httpcore.NetworkError):
-        while data := read():
-            near.sendall(data)
+        pump(read, near.sendall)
     if not isinstance(near, ssl.SSLSocket):
-        with contextlib.suppress(OSError):
-            near.shutdown(socket.SHUT_RDWR)
+        shut_down(near)

@@ -48,9 +48,11 @@ class InnerNetwork:
     def own_server(self, host: str, port: int) -> socket.socket | None:
         if host not in LOOPBACK or port in self._relayed_ports:
             return None
-        addresses = [(socket.AF_INET, "127.0.0.1")] * (host != "::1") + [(socket.AF_INET6, "::1")] * (
-            host in ("localhost", "::1")
-        )
+        addresses = []
+        if host != "::1":
+            addresses.append((socket.AF_INET, "127.0.0.1"))
+        if host in ("localhost", "::1"):
+            addresses.append((socket.AF_INET6, "::1"))
         for family, address in addresses:
             with contextlib.suppress(OSError):
                 made = self._socket(family)

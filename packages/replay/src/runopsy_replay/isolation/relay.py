@@ -4,11 +4,10 @@ import contextlib
 import os
 import re
 import socket
-import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+from runopsy_adapter.sockets import accept_each, in_background, pump, shut_down
 from runopsy_core.errors import RunopsyError
 
 
@@ -23,30 +22,17 @@ def relay(listener: socket.socket, connect: Callable[[], socket.socket]) -> None
     def carry(client: socket.socket) -> None:
         with client, contextlib.suppress(OSError), connect() as server:
             server.setblocking(True)
-            back = _thread(_pump, server, client)
-            _pump(client, server)
+            back = in_background(_pass_on, server, client)
+            _pass_on(client, server)
             back.join()
 
-    def accept() -> None:
-        with contextlib.suppress(OSError):
-            while True:
-                _thread(carry, listener.accept()[0])
-
-    _thread(accept)
+    in_background(accept_each, listener, carry)
 
 
-def _pump(source: socket.socket, sink: socket.socket) -> None:
+def _pass_on(source: socket.socket, sink: socket.socket) -> None:
     with contextlib.suppress(OSError):
-        while data := source.recv(1 << 16):
-            sink.sendall(data)
-    with contextlib.suppress(OSError):
-        sink.shutdown(socket.SHUT_WR)
-
-
-def _thread(function: Callable[..., None], *args: Any) -> threading.Thread:
-    thread = threading.Thread(target=function, args=args, name="runopsy-relay", daemon=True)
-    thread.start()
-    return thread
+        pump(source.recv, sink.sendall)
+    shut_down(sink, socket.SHUT_WR)
 
 
 def relay_addresses(hosts: list[str]) -> dict[str, str]:

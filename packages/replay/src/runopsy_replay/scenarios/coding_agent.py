@@ -8,13 +8,13 @@ from pathlib import Path
 
 from runopsy_adapter.gateway.choosing import find_agent
 from runopsy_adapter.gateway.coding_agents import CodingAgent
+from runopsy_adapter.gateway.logins import is_login_or_settings
 from runopsy_adapter.gateway.recording import record_through_gateway
 from runopsy_adapter.recording.commands import Order
 from runopsy_core.store import Store
 from runopsy_replay.scenarios.python_agent import summarise
 
 _FILLED_IN = ("RUNOPSY_TASK", "RUNOPSY_MODEL")
-_SETTINGS = (".json", ".jsonc", ".toml")
 
 
 def _give_fresh_home(agent: CodingAgent) -> None:
@@ -32,7 +32,7 @@ def _give_fresh_home(agent: CodingAgent) -> None:
         elif origin.is_dir():
             os.makedirs(path)
             for file in origin.iterdir():
-                if file.is_file() and (file.suffix in _SETTINGS or file.name in agent.logins):
+                if file.is_file() and is_login_or_settings(agent, file):
                     shutil.copy(file, path)
 
 
