@@ -87,3 +87,28 @@ def test_a_stored_check_and_stored_tags_still_open(project):
     bundle = open_bundle(samples / "checked.bundle", project.store, "repro")
     assert bundle.run.notes["check"] == {"command": "false", "fails": True}
     assert Checker(project.store, project.folder).is_trusted(bundle)
+
+
+def test_the_same_check_serves_an_experiment_and_a_bundle(wrong):
+    words = ("--at", "1", "--result", '{"cents": 49.9}', "--samples", "2")
+    assert "check_not_recorded" in wrong.caveats(*words, "--check", "python chekc.py")
+    recording = wrong.load().id
+    assert "check_not_recorded" not in wrong.caveats(*words, "--check", "python check.py")
+    report = wrong.apply(code=None)
+    assert (report["treatment"]["passed"], report["control"]["passed"]) == (2, 0)
+    assert wrong.json("pack", recording, "--check", "python check.py")["verdict"] == "reproduced"
+
+
+def test_a_script_that_the_agent_wrote_is_judged_as_each_fork_left_it(project):
+    project.record("""
+@rr.tool(effect="read")
+def exit_code():
+    return 1
+
+@rr.agent(workspace=".")
+def main():
+    Path("solution.py").write_text(f"raise SystemExit({exit_code()})")
+""")
+    project.plan("--at", "1", "--result", "0", "--samples", "2", "--check", "python solution.py")
+    report = project.apply(code=None)
+    assert (report["treatment"]["passed"], report["control"]["passed"]) == (2, 0)

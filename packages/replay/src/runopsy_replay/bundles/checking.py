@@ -52,9 +52,8 @@ class Checker(NamedTuple):
 
     def judge(self, bundle: Bundle, home: Path, run: Run, workspace: Path | None) -> Judgement:
         command, confined = self.command_for(bundle, home), not self.is_trusted(bundle)
-        return Judge(command, str(self.folder), self.timeout, store=self.store, todays=True, confined=confined)(
-            run, workspace
-        )
+        judge = Judge(command, str(self.folder), self.timeout, store=self.store, needs_scripts=True, confined=confined)
+        return judge(run, workspace)
 
     def mark(self, bundle: Bundle, home: Path, recorded: Run | None = None) -> None:
         """Judge the recording by the given check, and make that the bundle's failure."""

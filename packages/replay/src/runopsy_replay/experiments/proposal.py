@@ -67,8 +67,9 @@ def _seal(
     elif name is not None:
         said = "The check runs after each fork with your own rights, outside the isolation; keep it free of effects."
         more = [*more, Caveat(code="unconfined_check", message=said)]
-    if isinstance(check, str) and (missing := checks.scripts_left_behind(check, source)):
-        said = f"The recording has no {some(missing)}, so the check will not find it in a fork; give its absolute path."
+    is_command = isinstance(check, str) and not question_of(check)
+    if is_command and (missing := checks.scripts_nowhere(str(check), source, base.basis["folder"])):
+        said = f"There is no {some(missing)} here or in the recording, so the check fails unless the agent writes it."
         more = [*more, Caveat(code="check_not_recorded", message=said)]
     caveats = {caveat.code: caveat for caveat in base.caveats if caveat.code != "live_model"}
     caveats |= {caveat.code: caveat for caveat in more if caveat.code not in (*caveats, "live_model")}

@@ -37,6 +37,7 @@ _OWN_FAULT = (400, 413, 422)
 _NO_PROGRAM = re.compile(r"^/bin/sh: (?:.*: )?([^\s/]+): (?:command )?not found$")
 """Not one named by its path: the agent may have failed to make that."""
 _NO_SCRIPT = re.compile(r"can't open file|cannot open")
+_SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb")
 
 
 class Judgement(NamedTuple):
@@ -55,31 +56,40 @@ def describe(check: Check | None) -> tuple[str | None, bool]:
     raise RunopsyError("A check is a shell command, or a plain function of (run, workspace); give one of those.")
 
 
-def scripts_left_behind(command: str, run: Run) -> list[str]:
-    """The scripts that a command names in today's workspace, and that no copy of the recorded one will hold."""
-    if (manifest := first_state(run)) is None or run.header.workspace is None:
-        return []
-    held = {path for path, entry in {**manifest, **changes_before(run)}.items() if entry and entry[0] != "u"}
-    return [script for script in _scripts(command, run.header.workspace) if script not in held]
-
-
-def _scripts(command: str, folder: str) -> list[str]:
-    words = (os.path.normpath(word) for word in re.findall(r"[\w./-]+", command) if not word.startswith("/"))
+def scripts_nowhere(command: str, run: Run, folder: str) -> list[str]:
+    """The scripts that a command names, and that neither `folder` nor the recording holds."""
+    held = {**(first_state(run) or {}), **changes_before(run)}
     return [
         word
-        for word in words
-        if os.path.isfile(path := os.path.join(folder, word))
-        and (word.endswith((".py", ".sh")) or os.access(path, os.X_OK))
+        for word in _relative_words(command)
+        if word.endswith(_SCRIPT_SUFFIXES) and not held.get(word) and not os.path.exists(os.path.join(folder, word))
     ]
 
 
+def _relative_words(command: str) -> list[str]:
+    words = re.findall(r"(?<![\w./$}*:-])[\w.][\w./-]*", command)
+    return list(dict.fromkeys(map(os.path.normpath, words)))
+
+
+def _is_script(path: str) -> bool:
+    return os.path.isfile(path) and (path.endswith(_SCRIPT_SUFFIXES) or os.access(path, os.X_OK))
+
+
+def _is_program(script: str, run: Run) -> bool:
+    recorded = run.lineage[-1]
+    if recorded.header.gateway:  # Its `code` is every source file, a check's too.
+        return script in _relative_words(recorded.header.title)
+    return any(path.endswith(f"/{script}") for path in recorded.notes.get("code", ()))
+
+
 def _bring_scripts(command: str, folder: str, workspace: Path, run: Run) -> None:
-    """A check is written after the run that it judges. The program's own files stay as the run had them."""
-    program = run.lineage[-1].notes.get("code", ())
-    for script in _scripts(command, folder):
+    """A check is often written after the run. The program, and what it wrote, are what is judged, and so they stay."""
+    scripts = [word for word in _relative_words(command) if _is_script(os.path.join(folder, word))]
+    written = {path for member in run.lineage for path in changes_before(member)} if scripts else set()
+    for script in scripts:
         target = workspace / script
-        is_program = target.exists() and any(path.endswith(f"/{script}") for path in program)
-        if not is_program and target.resolve().is_relative_to(workspace.resolve()):
+        is_judged = script in written or (target.exists() and _is_program(script, run))
+        if not is_judged and target.resolve().is_relative_to(workspace.resolve()):
             target.parent.mkdir(parents=True, exist_ok=True)
             target.unlink(missing_ok=True)
             shutil.copy(os.path.join(folder, script), target)
@@ -121,13 +131,13 @@ def set_apart(fork: Run, *, judge_holds: bool) -> Judgement | None:
 class Judge(NamedTuple):
     check: Check | None
     folder: str
-    """Where a command runs when the run has no workspace."""
+    """Where a command's scripts are today, and where it runs when the run has no workspace."""
     timeout: float | None
     should_stop: Callable[[], bool] = lambda: False
     store: Store | None = None
     """Where a model's opinions are cached, if not in the run's store."""
-    todays: bool = False
-    """Whether the scripts that a command names are today's, and must be there."""
+    needs_scripts: bool = False
+    """Whether a missing script is the check's fault. Otherwise the agent may have failed to write it."""
     confined: bool = False
     """Whether a command is a stranger's, and runs in the sandbox."""
 
@@ -138,7 +148,7 @@ class Judge(NamedTuple):
         if question := question_of(self.check):
             return self._by_model(question, run)
         if isinstance(self.check, str):
-            if self.todays and workspace:
+            if workspace:
                 _bring_scripts(self.check, self.folder, workspace, run)
             return self._by_command(self.check, run, str(workspace or self.folder))
         try:
@@ -189,7 +199,8 @@ class Judge(NamedTuple):
         said = (ended.stderr.strip() or ended.stdout.strip()).rpartition("\n")[2]
         if ended.exit_code == 127 and (missing := _NO_PROGRAM.search(said)):
             raise RunopsyError(f"The check cannot run, as there is no program {missing[1]!r}; correct it, or PATH.")
-        if self.todays and (ended.exit_code in (126, 127) or (ended.exit_code == 2 and _NO_SCRIPT.search(said))):
+        cannot_start = ended.exit_code in (126, 127) or (ended.exit_code == 2 and _NO_SCRIPT.search(said))
+        if self.needs_scripts and cannot_start:
             return Judgement("check_error", clean(said))
         return (
             Judgement("failed", clean(f"exit {ended.exit_code} {said}".strip()))

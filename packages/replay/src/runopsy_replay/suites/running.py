@@ -41,7 +41,7 @@ def replay_items(
 ) -> Iterator[ItemResult]:
     """Each item's result, as it ends. `spec_for` gives offline specs, or those of an approved plan."""
 
-    checker = Judge(check, str(project.folder), None, workers.stopping.is_set, project.store, todays=True)
+    checker = Judge(check, str(project.folder), None, workers.stopping.is_set, project.store, needs_scripts=True)
 
     def replay(item: Item) -> ItemResult:
         began = time.monotonic()
