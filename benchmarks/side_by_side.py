@@ -14,6 +14,7 @@ from pathlib import Path
 from tests.support.world import World
 
 ROOT = Path(__file__).parents[1]
+ENVIRONMENTS = Path(os.environ.get("BENCH_ENVIRONMENTS", ROOT / ".bench"))
 PEERS = {
     "ours": ("runopsy_replay", [str(ROOT), "openai"]),
     "runopsy": ("runopsy_replay", ["runopsy==0.1.9", "openai"]),
@@ -32,7 +33,7 @@ HEAD += ("charges by a fork", "fork changed the folder", "statements to record a
 
 def environment(peer):
     """Two peers need Python 3.12, so all get the same one: BENCH_PYTHON, or any 3.12 or later."""
-    folder, uv = ROOT / ".bench" / peer, [sys.executable, "-m", "uv", "-q"]
+    folder, uv = ENVIRONMENTS / peer, [sys.executable, "-m", "uv", "-q"]
     if not (folder / "ready").exists():
         subprocess.run([*uv, "venv", "--clear", "-p", os.environ.get("BENCH_PYTHON", ">=3.12"), folder], check=True)
     fresh = ["--reinstall-package", "runopsy-replay"] * (peer == "ours")
