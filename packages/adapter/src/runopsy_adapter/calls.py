@@ -8,18 +8,19 @@ the seam gives it to the agent and performs nothing. Otherwise the seam performs
 
 import functools
 import os
-import tempfile
-from collections.abc import Callable, Collection, Iterable
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Unpack
 
-from runopsy_adapter.wire.http import destination
-from runopsy_adapter.wire.request_cache import RequestCache
-from runopsy_core.layout import COVERAGE
-from runopsy_core.records import About, Alteration, Seen
-from runopsy_core.redaction import Redactor
+from runopsy_core.coverage import COVERAGE
+from runopsy_core.records import About, Alteration, Implicit, Seen
 from runopsy_core.trees import Tree
 from runopsy_core.values import encode
+
+if TYPE_CHECKING:  # A program that only decorates its tools needs neither.
+    from runopsy_adapter.wire.request_cache import RequestCache
+    from runopsy_core.redaction import Redactor
 
 
 class Halt(BaseException):
@@ -133,7 +134,7 @@ class AuditEvent(NamedTuple):
     @property
     def is_scratch(self) -> bool:
         """A file of the `tempfile` module, or of a cache."""
-        temporary = os.path.realpath(tempfile.tempdir or "/tmp")
+        temporary = os.path.realpath(getattr(sys.modules.get("tempfile"), "tempdir", None) or "/tmp")
         return self.target.startswith(f"{temporary}/tmp") or "/.cache/" in self.target
 
 
@@ -141,6 +142,12 @@ class WatchedFolder(Protocol):
     root: str
 
     def touch(self, event: AuditEvent, pending: PendingCall | None) -> bool: ...
+
+
+class ImplicitState(Protocol):
+    @property
+    def record(self) -> Implicit: ...
+    def altered(self) -> dict[str, Alteration]: ...
 
 
 class Handler:
@@ -154,7 +161,7 @@ class Handler:
     max_body_bytes = 256 << 20
     max_rows = 100_000
     workspace: WatchedFolder | None = None
-    redactor: Redactor
+    redactor: "Redactor"
     digest_key: str | None = None
     """For the digests of implicit arguments. None where they are not kept."""
 
@@ -165,7 +172,9 @@ class Handler:
         self._open: dict[int, PendingCall] = {}
 
     @functools.cached_property
-    def request_cache(self) -> RequestCache:
+    def request_cache(self) -> "RequestCache":
+        from runopsy_adapter.wire.request_cache import RequestCache
+
         return RequestCache()
 
     def begin(self, call: Call, context: CallContext) -> PendingCall:
@@ -187,6 +196,10 @@ class Handler:
     def keeps_upload(self, size: int) -> bool:
         """Whether a streamed request body of this size is kept, or is known by its digest alone."""
         return size <= 4 << 20
+
+    def implicit_arguments(self, receiver: object, given: Mapping[str, Any], args: Tree) -> ImplicitState | None:
+        """Of a tool call: `self`, and each argument that its tree in `args` does not hold whole."""
+        return None
 
     def as_recorded(self, tree: Tree) -> Tree:
         """The tree with the recorded workspace's path, where a fork's has another."""
@@ -274,6 +287,8 @@ class Handler:
 
 def _is_detour(address: str, pending: PendingCall) -> bool:
     """Whether a client reaches its server through a proxy or a unix socket."""
+    from runopsy_adapter.wire.http import destination
+
     # Capture describes a request only later.
     url = pending.call.args.get("url") if isinstance(pending.call.args, dict) else None
     return bool(url) and address.rpartition(":")[2] != destination(str(url)).rpartition(":")[2]

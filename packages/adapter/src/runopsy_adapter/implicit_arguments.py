@@ -12,7 +12,7 @@ from runopsy_adapter.object_content import ContentReader, Incomparable, is_handl
 from runopsy_core.implicit import ANY, UNKNOWN, Parts, attributes_in, differing_paths, digest
 from runopsy_core.records import Alteration, Implicit
 from runopsy_core.redaction import PLACEHOLDER, PLACEHOLDERS, SHORTEST_SECRET
-from runopsy_core.trees import Tree, is_partial, map_strings
+from runopsy_core.trees import map_strings
 from runopsy_core.values import attributes_of, type_name
 
 _MAX_PARTS = 200
@@ -96,18 +96,3 @@ class ImplicitArguments:
             for start, end, _ in reversed(self._handler.redactor.spans(text)):
                 text = text[:start] + PLACEHOLDER + text[end:]
         return _TEMPORARY_NAME.sub("tmp", PLACEHOLDERS.sub(PLACEHOLDER, text))
-
-
-def implicit_arguments(
-    handler: Handler | None, receiver: object, given: Mapping[str, Any], args: Tree
-) -> ImplicitArguments | None:
-    """Of a tool call: `self`, and each argument that its tree in `args` does not hold whole."""
-    if handler is None or handler.digest_key is None or (receiver is None and not is_partial(args)):
-        return None
-    objects = {} if receiver is None else {"self": receiver}
-    objects |= {name: item for name, item in given.items() if is_partial(args.get(name, args))}
-    try:
-        return ImplicitArguments(handler, handler.digest_key, objects)
-    except Exception as error:
-        handler.fault(error)
-        return None

@@ -10,9 +10,7 @@ from runopsy_adapter import calls
 from runopsy_adapter.arguments import RECEIVER, Arguments, Keywords
 from runopsy_adapter.calls import Call, PendingCall
 from runopsy_adapter.generators import Driven, async_delegate, drive
-from runopsy_adapter.implicit_arguments import implicit_arguments
 from runopsy_core.errors import RunopsyError
-from runopsy_core.identity import first_difference
 from runopsy_core.records import About
 from runopsy_core.trees import TAG, Tree, tag_of, tagged
 from runopsy_core.values import encode, type_name
@@ -64,7 +62,8 @@ def begin_tool(spec: ToolSpec, arguments: Callable[[], Keywords]) -> PendingCall
     args = encode(given)
     if args.get(TAG) == "opaque":
         args = {key: encode(value) for key, value in given.items()}
-    implicit = implicit_arguments(context.handler, receiver, given, args)
+    assert context.handler is not None
+    implicit = context.handler.implicit_arguments(receiver, given, args)
     if implicit:
         about = {**(about or {}), "implicit": implicit.record}
     pending = calls.begin(context, Call(kind, name, args, effect, about))
@@ -175,6 +174,8 @@ class _Yields:
 
 
 def _served_stream(pending: PendingCall) -> Generator[Any, Any, Any]:
+    from runopsy_core.identity import first_difference  # Only a replay needs it.
+
     assert pending.answer is not None
     tree = pending.answer.tree
     if tag_of(tree) != "stream":

@@ -12,6 +12,7 @@ import orjson
 from blake3 import blake3
 
 from runopsy_core import disk
+from runopsy_core.coverage import COVERAGE
 from runopsy_core.errors import RunopsyError, describe_os_error
 from runopsy_core.journal import Event, read_ends
 from runopsy_core.redaction import Redactor
@@ -19,8 +20,6 @@ from runopsy_core.trees import Tree
 from runopsy_core.writer import JOURNAL, RunWriter, is_being_written
 
 FORMAT_VERSION = 1
-COVERAGE = 2
-"""Grows when recording makes steps of calls that it used to miss. A replay sees only what its recording could."""
 STORE_VARIABLE = "RUNOPSY_STORE"
 IGNORE_EVERYTHING = b"*\n"
 SCRATCH = Path("/tmp")

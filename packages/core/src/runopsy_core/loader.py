@@ -15,7 +15,7 @@ from runopsy_core.journal import Event, read_batches, read_ends
 from runopsy_core.layout import check_version, stopped_status
 from runopsy_core.model import Checkpoint, Gap, Header, Step, Trace, ValueRead
 from runopsy_core.vault import Vault
-from runopsy_core.writer import JOURNAL, OTHER_PROCESS, VAULT
+from runopsy_core.writer import JOURNAL, OTHER_PROCESS, OTHER_PROCESS_GAP, VAULT
 
 T = TypeVar("T", bound=Trace)
 
@@ -64,7 +64,7 @@ def _load(folder: Path, make: Callable[[Header, Vault], T]) -> T:
     run.steps += validate(list(begun.values()))
     run.steps.sort(key=operator.attrgetter("index"))
     if (folder / OTHER_PROCESS).exists():
-        run.gaps.append(Gap("another process made calls, which were not recorded"))
+        run.gaps.append(Gap(OTHER_PROCESS_GAP))
     if run.ending and not run.vault.is_whole():
         run.gaps.append(Gap("the vault is damaged, so some arguments and results are lost", damage=True))
     return run

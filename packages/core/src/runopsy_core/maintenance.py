@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import orjson
 
@@ -15,11 +15,13 @@ from runopsy_core import disk
 from runopsy_core.blobs import Blobs, content_digest
 from runopsy_core.errors import RunopsyError
 from runopsy_core.journal import read_events
-from runopsy_core.layout import FORMAT_VERSION, IGNORE_EVERYTHING, INDEX, RunSummary
+from runopsy_core.layout import FORMAT_VERSION, IGNORE_EVERYTHING, INDEX, Layout, RunSummary
 from runopsy_core.scratch import scratch_of
 from runopsy_core.snapshots import read_delta
-from runopsy_core.store import Store
 from runopsy_core.writer import JOURNAL
+
+if TYPE_CHECKING:  # It brings pydantic, which removing runs does not need.
+    from runopsy_core.store import Store
 
 
 class Removal(NamedTuple):
@@ -42,7 +44,7 @@ def size_of(path: Path) -> int:
     return total
 
 
-def remove_runs(store: Store, names: Iterable[str], *, with_forks: bool = False) -> Removal:
+def remove_runs(store: Layout, names: Iterable[str], *, with_forks: bool = False) -> Removal:
     chosen = {store.resolve(name) for name in names}
     with store.lock(exclusive=True):
         summaries = store.summaries()
@@ -61,7 +63,7 @@ def remove_runs(store: Store, names: Iterable[str], *, with_forks: bool = False)
 
 
 def collect(
-    store: Store, *, older_than: float | None = None, max_bytes: int | None = None, dry_run: bool = False
+    store: Layout, *, older_than: float | None = None, max_bytes: int | None = None, dry_run: bool = False
 ) -> Removal:
     """Remove what nothing needs; then runs and fixes past an age, and the oldest past a size."""
     if not (store.ids() or (store.path / "store.json").exists()):
@@ -108,7 +110,7 @@ def _named_by_us(parent: Path, digits: int) -> list[Path]:
     return [path for path in named if path.is_dir() and not path.is_symlink()]
 
 
-def _fixes_without_runs(store: Store, summaries: list[RunSummary], going: set[str]) -> list[tuple[float, Path]]:
+def _fixes_without_runs(store: Layout, summaries: list[RunSummary], going: set[str]) -> list[tuple[float, Path]]:
     """Each with the time of its last change, oldest first. One is named by a run's id, or by the key in its title."""
     staying = [summary for summary in summaries if summary.id not in going]
     named = {summary.id for summary in staying}
@@ -117,7 +119,7 @@ def _fixes_without_runs(store: Store, summaries: list[RunSummary], going: set[st
     return sorted((max(path.lstat().st_mtime for path in (folder, *folder.rglob("*"))), folder) for folder in folders)
 
 
-def _cannot_resume(folder: Path, store: Store, going: set[str]) -> bool:
+def _cannot_resume(folder: Path, store: Layout, going: set[str]) -> bool:
     """Whether an experiment is idle, and finished, never begun, or without its run. What cannot be read stays."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -143,7 +145,7 @@ def _forks_first(summaries: list[RunSummary]) -> list[tuple[RunSummary, float]]:
     return [(summary, newest[summary.id]) for summary in ordered if newest[summary.id] != float("inf")]
 
 
-def _objects_by_run(store: Store) -> dict[str, set[str]]:
+def _objects_by_run(store: Layout) -> dict[str, set[str]]:
     """The shared objects that each run needs. Those of later checkpoints are in the run's own folder."""
     shared = Blobs(store.path / "objects")
     contents: dict[str, set[str]] = {}
@@ -160,7 +162,7 @@ def _objects_by_run(store: Store) -> dict[str, set[str]]:
 
 
 def _remove(
-    store: Store,
+    store: Layout,
     runs: list[str],
     workspaces: list[str],
     objects: dict[str, set[str]],
@@ -188,7 +190,7 @@ def _remove(
     return Removal(runs, workspaces, freed, [path.name for path in experiments], fixes)
 
 
-def find_damage(store: Store) -> Iterator[str]:
+def find_damage(store: "Store") -> Iterator[str]:
     """Everything in the store that is not as it was written. Forks' workspaces are the user's to edit."""
     try:
         ids = store.ids()
@@ -214,7 +216,7 @@ def find_damage(store: Store) -> Iterator[str]:
             yield f"Run {run_id}: {error}"
 
 
-def _run_damage(store: Store, run_id: str) -> Iterator[str]:
+def _run_damage(store: "Store", run_id: str) -> Iterator[str]:
     if not (store.run_folder(run_id) / JOURNAL).exists():
         return
     run = store.load(run_id)

@@ -119,7 +119,7 @@ class Header(BaseModel):
     gateway: bool = False
     """Whether its calls were seen by the gateway, and not from inside its process."""
     coverage: int = 1
-    """Which calls its recorder made steps of; see `layout.COVERAGE`."""
+    """Which calls its recorder made steps of; see `coverage.COVERAGE`."""
 
 
 class Gap(NamedTuple):

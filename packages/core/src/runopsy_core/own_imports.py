@@ -13,6 +13,8 @@ from importlib.machinery import FrozenImporter, PathFinder
 from types import ModuleType
 from typing import Any
 
+from runopsy_core.gc_pause import gc_paused
+
 _DEPENDENCIES = frozenset(
     {
         *("annotated_types", "blake3", "cloudpickle", "dotenv", "jinja2", "networkx", "orjson", "pathspec"),
@@ -83,7 +85,7 @@ def own_imports(loaded_before: Collection[str] | None = None) -> Iterator[None]:
     `loaded_before` names the modules that the program would have found loaded without us; by default, all that are.
     """
     global _is_inside
-    with _lock:
+    with _lock, gc_paused():
         folders = _program_folders()
         if _is_inside or not (clashing := _clashing_names(folders)):
             yield

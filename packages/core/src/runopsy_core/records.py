@@ -1,10 +1,14 @@
 """The records that a journal holds, by their keys. They are plain dicts at run time, so they cost nothing."""
 
+import sys
 from typing import Any, Literal, NotRequired
 
-from typing_extensions import TypedDict
-
 from runopsy_core.trees import Tree
+
+if sys.version_info >= (3, 12):
+    from typing import TypedDict
+else:  # Pydantic takes no earlier one of Python's own.
+    from typing_extensions import TypedDict
 
 
 class CommandEntry(TypedDict):

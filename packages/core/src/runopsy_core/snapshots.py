@@ -145,6 +145,10 @@ class Scanner:
         self._listings: dict[str, _Listing] = {}
         self._indexed = 0
 
+    def relative(self, path: str) -> str | None:
+        """None for a path outside the folder."""
+        return path[len(self.root) + 1 :] if path.startswith(f"{self.root}/") else None
+
     def scan(self) -> Delta:
         """Bring `manifest` up to date, and return what changed."""
         previous = self.manifest

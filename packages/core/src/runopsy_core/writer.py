@@ -21,6 +21,7 @@ JOURNAL = "journal.jsonl"
 VAULT = "vault"
 OTHER_PROCESS = "other-process"
 """An empty file by which a process that does not own the journal says that it made calls."""
+OTHER_PROCESS_GAP = "another process made calls, which were not recorded"
 
 
 class RunWriter:

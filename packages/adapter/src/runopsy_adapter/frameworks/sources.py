@@ -65,6 +65,8 @@ _warned: set[str] = set()
 
 
 def report_wrong_names(handler: Handler) -> None:
+    if not handler.named_functions:
+        return
     from runopsy_adapter.frameworks import named_functions
 
     for name in handler.named_functions:

@@ -8,13 +8,11 @@ from collections.abc import Iterator, Sequence
 from runopsy_adapter.gateway.coding_agents import CodingAgent, agent_named
 from runopsy_adapter.recording.commands import is_python_alone
 
-_LAUNCHERS = re.compile(
+_LAUNCHERS = (
     r"(ba|da|z|k|fi|a)?sh|env|time(out)?|nice|nohup|setsid|stdbuf|xargs|flock|sudo|exec|make|just|task|direnv|dotenv"
     r"|op|doppler|mise|conda|(micro)?mamba|pixi|rye|pyenv|uvx?|pipx|poetry|pipenv|pdm|hatch|tox|nox|xvfb-run|taskset"
 )
-_PYTHON_RUNNERS = re.compile(
-    r"uvx?|pipx|poetry|pipenv|pdm|hatch|rye|tox|nox|.*\.py|.*(python|pypy)[\d.]*t?|PY(THON)?\w*"
-)
+_PYTHON_RUNNERS = r"uvx?|pipx|poetry|pipenv|pdm|hatch|rye|tox|nox|.*\.py|.*(python|pypy)[\d.]*t?|PY(THON)?\w*"
 _PACKAGE_RUNNERS = ("npx", "bunx", "pnpx", "pnpm", "yarn", "npm", "node", "bun")
 _RECIPES = {"make": ("GNUmakefile", "makefile", "Makefile"), "just": ("justfile",), "task": ("Taskfile.yml",)}
 _MOST_SCRIPT_BYTES = 64 << 10
@@ -37,7 +35,7 @@ def needs_gateway(argv: Sequence[str]) -> bool:
     for word in _words(argv):
         if agent_named(word):
             return True
-        if _PYTHON_RUNNERS.fullmatch(os.path.basename(word)) or is_python_alone([word]):
+        if re.fullmatch(_PYTHON_RUNNERS, os.path.basename(word)) or is_python_alone([word]):
             return False
     return True
 
@@ -46,7 +44,7 @@ def _words(argv: Sequence[str]) -> Iterator[str]:
     """Those that may name a program, with the words of the scripts that are named."""
     yield argv[0]
     name = os.path.basename(argv[0])
-    if _LAUNCHERS.fullmatch(name):
+    if re.fullmatch(_LAUNCHERS, name):
         for word in _split(" ".join(argv[1:])):
             yield word
             if word in _PACKAGE_RUNNERS[-2:]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from runopsy_adapter.gateway import coding_agents
 from runopsy_adapter.gateway.coding_agents import CodingAgent
 from runopsy_adapter.gateway.logins import files_with_secrets
-from runopsy_adapter.recording.workspace import index_path
+from runopsy_adapter.recording.beginning import index_path
 from runopsy_core.blobs import Blobs
 from runopsy_core.layout import Layout
 from runopsy_core.snapshots import Manifest, Scanner

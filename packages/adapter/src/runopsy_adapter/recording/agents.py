@@ -95,8 +95,8 @@ def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any
     with own_imports():
         from runopsy_adapter import usercode
         from runopsy_adapter.recording import session
+        from runopsy_core.layout import Layout
         from runopsy_core.settings import load_settings
-        from runopsy_core.store import Store
 
     try:
         usercode.agent_packages.add(function.__module__.partition(".")[0])
@@ -106,7 +106,7 @@ def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any
             "agent",
             function.__qualname__,
             entry,
-            store=Store(options.store),
+            store=Layout(options.store),
             settings=load_settings(entry["cwd"]),
             workspace=options.workspace,
             checkpoints=options.checkpoints,

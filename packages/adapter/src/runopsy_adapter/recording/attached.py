@@ -13,9 +13,10 @@ from runopsy_adapter import boot, calls
 from runopsy_adapter.calls import Call, CallContext, PendingCall
 from runopsy_adapter.frameworks.sources import todays_sources
 from runopsy_adapter.recording import hooks, launches
+from runopsy_adapter.recording.beginning import ignore_patterns, index_path
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.session import note_code
-from runopsy_adapter.recording.workspace import WorkspaceTracker, ignore_patterns, index_path
+from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_adapter.seams import stdin, terminal
 from runopsy_adapter.usercode import SourceLog, encode_failure
 from runopsy_core.blobs import Blobs

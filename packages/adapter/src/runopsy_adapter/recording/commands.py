@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from runopsy_adapter import boot
-from runopsy_adapter.recording.recorder import Recorder
-from runopsy_adapter.recording.session import begin_run
+from runopsy_adapter.recording.beginning import begin_run, report_fault
 from runopsy_core.catching_up import catching_up_for
 from runopsy_core.errors import RunopsyError
 from runopsy_core.layout import STORE_VARIABLE, Layout
@@ -157,7 +156,7 @@ def end_command(writer: RunWriter, ended: Ended, gap: str | None) -> tuple[str, 
             writer.gap("a process outlived the command, and what it printed after that was not kept")
         writer.end(ended.status, output=ended.stdout, exit_code=ended.exit_code)
     except OSError as error:
-        Recorder(writer).fault(error)
+        report_fault(writer, error)
     finally:
         writer.close()
     if ended.echo_failure:

@@ -10,7 +10,6 @@ from types import ModuleType
 import wrapt
 
 from runopsy_adapter.frameworks import ADAPTERS
-from runopsy_adapter.frameworks.function_tools import warn_of_version
 from runopsy_adapter.seams import audit, sql, threads, values
 from runopsy_adapter.usercode import user_module_name
 
@@ -77,6 +76,8 @@ def _patch(seam: str, library: ModuleType) -> None:
         # What this seam would have seen now shows as a gap, and in a fork is stopped by the isolation.
         failed[library.__name__] = repr(error)
         if library.__name__ in ADAPTERS:
+            from runopsy_adapter.frameworks.function_tools import warn_of_version
+
             warn_of_version(library.__name__, error)
         else:
             print(f"runopsy: cannot attach to this version of {library.__name__} ({error!r}).", file=sys.stderr)

@@ -1,27 +1,30 @@
 """The recorder: lets each call through, and writes it down. The replayer extends it."""
 
-import contextlib
 import functools
 import os
-import sys
 import threading
+from collections.abc import Mapping
 from time import perf_counter_ns
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from runopsy_adapter import calls
-from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, PendingCall
+from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, ImplicitState, PendingCall
 from runopsy_adapter.frameworks.sources import ToolSources, report_wrong_names
+from runopsy_adapter.implicit_arguments import ImplicitArguments
+from runopsy_adapter.recording.beginning import report_fault
 from runopsy_adapter.recording.home import HomeLog
 from runopsy_adapter.recording.wire_tools import Asked, WireTools
 from runopsy_adapter.recording.workspace import WORKING_KINDS, WorkspaceTracker
-from runopsy_adapter.wire.editing import Answered
 from runopsy_core.journal import Event
 from runopsy_core.layout import Layout
 from runopsy_core.secret_digests import digests_of
-from runopsy_core.trees import Tree, lost_parts
+from runopsy_core.trees import Tree, is_partial, lost_parts
 from runopsy_core.writer import OTHER_PROCESS, RunWriter
+
+if TYPE_CHECKING:
+    from runopsy_adapter.wire.editing import Answered
 
 _DOLLAR = ord("$")
 """Every tag holds one, and one byte is far quicker to look for."""
@@ -65,6 +68,17 @@ class Recorder(Handler):
             self.fault(error)
         return pending
 
+    def implicit_arguments(self, receiver: object, given: Mapping[str, Any], args: Tree) -> ImplicitState | None:
+        if self.digest_key is None or (receiver is None and not is_partial(args)):
+            return None
+        objects = {} if receiver is None else {"self": receiver}
+        objects |= {name: item for name, item in given.items() if is_partial(args.get(name, args))}
+        try:
+            return ImplicitArguments(self, self.digest_key, objects)
+        except Exception as error:
+            self.fault(error)
+            return None
+
     def see_wire_tools(self, pending: PendingCall) -> None:
         if self.wire_tools.waiting and pending.parent is None and os.getpid() == self.process:
             with self.lock:
@@ -76,7 +90,7 @@ class Recorder(Handler):
         self.open_step(step, asked.asker.index, live=False)
         return step
 
-    def close_wire_step(self, step: PendingCall, answered: Answered | None, request: Call | None) -> None:
+    def close_wire_step(self, step: PendingCall, answered: "Answered | None", request: Call | None) -> None:
         failed = answered is not None and answered.result.failed
         Recorder.finish(self, step, "error" if failed else "ok", answered.result.content if answered else None)
 
@@ -227,10 +241,7 @@ class Recorder(Handler):
         """Warn once, and leave a gap."""
         self._faults += 1
         if self._faults == 1:
-            cause = self.writer.redactor.text(f"{type(error).__name__}: {error}")
-            print(f"runopsy: recording of run {self.writer.id} has a gap ({cause}).", file=sys.stderr)
-            with contextlib.suppress(OSError):
-                self.writer.gap(f"recording failed ({cause})")
+            report_fault(self.writer, error)
 
     def close(self) -> None:
         """Stop handling calls. Whoever began the run ends it."""

@@ -2,58 +2,21 @@
 
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_adapter.frameworks.sources import todays_sources
 from runopsy_adapter.implicit_arguments import ImplicitArguments
-from runopsy_adapter.recording import hooks
+from runopsy_adapter.recording.beginning import begin_run
 from runopsy_adapter.recording.recorder import Recorder
-from runopsy_adapter.recording.workspace import WorkspaceTracker, first_checkpoint, workspace_root
+from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_adapter.usercode import SourceLog, encode_failure
-from runopsy_core.errors import RunopsyError, describe_os_error
 from runopsy_core.layout import Layout
+from runopsy_core.own_imports import own_imports
 from runopsy_core.settings import Settings
-from runopsy_core.snapshots import Scanner
 from runopsy_core.trees import Tree, is_partial
 from runopsy_core.values import encode
 from runopsy_core.writer import RunWriter
-
-
-def begin_run(
-    store: Layout,
-    kind: str,
-    settings: Settings,
-    *,
-    title: str,
-    entry: Tree,
-    workspace: str | os.PathLike[str] | None,
-    checkpoints: str,
-    hashes_only: bool,
-    gateway: bool = False,
-) -> tuple[RunWriter, Scanner | None, str | None]:
-    """Write a run's header and first checkpoint. Returns the writer, the scanner and the checkpoint's digest."""
-    todays_sources(settings)  # A setting that is wrong stops the run before it begins.
-    # File contents are payloads too, so a hashes-only run keeps no checkpoint.
-    root: Path | None = None if workspace is None or hashes_only else workspace_root(workspace)
-    writer = store.create_run(
-        kind,
-        settings.redactor(),
-        title=title,
-        entry=entry,
-        hashes_only=hashes_only,
-        workspace=root and str(root),
-        checkpoints=checkpoints,
-        gateway=gateway,
-    )
-    if root is not None:
-        try:
-            return writer, *first_checkpoint(store, writer, root, settings)
-        except (OSError, RunopsyError) as error:
-            cause = describe_os_error(error) if isinstance(error, OSError) else str(error).rstrip(".")
-            Recorder(writer).fault(RunopsyError(f"no checkpoint was taken: {cause}"))
-    return writer, None, None
 
 
 def note_code(writer: RunWriter, sources: SourceLog) -> None:
@@ -94,6 +57,9 @@ class Session(calls.Scope):
         self._sources = None if kind == "stages" else SourceLog()
         self._withdraw = None
         if self._sources:
+            with own_imports():
+                from runopsy_adapter.recording import hooks  # It loads wrapt, which our own stages do not need.
+
             self.recorder.see_tools_by(todays_sources(settings))
             hooks.install()
             note_code(self.writer, self._sources)

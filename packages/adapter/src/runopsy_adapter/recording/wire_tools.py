@@ -5,39 +5,36 @@ step is opened when the first call is made for it, or when its result is sent.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
-from runopsy_adapter import wire
 from runopsy_adapter.calls import Call, PendingCall
 from runopsy_adapter.recording import attribution
-from runopsy_adapter.wire import editing
-from runopsy_adapter.wire.conversation import ToolCall, by_name
-from runopsy_adapter.wire.editing import Answered
 from runopsy_core.records import About
 from runopsy_core.trees import Tree
+
+if TYPE_CHECKING:  # The wire formats load with the first HTTP client, which not every program has.
+    from runopsy_adapter.wire.conversation import ToolCall
+    from runopsy_adapter.wire.editing import Answered
 
 _MOST_WAITING = 256
 """A program that only uses tool calls to get structured output never answers them."""
 
 
-@dataclass(eq=False)
 class Asked:
-    call: ToolCall
-    asker: PendingCall
-    place: int
-    step: PendingCall | None = None
-    served_by: str | None = None
-    is_current: bool = True
-    """False once the conversation has gone on without it, or another has begun."""
+    def __init__(self, call: "ToolCall", asker: PendingCall, place: int) -> None:
+        self.call, self.asker, self.place = call, asker, place
+        self.step: PendingCall | None = None
+        self.served_by: str | None = None
+        self.is_current = True
+        """False once the conversation has gone on without it, or another has begun."""
 
 
 class StepWriter(Protocol):
     uses_adapters: bool
 
     def open_wire_step(self, asked: Asked, call: Call) -> PendingCall: ...
-    def close_wire_step(self, step: PendingCall, answered: Answered | None, request: Call | None) -> None: ...
+    def close_wire_step(self, step: PendingCall, answered: "Answered | None", request: Call | None) -> None: ...
 
 
 class WireTools:
@@ -56,7 +53,10 @@ class WireTools:
             if asked.asker.within is pending.within and not self._is_beside(asked.asker, pending):
                 asked.is_current = False
         if pending.seen and "asks" in pending.seen:
-            calls = wire.read_reply(pending.call.about, response).tool_calls
+            from runopsy_adapter.wire import read_reply
+            from runopsy_adapter.wire.conversation import by_name
+
+            calls = read_reply(pending.call.about, response).tool_calls
             named = [call._replace(arguments=by_name(call.arguments)) for call in calls]
             self.waiting += [Asked(call, pending, place) for place, call in enumerate(named)]
             self._end(self.waiting[:-_MOST_WAITING])
@@ -102,7 +102,9 @@ class WireTools:
             self.waiting.remove(min(fitting, key=lambda asked: (not asked.is_current, -asked.asker.index, asked.place)))
         return bool(fitting)
 
-    def _heard(self, call: Call) -> list[tuple[Asked, Answered]]:
+    def _heard(self, call: Call) -> list[tuple[Asked, "Answered"]]:
+        from runopsy_adapter.wire import editing
+
         heard: dict[Asked, Answered] = {}
         turns = max(asked.place for asked in self.waiting) + 1
         results = editing.newest_results(call.args, turns)
@@ -162,7 +164,7 @@ def _holds(call_args: Tree, arguments: Tree) -> bool:
     )
 
 
-def _answers(answered: Answered, asked: Asked) -> bool:
+def _answers(answered: "Answered", asked: Asked) -> bool:
     """By id. Where the model gave none, a program may send none or make one up, so the call itself must fit."""
     if asked.call.id and answered.result.answers:
         return answered.result.answers == asked.call.id

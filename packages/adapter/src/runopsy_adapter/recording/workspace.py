@@ -1,7 +1,6 @@
 """Decides when a run's workspace is checkpointed, and whose doing each change was."""
 
 import functools
-import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -11,11 +10,8 @@ from runopsy_adapter import calls
 from runopsy_adapter.calls import PendingCall
 from runopsy_adapter.recording.own_files import OwnFiles
 from runopsy_adapter.recording.sharing import Sharing
-from runopsy_core.blobs import Blobs, content_digest
-from runopsy_core.databases import SIDE_FILES, open_databases
-from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import Layout
-from runopsy_core.settings import Settings
+from runopsy_core.blobs import Blobs
+from runopsy_core.databases import SIDE_FILES
 from runopsy_core.snapshots import Delta, Scanner, Times, advance, write_delta
 from runopsy_core.writer import RunWriter
 
@@ -25,41 +21,6 @@ if TYPE_CHECKING:
 
 WORKING_KINDS = ("tool", "process")
 """The steps that may change files."""
-
-
-def ignore_patterns(settings: Settings) -> list[str]:
-    return settings.strings("workspace", "ignore", ("ignore",))
-
-
-def index_path(store: Layout, root: Path) -> Path:
-    return store.path / "cache" / content_digest(os.fsencode(root))
-
-
-def workspace_root(folder: str | os.PathLike[str]) -> Path:
-    root = Path(os.path.realpath(folder))
-    if not root.is_dir():
-        raise RunopsyError(f"The workspace {folder} is not a folder; create it, or name another.")
-    return root
-
-
-def first_checkpoint(store: Layout, writer: RunWriter, root: Path, settings: Settings) -> tuple[Scanner, str]:
-    """Snapshot the workspace into the objects that runs share. Returns the scanner and the snapshot's digest."""
-    shared = Blobs(store.path / "objects")
-    scanner = Scanner(root, shared, writer.redactor, skip=store.path, ignore=ignore_patterns(settings))
-    scanner.databases.update(filter(None, (_relative(scanner, path) for path in open_databases())))
-    with calls.unrecorded(), store.lock():
-        scanner.load_index(index_path(store, root))
-        known = dict(scanner.index)
-        scanner.scan()
-        ref = write_delta(shared, scanner.manifest, scanner.times)
-        writer.write({"t": "files", "when": "start", "i": 0, "ref": ref})
-        if scanner.index != known:
-            scanner.save_index(index_path(store, root))
-    return scanner, ref
-
-
-def _relative(scanner: Scanner, path: str) -> str | None:
-    return path[len(scanner.root) + 1 :] if path.startswith(f"{scanner.root}/") else None
 
 
 class WorkspaceTracker:
@@ -92,7 +53,7 @@ class WorkspaceTracker:
 
     def touch(self, event: "AuditEvent", pending: PendingCall | None) -> bool:
         """Note that the workspace may be about to change. False if the event is aimed elsewhere."""
-        relative = _relative(self.scanner, event.target)
+        relative = self.scanner.relative(event.target)
         if event.kind != "spawn" and relative is None:
             return False
         self._touched.add(pending.index if pending else 0)
@@ -148,7 +109,7 @@ class WorkspaceTracker:
     def after(self, pending: PendingCall) -> None:
         own = self._beside.pop(pending.index, set())
         if pending.call.kind == "sql":
-            self.sharing.ran_sql(_relative(self.scanner, (pending.call.about or {}).get("database", "")), pending)
+            self.sharing.ran_sql(self.scanner.relative((pending.call.about or {}).get("database", "")), pending)
         if pending.seen and "background" in pending.seen:
             self._touched.add(0)  # A replay runs it again, as it does the program.
             return

@@ -13,8 +13,8 @@ from runopsy_adapter.wire.ollama import Ollama
 from runopsy_adapter.wire.openai_chat import OpenAIChat, parse_arguments
 from runopsy_adapter.wire.openai_responses import OpenAIResponses
 from runopsy_adapter.wire.shape import Args, Reply, Shape
+from runopsy_core.coverage import COVERAGE
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import COVERAGE
 from runopsy_core.records import About, Seen
 from runopsy_core.trees import Tree, plain, tag_of
 

@@ -10,15 +10,16 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.journal import read_ends
+from runopsy_core.layout import Layout
 from runopsy_core.maintenance import remove_runs
-from runopsy_core.store import Store
 from runopsy_core.writer import JOURNAL
-from runopsy_replay.bundles.bundle import Bundle
-from runopsy_replay.bundles.signature import signature_id
+
+if TYPE_CHECKING:  # `runopsy gc` sweeps without reading a bundle, and starts in half the time so.
+    from runopsy_replay.bundles.bundle import Bundle
 
 DEFAULT_SECONDS = 30 * 86400
 _MANIFEST_BYTES = 16 << 20
@@ -33,13 +34,15 @@ def has_passed(moment: str | None) -> bool:
     return moment is not None and datetime.datetime.fromisoformat(moment).timestamp() <= time.time()
 
 
-def refuse_if_expired(bundle: Bundle, name: str) -> None:
+def refuse_if_expired(bundle: "Bundle", name: str) -> None:
     if has_passed(expires := bundle.manifest["expires"]):
         raise Refused(f"{name} expired at {expires}; delete it, and capture or pack the failure again.")
 
 
-def file_name(bundle: Bundle) -> str:
+def file_name(bundle: "Bundle") -> str:
     """It holds the expiry, so that an encrypted bundle can be swept without its key."""
+    from runopsy_replay.bundles.signature import signature_id
+
     manifest = bundle.manifest
     until = f"-until-{re.sub('[-:]', '', manifest['expires'])}" if manifest["expires"] else ""
     failure = signature_id(manifest["signature"])
@@ -76,7 +79,7 @@ def sweep(location: str | Path, *, dry_run: bool = False) -> list[str]:
     return expired
 
 
-def sweep_imported(store: Store, *, dry_run: bool = False) -> list[str]:
+def sweep_imported(store: Layout, *, dry_run: bool = False) -> list[str]:
     """Remove the runs that came from bundles which have since expired, with their forks."""
     runs = (summary.id for summary in store.summaries())
     expired = [run for run in runs if has_passed(read_ends(store.run_folder(run) / JOURNAL)[0].get("expires"))]

@@ -6,6 +6,7 @@ A run stays while it is being recorded, or while a fork that stays needs it. A f
 import argparse
 from collections.abc import Sequence
 
+from runopsy_core.layout import Layout
 from runopsy_core.maintenance import Removal, collect
 from runopsy_replay.cli.common import duration, report, size
 from runopsy_replay.text.terminal import clean
@@ -39,7 +40,7 @@ def report_removal(
 def run(options: argparse.Namespace) -> int:
     from runopsy_replay.bundles import expiry
 
-    store, dry_run = options.project.store, options.dry_run
+    store, dry_run = Layout(options.store), options.dry_run
     expired = expiry.sweep_imported(store, dry_run=dry_run)
     bundles = [name for folder in options.bundles for name in expiry.sweep(folder, dry_run=dry_run)]
     removal = collect(store, older_than=options.older_than, max_bytes=options.max_size, dry_run=dry_run)

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import gc
 import importlib
 import itertools
 import json
@@ -16,6 +17,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from runopsy_core.errors import Refused, RunopsyError, describe_os_error, platform_refusal
+from runopsy_core.gc_pause import gc_paused
 from runopsy_replay.text.json_output import document_printed
 
 COMMANDS: dict[str, dict[str, str]] = {
@@ -66,6 +68,8 @@ COMMANDS: dict[str, dict[str, str]] = {
 }
 _NEED_NO_RUNS = ("record", "init", "import", "repro", "shrink", "apply", "completion")
 """A plan names its own store."""
+_NEED_NO_PROJECT = ("record", "gc", "rm")
+"""These load no run, and start in half the time without the modules that do."""
 _RESUMABLE = ("apply", "blame", "fix", "replay")
 """These take SIGTERM as Ctrl-C, so that what they have done is kept."""
 
@@ -107,7 +111,7 @@ def _complete() -> None:
     argcomplete.autocomplete(parser, always_complete_options=False)
 
 
-def _dispatch(words: list[str]) -> int:
+def _dispatch(words: list[str], *, owns_process: bool) -> int:
     leading: list[str] = []
     while words and (words[0] in ("--store", "--json") or words[0].startswith("--store=")):
         count = 2 if words[0] == "--store" else 1
@@ -127,12 +131,15 @@ def _dispatch(words: list[str]) -> int:
         close = "".join(f" Did you mean `{match}`?" for match in difflib.get_close_matches(name, known, 1))
         raise RunopsyError(f"There is no command {name!r}; `runopsy --help` lists them.{close}")
     parser = Parser(f"runopsy {name}", allow_abbrev=False)
-    module = _configure(parser, name)
+    with gc_paused():
+        module = _configure(parser, name)
+        if owns_process:
+            gc.freeze()  # Modules stay to the end, so no collection need look at them, not even the last.
     options = parser.parse_args([*leading, *words[1:]])
     if name not in _NEED_NO_RUNS:
         _point_to_store_above(options)
-    if name == "record":
-        return int(module.run(options))  # Signals are its command's, and it needs none of the replay's modules.
+    if name in _NEED_NO_PROJECT:
+        return int(module.run(options))
     from runopsy_replay.opening import open_project
 
     options.project = open_project(options.store)
@@ -165,7 +172,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "_ARGCOMPLETE" in os.environ:
         _complete()
     try:
-        code = _dispatch(words)
+        code = _dispatch(words, owns_process=argv is None)
         if sys.stdout:
             sys.stdout.flush()
     except RunopsyError as error:

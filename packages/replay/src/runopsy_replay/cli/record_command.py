@@ -8,7 +8,7 @@ from runopsy_adapter.gateway.choosing import needs_gateway
 from runopsy_adapter.recording.commands import Order, record_command
 from runopsy_adapter.tags import read_tags
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store
+from runopsy_core.layout import Layout
 from runopsy_replay.operations.run_summary import summary_lines
 
 
@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> int:
         raise RunopsyError("Name the command to record, as in `runopsy record -- python agent.py`.")
     order = Order(
         command,
-        store=Store(options.store),
+        store=Layout(options.store),
         workspace=None if options.no_workspace else options.workspace,
         checkpoints=options.checkpoints,
         hashes_only=options.hashes_only,
@@ -47,8 +47,8 @@ def run(options: argparse.Namespace) -> int:
     else:
         run_id, exit_code = record_command(order)
     print(f"runopsy: recorded run {run_id}; see it with `runopsy show {run_id[:8]}`.", file=sys.stderr)
-    with contextlib.suppress(RunopsyError, OSError):  # The command may have removed the store.
-        for line in summary_lines(Store(options.store).load(run_id)):
+    with contextlib.suppress(OSError):  # The command may have removed the store.
+        for line in summary_lines(order.store.run_folder(run_id)):
             print(f"runopsy: {line}", file=sys.stderr)
     if options.json:
         print(f'{{"run": "{run_id}", "exit_code": {exit_code}}}')

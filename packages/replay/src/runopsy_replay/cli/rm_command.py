@@ -2,6 +2,7 @@
 
 import argparse
 
+from runopsy_core.layout import Layout
 from runopsy_core.maintenance import remove_runs
 from runopsy_replay.cli.gc_command import report_removal
 
@@ -12,5 +13,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    report_removal(options, remove_runs(options.project.store, options.runs, with_forks=options.with_forks))
+    report_removal(options, remove_runs(Layout(options.store), options.runs, with_forks=options.with_forks))
     return 0

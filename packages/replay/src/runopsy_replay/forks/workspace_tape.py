@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from runopsy_adapter import boot
-from runopsy_adapter.recording.workspace import WorkspaceTracker, ignore_patterns
+from runopsy_adapter.recording.beginning import ignore_patterns
+from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_core.blobs import Blobs
 from runopsy_core.settings import Settings
 from runopsy_core.snapshots import Scanner, read_delta

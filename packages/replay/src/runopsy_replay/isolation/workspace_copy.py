@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from runopsy_adapter.recording.workspace import ignore_patterns, index_path
+from runopsy_adapter.recording.beginning import ignore_patterns, index_path
 from runopsy_core import disk
 from runopsy_core.blobs import Blobs
 from runopsy_core.databases import SIDE_FILES

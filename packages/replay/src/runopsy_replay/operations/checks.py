@@ -23,7 +23,7 @@ from runopsy_core.scratch import make_scratch
 from runopsy_core.store import Run, Store
 from runopsy_replay.isolation.sandbox import Sandbox, paths_in, problem
 from runopsy_replay.operations.judge_checks import Question, question_of
-from runopsy_replay.planning.fitting import show_result
+from runopsy_replay.planning.result_words import show_result
 from runopsy_replay.text.terminal import clean
 
 CheckFunction = Callable[[Run, Path | None], object]

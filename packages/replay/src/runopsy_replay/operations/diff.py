@@ -10,7 +10,7 @@ from runopsy_core.store import Run
 from runopsy_core.trees import preview
 from runopsy_replay.operations.comparison import Comparison, StepDiff, comparable_result, compare
 from runopsy_replay.operations.render_runs import run_caveats, step_summary
-from runopsy_replay.planning.fitting import show_result
+from runopsy_replay.planning.result_words import show_result
 from runopsy_replay.text.outline import Outline, Table, first_rows
 from runopsy_replay.text.ranges import fold
 from runopsy_replay.text.terminal import clean, table

@@ -4,18 +4,21 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runopsy_core.settings import Settings, load_settings
 from runopsy_core.store import Run, Store
-from runopsy_replay.effects.policy import Policy, read_policy
-from runopsy_replay.forks.protocol import Services
+
+if TYPE_CHECKING:  # Most commands need neither, and start sooner without them.
+    from runopsy_replay.effects.policy import Policy
+    from runopsy_replay.forks.protocol import Services
 
 
 @dataclass(frozen=True)
 class Project:
     store: Store
     folder: Path
-    services_for: Callable[[Run], Services] = lambda run: {}
+    services_for: Callable[[Run], "Services"] = lambda run: {}
     """What a fork of this run needs from its parent, beyond what every fork gets."""
 
     @functools.cached_property
@@ -23,5 +26,7 @@ class Project:
         return load_settings(self.folder)
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> "Policy":
+        from runopsy_replay.effects.policy import read_policy
+
         return read_policy(self.settings)

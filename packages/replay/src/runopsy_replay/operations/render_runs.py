@@ -12,7 +12,7 @@ from runopsy_core.trees import preview, tag_of
 from runopsy_replay.operations.render_outcome import continuations, hold_difference, render_hold
 from runopsy_replay.operations.run_index import RunRow
 from runopsy_replay.planning.costs import dollars, spending
-from runopsy_replay.planning.fitting import show_result
+from runopsy_replay.planning.result_words import show_result
 from runopsy_replay.text.terminal import bullet, clean, paint, table
 
 _MOST_CAVEATS = 20

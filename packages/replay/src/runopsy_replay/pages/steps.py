@@ -14,7 +14,7 @@ from runopsy_replay.operations.render_outcome import hold_difference
 from runopsy_replay.operations.tool_listing import list_tools
 from runopsy_replay.pages.page import Row, Section
 from runopsy_replay.pages.texts import as_text
-from runopsy_replay.planning.fitting import show_result
+from runopsy_replay.planning.result_words import show_result
 
 _SOURCES = {
     "changed": "the fork's change applies here",

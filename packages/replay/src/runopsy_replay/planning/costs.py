@@ -5,14 +5,16 @@ import functools
 import warnings
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from runopsy_adapter import wire
 from runopsy_adapter.wire.conversation import MALFORMED
 from runopsy_core.errors import RunopsyError
 from runopsy_core.model import Step, Trace
 from runopsy_core.trees import Tree
-from runopsy_replay.routing.spec import ReplaySpec
+
+if TYPE_CHECKING:
+    from runopsy_replay.routing.spec import ReplaySpec
 
 _CACHE_READS = ("cache_read_input_tokens", "cached_tokens", "cachedContentTokenCount", "cacheReadInputTokens")
 _CACHE_WRITES = ("cache_creation_input_tokens", "cacheWriteInputTokens")
@@ -103,7 +105,7 @@ def spending(run: Trace) -> Spending:
     return Spending(sum(step.tokens for step in made), cost_of(made, day=int(run.header.started // 86400)))
 
 
-def with_cost_ceiling(spec: ReplaySpec, run: Trace, ceiling: float | None, more: Iterable[str] = ()) -> ReplaySpec:
+def with_cost_ceiling(spec: "ReplaySpec", run: Trace, ceiling: float | None, more: Iterable[str] = ()) -> "ReplaySpec":
     """A fork reads no price table, so the spec gets the prices of the run's models, and of `more`."""
     if ceiling is None:
         return spec

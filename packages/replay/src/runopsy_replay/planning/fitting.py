@@ -2,7 +2,6 @@
 
 import posixpath
 
-from runopsy_adapter import wire
 from runopsy_adapter.seams.processes.results import as_process_result
 from runopsy_adapter.wire.conversation import embedded
 from runopsy_core.errors import RunopsyError
@@ -12,6 +11,7 @@ from runopsy_core.store import Run
 from runopsy_core.trees import Tree, plain, preview, shaped_like, tag_of
 from runopsy_replay.planning.conversation_edits import check_edit
 from runopsy_replay.planning.merging import merged_result
+from runopsy_replay.planning.result_words import show_result
 from runopsy_replay.routing.conversations import Conversation, anchor_of
 from runopsy_replay.routing.results import fit_result
 from runopsy_replay.routing.spec import CALL_CHANGES, EDITS, ChangeData, ValueChange
@@ -92,22 +92,6 @@ def _fit(run: Run, step: Step, change: ChangeData) -> ChangeData:
             raise RunopsyError(f"{change['path']} is not a file inside the workspace {root}; name one that is.")
         return {**change, "path": path}
     return change
-
-
-def show_result(step: Step, tree: Tree, width: int = 60) -> str:
-    """A step's result in a few words: a model's reply or a response's body, not their envelopes."""
-    if step.kind == "model" and any((reply := wire.read_reply(step.about, tree))[:2]):
-        asked = ", ".join(f"{call.name}({preview(call.arguments, 30)})" for call in reply.tool_calls)
-        return " ".join(filter(None, (reply.text and preview(reply.text, width), asked and f"calls {asked}")))
-    if wire.is_stored_response(tree) and step.kind != "tool":
-        return f"{tree['status']} {preview(tree.get('json', tree.get('text', tree.get('bytes'))), width)}"
-    if step.kind == "process" and not tag_of(tree):
-        ending = as_process_result(tree)
-        said = "left running" if ending["exit_code"] is None else f"exit {ending['exit_code']}"
-        return f"{said} {preview(ending['stdout'] or ending['stderr'], width)}"
-    if tag_of(tree) == "error":
-        return "{error}: {message}".format(**plain(tree))[:width]
-    return preview(tree, width)
 
 
 def _fields(old: Tree, new: dict[str, Tree], *, given: bool) -> str:

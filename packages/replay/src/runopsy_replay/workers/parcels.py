@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from runopsy_adapter.recording.workspace import ignore_patterns
+from runopsy_adapter.recording.beginning import ignore_patterns
 from runopsy_core.blobs import Blobs
 from runopsy_core.errors import RunopsyError
 from runopsy_core.processes import run_process
