@@ -67,6 +67,13 @@ def user_modules() -> Iterator[ModuleType]:
             yield module
 
 
+SOURCE_SUFFIXES = (
+    *(".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx"),
+    *(".py", ".sh", ".rb", ".php", ".go", ".rs", ".java", ".kt", ".cs"),
+)
+"""The gateway cannot see what a program loads, so the workspace's files of these kinds are taken as its code."""
+
+
 def source_digest(path: str) -> str | None:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         return content_digest(file.read())

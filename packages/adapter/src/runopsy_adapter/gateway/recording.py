@@ -17,6 +17,7 @@ from runopsy_adapter.gateway.variables import leading_to
 from runopsy_adapter.recording.commands import Order, begin_command, end_command
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.workspace import WorkspaceTracker
+from runopsy_adapter.usercode import SOURCE_SUFFIXES, source_digest
 from runopsy_adapter.wire.http import is_secret_header
 from runopsy_core.errors import RunopsyError
 from runopsy_core.layout import STORE_VARIABLE
@@ -87,6 +88,9 @@ def record_through_gateway(order: Order) -> tuple[str, int]:
     recorder = GatewayRecorder(writer, files, gateway.token)
     if agent:
         _note_agent(agent, order, recorder)
+    elif scanner:  # For a coding agent, source files are what it works on, and not what it is.
+        sources = (f"{scanner.root}/{path}" for path, entry in scanner.manifest.items() if entry[0] in "fr")
+        writer.note("code", {path: source_digest(path) for path in sources if path.endswith(SOURCE_SUFFIXES)})
     with (
         tempfile.TemporaryDirectory(prefix="runopsy-") as folder,
         contextlib.closing(piped_input.PipedInput()) as piped,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from runopsy_adapter.seams.sql import unnumbered
+from runopsy_core.errors import RunopsyError
 from runopsy_core.journal import Event, read_events
 from runopsy_core.records import FunctionEntry, called_function
 from runopsy_core.snapshots import read_delta
@@ -39,6 +40,15 @@ def from_run(
     return bundle
 
 
+def refuse_coding_agent(run: Run) -> None:
+    """For a bundle that is to be replayed elsewhere."""
+    if agent := run.lineage[-1].notes.get("coding_agent"):
+        raise RunopsyError(
+            f"Run {run.id} is of the coding agent {agent}, whose settings and history a bundle does not carry. "
+            f"To keep its task as a test, make a scenario: `runopsy scenario new FOLDER --from {run.id} --at 1`."
+        )
+
+
 def _gather(events: Iterable[Event]) -> Recording:
     run, calls = Recording(), dict[int, Event]()
     for event in events:
@@ -69,6 +79,8 @@ def _read(run: Run, verbatim: bool) -> Recording:
     for holder in (*found.calls, *found.values, cast(Event, found.ending)):
         for key in holder.keys() & {*PAYLOAD_KEYS, "v", "output", "error"}:
             holder[key] = run.vault.get(holder[key])
+    if "input" in found.notes:  # What was piped into a program behind the gateway.
+        found.notes["input"] = run.vault.get(found.notes["input"])
     if not verbatim:
         found.notes.pop("output_content", None)
         found.notes.pop("uncaptured_writes", None)

@@ -8,6 +8,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from runopsy_adapter.usercode import SOURCE_SUFFIXES
 from runopsy_core.identity import fingerprint
 from runopsy_replay.bundles.bundle import ROOT, Bundle
 from runopsy_replay.bundles.phrases import Phrase, Substitution, fold, words_of
@@ -18,7 +19,7 @@ from runopsy_replay.bundles.rewriting import rewrite
 def _sources(bundle: Bundle, home: Path) -> Iterator[str]:
     for path in bundle.run.notes.get("code", ()):
         with contextlib.suppress(OSError):
-            if path.endswith(".py"):
+            if path.endswith(SOURCE_SUFFIXES):
                 yield (home / path.removeprefix(f"{ROOT}/")).read_text(encoding="utf-8", errors="replace")
 
 

@@ -20,7 +20,7 @@ from runopsy_replay.bundles import constants
 from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, ROOT, Bundle, Recording
 from runopsy_replay.replaying.relocation import Relocation
 
-_HEADER_KEYS = ("kind", "title", "at", "workspace", "checkpoints", "isolation", "format")
+_HEADER_KEYS = ("kind", "title", "at", "workspace", "checkpoints", "isolation", "format", "gateway")
 
 
 def import_bundle(
@@ -101,7 +101,10 @@ def _write_events(run: Recording, ids: dict[str, str], writer: RunWriter) -> Non
     for value in run.values:
         writer.write({"t": "value", **stored(value, "v")})
     for key, note in run.notes.items():
-        writer.note(key, note)
+        if key == "input":
+            writer.write({"t": "note", "key": key, "v": writer.payload(note)})
+        else:
+            writer.note(key, note)
     for gap in run.gaps:
         writer.gap(gap["why"], gap.get("i"))
     writer.write({"t": "end", **stored(run.ending, "output", "error")})

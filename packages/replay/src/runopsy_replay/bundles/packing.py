@@ -65,11 +65,7 @@ def pack_run(
 ) -> Packed:
     if run.status == "running":
         raise RunopsyError(f"Run {run.id} is still being recorded; wait for it to end.")
-    if run.header.gateway:
-        raise RunopsyError(
-            f"Run {run.id} was recorded through the gateway, and a bundle replays only Python programs; "
-            "share it with `runopsy export` or `runopsy show --html`."
-        )
+    building.refuse_coding_agent(run)
     if recipients:
         encryption.parse_recipients(recipients)
     first = run.lineage[-1]

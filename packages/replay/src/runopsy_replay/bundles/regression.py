@@ -17,10 +17,11 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 FAILURE = {failure!r}
+FLAGS = {flags!r}
 
 
 def test_repro_{name}():
-    command = [sys.executable, "-m", "runopsy_replay", "repro", str(HERE / {bundle!r}), "--yes", *{flags!r}]
+    command = [sys.executable, "-m", "runopsy_replay", "repro", str(HERE / {bundle!r}), "--yes", *FLAGS]
     done = subprocess.run(command, cwd=HERE / {home!r}, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, f"{{FAILURE}}\\n{{done.stdout}}\\n{{done.stderr}}"
 """

@@ -22,6 +22,14 @@ _ISOLATIONS = {
     "sandbox": "sandbox: no network, and your files are read-only",
     "guard": "guard: Python's own connections and writes are refused",
 }
+_LIVE_ISOLATIONS = {
+    "sandbox": "sandbox: only the live calls reach the network, and your files are read-only",
+    "guard": "guard: Python's other connections, and its writes, are refused",
+}
+_LIVE = [
+    ("Live", "model requests and reads that the bundle cannot answer, except inside a confined tool"),
+    ("Not live", "outside effects: a new one is given the nearest recorded result"),
+]
 _SETTINGS_DIFFER = (
     "The code is as recorded, so look at the settings: give this command the environment variables that the "
     "program had, or carry them with `pack --env NAME` or `rr.Capture(settings=[...])`."
@@ -82,7 +90,13 @@ def warnings(bundle: Bundle, home: Path, isolation: str) -> list[str]:
 
 
 def render_intent(
-    bundle: Bundle, home: Path, isolation: str, warned: list[str] | None = None, more: Sequence[tuple[str, str]] = ()
+    bundle: Bundle,
+    home: Path,
+    isolation: str,
+    warned: list[str] | None = None,
+    more: Sequence[tuple[str, str]] = (),
+    *,
+    live_model: bool = False,
 ) -> str:
     entry, manifest = bundle.run.entry, bundle.manifest
     rows = [
@@ -95,26 +109,50 @@ def render_intent(
     if variables := environment.variables_of(bundle):
         rows.append(("Setting", shlex.join(f"{name}={text}" for name, text in variables.items())))
     if tools := rerunning.opened(bundle, isolation)[1]:
-        rows.append(("Tools run again", f"{_some(tools)} (their own calls are mocked)"))
+        rows.append(("Tools run again", f"{_some(tools)} (their recorded calls are mocked)"))
     rows += more
-    rows.append(("Isolation", _ISOLATIONS[isolation]))
+    if live_model:
+        rows += _LIVE
+    rows.append(("Isolation", (_LIVE_ISOLATIONS if live_model else _ISOLATIONS)[isolation]))
     warned = warnings(bundle, home, isolation) if warned is None else warned
     # Not wrapped, so that the command in a warning can be copied.
     return "\n".join([*table(rows), *["Warnings"] * bool(warned), *(f"  ! {clean(line)}" for line in warned)])
 
 
-def render_reproduction(result: "Reproduction", mocked: list[str], *, same_code: bool) -> str:
-    """`mocked` names the tools whose code may have changed unseen."""
-    lines = [clean(f"{result.verdict}: {result.reason}")]
+def render_reproduction(result: "Reproduction", mocked: list[str], edited: list[str], *, same_code: bool) -> str:
+    """`mocked` names the tools, and `edited` the files, in which a fix may have gone unseen."""
+    notes = []
     if result.divergence and (step := result.divergence["step"]):
-        lines.append(bullet("-", f"It left the recording at step {step}: {result.divergence['reason']}"))
+        notes.append(f"It left the recording at step {step}: {result.divergence['reason']}")
+    notes += caveats(result, same_code=same_code)
     if result.verdict == "reproduced" and mocked:
-        lines.append(bullet("-", f"Mocked: {_some(mocked)}. If the fix is inside one, add --rerun TOOL."))
+        notes.append(f"Mocked: {_some(mocked)}. If the fix is inside one, add --rerun TOOL.")
+    if result.verdict != "passed" and edited:
+        flag = shlex.quote(f"{edited[0]}={edited[0]}")
+        notes.append(f"The program got the bundle's {_some(edited)}, not yours. If the fix is there, add --file {flag}")
     if same_code and (result.verdict == "different" or (result.verdict == "incomplete" and result.unrecorded)):
-        lines.append(bullet("-", _SETTINGS_DIFFER))
+        notes.append(_SETTINGS_DIFFER)
     elif result.verdict == "incomplete" and result.unrecorded and "--live-model" not in result.reason:
-        lines.append(bullet("-", "If the fix is meant to make that call, give its result with --stub TOOL=JSON."))
-    return "\n".join(lines)
+        notes.append("If the fix is meant to make that call, give its result with --stub TOOL=JSON.")
+    return "\n".join([clean(f"{result.verdict}: {result.reason}"), *(bullet("-", note) for note in notes)])
+
+
+def caveats(result: "Reproduction", *, same_code: bool) -> list[str]:
+    """What a verdict rests on, besides the bundle and today's code."""
+    found = []
+    if result.replaced and not same_code:
+        found.append(
+            f"{_some(result.replaced)} returned something else, but the model was given the recorded result. "
+            "To give it today's, add --rerun TOOL."
+        )
+    if result.live_reads:
+        found.append(f"Read live, from a world that may have changed since the failure: {_some(result.live_reads)}.")
+    if result.stubbed:
+        found.append(
+            f"Not performed, and given the nearest recorded result: {_some(result.stubbed)}. "
+            "To give another, add --stub TOOL=JSON."
+        )
+    return found
 
 
 def redaction_warning(fields: list[str]) -> str:

@@ -14,7 +14,7 @@ from runopsy_core.records import Stop
 from runopsy_core.settings import load_settings
 from runopsy_core.store import Run, Store
 from runopsy_core.values import encode
-from runopsy_replay.bundles import checkout, constants, rerunning
+from runopsy_replay.bundles import checkout, constants, edited_files, rerunning
 from runopsy_replay.bundles.bundle import NEW_CODE, ROOT, Bundle
 from runopsy_replay.bundles.checking import Checker
 from runopsy_replay.bundles.environment import environment_of
@@ -30,6 +30,7 @@ from runopsy_replay.bundles.signature import (
 )
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.effects.policy import read_policy
+from runopsy_replay.forks.parent.ending import replaced_results
 from runopsy_replay.forks.parent.fork import RunOptions, run_fork, start_cold
 from runopsy_replay.forks.parent.launch import Launch
 from runopsy_replay.isolation.sandbox import choose_isolation
@@ -62,6 +63,13 @@ class Reproduction:
     """Only where the caller gave a store to keep it in."""
     ran_new_code: bool = False
     """Whether the function that had failed ran, and has been edited. It may be in an installed package."""
+    repeated: frozenset[int] = frozenset()
+    """The tools seen on the wire whose bodies gave the recorded result."""
+    replaced: list[str] = field(default_factory=list)
+    """The names of those whose bodies gave another, while the model was given the recorded one."""
+    live_reads: list[str] = field(default_factory=list)
+    stubbed: list[str] = field(default_factory=list)
+    """The calls that the gate held, and that got the nearest recorded result."""
 
     @property
     def fell_short(self) -> bool:
@@ -86,6 +94,10 @@ class Reproducer:
     live_model: bool = False
     """Whether a request that the bundle lacks goes to the model. Outside effects are then stubbed."""
     max_tokens: int | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """Today's content for files of the workspace that are not code."""
+    sees_tool_edits: bool = False
+    """Whether the model is given today's result of a tool seen on the wire, where an edit is what changed it."""
     start: Callable[[Launch, RunOptions, Callable[[], bool]], Ended] = start_cold
     _stack: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     _scratch: Any = None
@@ -97,7 +109,7 @@ class Reproducer:
         self._stack.close()
 
     def reproduce(self, bundle: Bundle) -> Reproduction:
-        result = self.replay(bundle)
+        result = self._with_edited_tools(bundle) if self._may_have_edited_tools(bundle) else self.replay(bundle)
         as_recorded = result.verdict == ("reproduced" if result.expected else "passed")
         if not as_recorded and result.rerun and code_is_as_recorded(bundle, self.home):
             result = self._with_every_tool_served(bundle, result)
@@ -114,6 +126,23 @@ class Reproducer:
         if doubt := doubt or (None if result.ran_new_code else self._nothing_was_fixed(bundle)):
             return replace(result, verdict="incomplete", reason=f"It does not fail, but that proves nothing. {doubt}")
         return result
+
+    def _may_have_edited_tools(self, bundle: Bundle) -> bool:
+        if not (self.sees_tool_edits and rerunning.wire_steps(bundle)):
+            return False
+        return bool(self.files) or not code_is_as_recorded(bundle, self.home)
+
+    def _with_edited_tools(self, bundle: Bundle) -> Reproduction:
+        """A result that differs even with the recorded code, as a time does, stays as recorded.
+
+        It would otherwise send a live model another way by chance, and the test would pass with no fix.
+        """
+        if not self.live_model:
+            first = self.replay(bundle)
+            if first.verdict == "passed" or not first.replaced:
+                return first
+        steady = self.replay(bundle, as_control=True).repeated & rerunning.wire_steps(bundle)
+        return self.replay(rerunning.with_todays_results(bundle, steady))
 
     def _with_every_tool_served(self, bundle: Bundle, first: Reproduction) -> Reproduction:
         """The code is unchanged, so a tool that ran again may need something that was not captured."""
@@ -135,18 +164,30 @@ class Reproducer:
         return f"The bundle's database is not as the run found it: {found}." if found else None
 
     def _nothing_was_fixed(self, bundle: Bundle) -> str | None:
-        if self.stubs or not code_is_as_recorded(bundle, self.home) or checkout.has_moved_on(bundle, self.home):
+        if (
+            self.stubs
+            or self.files
+            or not code_is_as_recorded(bundle, self.home)
+            or checkout.has_moved_on(bundle, self.home)
+        ):
             return None
         said = "The code is as it was when it failed, so the failure needs something that the bundle lacks."
         said += " That may be an environment variable, or a package's version."
         return f"{said} {_missed(bundle)}".strip()
 
-    def replay(self, bundle: Bundle) -> Reproduction:
+    def replay(self, bundle: Bundle, *, as_control: bool = False) -> Reproduction:
+        """A control runs the recorded code over the recorded files, offline, and its check is not run."""
         bundle = constants.restored(bundle, self.home)
+        if not as_control:
+            bundle = edited_files.with_files(bundle, self.files)
+        is_live, is_checked = self.live_model and not as_control, "check" in bundle.run.notes and not as_control
         expected, isolation = recorded_signature(bundle.run), choose_isolation(self.isolation)
         if reason := checkout.missing_program(bundle, self.home):
             return Reproduction("incomplete", reason, expected)
         opened, confined = rerunning.opened(bundle, isolation)
+        policy = read_policy(load_settings(self.home))
+        if is_live:
+            confined = sorted(set(confined) - rerunning.reading_tools(bundle, policy))
         opened.run = opened.run.without(bundle.scratch_steps())
         stubs = _ALWAYS_DONE | {name: encode(value) for name, value in (self.stubs or {}).items()}
         with self._store() as store:
@@ -155,22 +196,22 @@ class Reproducer:
                 run=source.id,
                 isolation=isolation,
                 rules=Rules(
-                    network=self.live_model,
-                    on_hold="stub" if self.live_model else "stop",
+                    network=is_live,
+                    on_hold="stub" if is_live else "stop",
                     max_tokens=self.max_tokens,
                     confine=confined,
                     stubs=stubs,
                 ),
-                policy=read_policy(load_settings(self.home)),
-                todays_code=True,
+                policy=policy,
+                todays_code=not as_control,
                 strict=False,
                 timeout=self.timeout,
             )
             if reason := obstacle(source, spec, survey(source)):
                 return Reproduction("incomplete", reason, expected)
-            replay, errors = self._run(bundle, source, spec)
+            replay, errors = self._run(bundle, source, spec, keep_workspace=is_checked)
             verdict, reason, found = _judge(bundle, expected, replay)
-            if "check" in bundle.run.notes and replay.status in ("ok", "failed"):
+            if is_checked and replay.status in ("ok", "failed"):
                 verdict, reason, found = self._checked(bundle, expected, replay, found)
             return Reproduction(
                 verdict,
@@ -185,6 +226,10 @@ class Reproducer:
                 errors=errors,
                 replay=replay if self.store else None,
                 ran_new_code=_ran_new_code(bundle, replay),
+                repeated=_repeated(replay),
+                replaced=sorted({source.step(index).name for index in replaced_results(replay)}),
+                live_reads=_live_reads(replay) if is_live else [],
+                stubbed=sorted({step.name for step in replay.steps if is_live and step.status == "held"}),
             )
 
     def _checked(
@@ -206,7 +251,7 @@ class Reproducer:
             return "passed", f"The check passes. {detail}".strip(), None
         return "incomplete", f"The check proves nothing: {detail.rstrip('.') or 'the capture is not complete'}.", None
 
-    def _run(self, bundle: Bundle, source: Run, spec: ReplaySpec) -> tuple[Run, str]:
+    def _run(self, bundle: Bundle, source: Run, spec: ReplaySpec, *, keep_workspace: bool) -> tuple[Run, str]:
         errors = []
 
         def start(launch: Launch, options: RunOptions, should_stop: Callable[[], bool]) -> Ended:
@@ -214,8 +259,8 @@ class Reproducer:
             errors.append(ended.stderr)
             return ended
 
-        environment, is_checked = environment_of(bundle, live_model=self.live_model), "check" in bundle.run.notes
-        options = RunOptions("verify", self.echo, keep_workspace=is_checked, environment=environment, start=start)
+        environment = environment_of(bundle, live_model=spec.rules.network)
+        options = RunOptions("verify", self.echo, keep_workspace=keep_workspace, environment=environment, start=start)
         if not bundle.databases:
             return run_fork(source, spec, options), "".join(errors)
         if self._scratch is None:
@@ -252,6 +297,16 @@ def code_is_as_recorded(bundle: Bundle, home: Path) -> bool:
 def _ran_new_code(bundle: Bundle, replay: Run) -> bool:
     output = replay.vault.get(replay.ending.get("output"))
     return "failed_in" in (bundle.run.entry or {}) and isinstance(output, dict) and NEW_CODE in output
+
+
+def _repeated(replay: Run) -> frozenset[int]:
+    heard = (step for step in replay.steps if step.is_wire and "heard_by" in step.facts)
+    return frozenset(step.counterpart for step in heard if step.counterpart and not step.facts.get("body_differed"))
+
+
+def _live_reads(replay: Run) -> list[str]:
+    sent = (step for step in replay.steps if step.source == "live" and step.status != "held")
+    return sorted({step.name for step in sent if step.kind == "http"})
 
 
 def _missed(bundle: Bundle) -> str:

@@ -1,7 +1,7 @@
 """Which tools' bodies run again in a repro. A fix inside a tool that is only mocked could never be tested."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from runopsy_adapter.seams.sql import unnumbered
@@ -9,8 +9,9 @@ from runopsy_core.errors import RunopsyError
 from runopsy_core.journal import Event
 from runopsy_core.trees import Tree, tag_of
 from runopsy_replay.bundles.bundle import Bundle, Recording
+from runopsy_replay.effects.classification import ToolFacts, classify_tool
 from runopsy_replay.effects.names import classify
-from runopsy_replay.effects.policy import matching
+from runopsy_replay.effects.policy import Policy, matching
 
 _UNCAPTURED = ("spawned", "connected", "wrote_outside", "cancelled", "given")
 
@@ -34,6 +35,30 @@ def mocked_tools(bundle: Bundle) -> list[str]:
     rerun = bundle.manifest.get("rerun", ())
     served = (call for call in bundle.run.calls if call["i"] not in rerun and (not call.get("p") or call["p"] in rerun))
     return sorted({call["n"] for call in served if call["k"] == "tool" and not _is_wire(call)})
+
+
+def wire_steps(bundle: Bundle) -> set[int]:
+    """The tools seen on the wire, other than those whose result a fork's change gave."""
+    calls = (call for call in bundle.run.calls if _is_wire(call))
+    return {call["i"] for call in calls if not (call.get("f") or {}).get("given")}
+
+
+def with_todays_results(bundle: Bundle, steps: Collection[int]) -> Bundle:
+    """The model gets what these wire steps return today, since a replay restores only results marked as heard."""
+
+    def unheard(call: Event) -> Event:
+        return {**call, "f": {key: fact for key, fact in (call.get("f") or {}).items() if key != "heard_by"}}
+
+    calls = [unheard(call) if call["i"] in steps else call for call in bundle.run.calls]
+    return replace(bundle, run=replace(bundle.run, calls=calls))
+
+
+def reading_tools(bundle: Bundle, policy: Policy) -> set[str]:
+    """As patterns. These need no rule to run again, and without one their reads meet the gate like any other."""
+    tools = (
+        ToolFacts(call["n"], call.get("e"), call.get("m") or {}) for call in bundle.run.calls if call["k"] == "tool"
+    )
+    return {glob.escape(tool.name) for tool in tools if classify_tool(tool, policy).effect == "read"}
 
 
 def also_rerun(bundle: Bundle, names: Sequence[str]) -> None:
@@ -75,6 +100,8 @@ def opened(bundle: Bundle, isolation: str) -> tuple[Bundle, list[str]]:
     Only the sandbox can be trusted with the body of a tool that acts on the world.
     """
     run, listed = bundle.run, set(bundle.manifest.get("rerun", ()))
+    on_the_wire = listed & wire_steps(bundle)
+    listed -= {call["i"] for call in run.calls if _is_wire(call)}
     chosen: dict[int, str] = {}
     for call in run.calls:
         reachable = not call.get("p") or call["p"] in chosen
@@ -84,4 +111,5 @@ def opened(bundle: Bundle, isolation: str) -> tuple[Bundle, list[str]]:
         {key: item for key, item in call.items() if key not in ("s", "r", "t1")} if call["i"] in chosen else call
         for call in run.calls
     ]
-    return replace(bundle, run=replace(run, calls=calls)), sorted(set(map(glob.escape, chosen.values())))
+    reopened = with_todays_results(replace(bundle, run=replace(run, calls=calls)), on_the_wire)
+    return reopened, sorted(set(map(glob.escape, chosen.values())))

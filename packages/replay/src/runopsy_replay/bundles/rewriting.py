@@ -69,7 +69,9 @@ def _rewritten_run(run: Recording, substitution: Substitution) -> Recording:
     if (function := called_function(run.entry)) and "protocol" in function:
         entry["kwargs"] = _except(function["kwargs"], _REQUEST_FRAME, change)
     new.entry = cast(Entry, entry) if entry else None
-    new.notes |= {key: run.notes[key] for key in ("code", "python", "tool_sources") if key in run.notes}
+    new.notes |= {
+        key: run.notes[key] for key in ("code", "python", "tool_sources", "key_variables") if key in run.notes
+    }
     new.header |= {key: run.header[key] for key in ("workspace",) if key in run.header}
     return new
 

@@ -1,7 +1,7 @@
 """What the commands that write or run a bundle share."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
@@ -10,7 +10,7 @@ from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.bundles.checking import Checker
 from runopsy_replay.bundles.openings import open_bundle
 from runopsy_replay.bundles.render import render_intent, warnings
-from runopsy_replay.bundles.reproducing import Reproducer
+from runopsy_replay.bundles.reproducing import Reproducer, code_is_as_recorded
 from runopsy_replay.cli.common import add_identities, add_isolation, add_yes, seek_approval
 from runopsy_replay.isolation.sandbox import choose_isolation
 from runopsy_replay.operations.judge_checks import describe_check, question_of
@@ -36,6 +36,7 @@ def approved_bundle(
     rerun: Sequence[str] = (),
     check: str | None = None,
     live_model: bool = False,
+    files: Mapping[str, bytes] | None = None,
 ) -> tuple[Bundle, Reproducer, list[str]]:
     """Open the bundle, say what it will run, and ask. Returns the warnings too."""
     isolation = choose_isolation(options.isolation)
@@ -50,9 +51,13 @@ def approved_bundle(
     if command := checker.command_for(bundle, home):
         place = "with your own rights" if checker.is_trusted(bundle) else "the bundle's own, in the sandbox"
         rows.append(("Check", describe_check(command) if question_of(command) else f"{command}  ({place})"))
-    if live_model:
-        rows.append(("Live", "sub-agents; from the first difference, the model and reads. Effects are stubbed"))
-    seek_approval(options, lambda _: render_intent(bundle, home, isolation, warned, rows), question)
+    if files:
+        rows.append(("Your files", ", ".join(files)))
+    if purpose == "repro" and rerunning.wire_steps(bundle) and (files or not code_is_as_recorded(bundle, home)):
+        rows.append(("Control", "the bundle's own code may run too, offline, to see which tools your edit changed"))
+    seek_approval(
+        options, lambda _: render_intent(bundle, home, isolation, warned, rows, live_model=live_model), question
+    )
     if check:
         checker.mark(bundle, home)
     return (
@@ -64,6 +69,8 @@ def approved_bundle(
             database_url=options.database_url,
             checker=checker,
             live_model=live_model,
+            files=files or {},
+            sees_tool_edits=purpose == "repro",
         ),
         warned,
     )

@@ -78,6 +78,14 @@ def _pair(text: str, flag: str, form: str) -> tuple[str, str]:
     return name, value
 
 
+def read_files(given: list[str]) -> list[tuple[str, bytes]]:
+    """Each `--file PATH=SOURCE`, as the path and its content."""
+    try:
+        return [(path, _file_content(origin)) for path, origin in (_pair(it, "--file", "PATH=SOURCE") for it in given)]
+    except OSError as error:
+        raise RunopsyError(f"Cannot read the source of --file: {describe_os_error(error)}.") from None
+
+
 def _borrowed(source: Run, place: str) -> changes.Change:
     name, _, index = place.partition(":")
     if not (name and index):
@@ -107,11 +115,7 @@ def read_changes(options: argparse.Namespace, source: Run) -> list[changes.Chang
         found += [] if text is None else [change(text)]
     found += [changes.System(replace=pair) for pair in options.system_replace]
     found += [changes.System(append=text) for text in options.system_append]
-    for path, origin in (_pair(text, "--file", "PATH=SOURCE") for text in options.file):
-        try:
-            found.append(changes.File(path, _file_content(origin)))
-        except OSError as error:
-            raise RunopsyError(f"Cannot read the source of --file: {describe_os_error(error)}.") from None
+    found += [changes.File(path, content) for path, content in read_files(options.file)]
     flagged = ((options.code, changes.Code()), (options.resample, changes.Resample()))
     return found + [change for wanted, change in flagged if wanted]
 

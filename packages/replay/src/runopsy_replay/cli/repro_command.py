@@ -1,20 +1,25 @@
-"""Run a bundle against this checkout's code, isolated and offline. Exits with 1 while it fails in the same way."""
+"""Run a bundle against this checkout's code, isolated, and offline unless you give --live-model.
+
+Exits with 1 while it fails in the same way, with 0 once it passes, and with 2 if it cannot tell.
+"""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.bundles.bundle import Bundle
+from runopsy_replay.bundles.edited_files import edited_since
 from runopsy_replay.bundles.encryption import IDENTITY_VARIABLE
 from runopsy_replay.bundles.regression import emit_test
-from runopsy_replay.bundles.render import render_reproduction
+from runopsy_replay.bundles.render import caveats, render_reproduction
 from runopsy_replay.bundles.reproducing import EXIT_CODES, Reproducer, Reproduction, code_is_as_recorded
 from runopsy_replay.bundles.rerunning import mocked_tools
 from runopsy_replay.cli.bundle_flags import add_bundle, approved_bundle
 from runopsy_replay.cli.check_flags import add_check, read_check
 from runopsy_replay.cli.common import count, report
-from runopsy_replay.cli.fork_flags import read_stubs
+from runopsy_replay.cli.fork_flags import read_files, read_stubs
 from runopsy_replay.text.terminal import clean
 
 
@@ -22,10 +27,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_bundle(parser)
     said = "the result of a call that the fix adds"
     parser.add_argument("--stub", action="append", default=[], metavar="TOOL=JSON", help=said)
-    said = "run this tool's body, confined, in place of its mock"
+    said = "run this tool's body, and use what it returns in place of the recorded result"
     parser.add_argument("--rerun", action="append", default=[], metavar="TOOL", help=said)
+    said = "the workspace's PATH has the content of SOURCE; for a fix in a file that is not code, such as a prompt"
+    parser.add_argument("--file", dest="files", action="append", default=[], metavar="PATH=SOURCE", help=said)
     add_check(parser)
-    said = "ask the model what the bundle has no answer for, as after an edit of the prompt"
+    said = "perform the model requests and reads that the bundle cannot answer, as after an edit of a prompt or a tool"
     parser.add_argument("--live-model", action="store_true", help=said)
     parser.add_argument("--max-tokens", type=count, metavar="N", help="with --live-model, the most that it may use")
     said = "also write a pytest test that fails until the fix (default: into tests/)"
@@ -34,11 +41,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     stubs = read_stubs(options)
-    check = read_check(options)
+    check, files = read_check(options), dict(read_files(options.files))
     if options.max_tokens and not options.live_model:
         raise RunopsyError("An offline repro uses no tokens; add --live-model, or leave --max-tokens out.")
     bundle, bench, warned = approved_bundle(
-        options, "repro", "Run this bundle?", options.rerun, check, options.live_model
+        options, "repro", "Run this bundle?", options.rerun, check, options.live_model, files
     )
     bench.stubs, bench.max_tokens = stubs, options.max_tokens
     with bench:
@@ -46,7 +53,8 @@ def run(options: argparse.Namespace) -> int:
     test, said = (None, "") if options.emit_test is None else _write_test(options, bundle, bench, result)
     for line in result.errors.splitlines()[-60:]:
         print(clean(line), file=sys.stderr)
-    same_code = code_is_as_recorded(bundle, bench.home)
+    same_code = code_is_as_recorded(bundle, bench.home) and not files
+    edited = [path for path in edited_since(bundle, bench.home) if path not in map(os.path.normpath, files)]
     mocked = [] if same_code else mocked_tools(bundle)
     document = {
         "verdict": result.verdict,
@@ -54,10 +62,10 @@ def run(options: argparse.Namespace) -> int:
         "signature": result.expected,
         "found": result.found,
         "divergence": result.divergence,
-        "warnings": warned,
+        "warnings": [*warned, *caveats(result, same_code=same_code)],
         "test": test and str(test),
     }
-    report(options, lambda: document, lambda _: render_reproduction(result, mocked, same_code=same_code) + said)
+    report(options, lambda: document, lambda _: render_reproduction(result, mocked, edited, same_code=same_code) + said)
     return 2 if options.emit_test is not None and test is None else EXIT_CODES[result.verdict]
 
 
@@ -71,6 +79,8 @@ def _write_test(
     if result.verdict not in ("reproduced", "passed"):
         return None, "\nNo test was written: this replay does not show the bundle's failure."
     flags = [f"--{flag}={value}" for flag in ("stub", "rerun") for value in getattr(options, flag)]
+    for path, _, source in (text.partition("=") for text in options.files):
+        flags.append(f"--file={path}={os.path.relpath(source, bench.home)}")
     flags += ["--live-model"] * options.live_model + [f"--max-tokens={options.max_tokens}"] * bool(options.max_tokens)
     if bench.checker and bench.checker.is_trusted(bundle) and (check := bench.checker.command_for(bundle, bench.home)):
         flags.append(f"--check={check}")  # So that it runs alike in a teammate's store.

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runopsy_adapter.recording.beginning import ignore_patterns, index_path
+from runopsy_adapter.usercode import SOURCE_SUFFIXES
 from runopsy_core import disk
 from runopsy_core.blobs import Blobs
 from runopsy_core.databases import SIDE_FILES
@@ -51,7 +52,8 @@ class WorkspaceCopy:
         imported = {
             path.removeprefix(prefix) for path in recorded_code(self._source, self._written) if path.startswith(prefix)
         }
-        for path in imported | {path for path in today if path.endswith(".py")}:
+        suffixes = SOURCE_SUFFIXES if self._source.header.gateway and imported else ".py"
+        for path in imported | {path for path in today if path.endswith(suffixes)}:
             entry = today.get(path)
             if path in self._written or entry == self.manifest.get(path):
                 continue

@@ -24,7 +24,8 @@ class ReproItem(pytest.Item):
         try:
             bundle = open_bundle(self.path, Store(), "pytest")
             home = find_home(bundle, self.config.rootpath)
-            result = reproduce(bundle, home, isolation=self.config.getoption("--runopsy-isolation"))
+            isolation = self.config.getoption("--runopsy-isolation")
+            result = reproduce(bundle, home, isolation=isolation, sees_tool_edits=True)
         except RunopsyError as error:
             raise pytest.fail.Exception(clean(error), pytrace=False) from None
         if result.verdict != "passed":

@@ -50,6 +50,10 @@ class GatewayFork:
         self._hide_keys(mount_state(recorded, self._scratch / "state", self._sandbox, self._keys))
         self._keep_temporary_path()
         self._gateway.authority.write_bundle(self._sandbox.temporary / _BUNDLE)
+        if given := launch.config.environment:
+            launch.env = given.defaults | launch.env | given.variables
+        if "code" in source.notes:
+            writer.note("code", source.notes["code"])
         environment = self._keys.hidden_variables(launch.env)
         self._sandbox.nests = is_known = source.coding_agent is not None
         launch.env = leading_to(environment, GATEWAY_PORT, self._gateway.token, f"/tmp/{_BUNDLE}", is_known=is_known)
