@@ -114,7 +114,9 @@ def load(path: str | os.PathLike[str]) -> bytes:
         with open(path, "rb") as file:
             return file.read(MAX_BYTES)
     except OSError as error:
-        raise RunopsyError(f"Cannot read the bundle: {describe_os_error(error)}.") from None
+        raise RunopsyError(
+            f"Cannot read the bundle: {describe_os_error(error)}; `runopsy pack RUN -o FILE` writes one."
+        ) from None
 
 
 def read(path: str | os.PathLike[str], identities: Sequence[str | Path] = ()) -> Bundle:

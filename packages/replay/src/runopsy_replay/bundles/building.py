@@ -42,7 +42,7 @@ def from_run(
 
 def refuse_coding_agent(run: Run) -> None:
     """For a bundle that is to be replayed elsewhere."""
-    if agent := run.lineage[-1].notes.get("coding_agent"):
+    if agent := run.coding_agent:
         raise RunopsyError(
             f"Run {run.id} is of the coding agent {agent}, whose settings and history a bundle does not carry. "
             f"To keep its task as a test, make a scenario: `runopsy scenario new FOLDER --from {run.id} --at 1`."

@@ -36,7 +36,9 @@ def edited_since(bundle: Bundle, home: Path) -> list[str]:
     folder = Path(workspace.replace(ROOT, str(home), 1))
     if not (workspace and commit and commit.isalnum() and commit_of(folder)):
         return []
-    changed = run_git(folder, "diff", "--name-only", "--relative", "-z", commit, "--", timeout=20).stdout.split("\0")
+    # Unlike `git diff`, this never writes the index. Each line is "ADDED<tab>REMOVED<tab>PATH".
+    counts = run_git(folder, "diff-index", "--numstat", "--relative", "-z", commit, "--", timeout=20).stdout
+    changed = [line.split("\t", 2)[-1] for line in counts.split("\0") if not line.startswith("0\t0\t")]
     held = {path for point in run.checkpoints if point["when"] == "start" for path in point["files"]}
     written = {path for point in run.checkpoints if point["when"] != "start" for path in point["files"]}
     code = run.notes.get("code", ())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from runopsy_core.errors import RunopsyError, describe_os_error
+from runopsy_core.errors import RunopsyError, describe_os_error, needs_extra
 
 IDENTITY_VARIABLE = "RUNOPSY_IDENTITY"
 
@@ -18,7 +18,7 @@ def _pyrage() -> Any:
     try:
         import pyrage
     except ImportError:
-        raise RunopsyError("Encrypted bundles need the `age` extra; in a clone, `pip install '.[age]'`.") from None
+        raise RunopsyError(needs_extra("An encrypted bundle", "age")) from None
     return pyrage
 
 

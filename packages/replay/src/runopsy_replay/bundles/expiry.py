@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from runopsy_core.errors import Refused, RunopsyError
+from runopsy_core.errors import Refused, RunopsyError, needs_extra
 from runopsy_core.journal import read_ends
 from runopsy_core.layout import Layout
 from runopsy_core.maintenance import remove_runs
@@ -67,7 +67,7 @@ def sweep(location: str | Path, *, dry_run: bool = False) -> list[str]:
         try:
             import fsspec
         except ImportError:
-            raise RunopsyError("A URL needs the `fsspec` extra; in a clone, `pip install '.[fsspec]'`.") from None
+            raise RunopsyError(needs_extra("A URL", "fsspec")) from None
         system, folder = fsspec.url_to_fs(str(location))
         names, opener, remove = system.ls(folder, detail=False), system.open, system.rm_file
     else:

@@ -19,7 +19,7 @@ from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.frameworks.sources import ToolSources
 from runopsy_adapter.usercode import source_digest
 from runopsy_core import disk
-from runopsy_core.errors import RunopsyError
+from runopsy_core.errors import RunopsyError, needs_extra
 from runopsy_core.records import FunctionEntry
 from runopsy_core.settings import load_settings
 from runopsy_core.store import Store
@@ -141,7 +141,7 @@ def _file_system(url: str) -> tuple[Any, str]:
     try:
         import fsspec
     except ImportError:
-        raise RunopsyError("Capturing to a URL needs an extra; in a clone, `pip install '.[fsspec]'`.") from None
+        raise RunopsyError(needs_extra("Capturing to a URL", "fsspec")) from None
     try:
         return fsspec.url_to_fs(url)  # type: ignore[no-any-return]
     except (ValueError, ImportError) as error:

@@ -33,6 +33,8 @@ def _project_for(document: Document, options: argparse.Namespace) -> Project:
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.file.suffix == ".repro":
+        raise RunopsyError(f"{options.file} is a bundle, not a plan; run it with `runopsy repro`.")
     document = read_document(options.file)
     if document.get("kind") in SAMPLED:
         return experiment_flags.execute(options, document, _project_for(document, options))

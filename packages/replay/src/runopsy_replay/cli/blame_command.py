@@ -18,8 +18,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-forks", type=count, metavar="N", help="the ceiling of forks (default: about 200)")
     parser.add_argument("--deterministic", action="store_true", help="assume that forks repeat, and just bisect")
     parser.add_argument("--good", metavar="RUN", help="a run that passed, to borrow results from")
-    parser.add_argument("--confine", action="append", default=[], metavar="TOOL", help="run it in the copy, offline")
-    parser.add_argument("--stub", action="append", default=[], metavar="TOOL=JSON", help="give it this result")
+    parser.add_argument(
+        "--confine",
+        action="append",
+        default=[],
+        metavar="TOOL",
+        help="run it in the copy of the workspace, with no network",
+    )
+    parser.add_argument(
+        "--stub", action="append", default=[], metavar="TOOL=JSON", help="give it this result, and do not perform it"
+    )
     add_isolation(parser)
     add_workers(parser)
     add_yes(parser)

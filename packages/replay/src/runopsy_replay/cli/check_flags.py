@@ -13,7 +13,7 @@ def question_text(text: str) -> str:
 
 
 def add_check(group: "argparse._ActionsContainer") -> None:
-    said = "runs in the run's workspace, with RUNOPSY_RUN and RUNOPSY_STORE; exit 0 passes"
+    said = "a command that exits with 0 for a good run; it runs in the workspace, with the run's id in RUNOPSY_RUN"
     group.add_argument("--check", type=question_text, metavar="CMD", help=said)
     said = "a check that a model answers; yes passes"
     group.add_argument("--judge", type=question_text, metavar="QUESTION", help=said)

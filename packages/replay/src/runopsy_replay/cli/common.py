@@ -18,7 +18,7 @@ EXIT_CODES = {"ok": 0, "held": 3}
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="an id, a unique prefix, or `last`")
+    parser.add_argument("run", metavar="RUN", help="a run's id, its first characters, or `last`")
 
 
 def add_isolation(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from runopsy_replay.text.terminal import clean, table
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", choices=("add", "list", "rm"), help="add runs, list datasets or items, remove items")
     parser.add_argument("name", nargs="?", metavar="NAME", help="the dataset; with a slash in it, its folder")
-    parser.add_argument("runs", nargs="*", metavar="RUN", help="runs to add, or items to remove")
+    parser.add_argument("runs", nargs="*", default=[], metavar="RUN", help="runs to add, or items to remove")
     parser.add_argument("--all", action="store_true", help="add every recorded run of the store")
 
 

@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
     rows = [
         ("python", sys.executable),
         ("isolation", f"guard only. {problem}." if problem else "sandbox (bubblewrap works)"),
-        ("seams", ", ".join(["@rr.tool", "clock", "random", "uuid", *(name for name in active if active[name])])),
+        ("can record", ", ".join(["@rr.tool", "clock", "random", "uuid", *(name for name in active if active[name])])),
         ("not installed", ", ".join(name for name in active if not active[name]) or "-"),
         ("settings", settings.path or "no runopsy.toml"),
         ("store", f"{store.path}, {size_of(store.path) / 1e6:.1f} MB"),

@@ -12,9 +12,14 @@ from runopsy_replay.text.json_output import json_pieces, write_line
 _FORMATS = {"otlp": otlp.export, "atif": atif.export, "messages": messages.export}
 
 
+def _format(text: str) -> str:
+    """`import` calls this format `otel`."""
+    return "otlp" if text.lower() == "otel" else text.lower()
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("--format", type=str.lower, choices=_FORMATS, default="otlp", help="default: otlp")
+    parser.add_argument("--format", type=_format, choices=_FORMATS, default="otlp", help="default: otlp")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
     parser.add_argument(
         "--bare", action="store_true", help="only the format's own fields, without the exact steps for `runopsy import`"

@@ -21,51 +21,55 @@ from runopsy_core.gc_pause import gc_paused
 from runopsy_replay.text.json_output import document_printed
 
 COMMANDS: dict[str, dict[str, str]] = {
-    "The main job": {
+    "Record and fork": {
         "record": "run a command and record it",
         "plan": "print what a fork would do; nothing runs",
-        "apply": "approve a plan and run the fork",
+        "apply": "approve a plan and run it",
         "diff": "compare a fork with its parent, or two runs",
     },
-    "Do it all in one place": {
-        "ui": "open the app: read, fork and compare in a browser",
-        "mcp": "serve the same operations to a coding agent",
+    "Do that in a browser, or from a coding agent": {
+        "ui": "open the app, to read, fork and compare runs",
+        "mcp": "serve the same operations over MCP",
     },
     "Look at runs": {
-        "runs": "list runs as a tree of forks",
+        "runs": "list and search runs",
         "show": "print a run's steps",
         "tools": "list a run's tools with their effects",
-        "verify": "replay a run with today's code and nothing live",
         "view": "open a run's page in a browser",
         "shell": "open a sandboxed shell in the workspace as it was at a step",
     },
-    "Find the cause": {
-        "blame": "search for the step that decided a failure",
+    "Find the cause of a failure": {
+        "blame": "search for the step that decided it",
         "judge": "ask a model a yes-or-no question about a run",
-        "fix": "find the first bad commit, and a verified patch",
-        "init": "write a commented runopsy.toml",
+        "fix": "find the first bad commit, and a tested patch",
     },
-    "Move runs": {
-        "import": "read other tools' traces, or a bundle",
-        "export": "write a run as OTLP, ATIF or messages",
-        "pack": "put a run in one portable file",
-        "repro": "run a bundle against this checkout",
+    "Keep a failure as a test": {
+        "pack": "put a run in a bundle, which is one portable file",
+        "repro": "run a bundle against today's code, and write a test for it",
         "shrink": "cut a bundle down to what its failure needs",
     },
-    "Test with many runs": {
-        "dataset": "keep a named set of runs",
-        "replay": "replay many runs against today's code",
-        "scenario": "play agents against scenarios with faults",
+    "Test today's code": {
+        "verify": "replay one run, with nothing live",
+        "replay": "replay many runs, and say which changed",
+        "dataset": "keep a named set of runs to replay",
         "cloud": "set up and follow replays on GitHub Actions",
+        "scenario": "give agents or people a task with a fault in it, and score them",
     },
-    "Look after the installation and the store": {
-        "doctor": "report isolation, seams and store health",
-        "check": "find any altered byte in the store",
+    "Exchange traces with other tools": {
+        "import": "read other tools' traces, or a bundle",
+        "export": "write a run as OTLP, ATIF or messages",
+    },
+    "Set up, and look after the store": {
+        "init": "write a commented runopsy.toml",
         "completion": "print the script that completes these commands in your shell",
+        "doctor": "report what works on this machine, and the store's health",
+        "check": "find any damage in the store",
         "gc": "free space",
         "rm": "remove runs",
     },
 }
+_OTHER_WORDS = {"fork": "plan", "experiment": "plan", "ls": "runs", "list": "runs", "test": "replay", "delete": "rm"}
+"""What people try first, and the command that does it."""
 _NEED_NO_RUNS = ("record", "init", "import", "repro", "shrink", "apply", "completion")
 """A plan names its own store."""
 _NEED_NO_PROJECT = ("record", "gc", "rm")
@@ -85,8 +89,10 @@ def overview() -> str:
     lines = ["usage: runopsy COMMAND [options]", "", "Fork a recorded agent run without repeating a side effect."]
     for group, commands in COMMANDS.items():
         lines += ["", group, *table([(name.ljust(10), said) for name, said in commands.items()], indent="  ")]
-    lines += ["", "RUN is an id, a unique prefix, or `last`. `runopsy COMMAND --help` has the options."]
-    return "\n".join([*lines, "Exit codes: 0 done; 1 failed or diverged; 2 bad input; 3 refused or held for safety."])
+    lines += ["", "RUN is a run's id, its first characters, or `last`. `runopsy COMMAND --help` has the options."]
+    return "\n".join(
+        [*lines, "Exit codes: 0 done; 1 failed or diverged; 2 bad input, or no verdict; 3 refused or held for safety."]
+    )
 
 
 def _configure(parser: argparse.ArgumentParser, name: str) -> ModuleType:
@@ -102,12 +108,15 @@ def _complete() -> None:
     """Answer the shell, and exit. Only the command that is being typed is loaded."""
     import argcomplete
 
+    from runopsy_replay.cli.completing import attach_completers
+
     parser = Parser("runopsy")
     commands = parser.add_subparsers()
     for name, said in (pair for group in COMMANDS.values() for pair in group.items()):
         command = commands.add_parser(name, help=said)
         if os.environ.get("COMP_LINE", "").split()[1:2] == [name]:
             _configure(command, name)
+            attach_completers(command)
     argcomplete.autocomplete(parser, always_complete_options=False)
 
 
@@ -116,6 +125,8 @@ def _dispatch(words: list[str], *, owns_process: bool) -> int:
     while words and (words[0] in ("--store", "--json") or words[0].startswith("--store=")):
         count = 2 if words[0] == "--store" else 1
         leading, words = [*leading, *words[:count]], words[count:]
+    if words[:1] == ["help"] and words[1:]:
+        words = [*words[1:], "--help"]
     if not words or words[0] in ("-h", "--help", "help"):
         print(overview())
         return 0 if words else 2
@@ -128,7 +139,8 @@ def _dispatch(words: list[str], *, owns_process: bool) -> int:
     if name not in known:
         import difflib
 
-        close = "".join(f" Did you mean `{match}`?" for match in difflib.get_close_matches(name, known, 1))
+        meant = [_OTHER_WORDS[name]] if name in _OTHER_WORDS else difflib.get_close_matches(name, known, 1)
+        close = "".join(f" Did you mean `{match}`?" for match in meant)
         raise RunopsyError(f"There is no command {name!r}; `runopsy --help` lists them.{close}")
     parser = Parser(f"runopsy {name}", allow_abbrev=False)
     with gc_paused():

@@ -3,7 +3,7 @@
 import argparse
 import importlib.util
 
-from runopsy_core.errors import RunopsyError
+from runopsy_core.errors import RunopsyError, needs_extra
 from runopsy_replay.cli.common import count
 
 
@@ -24,7 +24,7 @@ def run(options: argparse.Namespace) -> int:
             "An approval in advance needs a ceiling; give --approve sandboxed and --max-tokens together."
         )
     if importlib.util.find_spec("mcp") is None:
-        raise RunopsyError("The MCP server needs the MCP SDK; install it with `pip install 'mcp>=2.4'`.")
+        raise RunopsyError(needs_extra("The MCP server", "mcp"))
     from runopsy_replay.mcp_server.server import serve
 
     serve(options.project, options.max_tokens)

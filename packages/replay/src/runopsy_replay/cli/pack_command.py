@@ -1,4 +1,4 @@
-"""Write a run as one portable file, with pseudonyms for personal data, and check that it still goes the same way."""
+"""Write a run as a bundle, with pseudonyms for personal data, and replay it to see that it still goes the same way."""
 
 import argparse
 import sys
@@ -23,7 +23,7 @@ def lifetime(text: str) -> float | None:
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: RUN.repro")
-    said = "such as 7d, or never (default: 30d)"
+    said = "how long the bundle can be opened, such as 7d, or never (default: 30d)"
     parser.add_argument("--expires", type=lifetime, default=expiry.DEFAULT_SECONDS, metavar="TIME", help=said)
     add_recipients(parser)
     add_variables(parser)
@@ -34,7 +34,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     ):
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=said)
     parser.add_argument("--no-pseudonyms", action="store_true", help="keep personal data; secrets are still redacted")
-    parser.add_argument("--no-check", action="store_true", help="do not replay the bundle")
+    parser.add_argument("--no-self-check", action="store_true", help="do not replay the bundle before writing it")
+    # Its first name, which read as the opposite of --check.
+    parser.add_argument("--no-check", dest="no_self_check", action="store_true", help=argparse.SUPPRESS)
     add_check(parser)
     add_isolation(parser)
 
@@ -56,7 +58,7 @@ def run(options: argparse.Namespace) -> int:
         personal_values=options.personal,
         keep=options.keep,
         settings=settings,
-        self_check=not options.no_check,
+        self_check=not options.no_self_check,
         checker=Checker(options.project.store, options.project.folder, read_check(options), options.timeout),
         isolation=options.isolation,
         timeout=options.timeout,

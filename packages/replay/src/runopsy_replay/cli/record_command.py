@@ -16,7 +16,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--workspace", metavar="DIR", default=".", help="the folder to checkpoint (default: this one)")
     where.add_argument("--no-workspace", action="store_true", help="take no checkpoints")
-    parser.add_argument("--checkpoints", choices=("start", "steps"), default="steps", help="when to take them")
+    parser.add_argument(
+        "--checkpoints",
+        choices=("start", "steps"),
+        default="steps",
+        help="keep the workspace's files only at the start, or after each step that may write (default)",
+    )
     parser.add_argument("--hashes-only", action="store_true", help="keep digests, not arguments, results or files")
     parser.add_argument("--tag", action="append", default=[], metavar="K=V", help="label the run, to find it by")
     parser.add_argument(

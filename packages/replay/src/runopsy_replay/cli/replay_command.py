@@ -23,7 +23,7 @@ from runopsy_replay.workers import open_workers
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="*", metavar="RUN", help="an id, a unique prefix, or `last`")
+    parser.add_argument("runs", nargs="*", metavar="RUN", help="a run's id, its first characters, or `last`")
     parser.add_argument("--dataset", metavar="NAME", help="replay this dataset; with a slash in it, its folder")
     parser.add_argument("--live-model", action="store_true", help="go on live from the first call that differs")
     parser.add_argument("--max-tokens", type=count, metavar="N", help="with --live-model, the most for each item")

@@ -8,7 +8,7 @@ from runopsy_replay.cli.gc_command import report_removal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", metavar="RUN", help="an id, a unique prefix, or `last`")
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run's id, its first characters, or `last`")
     parser.add_argument("--with-forks", action="store_true", help="remove their forks too")
 
 

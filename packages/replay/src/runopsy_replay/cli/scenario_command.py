@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from runopsy_core import disk
-from runopsy_core.errors import RunopsyError
+from runopsy_core.errors import RunopsyError, needs_extra
 from runopsy_core.store import Store
 from runopsy_replay.cli.common import add_action, add_yes, count, prose_stream, report, seek_approval
 from runopsy_replay.cli.drill_flags import add_hosting, add_remote, hosting_from
@@ -211,7 +211,7 @@ def _export(options: argparse.Namespace, store: Store) -> int:
 
 def _serve(options: argparse.Namespace, store: Store) -> int:
     if importlib.util.find_spec("asyncssh") is None:
-        raise RunopsyError("Hosting drills needs an SSH library: pip install 'runopsy-replay[drills]'.")
+        raise RunopsyError(needs_extra("Hosting drills", "drills"))
     from runopsy_replay.drills.server import serve
 
     def announce(control: str, ssh: str) -> None:

@@ -9,7 +9,7 @@ from runopsy_replay.isolation.shell import open_shell
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("--at", required=True, metavar="STEP", help="the step")
+    parser.add_argument("--at", required=True, metavar="STEP", help="the step: its number, its name, or NAME#N")
     parser.add_argument("-c", "--command", metavar="CMD", help="run this instead of a shell, and exit as it does")
 
 

@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from runopsy_core.errors import RunopsyError
+from runopsy_core.errors import RunopsyError, needs_extra
 
 if not all(map(importlib.util.find_spec, ("httpx", "nacl", "pyrage", "yaml"))):
-    raise RunopsyError("Replays on GitHub Actions need the `cloud` extra: run `pip install '.[cloud]'` in a clone.")
+    raise RunopsyError(needs_extra("Replaying on GitHub Actions", "cloud"))

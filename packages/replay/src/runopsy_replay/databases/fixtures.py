@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from runopsy_adapter import calls
 from runopsy_adapter.seams.sql import unnumbered
+from runopsy_core.errors import needs_extra
 from runopsy_core.records import About
 from runopsy_core.redaction import PLACEHOLDER, Redactor, from_environment
 from runopsy_core.snapshots import read_delta
@@ -103,7 +104,7 @@ def _open(dialect: str, label: str, content: bytes | None) -> Catalog:
     from runopsy_replay.databases.sqlite_catalog import SqliteCatalog
 
     if dialect == "postgres" and importlib.util.find_spec("psycopg") is None:
-        raise QueryFailed("psycopg is missing: run `pip install '.[postgres]'` in a clone of runopsy-replay")
+        raise QueryFailed(needs_extra("Reading Postgres", "postgres").removesuffix("."))
     return PostgresCatalog(label) if dialect == "postgres" else SqliteCatalog(content or label)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_adapter.arguments import Keywords
-from runopsy_core.errors import RunopsyError
+from runopsy_core.errors import RunopsyError, needs_extra
 from runopsy_core.journal import Event
 from runopsy_replay.databases.catalog import Fixture
 from runopsy_replay.forks.protocol import ScratchDatabases, Services
@@ -89,7 +89,7 @@ class Scratch(contextlib.ExitStack):
     def _connect(self) -> set[str]:
         """Returns what the database holds before loading."""
         if importlib.util.find_spec("psycopg") is None:
-            raise RunopsyError("These rows need psycopg; run `pip install '.[postgres]'` in a clone of runopsy-replay.")
+            raise RunopsyError(needs_extra("Loading these rows", "postgres"))
         import psycopg
 
         from runopsy_replay.databases.postgres_server import throwaway_postgres

@@ -7,7 +7,7 @@ import tempfile
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_core.errors import RunopsyError
+from runopsy_core.errors import RunopsyError, needs_extra
 from runopsy_core.processes import run_process
 from runopsy_core.redaction import Redactor
 from runopsy_replay.fix.credentials import NO_MODEL, Access
@@ -25,7 +25,7 @@ _AGENT_COMMANDS = {
 
 def check_client(access: Access) -> None:
     if not access.is_local_agent and importlib.util.find_spec(access.client) is None:
-        raise RunopsyError(f"This needs the {access.client} package; run `pip install '.[fix]'` in a clone.")
+        raise RunopsyError(needs_extra("Asking a model", "fix"))
 
 
 class Model:

@@ -41,6 +41,8 @@ def select(project: Project, runs: Sequence[str], dataset: str | None, limit: in
     store = project.store
     if runs and dataset is not None:
         raise RunopsyError("Give runs or --dataset, not both.")
+    if named := next((name for name in datasets.all_names(project) if name in runs and not _is_run(store, name)), None):
+        raise RunopsyError(f"{named} is a dataset, not a run; give --dataset {named}.")
     if dataset is not None:
         items = [Item(file.stem, file=str(file)) for file in datasets.files_in(datasets.existing(project, dataset))]
     else:
@@ -50,6 +52,10 @@ def select(project: Project, runs: Sequence[str], dataset: str | None, limit: in
         place = f"The dataset {dataset} is empty" if dataset else f"There is no recorded run in {store.path}"
         raise RunopsyError(f"{place}; record one with `runopsy record -- CMD`, and see `runopsy dataset --help`.")
     return items[:limit]
+
+
+def _is_run(store: Store, name: str) -> bool:
+    return name == "last" or any(run.startswith(name) for run in store.ids())
 
 
 def recorded_runs(store: Store) -> list[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from runopsy_adapter import calls
-from runopsy_core.errors import RunopsyError
+from runopsy_core.errors import RunopsyError, needs_extra
 from runopsy_core.store import Run
 from runopsy_replay.bundles.building import from_run
 from runopsy_replay.bundles.bundle import Bundle, Recording
@@ -30,7 +30,7 @@ try:
 
     import runopsy_replay.workers.remote as remote
 except ImportError:
-    raise RunopsyError("--scheduler needs the extra `dask`; run `pip install '.[dask]'` in a clone.") from None
+    raise RunopsyError(needs_extra("--scheduler", "dask")) from None
 
 R = TypeVar("R")
 _PATIENCE = 20
