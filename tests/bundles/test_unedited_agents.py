@@ -106,7 +106,7 @@ def test_a_fix_inside_a_tool_is_seen(project, agent):
     repro(project, "--live-model", "--emit-test", code=1)
     project.edit(agent, '["cached"]', '["carrier"]')
     assert "--live-model" in repro(project, code=2)["reason"]
-    project.run(sys.executable, "-m", "pytest", "-q", "tests")
+    assert "1 passed" in project.run(sys.executable, "-m", "pytest", "-q").stdout
     project.edit(agent, '["carrier"]', '["cached"]')
     project.edit(agent, '"/order"', '"/fresh"')
     assert "/fresh" in repro(project, "--live-model", code=0)["warnings"][-1]
@@ -160,3 +160,25 @@ def test_verify_a_dataset_and_another_checkout_run_todays_code(project, agent, t
     project.edit(agent, "Be kind.", "Never charge.")
     assert project.json("verify", "last", code=1)["status"] == "diverged"
     assert project.json("replay", "--dataset", "kept")["changed"] == 1
+
+
+def test_a_crash_behind_the_gateway_is_not_mistaken_for_an_earlier_one(project, sandboxed):
+    project.write("agent.sh", 'curl -s "$WORLD/orders/42"; exit 1')
+    project.env = {name: value for name, value in project.env.items() if "proxy" not in name.lower()}
+    project.cli("record", "--", "sh", "agent.sh", code=1)
+    assert project.json("pack", "last", "-o", "a.repro")["verdict"] == "reproduced"
+    project.write("agent.sh", "exit 1")
+    assert repro(project, code=2)["verdict"] == "different"
+    project.write("agent.sh", 'curl -s "$WORLD/orders/42"')
+    assert repro(project, code=0)["verdict"] == "passed"
+
+
+def test_a_coding_agents_run_is_refused_with_the_way_to_a_test(project, tmp_path):
+    project.write("claude", '#!/bin/sh\ncurl -s "$WORLD/orders/42"\n').chmod(0o755)
+    project.env = {name: value for name, value in project.env.items() if "proxy" not in name.lower()}
+    project.env["HOME"] = str(tmp_path)
+    project.cli("record", "--", "./claude", "-p", "Fix it")
+    assert "scenario new" in project.cli("dataset", "add", "kept", "last", code=2).stderr
+    advice = project.cli("pack", "last", code=2).stderr.split("`runopsy ")[1].partition("`")[0]
+    project.cli(*advice.split())
+    assert (project.folder / "FOLDER/workspace/claude").exists()

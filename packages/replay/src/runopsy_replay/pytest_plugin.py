@@ -36,6 +36,14 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return ReproFile.from_parent(parent, path=file_path)
 
 
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """A test from `repro --emit-test` runs its bundle with the flags it needs, so the bundle is not run bare too."""
+    if any(item.path.suffix.lower() == ".repro" for item in items):
+        named = (getattr(getattr(item, "module", None), "RUNOPSY_BUNDLE", None) for item in items)
+        covered = {bundle.resolve() for bundle in named if isinstance(bundle, Path)}
+        items[:] = [item for item in items if item.path.resolve() not in covered]
+
+
 def pytest_itemcollected(item: pytest.Item) -> None:
     names = getattr(item, "fixturenames", None)
     if names is not None and "runopsy" not in names and item.get_closest_marker("runopsy"):

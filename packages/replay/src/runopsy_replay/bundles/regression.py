@@ -16,12 +16,13 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+RUNOPSY_BUNDLE = HERE / {bundle!r}
 FAILURE = {failure!r}
 FLAGS = {flags!r}
 
 
 def test_repro_{name}():
-    command = [sys.executable, "-m", "runopsy_replay", "repro", str(HERE / {bundle!r}), "--yes", *FLAGS]
+    command = [sys.executable, "-m", "runopsy_replay", "repro", str(RUNOPSY_BUNDLE), "--yes", *FLAGS]
     done = subprocess.run(command, cwd=HERE / {home!r}, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, f"{{FAILURE}}\\n{{done.stdout}}\\n{{done.stderr}}"
 """

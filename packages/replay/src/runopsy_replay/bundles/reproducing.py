@@ -309,6 +309,12 @@ def _live_reads(replay: Run) -> list[str]:
     return sorted({step.name for step in sent if step.kind == "http"})
 
 
+def _ended_early(replay: Run) -> int | None:
+    """Behind the gateway a failure is only an exit code, which a missing dependency gives as well."""
+    has_new_calls = any(not (step.counterpart or step.is_wire) for step in replay.steps)
+    return replay.divergence["step"] if replay.header.gateway and replay.divergence and not has_new_calls else None
+
+
 def _missed(bundle: Bundle) -> str:
     return "".join(f"Not captured: {why}." for why in bundle.manifest["unhooked"][:1])
 
@@ -317,6 +323,8 @@ def _judge(bundle: Bundle, expected: Signature | None, replay: Run) -> tuple[Ver
     stop = replay.stop
     error = replay.vault.get(replay.notes.get("error"))
     found = signature_of(replay.status, error, replay.ending.get("exit_code"), stop and stop["name"])
+    if expected and found and is_same(expected, found) and (early := _ended_early(replay)):
+        return "different", f"It fails with {describe(found)} too, but earlier: it never made step {early}.", found
     if expected and found and is_same(expected, found):
         return "reproduced", f"It fails in the same way: {describe(found)}.", found
     if stop and replay.status == "held":

@@ -70,7 +70,7 @@ def _caveats(job: Job) -> list[str]:
         found.append(f"Commits are tested, not your uncommitted changes to {some(job.uncommitted, 4)}.")
     if request.repro and not request.repro.command:
         found.append(
-            "The recording gives the answers and the data files, so only a change to Python code can be found."
+            "The recording gives the answers and the data files, so only a change to source code can be found."
         )
     return found
 
