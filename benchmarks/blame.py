@@ -1,4 +1,4 @@
-"""How often `blame` names the planted step, and with how many forks. Every fork runs through the engine.
+"""How often `blame` names the planted step, and with how many forks and tokens. Every fork runs through the engine.
 
     python benchmarks/blame.py results.jsonl [--planted 100] [--noise 40] [-j 2]
 
@@ -29,6 +29,7 @@ from tests.support.world import World
 CAUSES = {"model": "think", "stale": "look_up", "choice": "follow", "flaky": "measure", "borrowed": "look_up"}
 NOISES = ("noise: drawn last", "noise: drawn first", "noise: flaky check")
 ACTIONS = {"think": 4, "look_up": 1, "measure": 3, "follow": 2, "send_receipt": 0.3}
+TOKENS_A_CALL = 110
 STEPS_OF = {"look_up": 2, "send_receipt": 2}
 """These tools make a request, which is a step of its own."""
 
@@ -84,17 +85,19 @@ class Case:
         self.outdated = self.kind == "borrowed"
         assert 10 <= len(run.steps) <= 100
         before = len(self.world.ledger)
+        self.world.model_requests.clear()
         # As rr.execute does, but with one warm parent for all agents.
         report = run_sampled(
             open_project(run.store.path), to_document(rr.blame(run, self.check, good=good)), lambda *_: None, workers
         )
+        assert report.tokens == TOKENS_A_CALL * len(self.world.model_requests)
         return {
             "steps": len(run.steps),
-            "top_steps": len(self.script),
             "planted": self.step,
             "named": report.step,
             "reason": report.reason,
             "forks": report.forks,
+            "tokens": report.tokens,
             "apart": sum(report.apart.values()),
             "effects": len(self.world.ledger) - before,
         }
@@ -104,14 +107,14 @@ def summarise(results):
     planted = [row for row in results if row["planted"]]
     groups = {kind: [row for row in results if row["kind"] == kind] for kind in (*CAUSES, *NOISES)}
     groups |= {"all planted": planted, "all noise": [row for row in results if not row["planted"]]}
-    print("| Kind | Agents | Exact step | Wrong step | Forks an agent | Share of 16 a step |\n" + "|---" * 6 + "|")
+    print("| Kind | Agents | Exact step | Wrong step | Forks an agent | Tokens an agent |\n" + "|---" * 6 + "|")
     for kind, rows in groups.items():
         exact = sum(row["named"] is not None and row["named"] == row["planted"] for row in rows)
         wrong = sum(row["named"] not in (None, row["planted"]) for row in rows)
-        forks, steps = (sum(row[key] for row in rows) for key in ("forks", "top_steps"))
+        forks, tokens = (sum(row[key] for row in rows) for key in ("forks", "tokens"))
         if rows:
-            print(f"| {kind} | {len(rows)} | {exact} | {wrong} | {forks / len(rows):.0f} | {forks / 16 / steps:.1%} |")
-    print(", ".join(f"{key}: {sum(row[key] for row in results):,}" for key in ("forks", "apart", "effects")))
+            print(f"| {kind} | {len(rows)} | {exact} | {wrong} | {forks / len(rows):.0f} | {tokens / len(rows):,.0f} |")
+    print(", ".join(f"{key}: {sum(row[key] for row in results):,}" for key in ("forks", "tokens", "apart", "effects")))
 
 
 def main():

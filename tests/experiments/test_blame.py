@@ -87,7 +87,6 @@ def main():
 
 def test_the_ceiling_of_forks_holds_and_a_check_that_cannot_pass_is_quoted(here):
     run = here.record(SUPPORT)
-    here.write("missing.sh", "exit 0")
     report = blame(run, "sh ./missing.sh", max_forks=3)
     assert "check_not_recorded" in [caveat["code"] for caveat in report.caveats]
     assert (report.verdict, report.forks) == ("inconclusive", 3)
@@ -126,3 +125,39 @@ def test_an_interrupted_search_goes_on_with_no_fork_made_twice(here, world):
     report = rr.execute(plan.approve(), jobs=3)
     assert report.step == 2
     assert report.forks == sum(summary.kind == "sample" for summary in here.store.summaries())
+
+
+@pytest.mark.parametrize(("reply", "guessed"), [("Of 5 steps, step 2.", 2), ("4", 4), ("I cannot tell.", None)])
+def test_a_guess_is_asked_for_after_approval_and_is_still_tested(here, world, monkeypatch, reply, guessed):
+    run = here.record(SUPPORT)
+    world.reads["/orders/42"] = {"status": "shipped"}
+    world.brain = lambda request: reply if request["model"] == "reader" else brain(request)
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AI_GATEWAY_API_KEY", "VERCEL_OIDC_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(rr.RunopsyError, match="No model is set up"):
+        rr.blame(run, guess="reader")
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{world.url}/v1")
+    with pytest.raises(rr.RunopsyError, match="not both"):
+        rr.blame(run, guess="reader", deterministic=True)
+
+    world.model_requests.clear()
+    plan = rr.blame(run, NOTE_SAYS_WAIT, guess="reader")
+    assert "model_guess" in [caveat.code for caveat in plan.caveats] and not world.model_requests
+    report = rr.execute(plan.approve(), jobs=2)
+    assert (report.step, report.guess["step"], report.confirmation.p_value < 0.05) == (2, guessed, True)
+    assert "reader" in str(report)
+    assert rr.verify(report.stages_run).status == "ok"
+    (asked,) = [request for request in world.model_requests if request["model"] == "reader"]
+    assert "Step 2: lookup_order" in asked["messages"][-1]["content"]
+
+
+def test_a_fork_sends_the_recorded_request_byte_for_byte(here, world):
+    """So that a provider's prompt cache knows it."""
+    bodies = []
+    world.on_request = lambda handler: bodies.append(handler.body) if "completions" in handler.path else None
+    run = here.record(SUPPORT)
+    recorded = set(bodies)
+    bodies.clear()
+    blame(run, NOTE_SAYS_WAIT, max_forks=8)
+    assert bodies and set(bodies) <= recorded

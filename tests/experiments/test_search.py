@@ -4,53 +4,68 @@ import random
 
 import pytest
 
-from runopsy_replay.experiments.search import Search
+from runopsy_replay.experiments.bisection import Bisection
+from runopsy_replay.experiments.first_search import FirstSearch
+from runopsy_replay.experiments.guessing import with_guess
+from runopsy_replay.experiments.thrifty_search import ThriftySearch
 
 
-def search(steps, rate, seed, *, lent=(), width=2, ceiling=200, method="run"):
-    """`rate` gives an arm's chance of passing, or the reason that it is counted apart."""
-    coin, suspects = (
-        random.Random(seed),
-        [{"step": i, "weight": 1, "next": i + 1, "after_draw": False} for i in range(1, steps + 1)],
-    )
-    suspects[-1]["next"] = None
+def search(steps, rate, seed, *, lent=(), fresh=(), ceiling=200, kind=ThriftySearch, unchanged=None, guess=None):
+    """`rate` gives an arm's chance of passing, or why it is counted apart. Each step costs a token.
 
-    def outcome(arm):
-        return rate(arm) if isinstance(rate(arm), str) else "passed" if coin.random() < rate(arm) else "failed"
+    `unchanged` gives the steps that go as recorded, by whether the fork passed.
+    """
+    coin = random.Random(seed)
+    listed = [
+        {"step": i, "weight": 1, "next": i + 1, "after_draw": False, "tokens": steps - i + 1}
+        for i in range(1, steps + 1)
+    ]
+    listed[-1]["next"] = None
+    for step in fresh:
+        listed[step - 1]["mediates"] = 0.05
+
+    def fork(arm):
+        outcome = rate(arm) if isinstance(rate(arm), str) else "passed" if coin.random() < rate(arm) else "failed"
+        same = [step for step in unchanged(outcome == "passed") if step >= arm.first_live] if unchanged else []
+        sample = {"arm": arm.how, "at": arm.at, "outcome": outcome, "tokens": steps - arm.first_live + 1}
+        return sample | {"differed": None if arm.at in same else "result", "unchanged": same}
 
     def draw(purpose, arms):
-        allowed = arms[: ceiling - len(searching.samples)]
-        return [{"arm": arm.how, "at": arm.at, "outcome": outcome(arm), "differed": "result"} for arm in allowed]
+        return [fork(arm) for arm in arms[: ceiling - len(searching.samples)]]
 
-    searching = Search({"live": suspects, "borrowed": [suspects[step - 1] for step in lent]}, draw, width)
-    return getattr(searching, method)(), len(searching.samples)
+    suspects = {"live": listed, "borrowed": [listed[step - 1] for step in lent]}
+    searching = kind(with_guess(suspects, guess and {"step": guess}), draw, 2)
+    return searching.run(), searching.samples
 
 
 def lost_after(cause, high=1, low=0):
     return lambda arm: high if arm.how == "live" and arm.at <= cause else low
 
 
+def tokens(samples):
+    return sum(sample["tokens"] for sample in samples)
+
+
 @pytest.mark.parametrize("steps", [1, 2, 9])
 def test_any_place_is_found(steps):
     for cause in range(1, steps + 1):
-        finding, forks = search(steps, lost_after(cause), 0)
+        finding, samples = search(steps, lost_after(cause), 0)
         assert (finding.ending, finding.step) == ("found", cause)
-        assert forks <= 20
+        assert len(samples) <= 28
 
 
 def test_forks_grow_with_the_logarithm_of_the_length():
-    finding, forks = search(2000, lost_after(1234), 0)
+    finding, samples = search(2000, lost_after(1234), 0)
     assert finding.step == 1234
-    assert forks <= 36
+    assert len(samples) <= 40
 
 
 def test_a_plain_bisection_of_100_steps():
     for cause in range(1, 101):
-        finding, forks = search(100, lost_after(cause), 0, method="bisect")
-        assert (finding.step, forks <= 8) == (cause, True)
-    assert [search(100, lambda arm, rate=rate: rate, 0, method="bisect")[0].ending for rate in (0, 1)] == [
-        "no_cause"
-    ] * 2
+        finding, samples = search(100, lost_after(cause), 0, kind=Bisection)
+        assert (finding.step, len(samples) <= 8) == (cause, True)
+    for rate in (0, 1):
+        assert search(100, lambda arm, rate=rate: rate, 0, kind=Bisection)[0].ending == "no_cause"
 
 
 def test_noisy_rates():
@@ -58,9 +73,52 @@ def test_noisy_rates():
     assert sum(found) >= 27
 
 
-def test_noise_is_seldom_blamed():
-    endings = [search(12, lambda arm, seed=seed: 0.15 + seed / 60, seed)[0].ending for seed in range(40)]
-    assert endings.count("found") <= 2
+def test_noise_is_seldom_blamed_and_is_dismissed_from_the_cheap_end():
+    def searches(kind):
+        return [search(12, lambda arm, seed=seed: 0.15 + seed / 60, seed, kind=kind) for seed in range(40)]
+
+    now, first = searches(ThriftySearch), searches(FirstSearch)
+    assert [finding.ending for finding, _ in now].count("found") <= 2
+    assert sum(tokens(samples) for _, samples in now) < 0.5 * sum(tokens(samples) for _, samples in first)
+
+
+def test_steps_that_go_as_recorded_save_forks():
+    """Only the cause ever changes, and only in the forks that pass."""
+
+    def spent(seed, shown):
+        def unchanged(passed):
+            return [step for step in range(1, 41) if not (passed and step == seed + 1)]
+
+        finding, samples = search(40, lost_after(seed + 1, 0.6), seed, unchanged=unchanged if shown else None)
+        if shown:
+            assert finding.step == seed + 1
+            assert all(sample["differed"] for sample in finding.treatment)
+        return tokens(samples)
+
+    assert sum(spent(seed, True) for seed in range(0, 40, 2)) < 0.7 * sum(
+        spent(seed, False) for seed in range(0, 40, 2)
+    )
+
+
+def test_a_late_step_that_only_echoes_the_cause_is_not_named():
+    def unchanged(passed):
+        return range(1, 4) if passed else range(1, 13)
+
+    for seed in range(10):
+        assert search(12, lost_after(4, 0.8), seed, unchanged=unchanged)[0].step == 4
+
+
+def test_a_late_second_chance_seldom_hides_the_cause():
+    def rate(arm):
+        return 0.85 if arm.at <= 3 else 0.15 if arm.how == "live" else 0
+
+    assert sum(search(9, rate, seed)[0].step == 3 for seed in range(20)) >= 18
+
+
+def test_a_right_guess_saves_forks_and_a_wrong_one_is_not_believed():
+    plain, right, wrong = (search(60, lost_after(17), 0, guess=guess) for guess in (None, 17, 45))
+    assert [finding.step for finding, _ in (plain, right, wrong)] == [17, 17, 17]
+    assert len(right[1]) < len(plain[1])
 
 
 def test_the_earliest_borrowed_result_that_repairs_the_run_is_the_cause():
@@ -69,7 +127,21 @@ def test_the_earliest_borrowed_result_that_repairs_the_run_is_the_cause():
 
 
 def test_it_ends_at_the_ceiling_and_when_forks_cannot_be_judged():
-    finding, forks = search(50, lost_after(7), 0, ceiling=9)
-    assert (finding.ending, forks) == ("ceiling", 9)
-    finding, forks = search(50, lambda arm: "provider_lost", 0)
-    assert (finding.ending, forks) == ("unusable", 8)
+    finding, samples = search(50, lost_after(7), 0, ceiling=9)
+    assert (finding.ending, len(samples)) == ("ceiling", 9)
+    finding, samples = search(50, lambda arm: "provider_lost", 0)
+    assert (finding.ending, len(samples)) == ("unusable", 8)
+
+
+def test_a_bad_result_is_borrowed_although_the_model_after_it_sometimes_recovers():
+    def rate(arm):
+        return 0.95 if arm == ("borrowed", 3) else 0.3 if arm.first_live <= 4 else 0
+
+    assert sum(search(8, rate, seed, lent=(3, 4, 6), fresh=(3,))[0].step == 3 for seed in range(20)) >= 18
+
+
+def test_a_good_run_does_not_hide_a_step_that_recovers_by_itself():
+    def rate(arm):
+        return 0.95 if arm == ("borrowed", 7) else 0.65 if arm.first_live <= 7 else 0
+
+    assert sum(search(12, rate, seed, lent=(2, 3, 5, 7, 9))[0].step == 7 for seed in range(20)) >= 18

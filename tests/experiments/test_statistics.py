@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runopsy_replay.experiments import statistics
-from runopsy_replay.experiments.search import LOOKS, THRESHOLDS
+from runopsy_replay.experiments.confirmation import LOOKS, THRESHOLDS
 from runopsy_replay.experiments.statistics import Count
 
 RATES = (0.05, 0.2, 0.35, 0.5, 0.7, 0.9)

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runopsy_core.redaction import Redactor
+from runopsy_replay.asking.credentials import find_access
 from runopsy_replay.fix import cheating, outputs
 from runopsy_replay.fix.clone import Clone
-from runopsy_replay.fix.credentials import find_access
 from runopsy_replay.fix.edits import Malformed, apply_edits
 from tests.fix.repositories import History
 

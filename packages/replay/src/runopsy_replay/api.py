@@ -129,6 +129,7 @@ def blame(
     isolation: Literal["sandbox", "guard"] | None = None,
     timeout: float | None = None,
     deterministic: bool = False,
+    guess: str | None = None,
 ) -> "BlamePlan":
     """Plan a search for the step that decided a failure. Nothing runs; `execute` gives the report."""
     from runopsy_replay.experiments.proposal import propose_blame
@@ -137,7 +138,16 @@ def blame(
     lender = source.store.load(good) if isinstance(good, str) else good
     asked = Asked(confine=confine, stub=stub, isolation=isolation, timeout=timeout)
     return propose_blame(
-        open_project(source.store.path), source, check, lender, max_forks, max_tokens, asked, max_cost, deterministic
+        open_project(source.store.path),
+        source,
+        check,
+        lender,
+        max_forks,
+        max_tokens,
+        asked,
+        max_cost,
+        deterministic,
+        guess,
     )
 
 

@@ -17,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     experiment_flags.add_check(parser)
     parser.add_argument("--max-forks", type=count, metavar="N", help="the ceiling of forks (default: about 200)")
     parser.add_argument("--deterministic", action="store_true", help="assume that forks repeat, and just bisect")
+    parser.add_argument("--guess", metavar="MODEL", help="ask this model first which step it suspects")
     parser.add_argument("--good", metavar="RUN", help="a run that passed, to borrow results from")
     parser.add_argument(
         "--confine",
@@ -50,5 +51,6 @@ def run(options: argparse.Namespace) -> int:
         rules,
         options.max_cost,
         options.deterministic,
+        options.guess,
     )
     return experiment_flags.execute(options, to_document(plan), project)

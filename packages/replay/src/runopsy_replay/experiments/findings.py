@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Literal, dataclass_transform
 
+from runopsy_replay.experiments.guessing import Guess
 from runopsy_replay.experiments.plans import Ceiling
 from runopsy_replay.experiments.search import How, Sample
 from runopsy_replay.planning.costs import dollars
@@ -142,8 +143,21 @@ class BlameReport(Report):
     search_effects: list[StepEffect]
     """As `effects`, without the samples of the confirmation."""
     confirmation: Contrast | None
+    guess: Guess
+    """Only if one was asked for."""
 
     def lines(self) -> list[str]:
+        return [*self._finding(), *self._guess()]
+
+    def _guess(self) -> list[str]:
+        if "guess" not in self:
+            return []
+        model, step = self.guess["model"], self.guess["step"]
+        if step is None:
+            return [clean(f"{model} named none of the suspects: {self.guess['reply']}")]
+        return [clean(f"Before any fork, {model} guessed step {step}.")]
+
+    def _finding(self) -> list[str]:
         run, step = self.run[:8], self.step
         if self.confirmation is None and step is not None:
             return [f"Blame of run {run}: found step {step} ({clean(self.name)})", clean(self.reason), ""]
@@ -154,7 +168,7 @@ class BlameReport(Report):
             return [f"Blame of run {run}: inconclusive", clean(self.reason), *suspects]
         confirming = [sample for sample in self.samples if sample["purpose"] == "confirm" and sample["at"] == step]
         passed = next(sample for sample in reversed(confirming) if sample["outcome"] == "passed" and sample["differed"])
-        undone = f"step {step} {'run again' if self.how == 'live' else 'borrowed'}"
+        undone = f"step {step} {'changed' if self.how == 'live' else 'borrowed'}"
         return [
             f"Blame of run {run}: found step {step} ({clean(self.name)})",
             clean(self.reason),

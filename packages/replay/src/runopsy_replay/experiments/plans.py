@@ -99,6 +99,10 @@ class BlamePlan(SampledPlan):
     lent: dict[str, ChangeData]
     """By step, what the good run has in its place."""
     deterministic: bool = False
+    search: Literal[1, 2] = 1
+    """Which search chooses the forks. A stored blame replays only with the one that made it."""
+    guess: str | None = None
+    """The model that is asked first which step it suspects."""
 
     def changes_of(self, arm: Arm, source: Run) -> list[ChangeData]:
         if arm.how == "borrowed":
@@ -106,6 +110,10 @@ class BlamePlan(SampledPlan):
         if arm.how == "repeated":
             return [SAME_CALL]
         return [(borrowed(source.step(arm.at)) if arm.how == "kept" else Resample()).data]
+
+    def rerun_by(self, arm: Arm) -> set[int]:
+        """The suspects that run again in such a fork."""
+        return {it["step"] for suspects in self.suspects.values() for it in suspects if it["step"] >= arm.first_live}
 
     def terms(self) -> list[str]:
         lines = []
@@ -115,6 +123,8 @@ class BlamePlan(SampledPlan):
                 lines.append(f"Search: forks run again from {steps}; what comes before is reused.")
             elif self.good:
                 lines.append(f"Borrow: {steps} may get the result of run {self.good[:8]}.")
+        if self.guess:
+            lines.append(f"Guess: {clean(self.guess)} reads the run first, and the search favours its suspect.")
         return lines + super().terms()
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.store import Run
+from runopsy_replay.asking.models import api_access, check_client
 from runopsy_replay.experiments import suspects
 from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.statistics import Count, verdict
@@ -141,7 +142,10 @@ def propose_blame(
     asked: Asked,
     max_cost: float | None = None,
     deterministic: bool = False,
+    guess: str | None = None,
 ) -> BlamePlan:
+    if deterministic and guess is not None:
+        raise RunopsyError("A plain bisection has no use for a guess; give --deterministic or --guess, not both.")
     checks.describe(check)
     if not (finished := [step for step in replayable(source) if step.has_result and not step.parent]):
         raise RunopsyError(f"Run {source.id} has no finished step to blame; see `runopsy show {source.id}`.")
@@ -165,6 +169,11 @@ def propose_blame(
     if deterministic:
         said = "Each fork is believed at once, so a fork that could have ended otherwise leads to the wrong step."
         more = [*more, Caveat(code="assumed_deterministic", message=said)]
+    if guess is not None:
+        check_client(access := api_access(project.folder, guess, project.settings.redactor()))
+        guess = access.model
+        said = f"The run's steps are sent to {access}, for its guess. That one call is outside the ceiling."
+        more = [*more, Caveat(code="model_guess", message=said)]
     return _seal(
         BlamePlan,
         source,
@@ -176,5 +185,7 @@ def propose_blame(
         suspects={"live": suspects.to_rerun(source, base, steps), "borrowed": loans},
         good=good and good.id,
         deterministic=bool(deterministic),
+        search=2,
+        guess=guess,
         lent=project.settings.redactor().tree(lent),
     )

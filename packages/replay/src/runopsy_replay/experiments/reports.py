@@ -16,6 +16,7 @@ from runopsy_replay.experiments.findings import (
     Report,
     StepEffect,
 )
+from runopsy_replay.experiments.guessing import Guess
 from runopsy_replay.experiments.plans import MODEL_ARM, BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.search import Arm, Finding, Sample, Search, control_of, tally
 from runopsy_replay.operations.judge_checks import describe_check, question_of
@@ -188,7 +189,7 @@ def _blame_reason(plan: BlamePlan, search: Search, finding: Finding) -> str:
     }[finding.ending]
 
 
-def blame_report(plan: BlamePlan, source: Run, search: Search, finding: Finding) -> BlameReport:
+def blame_report(plan: BlamePlan, source: Run, search: Search, finding: Finding, guess: Guess | None) -> BlameReport:
     step = source.step(finding.step) if finding.ending == "found" and finding.step else None
     confirming = {sample["run"] for sample in (*finding.treatment, *finding.control)} if step else set()
     return _report(
@@ -205,4 +206,5 @@ def blame_report(plan: BlamePlan, source: Run, search: Search, finding: Finding)
         effects=_effects(source, search, search.samples),
         search_effects=_effects(source, search, [it for it in search.samples if it["run"] not in confirming]),
         confirmation=_contrast(list(finding.treatment), list(finding.control)) if confirming else None,
+        **({"guess": guess} if guess else {}),
     )

@@ -9,12 +9,16 @@ from runopsy_adapter import calls
 from runopsy_core.errors import Refused
 from runopsy_core.store import Run, Store
 from runopsy_replay.experiments import reports
+from runopsy_replay.experiments.bisection import Bisection
 from runopsy_replay.experiments.findings import Report
+from runopsy_replay.experiments.first_search import FirstSearch
+from runopsy_replay.experiments.guessing import Guess, ask_for_guess, with_guess
 from runopsy_replay.experiments.plans import KINDS, BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.progress import open_progress
 from runopsy_replay.experiments.sampler import Sampler
 from runopsy_replay.experiments.search import Arm, Draw, Finding, Sample, Search, tally
 from runopsy_replay.experiments.statistics import is_settled
+from runopsy_replay.experiments.thrifty_search import ThriftySearch
 from runopsy_replay.operations import approvals, checks
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.stages import Program, already_spent, recording_stages, stage
@@ -22,8 +26,7 @@ from runopsy_replay.planning.documents import Document
 from runopsy_replay.text.progress import Meter, silent
 from runopsy_replay.workers import Workers
 
-_WIDEST_SEARCH = 3
-"""A search learns from each round, so more forks at once mostly ask what others already have."""
+_SEARCHES: dict[int, type[Search]] = {1: FirstSearch, 2: ThriftySearch}
 
 
 def _compare_arms(plan: ExperimentPlan, draw: Draw, jobs: int) -> tuple[list[Sample], bool]:
@@ -55,10 +58,11 @@ def _stages(plan: SampledPlan, source: Run, work: dict[str, Callable[..., Any]])
     if isinstance(plan, ExperimentPlan):
         return judged(reports.experiment_report(plan, *_compare_arms(plan, draw, width)))
     assert isinstance(plan, BlamePlan)
-    search = Search(plan.suspects, draw, min(width, _WIDEST_SEARCH))
-    find = search.bisect if plan.deterministic else search.run
     passes = stage("check", "external", work["check"], run=source.id) == "passed"
-    return judged(reports.blame_report(plan, source, search, Finding("passes") if passes else find()))
+    guess = stage("guess", "external", work["guess"], model=plan.guess) if plan.guess and not passes else None
+    searcher = Bisection if plan.deterministic else _SEARCHES[plan.search]
+    search = searcher(with_guess(plan.suspects, guess), draw, width)
+    return judged(reports.blame_report(plan, source, search, Finding("passes") if passes else search.run(), guess))
 
 
 def _outline(report: Report) -> Any:
@@ -78,7 +82,9 @@ def run_again(store: str, document: Document) -> Any:
     """The program of the stages. Its approval is spent, so its forks can only reuse the samples."""
     plan = KINDS[document["kind"]].model_validate(document)
     return _outline(
-        _stages(plan, Store(store).load(plan.run), dict.fromkeys(("approve", "check", "sample"), already_spent))
+        _stages(
+            plan, Store(store).load(plan.run), dict.fromkeys(("approve", "check", "guess", "sample"), already_spent)
+        )
     )
 
 
@@ -118,6 +124,14 @@ def run_sampled(
         with calls.unrecorded(), checks.final_workspace(source) as workspace:
             return judge(source, workspace).outcome
 
+    def guess(model: str) -> Guess:
+        assert isinstance(plan, BlamePlan)
+        with calls.unrecorded():
+            # A search that resumes must start from the same guess, or it would ask for other forks.
+            if (kept := progress.read("guess")) is None:
+                progress.write("guess", kept := dict(ask_for_guess(project, source, plan, model)))
+        return Guess(model=kept["model"], step=kept["step"], reply=kept["reply"])
+
     def sample(purpose: str, arms: list[Any]) -> list[Sample]:
         with calls.unrecorded():
             return samplers[0].draw(purpose, [Arm(*arm) for arm in arms])
@@ -129,7 +143,7 @@ def run_sampled(
         contextlib.ExitStack() as cleanup,
     ):
         try:
-            report = _stages(plan, source, {"approve": approve, "check": check, "sample": sample})
+            report = _stages(plan, source, {"approve": approve, "check": check, "guess": guess, "sample": sample})
         except BaseException:
             # While the lock is held, so that a resumed experiment finds every fork ended.
             workers.shutdown(cancel_futures=True)

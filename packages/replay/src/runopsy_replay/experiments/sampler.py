@@ -4,20 +4,18 @@ import itertools
 import threading
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from typing import Literal, cast
+from typing import cast
 
 from runopsy_core import disk
-from runopsy_core.identity import canonical, fingerprint
-from runopsy_core.model import Step
 from runopsy_core.settings import load_settings
 from runopsy_core.store import Run
-from runopsy_replay.experiments.plans import SampledPlan
+from runopsy_replay.experiments.courses import how_it_differed, unchanged_steps
+from runopsy_replay.experiments.plans import BlamePlan, SampledPlan
 from runopsy_replay.experiments.progress import Progress
 from runopsy_replay.experiments.search import Arm, Sample
 from runopsy_replay.forks.parent.fork import RunOptions, raise_if_unusable
 from runopsy_replay.forks.protocol import Services
 from runopsy_replay.operations.checks import Judge, set_apart
-from runopsy_replay.operations.comparison import comparable_result
 from runopsy_replay.planning.costs import spending, total_cost
 from runopsy_replay.workers import Workers
 
@@ -29,20 +27,6 @@ def tokens_paid(fork: Run) -> int:
 def _model_seconds(fork: Run) -> float:
     live = (step for step in fork.steps if step.kind == "model" and step.source != "reused")
     return round(sum((step.ended or step.began) - step.began for step in live) / 1e6, 3)
-
-
-def _course(run: Run, step: Step) -> tuple[str, str]:
-    """How a step went: its call; its result and the files that it changed."""
-    files = [point.ref for point in run.checkpoints if (point.when, point.step) == ("after", step.index)]
-    call = fingerprint([step.name, canonical(step.kind, step.args_tree)])
-    return call, fingerprint([comparable_result(step), files])
-
-
-def _differed(source: Run, fork: Run, at: int) -> Literal["call", "result"] | None:
-    if (step := next((step for step in fork.steps if step.counterpart == at), None)) is None:
-        return "call"
-    recorded, live = _course(source, source.step(at)), _course(fork, step)
-    return None if recorded == live else "result" if recorded[0] == live[0] else "call"
 
 
 class Sampler:
@@ -168,8 +152,10 @@ class Sampler:
             tokens=sum(map(tokens_paid, attempts)),
             cost=total_cost(spending(attempt).cost for attempt in attempts),
             seconds=_model_seconds(fork),
-            differed=_differed(self._source, fork, arm.at),
+            differed=how_it_differed(self._source, fork, arm.at),
         )
+        if isinstance(plan, BlamePlan):
+            sample["unchanged"] = unchanged_steps(self._source, fork, plan.rerun_by(arm))
         self._progress.write(number, sample)
         if purpose == "search" and fork.workspace:
             disk.remove_tree(fork.workspace)

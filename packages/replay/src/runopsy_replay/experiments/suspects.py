@@ -1,6 +1,8 @@
 """The steps that could have decided a run, before any fork is spent."""
 
 from collections import deque
+from itertools import accumulate
+from math import inf
 from typing import Any
 
 from runopsy_core.causal import causal_graph
@@ -12,6 +14,11 @@ from runopsy_replay.experiments.search import Suspect
 from runopsy_replay.operations.comparison import comparable_result, compare
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.routing.prefix import replayable
+
+_FAILED_STEP = 3
+"""How much likelier a cause a step is if it ended in an error."""
+_FRESH_MEDIATES = 0.05
+"""A tool that answered the same call otherwise is seldom just passing an earlier difference on."""
 
 
 def forkable(run: Run, plan: Plan) -> list[Step]:
@@ -42,11 +49,19 @@ def _after_draws(run: Run) -> set[Step]:
 def _as_suspects(run: Run, steps: list[Step], weights: dict[int, float]) -> list[Suspect]:
     drew = _after_draws(run)
     following: dict[int | None, int] = {}
+    backwards = run.steps[::-1]
+    tokens_from = dict(zip(backwards, accumulate(step.tokens for step in backwards), strict=True))
     found = []
     for step in reversed(steps):
         if weight := weights.get(step.index):
             found.append(
-                Suspect(step=step.index, weight=weight, next=following.get(step.parent), after_draw=step in drew)
+                Suspect(
+                    step=step.index,
+                    weight=weight * (_FAILED_STEP if step.status == "error" else 1),
+                    next=following.get(step.parent),
+                    after_draw=step in drew,
+                    tokens=tokens_from[step],
+                )
             )
         following[step.parent] = step.index
     return found[::-1]
@@ -83,7 +98,9 @@ def to_borrow(run: Run, good: Run, steps: list[Step]) -> tuple[list[Suspect], di
     for other in good.steps:
         same_calls.setdefault(_call(other), deque()).append(other)
     aligned = {row.left: good.by_index[row.right] for row in compare(run, good).steps if row.left and row.right}
-    lenders, weights = {}, {}
+    # From there on, an earlier difference could have reached a step through the files.
+    first_write = next((step.index for step in run.steps if "wrote" in step.facts), inf)
+    lenders, weights, fresh = {}, {}, set()
     for step in steps:
         twins = same_calls.get(_call(step))
         is_twin = bool(twins)
@@ -95,4 +112,10 @@ def to_borrow(run: Run, good: Run, steps: list[Step]) -> tuple[list[Suspect], di
         ):
             # A different answer to the same call starts a difference; to another call, it mostly passes one on.
             lenders[step.index], weights[step.index] = lender, 1.0 if is_twin else 0.15
-    return _as_suspects(run, steps, weights), lenders
+            if is_twin and step.kind != "model" and step.index <= first_write:
+                fresh.add(step.index)
+    suspects = _as_suspects(run, steps, weights)
+    for suspect in suspects:
+        if suspect["step"] in fresh:
+            suspect["mediates"] = _FRESH_MEDIATES
+    return suspects, lenders

@@ -7,10 +7,10 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from runopsy_replay.asking.models import Messages, Model, Unavailable
 from runopsy_replay.fix.edits import Malformed
-from runopsy_replay.fix.models import Messages, Model
 from runopsy_replay.fix.reading import MAX_SHOWN
-from runopsy_replay.fix.request import Request
+from runopsy_replay.fix.request import Request, Stop
 from runopsy_replay.fix.workspace import Hands
 
 MAX_READS = 2
@@ -57,7 +57,10 @@ class Dialogue(Generic[A]):
     def answer(self) -> A:
         """Raises `Malformed`."""
         while True:
-            reply = self._work.model.ask(self._system, self._messages)
+            try:
+                reply = self._work.model.ask(self._system, self._messages)
+            except Unavailable as error:
+                raise Stop(str(error)) from None
             self._messages.append({"role": "assistant", "content": reply.strip() or "(nothing)"})
             found = _object(reply)
             wanted = found.get("read") if isinstance(found, dict) else None

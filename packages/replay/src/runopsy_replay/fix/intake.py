@@ -13,9 +13,10 @@ from runopsy_core.store import Run, Store
 from runopsy_core.user_files import read_text
 from runopsy_replay.fix.cheating import is_test_file
 from runopsy_replay.fix.clone import checked, names
-from runopsy_replay.fix.outputs import shorten, without_colour
+from runopsy_replay.fix.outputs import without_colour
 from runopsy_replay.fix.request import Repro
 from runopsy_replay.git import run_git
+from runopsy_replay.text.ranges import shorten
 
 MAX_TEXT_BYTES = 64 << 20
 MAX_REPORT_CHARACTERS = 40_000

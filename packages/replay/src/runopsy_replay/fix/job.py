@@ -13,11 +13,11 @@ from runopsy_core.redaction import Redactor
 from runopsy_core.settings import Settings
 from runopsy_core.store import Run, Store
 from runopsy_core.trees import preview
+from runopsy_replay.asking.credentials import NO_MODEL, Access, find_access
+from runopsy_replay.asking.models import Model, check_client
 from runopsy_replay.fix import deliverables, intake, recordings, resuming
 from runopsy_replay.fix.config import guess_test_command, read_config
-from runopsy_replay.fix.credentials import NO_MODEL, Access, find_access
 from runopsy_replay.fix.dialogue import Work
-from runopsy_replay.fix.models import Model, check_client
 from runopsy_replay.fix.pipeline import run_stages
 from runopsy_replay.fix.request import NOTES_FILE, STAGES, Repro, Request, Stop
 from runopsy_replay.fix.results import FixReport, Results

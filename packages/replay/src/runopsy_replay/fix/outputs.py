@@ -34,12 +34,6 @@ def readable(output: str) -> str:
     return "\n".join(line[:2000] for line in without_colour(output).splitlines())
 
 
-def shorten(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    return f"{text[: limit // 3]}\n[... {len(text) - limit:,} characters left out ...]\n{text[-(limit - limit // 3) :]}"
-
-
 def load_errors(output: str) -> list[str]:
     """Signs that the program never got as far as the behaviour under test."""
     return sorted(set(_LOAD_ERRORS.findall(output)))

@@ -7,12 +7,12 @@ from typing import Any, cast
 
 from runopsy_adapter import calls
 from runopsy_core.errors import Refused, RunopsyError
+from runopsy_replay.asking.credentials import find_access
+from runopsy_replay.asking.models import Model
 from runopsy_replay.fix.bisection import Bisection
 from runopsy_replay.fix.candidates import fix
-from runopsy_replay.fix.credentials import find_access
 from runopsy_replay.fix.dialogue import Work
 from runopsy_replay.fix.localize import localize
-from runopsy_replay.fix.models import Model
 from runopsy_replay.fix.reconstruct import reconstruct
 from runopsy_replay.fix.request import Request, Stop
 from runopsy_replay.fix.results import Results, StageResult

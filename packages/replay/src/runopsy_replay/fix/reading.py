@@ -7,7 +7,7 @@ from collections import Counter
 from runopsy_core.exclusions import is_credential_file
 from runopsy_replay.fix.cheating import is_test_file
 from runopsy_replay.fix.clone import Clone, names
-from runopsy_replay.fix.outputs import shorten
+from runopsy_replay.text.ranges import shorten
 
 MAX_FILE_CHARACTERS = 20_000
 MAX_DIFF_CHARACTERS = 30_000

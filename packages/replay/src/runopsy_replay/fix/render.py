@@ -1,8 +1,8 @@
 """The plan and the result of `runopsy fix`, as text."""
 
+from runopsy_replay.asking.models import MAX_REPLY_TOKENS
 from runopsy_replay.fix.dialogue import MAX_READS
 from runopsy_replay.fix.job import Job
-from runopsy_replay.fix.models import MAX_REPLY_TOKENS
 from runopsy_replay.fix.request import STAGES, Repro
 from runopsy_replay.fix.results import FixReport, Results, StageResult
 from runopsy_replay.fix.resuming import finished

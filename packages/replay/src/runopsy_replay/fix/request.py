@@ -8,7 +8,6 @@ from runopsy_core.identity import fingerprint
 from runopsy_replay.effects.policy import Record
 
 STAGES = ("reconstruct", "bisect", "localize", "fix")
-KEY_FILE = ".env.runopsy"
 NOTES_FILE = "RUNOPSY.md"
 
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]

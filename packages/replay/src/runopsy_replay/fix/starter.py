@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 
 from runopsy_core.settings import FILE_NAME
+from runopsy_replay.asking.credentials import KEY_FILE
 from runopsy_replay.fix.config import guess_test_command
-from runopsy_replay.fix.request import KEY_FILE, NOTES_FILE, Config
+from runopsy_replay.fix.request import NOTES_FILE, Config
 from runopsy_replay.git import run_git
 
 _SETTINGS = """\

@@ -29,6 +29,7 @@ from runopsy_replay.fix.reading import Reader
 from runopsy_replay.fix.request import Repro, Request
 from runopsy_replay.fix.results import Candidate, Probe, ReproData, Suite, Variation
 from runopsy_replay.fix.worktree import Worktree
+from runopsy_replay.text.ranges import shorten
 
 MAX_KEPT_OUTPUT = 6000
 
@@ -117,7 +118,7 @@ class FixWorkspace:
                 )
             ended = tree.run(request.config.test, request.folder, request.config.test_timeout)
         output = outputs.readable(ended.stdout)
-        kept = outputs.shorten(output, MAX_KEPT_OUTPUT)
+        kept = shorten(output, MAX_KEPT_OUTPUT)
         return {
             **outputs.read_suite(output),
             "exit_code": ended.exit_code,
@@ -219,7 +220,7 @@ def _ending(what: str, ended: Ended) -> str:
 
 
 def _result(outcome: str, why: str, output: str) -> Probe:
-    kept = outputs.shorten(output, MAX_KEPT_OUTPUT)
+    kept = shorten(output, MAX_KEPT_OUTPUT)
     return {"outcome": outcome, "why": why, "load_errors": outputs.load_errors(output), "output": kept}
 
 

@@ -51,7 +51,7 @@ class Comparison:
 
 def compare(left: Run, right: Run) -> Comparison:
     rows = []
-    for old, new in _aligned(left, right):
+    for old, new in aligned(left, right):
         step = new or old
         assert step is not None
         row = StepDiff(
@@ -74,7 +74,7 @@ def compare(left: Run, right: Run) -> Comparison:
     return Comparison(left, right, rows, _files(left, right))
 
 
-def _aligned(left: Run, right: Run) -> list[tuple[Step | None, Step | None]]:
+def aligned(left: Run, right: Run) -> list[tuple[Step | None, Step | None]]:
     partners: dict[int, Step] = {}
     if right.parent == left.id:
         partners = {

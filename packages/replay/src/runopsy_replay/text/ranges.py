@@ -23,3 +23,9 @@ def steps_phrase(indexes: Sequence[int]) -> str:
 def some(names: Sequence[str], most: int = 3) -> str:
     unique = list(dict.fromkeys(names))
     return ", ".join(unique[:most]) + (f" and {len(unique) - most} more" if len(unique) > most else "")
+
+
+def shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 3]}\n[... {len(text) - limit:,} characters left out ...]\n{text[-(limit - limit // 3) :]}"

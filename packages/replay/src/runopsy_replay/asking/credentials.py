@@ -11,8 +11,8 @@ from runopsy_core.errors import RunopsyError
 from runopsy_core.processes import run_process
 from runopsy_core.redaction import Redactor
 from runopsy_core.user_files import read_variables
-from runopsy_replay.fix.request import KEY_FILE
 
+KEY_FILE = ".env.runopsy"
 NO_MODEL = (
     f"No model is set up: put OPENAI_API_KEY, ANTHROPIC_API_KEY or AI_GATEWAY_API_KEY in the environment or {KEY_FILE}"
 )

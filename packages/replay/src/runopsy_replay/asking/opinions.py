@@ -11,13 +11,11 @@ from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_core.identity import fingerprint
 from runopsy_core.store import Run
-from runopsy_replay.fix.credentials import NO_MODEL, find_access
-from runopsy_replay.fix.models import Model, check_client
-from runopsy_replay.fix.outputs import shorten
-from runopsy_replay.fix.request import Stop
+from runopsy_replay.asking.models import Model, Unavailable, api_access, check_client
 from runopsy_replay.operations.judge_checks import Question
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.transcript import transcript_of
+from runopsy_replay.text.ranges import shorten
 
 MAX_RUN_CHARS = 200_000
 _MOST_CHARS_A_RESULT = 8_000
@@ -58,8 +56,7 @@ def opinion_on(project: Project, run: Run, question: Question) -> Opinion:
     if run.header.payloads == "hashes":
         raise RunopsyError(f"Run {run.id} holds hashes only, so a model has nothing to judge; record it with payloads.")
     redactor = project.settings.redactor()
-    if (access := find_access(project.folder, question.model, redactor, local_agents=False)) is None:
-        raise RunopsyError(f"{NO_MODEL}.")
+    access = api_access(project.folder, question.model, redactor)
     prompt = f"{_evidence(run)}\n\nQuestion: {question.text}"
     key = fingerprint([_SYSTEM, access.model, access.url, prompt], project.store.key)
     if (path := project.store.path / "cache" / f"opinion-{key}").exists():
@@ -68,8 +65,8 @@ def opinion_on(project: Project, run: Run, question: Question) -> Opinion:
     check_client(access)
     try:
         reply = Model(access, redactor, _TIMEOUT).ask(_SYSTEM, [{"role": "user", "content": prompt}])
-    except Stop as stop:
-        raise RunopsyError(f"{stop} Try again later.") from None
+    except Unavailable as error:
+        raise RunopsyError(f"{error} Try again later.") from None
     if not (found := _VERDICT.match(reply.replace("```json", ""))):
         raise RunopsyError(f"{access.model} answered neither yes nor no ({reply[:100]!r}); reword the question.")
     opinion = Opinion(found[1].lower() in ("yes", "true", "pass"), " ".join(found[2].split())[:300], access.model)

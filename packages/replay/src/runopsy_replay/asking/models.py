@@ -4,14 +4,14 @@ import functools
 import importlib
 import importlib.util
 import tempfile
+from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_core.errors import RunopsyError, needs_extra
 from runopsy_core.processes import run_process
 from runopsy_core.redaction import Redactor
-from runopsy_replay.fix.credentials import NO_MODEL, Access
-from runopsy_replay.fix.request import Stop
+from runopsy_replay.asking.credentials import NO_MODEL, Access, find_access
 from runopsy_replay.operations.stages import stage
 
 MAX_REPLY_TOKENS = 16_000
@@ -23,9 +23,20 @@ _AGENT_COMMANDS = {
 """Each reads the prompt from standard input, and may change no file."""
 
 
+class Unavailable(Exception):
+    """The model cannot be asked for now."""
+
+
 def check_client(access: Access) -> None:
     if not access.is_local_agent and importlib.util.find_spec(access.client) is None:
         raise RunopsyError(needs_extra("Asking a model", "fix"))
+
+
+def api_access(folder: Path, model: str, redactor: Redactor) -> Access:
+    """The way to a provider, for a single question."""
+    if (access := find_access(folder, model, redactor, local_agents=False)) is None:
+        raise RunopsyError(f"{NO_MODEL}.")
+    return access
 
 
 class Model:
@@ -35,7 +46,7 @@ class Model:
     def ask(self, system: str, messages: Messages) -> str:
         """The reply, redacted as a reused one would be."""
         if (access := self._access) is None:
-            raise Stop(f"{NO_MODEL}.")
+            raise Unavailable(f"{NO_MODEL}.")
         messages = self._redactor.tree(messages)
         if access.is_local_agent:
             prompt = "\n\n".join([system, *(f"[{message['role']}]\n{message['content']}" for message in messages)])
@@ -71,7 +82,7 @@ class Model:
         except library.APIStatusError as error:
             raise self._refusal(access, error.status_code, error.message) from None
         except library.APIConnectionError as error:
-            raise Stop(f"Could not reach {access} ({error.message.rstrip('.').lower()}).") from None
+            raise Unavailable(f"Could not reach {access} ({error.message.rstrip('.').lower()}).") from None
         except (library.APIError, AttributeError, IndexError, TypeError, ValueError):
             raise RunopsyError(f"The answer of {access} is not a model's reply; check the base URL.") from None
 
@@ -83,11 +94,11 @@ class Model:
                 "correct it and run the same command, which resumes."
             )
         if status == 402 or (status == 400 and "credit" in said.lower()):
-            return Stop(f"The account behind {access.setting} is out of credit ({status}).")
+            return Unavailable(f"The account behind {access.setting} is out of credit ({status}).")
         if status == 429:
-            return Stop(f"The account behind {access.setting} is over its rate limit or quota (429).")
+            return Unavailable(f"The account behind {access.setting} is over its rate limit or quota (429).")
         if status >= 500:
-            return Stop(f"The provider is unavailable ({status}).")
+            return Unavailable(f"The provider is unavailable ({status}).")
         return RunopsyError(f"The provider refused {access.model} ({said}); check `model` in [fix], or --model.")
 
     def _ask_agent(self, program: str, model: str, prompt: str) -> str:
@@ -96,5 +107,5 @@ class Model:
             ended = run_process(argv, cwd=empty, stdin=prompt.encode(), timeout=self._timeout, capture_errors=True)
         if ended.exit_code:
             said = " ".join(self._redactor.text(ended.stderr or ended.stdout).split())[-200:]
-            raise Stop(f"`{program}` {'ran out of time' if ended.timed_out else f'failed ({said})'}.")
+            raise Unavailable(f"`{program}` {'ran out of time' if ended.timed_out else f'failed ({said})'}.")
         return ended.stdout
