@@ -2,10 +2,14 @@ PYTHON ?= python3
 # uv trusts the same certificates as pip, which matters behind a proxy.
 UV = UV_SYSTEM_CERTS=1 .venv/bin/uv
 
-.PHONY: demo ui test test-agents lint bench lock
+.PHONY: demo demo-real-model ui test test-agents lint bench lock
 
 demo: .venv/demo
 	.venv/bin/python examples/support/demo.py
+
+# Needs llama.cpp on PATH, and downloads a small model: see docs/real-model.md.
+demo-real-model: .venv/real-model
+	.venv/bin/python examples/real_model/demo.py
 
 ui: .venv/demo
 	.venv/bin/python examples/support/demo.py --ui
@@ -41,6 +45,10 @@ lock: .venv/bin/uv
 
 .venv/demo: pyproject.toml requirements.lock | .venv/bin/uv
 	$(UV) pip install -q -p .venv --compile-bytecode -c requirements.lock --group demo -e .
+	touch $@
+
+.venv/real-model: .venv/demo
+	$(UV) pip install -q -p .venv -c requirements.lock --group real-model
 	touch $@
 
 .venv/all: pyproject.toml requirements.lock | .venv/bin/uv
