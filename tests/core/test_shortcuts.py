@@ -3,15 +3,20 @@
 import json
 import os
 import shutil
+import threading
 import time
+import weakref
 
 import orjson
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from runopsy_adapter.calls import Handler
+from runopsy_adapter.implicit_arguments import ImplicitArguments, KnownParts
 from runopsy_adapter.wire.bodies import parse_json
 from runopsy_adapter.wire.request_cache import RequestCache
 from runopsy_core.redaction import Redactor
+from runopsy_core.secret_rules.screen import Screen, any_of
 from runopsy_core.snapshots import Scanner, advance
 from runopsy_core.vault import Vault, VaultWriter
 
@@ -57,6 +62,72 @@ def test_a_growing_list_is_stored_as_a_new_one(tmp_path_factory, script):
         assert orjson.dumps(Vault(folder / "vault").get(orjson.loads(stored))) == data
         fresh.close()
     writer.close()
+
+
+@given(turns)
+def test_a_request_that_shares_its_messages_is_stored_as_a_new_one(tmp_path_factory, script):
+    folder = tmp_path_factory.mktemp("vault")
+    writer, conversations = VaultWriter(folder / "vault", Redactor()), RequestCache()
+    for request in requests(script):
+        data = orjson.dumps(request).replace(b"$rr", b"tag")
+        stored = writer.put_request(conversations.parse(data))
+        assert orjson.dumps(Vault(folder / "vault").get(orjson.loads(stored))) == data
+    writer.close()
+
+
+pieces = st.text('ak(_ .\\"9é', max_size=4).map(str.encode)
+
+
+@given(st.lists(pieces, min_size=1, max_size=6), st.lists(pieces, max_size=6).map(b"".join))
+def test_the_screen_finds_what_a_search_for_each_word_finds(words, text):
+    expected = any(word in text for word in words)
+    assert bool(Screen(words).search(text)) == bool(any_of(words).search(text)) == expected
+
+
+class Holder:
+    pass
+
+
+CHANGES = [
+    *(lambda it, value=value: setattr(it, "count", value) for value in (1, 2, True, 1.0, 0.0, -0.0, "1", None)),
+    lambda it: setattr(it, "count", int("1000") + len(vars(it))),
+    lambda it: vars(it).pop("count", None),
+    lambda it: setattr(it, "inner", Holder()),
+    lambda it: setattr(it.inner, "name", "a"),
+    lambda it: setattr(it.inner, "outer", it),
+    lambda it: setattr(it, "client", threading.Lock()),
+    lambda it: setattr(it, "client", [1]),
+    lambda it: it.client.append(2) if isinstance(it.client, list) else None,
+    lambda it: it.table.update(tea=len(it.table)),
+    lambda it: it.table.update({"not a label": 1}),
+    lambda it: it.table.clear(),
+    lambda it: setattr(it, "stats", it.table),
+]
+
+
+@given(st.lists(st.sampled_from([*CHANGES, "learn"]), max_size=8))
+def test_each_reading_of_an_object_equals_a_first_reading(changes):
+    handler, known, holder = Handler(), KnownParts(), Holder()
+    handler.redactor = Redactor()
+    holder.inner, holder.client, holder.table, holder.note = Holder(), None, {}, "the word is swordfish99"
+    for change in changes:
+        before = ImplicitArguments(handler, "key", {"self": holder}, known)
+        afresh = ImplicitArguments(handler, "key", {"self": holder})
+        assert list(before.record["parts"].items()) == list(afresh.record["parts"].items())
+        if change == "learn":
+            handler.redactor.learn("swordfish99")
+        else:
+            change(holder)
+        assert before.altered() == afresh.altered()
+
+
+def test_what_is_remembered_of_an_object_does_not_keep_it_alive():
+    handler, known, holder = Handler(), KnownParts(), Holder()
+    handler.redactor, holder.inner = Redactor(), Holder()
+    alive = weakref.WeakSet([holder, holder.inner])
+    assert "self/Holder.inner" in ImplicitArguments(handler, "key", {"self": holder}, known).record["parts"]
+    del holder
+    assert not alive
 
 
 def rewrite_keeping_time(path):

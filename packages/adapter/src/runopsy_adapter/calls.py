@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, Unpack
 
 from runopsy_core.coverage import COVERAGE
 from runopsy_core.records import About, Alteration, Implicit, Seen
@@ -21,6 +21,9 @@ from runopsy_core.values import encode
 if TYPE_CHECKING:  # A program that only decorates its tools needs neither.
     from runopsy_adapter.wire.request_cache import RequestCache
     from runopsy_core.redaction import Redactor
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Halt(BaseException):
@@ -88,6 +91,14 @@ class PendingCall:
             _context.reset(self._token)
         except ValueError:
             pass
+
+    def run(self, perform: Callable[[T], R], given: T) -> R:
+        """`perform(given)` inside `with pending:`, which costs three times as much."""
+        token = _context.set(CallContext(self.handler, self, self.index))
+        try:
+            return perform(given)
+        finally:
+            _context.reset(token)
 
     def learn(self, **facts: Unpack[Seen]) -> None:
         self.seen = {**self.seen, **facts} if self.seen else facts
@@ -197,8 +208,8 @@ class Handler:
         """Whether a streamed request body of this size is kept, or is known by its digest alone."""
         return size <= 4 << 20
 
-    def implicit_arguments(self, receiver: object, given: Mapping[str, Any], args: Tree) -> ImplicitState | None:
-        """Of a tool call: `self`, and each argument that its tree in `args` does not hold whole."""
+    def implicit_arguments(self, objects: Mapping[str, Any]) -> ImplicitState | None:
+        """Reads what a tool call is given beyond its recorded arguments. None where that is not kept."""
         return None
 
     def as_recorded(self, tree: Tree) -> Tree:

@@ -23,14 +23,20 @@ _SHORTEST_TOKEN = 8
 _IMPORTED = time.monotonic()
 
 
+@functools.lru_cache(4096)
+def _said_by(name: str) -> tuple[bool, bool, bool]:
+    return bool(_OWN_LIFE.fullmatch(name)), bool(_TALLY.fullmatch(name)), bool(_MOMENT.search(name))
+
+
 def is_bookkeeping(name: str, value: Any) -> bool:
     """On `self`: a tally, the object's own id or age, or a reading of the monotonic clock."""
-    if _OWN_LIFE.fullmatch(name):
+    is_own_life, is_tally, is_moment = _said_by(name)
+    if is_own_life:
         return True
-    if _TALLY.fullmatch(name):
+    if is_tally:
         numbers = list(value.values()) if isinstance(value, dict) else [value]
         return all(type(number) in (int, float) for number in numbers)
-    if type(value) not in (int, float) or not _MOMENT.search(name):
+    if type(value) not in (int, float) or not is_moment:
         return False
     seconds = value / 1e9 if type(value) is int else value
     return round(seconds, 4) != seconds and seconds > 1 and _IMPORTED - 60 <= seconds <= time.monotonic() + 3600
@@ -47,7 +53,6 @@ def is_log_file(value: Any) -> bool:
     return isinstance(value, io.TextIOWrapper) and (value.closed or not value.readable())
 
 
-@functools.lru_cache(1024)
 def inherited_internals(cls: type) -> frozenset[str]:
     """The private attributes that a library's base class sets up, such as a thread's id."""
     initialisers = (vars(base).get("__init__") for base in cls.__mro__ if not is_users_type(base))

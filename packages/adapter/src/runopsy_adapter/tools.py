@@ -12,7 +12,7 @@ from runopsy_adapter.calls import Call, PendingCall
 from runopsy_adapter.generators import Driven, async_delegate, drive
 from runopsy_core.errors import RunopsyError
 from runopsy_core.records import About
-from runopsy_core.trees import TAG, Tree, tag_of, tagged
+from runopsy_core.trees import TAG, Tree, is_partial, tag_of, tagged
 from runopsy_core.values import encode, type_name
 
 Effect = Literal["read", "write", "external", "destructive", "unknown"]
@@ -59,13 +59,14 @@ def begin_tool(spec: ToolSpec, arguments: Callable[[], Keywords]) -> PendingCall
     receiver = given.pop(RECEIVER, None)
     if applies and not applies(context, given):
         return None
-    args = encode(given)
-    if args.get(TAG) == "opaque":
-        args = {key: encode(value) for key, value in given.items()}
-    assert context.handler is not None
-    implicit = context.handler.implicit_arguments(receiver, given, args)
+    args, objects = encode(given), {} if receiver is None else {"self": receiver}
+    if is_partial(args):
+        if args.get(TAG) == "opaque":
+            args = {key: encode(value) for key, value in given.items()}
+        objects |= {key: value for key, value in given.items() if is_partial(args.get(key, args))}
+    implicit = context.handler.implicit_arguments(objects) if objects and context.handler else None
     if implicit:
-        about = {**(about or {}), "implicit": implicit.record}
+        about = {**about, "implicit": implicit.record} if about else {"implicit": implicit.record}
     pending = calls.begin(context, Call(kind, name, args, effect, about))
     pending.duplicate_name = duplicate_name
     if implicit:
@@ -104,12 +105,11 @@ def call_tool(spec: ToolSpec, arguments: Callable[[], Keywords], perform: Callab
     if pending.answer is not None:
         return _served(pending)  # type: ignore[no-any-return]
     try:
-        with pending:
-            result = perform(_changes(pending))
+        result = pending.run(perform, _changes(pending))
     except BaseException as error:
         pending.fail(error)
         raise
-    pending.finish(encode(result))
+    pending.handler.finish(pending, "ok", encode(result))
     return result
 
 
@@ -252,25 +252,27 @@ def wrap(function: Callable[..., Any], spec: ToolSpec) -> Callable[..., Any]:
     """A function of the same sort and signature, whose calls go through the current handler."""
     binder = Arguments(function)
 
-    def parts(args: tuple[Any, ...], kwargs: Keywords) -> tuple[Any, Any, Any]:
-        def perform(changes: Changes) -> Any:
-            if not changes:
-                return function(*args, **kwargs)
-            new_args, new_kwargs = binder.replaced(args, kwargs, changes)
-            return function(*new_args, **new_kwargs)
+    def changed(args: tuple[Any, ...], kwargs: Keywords, changes: Changes) -> Any:
+        new_args, new_kwargs = binder.replaced(args, kwargs, changes)
+        return function(*new_args, **new_kwargs)
 
-        return spec, lambda: binder.by_name(args, kwargs), perform
+    def parts(args: tuple[Any, ...], kwargs: Keywords) -> tuple[Any, Any]:
+        return (
+            lambda: binder.by_name(args, kwargs),
+            lambda changes: changed(args, kwargs, changes) if changes else function(*args, **kwargs),
+        )
 
     def plain(*args: Any, **kwargs: Any) -> Any:
-        return call_tool(*parts(args, kwargs))
+        arguments, perform = parts(args, kwargs)
+        return call_tool(spec, arguments, perform)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        return await acall_tool(*parts(args, kwargs))
+        return await acall_tool(spec, *parts(args, kwargs))
 
     def generator(*args: Any, **kwargs: Any) -> Any:
-        return (yield from stream_tool(*parts(args, kwargs)))
+        return (yield from stream_tool(spec, *parts(args, kwargs)))
 
-    async_generator = async_delegate(lambda *args, **kwargs: _async_stream(*parts(args, kwargs)))
+    async_generator = async_delegate(lambda *args, **kwargs: _async_stream(spec, *parts(args, kwargs)))
     return same_sort(function, plain, coroutine, generator, async_generator)
 
 

@@ -13,7 +13,7 @@ from runopsy_core.own_imports import own_module
 _SEAL = b"RRS1"
 _FIRST_OWN_DESCRIPTOR = 128
 sync = getattr(os, "fdatasync", os.fsync)
-_write = os.write  # Bound before a fork's guard wraps it.
+write_some = os.write  # Bound before a fork's guard wraps it.
 
 
 def open_for_append(path: Path) -> int:
@@ -31,9 +31,9 @@ def out_of_the_way(descriptor: int) -> int:
 
 
 def append(descriptor: int, data: bytes) -> None:
-    written = _write(descriptor, data)
+    written = write_some(descriptor, data)
     while written < len(data):
-        written += _write(descriptor, data[written:])
+        written += write_some(descriptor, data[written:])
 
 
 def replace(path: Path, data: bytes) -> None:

@@ -36,7 +36,7 @@ def is_credential_file(name: str) -> bool:
 def is_environment(path: str) -> bool:
     """A folder of installed packages: large, and only ever lent."""
     return path.endswith("/node_modules") or any(
-        os.path.exists(f"{path}/{mark}") for mark in ("pyvenv.cfg", "conda-meta")
+        os.access(f"{path}/{mark}", os.F_OK) for mark in ("pyvenv.cfg", "conda-meta")
     )
 
 

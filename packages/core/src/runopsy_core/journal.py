@@ -6,6 +6,7 @@ A torn last line is how a killed run normally ends. Any other line that breaks t
 import contextlib
 import itertools
 import os
+from binascii import hexlify
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -41,9 +42,11 @@ class JournalWriter:
     def append(self, event: Event) -> None:
         body, hasher = orjson.dumps(event)[:-1], self._hasher
         hasher.reset()
-        link = hasher.update(self._link + body).hexdigest(8).encode()
+        link = hexlify(hasher.update(self._link + body).digest(8))
+        line = b'%s,"h":"%s"}\n' % (body, link)
         try:
-            disk.append(self.descriptor, b'%s,"h":"%s"}\n' % (body, link))
+            if (written := disk.write_some(self.descriptor, line)) < len(line):
+                disk.append(self.descriptor, line[written:])
         except OSError:
             self._mend()
             raise

@@ -12,6 +12,12 @@ LONG_JSON = 8192
 UNSETTLED_ITEMS = 4
 """The last messages are often edited, as when a cache mark moves on."""
 _MOST_CONVERSATIONS = 8
+_HISTORIES = ("messages", "input", "contents")
+
+
+def history_key_of(request: Tree) -> str | None:
+    """The field of a model request that holds the conversation as a list."""
+    return next((key for key in _HISTORIES if type(request) is dict and type(request.get(key)) is list), None)
 
 
 def json_length(items: list[Tree]) -> int:

@@ -16,6 +16,7 @@ from runopsy_core.secret_rules.markers import held_by
 from runopsy_core.secret_rules.names import HINTS, bears_out, claim_of, is_mixed, is_random, is_stand_in
 from runopsy_core.secret_rules.names import is_secret_field as is_secret_field
 from runopsy_core.secret_rules.names import is_secret_variable as is_secret_variable
+from runopsy_core.secret_rules.screen import Screen
 from runopsy_core.trees import Tree, map_strings, tag_of
 
 PLACEHOLDER = "[REDACTED]"
@@ -23,7 +24,9 @@ PLACEHOLDERS = re.compile(r"(?:\[|%5B)REDACTED(?:(?::|%3A)(\w+))?(?:\]|%5D)\**")
 SHORTEST_SECRET = 8
 """Shorter values would be found inside ordinary words."""
 
-_FIELD_MARKERS = ("cookie",)
+_SHORT_MARKERS = (*HINTS, "cookie", "@")
+_SCREENED = (*_SHORT_MARKERS, *(marker for marker in shapes.MARKERS if not any(map(marker.count, _SHORT_MARKERS))))
+"""A marker that holds a shorter one need not be looked for."""
 _SHORT_TEXT = 100
 _MOST_LEARNED = 2000
 """Spellings. Each is looked for in all later text, so text that is full of secrets must not teach them all."""
@@ -56,7 +59,7 @@ class Redactor:
         self.on_learn: Callable[[str, str], None] | None = None
         self.count = 0
         """Goes up with each redaction."""
-        self._screen: re.Pattern[bytes] | None = None
+        self._screen: Screen | None = None
         self.learn_environment(os.environ)
 
     def learn_environment(self, environment: Mapping[str, str]) -> None:
@@ -91,9 +94,11 @@ class Redactor:
         """A quick screen: False means that this JSON holds no secret."""
         screen = self._screen
         if screen is None:
-            words = sorted({*shapes.MARKERS, *HINTS, *_FIELD_MARKERS, *self._fields, *(k[:12] for k in self._known)})
-            self._screen = screen = any_of([word.encode().lower() for word in words])
-        return bool(self._patterns) or screen.search(json.lower()) is not None or shapes.may_hold_a_key(json)
+            words = (*_SCREENED, *self._fields, *(secret[:12] for secret in self._known))
+            self._screen = screen = Screen(word.encode().lower() for word in words)
+        if self._patterns or screen.search(json.lower()):
+            return True
+        return len(json) >= shapes.SHORTEST_KEY_BYTES and shapes.may_hold_a_key(json)
 
     def spans(self, text: str, *, by_context: bool = True) -> list[Span]:
         """Where the secrets are, in order and without overlap. Without `by_context` the text is a file's."""
@@ -211,11 +216,3 @@ class Redactor:
             mask = PLACEHOLDER.encode() if end - start >= len(PLACEHOLDER) else b""
             masked[start:end] = mask.ljust(end - start, b"*")
         return bytes(masked)
-
-
-def any_of(words: list[bytes]) -> re.Pattern[bytes]:
-    """One pattern for many words. Grouping by first byte makes it several times faster."""
-    groups: dict[bytes, list[bytes]] = {}
-    for word in words:
-        groups.setdefault(re.escape(word[:1]), []).append(re.escape(word[1:]))
-    return re.compile(b"|".join(b"%s(?:%s)" % (first, b"|".join(rest)) for first, rest in groups.items()))

@@ -11,7 +11,8 @@ from pathlib import Path
 import orjson
 
 from runopsy_core.journal import JournalWriter, read_events
-from runopsy_core.redaction import Redactor, any_of
+from runopsy_core.redaction import Redactor
+from runopsy_core.secret_rules.screen import any_of
 from runopsy_core.trees import Tree, map_strings
 from runopsy_core.vault import Vault, VaultWriter
 

@@ -13,6 +13,7 @@ modification time as a fourth item, which is no part of any comparison.
 """
 
 import contextlib
+import itertools
 import json
 import operator
 import os
@@ -164,7 +165,9 @@ class Scanner:
             if entry := self.database(relative):
                 manifest[relative] = entry
         self.manifest = manifest
-        delta: Delta = {path: entry for path, entry in manifest.items() if previous.get(path) != entry}
+        # Nearly all are as they were, and this passes over those without a step of Python.
+        differs = map(operator.ne, map(previous.get, manifest), manifest.values())
+        delta: Delta = dict(itertools.compress(manifest.items(), differs))
         if len(previous) + sum(path not in previous for path in delta) != len(manifest):
             delta.update(dict.fromkeys(previous.keys() - manifest.keys()))
         return delta

@@ -59,8 +59,10 @@ def attributes_of(value: object) -> dict[str, Any]:
         found = dict(object.__getattribute__(value, "__dict__"))
     except AttributeError:
         found = {}
-    for cls in type(value).__mro__:
-        for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
+    for cls in type(value).__mro__[:-1]:
+        if "__slots__" not in cls.__dict__:
+            continue
+        for name, slot in vars(cls).items():
             if isinstance(slot, types.MemberDescriptorType):
                 with contextlib.suppress(AttributeError):
                     found[name] = slot.__get__(value)
@@ -93,7 +95,7 @@ def _encode(value: Any, depth: int) -> Tree:
         for key, item in value.items():
             if type(key) is not str or key == TAG or not (key.isascii() or _text(key) is key):
                 return tagged("dict", [[_encode(k, depth + 1), _encode(v, depth + 1)] for k, v in value.items()])
-            tree[key] = _encode(item, depth)
+            tree[key] = item if type(item) is str and item.isascii() else _encode(item, depth)
         return tree
     if cls is list:
         return [_encode(item, depth) for item in value]

@@ -8,6 +8,7 @@ The file is a series of records: length, checksum, a flag, then one block of a Z
 holding nodes, one a line. The flag starts a new stream, which bounds what damage can take with it.
 """
 
+import operator
 import os
 import struct
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ import orjson
 from runopsy_core import disk
 from runopsy_core.node_index import NodeIndex, node_digest
 from runopsy_core.own_imports import own_module
-from runopsy_core.prefix_cache import LONG_JSON, UNSETTLED_ITEMS, PrefixCache, json_length
+from runopsy_core.prefix_cache import LONG_JSON, UNSETTLED_ITEMS, PrefixCache, history_key_of, json_length
 from runopsy_core.redaction import Redactor
 from runopsy_core.trees import TAG, Tree, tag_of, tagged
 
@@ -62,6 +63,13 @@ class _Level(NamedTuple):
     """How many items of the level below they hold."""
 
 
+class _Settled(NamedTuple):
+    """What was made of those items of a long list that are not expected to change."""
+
+    items: list[bytes]
+    levels: list[_Level]
+
+
 class VaultWriter:
     """Not thread-safe: `RunWriter` holds the lock."""
 
@@ -69,6 +77,8 @@ class VaultWriter:
         self._path = path
         self._redactor = redactor
         self.descriptor: int | None = None
+        self._messages: list[Tree] = []
+        """Those of the request that is being put."""
         self._forget()
 
     def _forget(self) -> None:
@@ -83,7 +93,9 @@ class VaultWriter:
         # JSON as it arrived -> its stored form, so that history is neither redacted nor hashed again.
         self._memo: dict[bytes, bytes] = {}
         self._memo_size = 0
-        self._lists = PrefixCache[tuple[list[bytes], list[_Level]]]()
+        self._lists = PrefixCache[_Settled]()
+        self._history: tuple[list[Tree], _Settled] | None = None
+        """The settled messages of the last request, and what was made of them."""
 
     def put(self, tree: Tree, data: bytes | None = None) -> bytes:
         """Redact and keep `tree`, whose JSON is `data`. Returns the JSON that stands for it in the journal."""
@@ -96,12 +108,22 @@ class VaultWriter:
             raise
         return stored
 
+    def put_request(self, tree: dict[str, Tree]) -> bytes:
+        """`put`, for a tree that nobody edits: the messages that it shares with the last are not read again."""
+        self._messages = tree[key] if (key := history_key_of(tree)) else []
+        try:
+            return self.put(tree)
+        finally:
+            self._messages = []
+
     def _stored(self, tree: Tree) -> bytes:
+        if tree is self._messages and (known := self._history_of(tree)):
+            return self._long_list(tree, known)[0]
         data = orjson.dumps(tree)
         if len(data) >= LONG_JSON and type(tree) is list:
             if (hidden := self._redactor.in_list(tree)) is not tree:
                 tree, data = hidden, orjson.dumps(hidden)
-            return self._long_list(tree, data)
+            return self._list_by_prefix(tree, data)
         if len(data) > _HUGE_JSON:
             del data
             return self._cut(tree, None)
@@ -141,14 +163,27 @@ class VaultWriter:
         pieces = [self._node(orjson.dumps(piece)) for piece in _text_pieces(text)]
         return pieces[0] if len(pieces) == 1 else self._node(b'{"$rr":"join","v":%s}' % self._list(pieces)[0])
 
-    def _long_list(self, tree: list[Tree], data: bytes) -> bytes:
-        items, levels = (self._lists.take(data) or (0, ([], [])))[1]
-        settled = max(len(items), len(tree) - UNSETTLED_ITEMS)
-        items = items + [self._stored(item) for item in tree[len(items) :]]
-        stored, levels = self._list(items, settled, levels)
-        if settled:
-            self._lists.add(data, len(data) - json_length(tree[settled:]), (items[:settled], levels))
+    def _history_of(self, tree: list[Tree]) -> _Settled | None:
+        if self._history is None:
+            return None
+        earlier, known = self._history
+        goes_on = len(tree) > len(earlier) and all(map(operator.is_, earlier, tree))
+        return known if goes_on and self._redactor.in_list(tree) is tree else None
+
+    def _list_by_prefix(self, tree: list[Tree], data: bytes) -> bytes:
+        stored, settled = self._long_list(tree, (self._lists.take(data) or (0, _Settled([], [])))[1])
+        if settled.items:
+            self._lists.add(data, len(data) - json_length(tree[len(settled.items) :]), settled)
         return stored
+
+    def _long_list(self, tree: list[Tree], known: _Settled) -> tuple[bytes, _Settled]:
+        count = max(len(known.items), len(tree) - UNSETTLED_ITEMS)
+        items = known.items + [self._stored(item) for item in tree[len(known.items) :]]
+        stored, levels = self._list(items, count, known.levels)
+        settled = _Settled(items[:count], levels)
+        if tree is self._messages and count:
+            self._history = (tree[:count], settled)
+        return stored, settled
 
     def _list(self, items: list[bytes], settled: int = 0, known: Sequence[_Level] = ()) -> tuple[bytes, list[_Level]]:
         """The stored list, and the groups of its first `settled` items, which a longer list may give as `known`."""

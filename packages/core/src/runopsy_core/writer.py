@@ -53,14 +53,14 @@ class RunWriter:
         with self._lock:
             return orjson.Fragment(self._vault.put(tree, data))
 
-    def long_payload(self, tree: Tree) -> Any:
-        """`payload`, without first finding out whether the tree is small enough for the journal."""
+    def request_payload(self, tree: Tree) -> Any:
+        """`payload`, for a model request: it is too long for the journal, and nobody edits it afterwards."""
         if self.hash_key is not None or type(tree) is not dict:
             return self.payload(tree)
         with self._lock:
-            return orjson.Fragment(self._vault.put(tree))
+            return orjson.Fragment(self._vault.put_request(tree))
 
-    def write(self, event: Event, *, sync: bool = False) -> None:
+    def write(self, event: Event, sync: bool = False) -> None:
         """Append an event. Free text in it must come from `payload` or the redactor."""
         with self._lock:
             if self._closed:

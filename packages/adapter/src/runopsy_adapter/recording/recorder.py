@@ -12,7 +12,7 @@ import orjson
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, ImplicitState, PendingCall
 from runopsy_adapter.frameworks.sources import ToolSources, report_wrong_names
-from runopsy_adapter.implicit_arguments import ImplicitArguments
+from runopsy_adapter.implicit_arguments import ImplicitArguments, KnownParts
 from runopsy_adapter.recording.beginning import report_fault
 from runopsy_adapter.recording.home import HomeLog
 from runopsy_adapter.recording.wire_tools import Asked, WireTools
@@ -20,7 +20,7 @@ from runopsy_adapter.recording.workspace import WORKING_KINDS, WorkspaceTracker
 from runopsy_core.journal import Event
 from runopsy_core.layout import Layout
 from runopsy_core.secret_digests import digests_of
-from runopsy_core.trees import Tree, is_partial, lost_parts
+from runopsy_core.trees import Tree, lost_parts
 from runopsy_core.writer import OTHER_PROCESS, RunWriter
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ class Recorder(Handler):
         self._gaps: set[str] = set()
         self._tags: dict[str, str] = {}
         self._faults = 0
+        self._known_parts = KnownParts()
         self._variables = len(os.environ)
 
     def see_tools_by(self, sources: ToolSources) -> None:
@@ -62,19 +63,18 @@ class Recorder(Handler):
     def begin(self, call: Call, context: CallContext) -> PendingCall:
         pending = PendingCall(self, call, context.inside)
         try:
-            self.see_wire_tools(pending)
+            if self.wire_tools.waiting:
+                self.see_wire_tools(pending)
             self.open_step(pending, context.after)
         except Exception as error:
             self.fault(error)
         return pending
 
-    def implicit_arguments(self, receiver: object, given: Mapping[str, Any], args: Tree) -> ImplicitState | None:
-        if self.digest_key is None or (receiver is None and not is_partial(args)):
+    def implicit_arguments(self, objects: Mapping[str, Any]) -> ImplicitState | None:
+        if self.digest_key is None:
             return None
-        objects = {} if receiver is None else {"self": receiver}
-        objects |= {name: item for name, item in given.items() if is_partial(args.get(name, args))}
         try:
-            return ImplicitArguments(self, self.digest_key, objects)
+            return ImplicitArguments(self, self.digest_key, objects, self._known_parts)
         except Exception as error:
             self.fault(error)
             return None
@@ -131,27 +131,31 @@ class Recorder(Handler):
                 event["m"] = call.about
             if extra:
                 event.update(extra)
-            writer.write(event, sync=live and call.effect != "read")
+            writer.write(event, live and call.effect != "read")
         return None
 
     def keep(self, tree: Tree, pending: PendingCall, field: str) -> Any:
+        # A request came as JSON, so nothing in it is opaque, and it is too long to write out again.
+        data = None if field == "args" and pending.call.kind == "model" else orjson.dumps(tree)
+        if data and _DOLLAR in data:
+            self._note_losses(data, pending, is_args=tree is pending.call.args)
         redactions = self.redactor.count
-        if field == "args" and pending.call.kind == "model":
-            # It came as JSON, so nothing in it is opaque, and it is too long to write out again.
-            stored = self.writer.long_payload(tree)
-        else:
-            data = orjson.dumps(tree)
-            if _DOLLAR in data and b'{"$rr":"opaque"' in data:
-                name = data.partition(b'{"$rr":"opaque","v":"')[2].partition(b'"')[0].decode()
-                self.writer.gap(f"a value of type {name.replace(':', '.')} could not be kept", pending.index)
-            if _DOLLAR in data and tree is not pending.call.args and (lost := lost_parts(data, pending.call.name)):
-                self.gap(f"{', '.join(lost[:3])} could not be kept", pending.index)
-            stored = self.writer.payload(tree, data)
-            if self.redactor.count != redactions or (self.replaying and b"REDACTED" in data):
-                self._digest_secrets(tree, pending, field)
+        stored = self.writer.payload(tree, data) if data else self.writer.request_payload(tree)
+        if stored is tree and not self.replaying:
+            return tree
+        is_redacted = self.redactor.count != redactions
+        if data and (is_redacted or (self.replaying and b"REDACTED" in data)):
+            self._digest_secrets(tree, pending, field)
         if self.redactor.count != redactions:
             pending.learn(redacted=True)
         return stored
+
+    def _note_losses(self, data: bytes, pending: PendingCall, *, is_args: bool) -> None:
+        if b'{"$rr":"opaque"' in data:
+            name = data.partition(b'{"$rr":"opaque","v":"')[2].partition(b'"')[0].decode()
+            self.writer.gap(f"a value of type {name.replace(':', '.')} could not be kept", pending.index)
+        if not is_args and (lost := lost_parts(data, pending.call.name)):
+            self.gap(f"{', '.join(lost[:3])} could not be kept", pending.index)
 
     def _digest_secrets(self, tree: Tree, pending: PendingCall, field: str) -> None:
         known = pending.seen.get("digests", []) if pending.seen else []

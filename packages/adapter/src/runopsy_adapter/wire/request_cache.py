@@ -6,10 +6,8 @@ import orjson
 
 from runopsy_adapter.wire.bodies import parse_json
 from runopsy_adapter.wire.conversation import Json
-from runopsy_core.prefix_cache import LONG_JSON, UNSETTLED_ITEMS, PrefixCache, json_length
+from runopsy_core.prefix_cache import LONG_JSON, UNSETTLED_ITEMS, PrefixCache, history_key_of, json_length
 from runopsy_core.trees import Tree
-
-_HISTORIES = ("messages", "input", "contents")
 
 
 class _Known(NamedTuple):
@@ -34,7 +32,7 @@ class RequestCache:
             if (new := parse_json(rest)) and _is_spelled_as_ours(new, rest) and new[known.key]:
                 return self._remember(body, known, new)
         value = parse_json(body)
-        key = next((key for key in _HISTORIES if type(value) is dict and type(value.get(key)) is list), None)
+        key = history_key_of(value)
         if key and _is_spelled_as_ours(value, body):
             fields, place = list(value.items()), list(value).index(key)
             return self._remember(body, _Known(dict(fields[:place]), key, []), dict(fields[place:]))

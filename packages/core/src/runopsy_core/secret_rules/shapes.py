@@ -51,7 +51,8 @@ MARKERS = tuple(marker for markers, _ in _KEY_SHAPES + _CONTEXTS for marker in m
 
 _KEY_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
 _AS_RUNS = bytes(ord("x" if byte in _KEY_BYTES else " ") for byte in range(256))
-_SHORTEST_KEY = b"x" * 24
+SHORTEST_KEY_BYTES = 24
+_SHORTEST_KEY = b"x" * SHORTEST_KEY_BYTES
 _LONGEST_KEY = 1100
 _ID_PREFIXES = ("call_", "toolu_", "chatcmpl-", "msg_", "resp_", "req_", "fc_", "rs_")
 _WINDOW = 1 << 20
@@ -61,14 +62,15 @@ _KEY_MARGIN = 40
 
 
 def may_hold_a_key(data: bytes) -> bool:
-    return len(data) > _WINDOW or _SHORTEST_KEY in data.translate(_AS_RUNS)
+    # `find`, because `in` first tries to read its bytes as a number, which takes longer than the search.
+    return len(data) > _WINDOW or data.translate(_AS_RUNS).find(_SHORTEST_KEY) >= 0
 
 
 def find(text: str, markers_held: set[str], *, in_file: bool) -> Iterator[tuple[int, int]]:
     for markers, rule in (_KEY_SHAPES if in_file else _KEY_SHAPES + _CONTEXTS) if markers_held else ():
         if not markers_held.isdisjoint(markers):
             yield from (match.span(1) for match in pattern(rule).finditer(text))
-    if len(text) >= len(_SHORTEST_KEY):
+    if len(text) >= SHORTEST_KEY_BYTES:
         for offset in range(0, len(text), _WINDOW):
             for start, end in _catalogued(text[offset : offset + _WINDOW + _LONGEST_KEY]):
                 if start < _WINDOW + _KEY_MARGIN:
