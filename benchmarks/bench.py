@@ -1,9 +1,10 @@
-"""`make bench`: prints the tables of docs/performance.md. Name peers to run only those."""
+"""`make bench`: prints the tables of docs/performance.md. Name peers, `proxies` or targets to run only those."""
 
+import functools
 import sys
 import tempfile
 
-from benchmarks.gateway import gateway_table
+from benchmarks.gateway import PROXIES, gateway_table, measure_proxy
 from benchmarks.side_by_side import (
     PEERS,
     ROOT,
@@ -14,88 +15,114 @@ from benchmarks.side_by_side import (
     peer_table,
     run_python,
     talking_world,
+    tool_call_costs,
 )
 
 
-def target_rows(world, peers):
-    python = environment("ours")
+class Targets:
+    """Each public method measures one piece of work, and adds its rows."""
 
-    def cost(job, size):
+    def __init__(self, world):
+        self.world, self.rows, self.growth = world, [], []
+
+    def _run(self, peer, *words):
         with tempfile.TemporaryDirectory() as folder:
-            return run_python(python, world, folder, ROOT / "benchmarks/own_costs.py", job, size)
+            return run_python(environment(peer), self.world, folder, *words)
 
-    def row(work, found, target, met, growth=None):
-        return work, found, target, "yes" if met else "**no**", "-" if growth is None else f"{growth:.1f}×"
+    def _cost(self, job, size):
+        return self._run("ours", ROOT / "benchmarks/own_costs.py", job, size)
 
-    (call, floor), (many, _) = cost("tool_call", 20_000), cost("tool_call", 200_000)
-    fastest = min(
-        (found["tool_call"] for peer, found in peers.items() if peer != "ours" and found["tool_call"]), default=0
-    )
-    met = call <= 7 * floor and peers["ours"]["tool_call"] < fastest
-    yield row(
-        "a small `read` call",
-        f"{call * 1e6:.1f} µs, {call / floor:.1f}× the floor",
-        "below every peer; 7× two orjson lines",
-        met,
-        10 * many / call,
-    )
+    def _add(self, work, form, found, *, most=None, least=None):
+        """`form` formats the figure and its target. A figure without a target only gives the scale."""
+        target = met = "-"
+        if most is not None:
+            target, met = f"at most {form.format(most)}", "yes" if found <= most else "**no**"
+        elif least is not None:
+            target, met = f"at least {form.format(least)}", "yes" if found >= least else "**no**"
+        self.rows.append((work, form.format(found), target, met))
 
-    (recorded, plain), (late, _) = cost("model_call", 200), cost("model_call", 2000)
-    found = f"{recorded / plain - 1:+.0%} ({recorded * 1e3:.1f} ms against {plain * 1e3:.1f})"
-    yield row("a model call at turn 200", found, "+10%", recorded <= 1.1 * plain, late / recorded)
+    def _grew(self, work, factor):
+        self.growth.append((work, f"{factor:.1f}×"))
 
-    finding, whole = cost("wire_tools", 200)
-    found = f"{finding / (whole - finding):+.1%} ({finding * 1e3:.2f} ms)"
-    yield row("finding a tool on the wire at turn 200", found, "+2%", finding <= 0.02 * (whole - finding))
+    def tool_call(self):
+        (call, floor), (many, _) = self._cost("tool_call", 20_000), self._cost("tool_call", 200_000)
+        self._add("a small `read` call", "{:.1f} µs", call * 1e6)
+        self._add("that call, over appending two orjson lines", "{:.1f}×", call / floor, most=7)
+        turns = [[tool_call_costs(peer, self.world) for peer in ("ours", "tracefork")] for _ in range(3)]
+        for key, work in (("tool_call", "over tracefork's"), ("stored", "until it is stored, over tracefork's")):
+            ours, theirs = (min(found[key] for found in column) for column in zip(*turns, strict=True))
+            self._add(f"that call, {work}", "{:.2f}×", ours / theirs, most=1)
+        method, function = self._cost("method_call", 20_000)
+        self._add("that call as a method, over the function", "{:.1f}×", method / function)
+        self._grew("20,000 tool calls", 10 * many / call)
 
-    recorded, plain = cost("first_token", 0)
-    yield row("first streamed token", f"{(recorded - plain) * 1e3:+.1f} ms", "+2 ms", recorded - plain <= 0.002)
+    def model_call(self):
+        (recorded, plain), (late, _) = self._cost("model_call", 200), self._cost("model_call", 2000)
+        self._add("added to a model call at turn 200", "{:.1f} ms", (recorded - plain) * 1e3)
+        self._add("that, as a share of the unrecorded call", "{:.1%}", recorded / plain - 1, most=0.1)
+        self._grew("a model call at turn 200", late / recorded)
 
-    small, double, large = (cost("store", turns) for turns in (200, 400, 2000))
-    found = f"{small:.2f} MB; {double / small:.2f}× at 400"
-    yield row("store after 200 turns", found, "0.6 MB; 2.2×", small <= 0.6 and double <= 2.2 * small, large / small)
+    def wire_tools(self):
+        finding, whole = self._cost("wire_tools", 200)
+        self._add("added by finding a tool on the wire at turn 200", "{:.1%}", finding / (whole - finding), most=0.02)
 
-    short, long, memory = cost("plan", 10_000)
-    with tempfile.TemporaryDirectory() as folder:
-        theirs = run_python(
-            environment("runopsy"), world, folder, "-c", "import with_runopsy as p; print(p.planning_seconds(10_000))"
-        )
-    found = f"{short:.2f} s, {theirs / short:.0f}× faster; 100,000 in {long:.1f} s and {memory:.0f} MB"
-    met = theirs >= 30 * short and long <= 12 * short and memory < 500
-    yield row("load and plan 10,000 steps", found, "30× faster than runopsy; 12× that, 500 MB", met, long / short)
+    def first_token(self):
+        recorded, plain = self._cost("first_token", 0)
+        self._add("added to the first streamed token", "{:.1f} ms", (recorded - plain) * 1e3, most=2)
 
-    (ours, git), (more, _) = cost("checkpoint", 10_000), cost("checkpoint", 100_000)
-    yield row(
-        "checkpoint of 10,000 files",
-        f"{ours * 1e3:.0f} ms; git {git * 1e3:.0f} ms",
-        "no slower than git",
-        ours <= git,
-        more / ours,
-    )
+    def store(self):
+        small, double, large = (self._cost("store", turns) for turns in (200, 400, 2000))
+        self._add("the store after 200 turns", "{:.2f} MB", small, most=0.6)
+        self._add("the store after 400 turns, over that", "{:.2f}×", double / small, most=2.2)
+        self._grew("the store after 200 turns", large / small)
 
-    (forked, cold), (longer, _) = cost("fork", 1000), cost("fork", 10_000)
-    found = f"cold start ({cold:.2f} s) + {forked - cold:.2f} s"
-    yield row(
-        "`apply` to the first live call, 1,000 steps",
-        found,
-        "cold start + 0.5 s",
-        forked <= cold + 0.5,
-        longer / forked,
-    )
+    def plan(self):
+        short, long, memory = self._cost("plan", 10_000)
+        theirs = self._run("runopsy", "-c", "import with_runopsy as p; print(p.planning_seconds(10_000))")
+        self._add("loading and planning 10,000 steps", "{:.2f} s", short)
+        self._add("runopsy's time for that, over ours", "{:.0f}×", theirs / short, least=30)
+        self._add("loading and planning 100,000 steps, over 10,000", "{:.1f}×", long / short, most=12)
+        self._add("memory for 100,000 steps", "{:.0f} MB", memory, most=500)
 
-    programs = ("", "import runopsy_replay as rr; rr.tool(lambda: 1)", "from pydantic import BaseModel")
-    bare, ours, pydantic = (best_time([python, "-c", program], 15) for program in programs)
-    ratio = (ours - bare) / (pydantic - bare)
-    yield row("import and a first decorator", f"{ratio:.2f}× pydantic's `BaseModel`", "1.5×", ratio <= 1.5)
+    def checkpoint(self):
+        ours, git, our_work, gits_work = self._cost("checkpoint", 10_000)
+        self._add("a step that changes one of 10,000 files, with its checkpoint", "{:.0f} ms", ours * 1e3)
+        self._add("that, over git's time", "{:.2f}×", ours / git, most=1)
+        self._add("that, over git's, in processor time", "{:.2f}×", our_work / gits_work, most=1)
+        self._grew("a checkpoint of 10,000 files", self._cost("checkpoint", 100_000)[0] / ours)
+
+    def fork(self):
+        (forked, cold), (longer, _) = self._cost("fork", 1000), self._cost("fork", 10_000)
+        self._add("the agent's own cold start", "{:.2f} s", cold)
+        self._add("added to that by `apply`, up to a live call after 1,000 steps", "{:.2f} s", forked - cold, most=0.5)
+        self._grew("`apply`, up to a live call after 1,000 steps", longer / forked)
+
+    def importing(self):
+        programs = ("", "import runopsy_replay as rr; rr.tool(lambda: 1)", "from pydantic import BaseModel")
+        bare, ours, pydantic = (best_time([environment("ours"), "-c", program], 15) for program in programs)
+        work = "import and a first decorator, over importing pydantic's `BaseModel`"
+        self._add(work, "{:.2f}×", (ours - bare) / (pydantic - bare), most=1.5)
 
 
 def main():
+    measures = dict.fromkeys(PEERS, measure) | dict.fromkeys(PROXIES, measure_proxy)
+    works = [name for name in vars(Targets) if not name.startswith("_")]
+    known = [*measures, "proxies", *works]
+    if not set(chosen := sys.argv[1:] or known) <= set(known):
+        sys.exit(f"Name any of: {', '.join(known)}.")
+    show = functools.partial(print, end="\n\n", flush=True)
     with talking_world() as world:
-        peers = {peer: measure(peer, world) for peer in sys.argv[1:] or PEERS}
-        print(peer_table(peers), end="\n\n", flush=True)
-        if "ours" in peers:
-            print(gateway_table(world), end="\n\n", flush=True)
-            print(markdown(("work", "measured", "target", "met", "at 10× the size"), target_rows(world, peers)))
+        if peers := {peer: measures[peer](peer, world) for peer in chosen if peer in measures}:
+            show(peer_table(peers))
+        if "proxies" in chosen:
+            show(gateway_table(world))
+        targets = Targets(world)
+        for work in filter(works.__contains__, chosen):
+            getattr(targets, work)()
+        if targets.rows:
+            show(markdown(("work", "measured", "target", "met"), targets.rows))
+        if targets.growth:
+            show(markdown(("work", "cost at ten times the size"), targets.growth))
 
 
 if __name__ == "__main__":

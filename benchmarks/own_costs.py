@@ -22,6 +22,16 @@ def timed(function, *args, **options):
     return time.perf_counter() - began
 
 
+def processor_seconds():
+    """Of this process and of its children that have ended."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def _each(function):
+    return timed(lambda: [function(str(number)) for number in range(1000)]) / 1000
+
+
 def tool_call(calls):
     """Seconds for each recorded call, and for appending two orjson lines, in alternating rounds."""
     look, floor = rr.tool(effect="read")(work.lookup_order), os.open("floor", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -30,10 +40,23 @@ def tool_call(calls):
         os.write(floor, orjson.dumps({"t": "call", "name": "lookup_order", "args": {"order_id": order_id}}) + b"\n")
         os.write(floor, orjson.dumps({"t": "done", "result": work.lookup_order(order_id)}) + b"\n")
 
-    def each(function):
-        return timed(lambda: [function(str(number)) for number in range(1000)]) / 1000
+    rounds = rr.agent(lambda: [(_each(look), _each(two_lines)) for _ in range(calls // 1000)])()
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
-    rounds = rr.agent(lambda: [(each(look), each(two_lines)) for _ in range(calls // 1000)])()
+
+def method_call(calls):
+    """Seconds for each recorded call of a method, whose object is read before and after it, and of a function."""
+
+    class Shop:
+        def __init__(self):
+            self.name, self.region, self.limit, self.stock = "corner shop", "north", 5, {"tea": 1, "jam": 2}
+
+        @rr.tool(effect="read")
+        def lookup_order(self, order_id):
+            return work.lookup_order(order_id)
+
+    tools = Shop().lookup_order, rr.tool(effect="read")(work.lookup_order)
+    rounds = rr.agent(lambda: [tuple(map(_each, tools)) for _ in range(calls // 1000)])()
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
@@ -107,7 +130,7 @@ def plan(steps):
 
 
 def checkpoint(files):
-    """Seconds for a step that changes one file, checkpoint and all, and for git to do the same."""
+    """Seconds for a step that changes one file, checkpoint and all, and for git; then the processor seconds of each."""
     for number in range(files):
         path = Path(f"tree/{number // 100}/{number}.txt")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -121,10 +144,12 @@ def checkpoint(files):
         from runopsy_adapter.calls import unrecorded
 
         for number in range(15):
+            before = processor_seconds()
             ours = timed(edit, number)
+            between = processor_seconds()
             with unrecorded():
                 theirs = timed(subprocess.run, git, **options)
-            yield ours, theirs
+            yield ours, theirs, between - before, processor_seconds() - between
 
     return [
         statistics.median(column) for column in zip(*rr.agent(workspace="tree")(lambda: list(rounds()))(), strict=True)

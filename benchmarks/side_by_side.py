@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import json
 import os
 import random
@@ -15,6 +16,7 @@ from tests.support.world import World
 
 ROOT = Path(__file__).parents[1]
 ENVIRONMENTS = Path(os.environ.get("BENCH_ENVIRONMENTS", ROOT / ".bench"))
+WORK = ROOT / "benchmarks/peers/work.py"
 PEERS = {
     "ours": ("runopsy_replay", [str(ROOT), "openai"]),
     "runopsy": ("runopsy_replay", ["runopsy==0.1.9", "openai"]),
@@ -26,22 +28,36 @@ PEERS = {
     "langgraph": ("langgraph.func", ["langgraph", "langgraph-checkpoint-sqlite", "openai"]),
     "dbos": ("dbos", ["dbos==3.9.0", "openai"]),
 }
-PROXIES = {"timefork": ("timefork", ["timefork==0.3.3"])}
-HEAD = ("", "µs a tool call", "MB at 200 turns", "first token, ms", "import, ms", "calls kept after `kill -9`")
-HEAD += ("charges by a fork", "fork changed the folder", "statements to record and fork")
+PROXIES = {"timefork": ("timefork", ["timefork==0.3.3", "openai"])}
+COLUMNS = {
+    "tool_call": "µs a tool call",
+    "stored": "µs until it is stored",
+    "conversation": "MB at 200 turns",
+    "stream": "first token, ms",
+    "start": "start, ms",
+    "survived": "calls kept after `kill -9`",
+    "charges": "charges by a fork",
+    "changed": "fork changed the folder",
+    "statements": "statements to record and fork",
+}
 
 
+def name_of(peer):
+    ours = {"ours": "**runopsy-replay**", "gateway": "**runopsy-replay**, as a proxy"}
+    return ours.get(peer) or (PEERS | PROXIES)[peer][1][0].replace("==", " ")
+
+
+@functools.cache
 def environment(peer):
     """Two peers need Python 3.12, so all get the same one: BENCH_PYTHON, or any 3.12 or later."""
     folder, uv = ENVIRONMENTS / peer, [sys.executable, "-m", "uv", "-q"]
-    if not (folder / "ready").exists():
+    wanted, installed = (PEERS | PROXIES)[peer][1], folder / "ready"
+    if not installed.exists():
         subprocess.run([*uv, "venv", "--clear", "-p", os.environ.get("BENCH_PYTHON", ">=3.12"), folder], check=True)
     fresh = ["--reinstall-package", "runopsy-replay"] * (peer == "ours")
-    if fresh or not (folder / "ready").exists():
-        subprocess.run(
-            [*uv, "pip", "install", "--compile-bytecode", "-p", folder, *fresh, *(PEERS | PROXIES)[peer][1]], check=True
-        )
-    (folder / "ready").touch()
+    if fresh or not installed.exists() or installed.read_text() != " ".join(wanted):
+        subprocess.run([*uv, "pip", "install", "--compile-bytecode", "-p", folder, *fresh, *wanted], check=True)
+    installed.write_text(" ".join(wanted))
     return str(folder / "bin/python")
 
 
@@ -95,40 +111,50 @@ def run_python(python, world, folder, *words):
     return json.loads(done.stdout.splitlines()[-1]) if done.stdout and not done.returncode else None
 
 
+def jobs(peer, world, *names):
+    """Do jobs of `work.py` in one new folder. Returns the last one's result, and the note that is left there."""
+    with tempfile.TemporaryDirectory() as folder:
+        results = [run_python(environment(peer), world, folder, WORK, peer, name) for name in names]
+        return results[-1], note_in(folder)
+
+
+def note_in(folder):
+    note = Path(folder, "note.txt")
+    return note.exists() and note.read_text()
+
+
+def tool_call_costs(peer, world):
+    """Microseconds for a call; and with its share of what the calls add to ending the recording."""
+    busy, idle = jobs(peer, world, "tool_call")[0], jobs(peer, world, "no_tool_call")[0]
+    later = max(0, busy["ending"] - idle["ending"]) / busy["calls"]
+    return {"tool_call": 1e6 * busy["each"], "stored": 1e6 * (busy["each"] + later)}
+
+
+def fork_effects(world, record_and_fork):
+    """What the fork did beyond the recording. `record_and_fork` returns the note that it left."""
+    said, brain = [], world.brain
+    world.ledger.clear()
+    world.brain = lambda request: said.append(brain(request)) or said[-1]
+    note = record_and_fork()
+    world.brain = brain
+    return {"charges": len(world.ledger) - 1, "changed": note != f"{said[0][:20]}lost"}
+
+
 def measure(peer, world):
     python, source = environment(peer), (ROOT / f"benchmarks/peers/with_{peer}.py").read_text()
     functions = {node.name: node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)}
-
-    def jobs(*names):
-        with tempfile.TemporaryDirectory() as folder:
-            results = [
-                run_python(python, world, folder, ROOT / "benchmarks/peers/work.py", peer, name) for name in names
-            ]
-            note = Path(folder, "note.txt")
-            return results[-1], note.exists() and note.read_text()
-
+    # Importing our package alone loads nothing, so the first decorator is counted with it.
+    start = f"import {PEERS[peer][0]}" + "; runopsy_replay.tool(len)" * (peer == "ours")
     row = {
-        "tool_call": jobs("tool_call")[0] if "CALLS" in source else None,
-        "conversation": jobs("conversation")[0],
-        "stream": jobs("stream")[0],
-        "import": 1e3
-        * (
-            best_time([python, "-c", f"import {PEERS[peer][0]}" + "; runopsy_replay.tool(len)" * (peer == "ours")])
-            - best_time([python, "-c", ""])
-        ),
-        "survived": jobs("killed", "survived")[0],
+        "conversation": jobs(peer, world, "conversation")[0],
+        "stream": jobs(peer, world, "stream")[0],
+        "start": 1e3 * (best_time([python, "-c", start]) - best_time([python, "-c", ""])),
+        "survived": jobs(peer, world, "killed", "survived")[0],
     }
+    if "CALLS" in source:
+        row |= tool_call_costs(peer, world)
     if "record_and_fork" in functions:
-        said, brain = [], world.brain
-        world.ledger.clear()
-        world.brain = lambda request: said.append(brain(request)) or said[-1]
-        note = jobs("fork")[1]
-        world.brain = brain
-        row |= {
-            "charges": len(world.ledger) - 1,
-            "changed": note != f"{said[0][:20]}lost",
-            "statements": statements(functions),
-        }
+        row |= fork_effects(world, lambda: jobs(peer, world, "fork")[1]) | {"statements": statements(functions)}
     return row
 
 
@@ -154,6 +180,5 @@ def peer_table(results):
             return {None: "-", True: "yes", False: "no"}.get(value, value)
         return f"{value:,.0f}" if isinstance(value, int) or value >= 10 else f"{value:.2g}"
 
-    keys = ("tool_call", "conversation", "stream", "import", "survived", "charges", "changed", "statements")
-    names = {peer: "**runopsy-replay**" if peer == "ours" else PEERS[peer][1][0].replace("==", " ") for peer in results}
-    return markdown(HEAD, [(names[peer], *(cell(row.get(key)) for key in keys)) for peer, row in results.items()])
+    rows = [(name_of(peer), *(cell(row.get(key)) for key in COLUMNS)) for peer, row in results.items()]
+    return markdown(("", *COLUMNS.values()), rows)

@@ -37,7 +37,7 @@ def first_token():
     for number in range(31):
         messages = [{"role": "user", "content": f"slowly {number}"}]
         added.append(proxied(messages, True) - direct(messages, True))
-    print(json.dumps([statistics.median(added)]))
+    print(statistics.median(added))
 
 
 def conversation(turns):

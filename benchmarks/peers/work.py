@@ -10,6 +10,7 @@ import json
 import os
 import random
 import signal
+import statistics
 import sys
 import time
 import urllib.request
@@ -61,19 +62,25 @@ def shop(ask, tool):
     return tool(charge_card)(499)
 
 
-def tool_call(peer):
+def tool_call(peer, rounds=9):
+    """Seconds for each call, and for ending the recording, which is when some peers store what they hold."""
+
     def work(ask, tool):
-        look, rounds = tool(lookup_order), []
-        for number in range(9):
+        look = tool(lookup_order)
+        for number in range(rounds):
             began = time.perf_counter()
             for call in range(peer.CALLS):
                 look(f"{number}-{call}")
-            rounds.append((time.perf_counter() - began) / peer.CALLS)
-        found.append(sorted(rounds)[4] * 1e6)
+            each.append((time.perf_counter() - began) / peer.CALLS)
+        ended.append(time.perf_counter())
 
-    found = []
+    each, ended = [], []
     peer.record(work)
-    return found[0]
+    return {
+        "each": statistics.median(each or [0]),
+        "ending": time.perf_counter() - ended[0],
+        "calls": rounds * peer.CALLS,
+    }
 
 
 def conversation(peer, turns=200):
@@ -100,11 +107,21 @@ def killed(peer):
     peer.record(lambda ask, tool: (shop(ask, tool), os.kill(os.getpid(), signal.SIGKILL)))
 
 
+def waiting(peer):
+    """For a proxy, which must be killed with its agent, and so from outside."""
+    peer.record(shop)
+    Path("charged").touch()
+    time.sleep(60)
+
+
 JOBS = {
     "tool_call": tool_call,
+    "no_tool_call": lambda peer: tool_call(peer, rounds=0),
     "conversation": conversation,
     "stream": stream,
     "killed": killed,
+    "shop": lambda peer: peer.record(shop),
+    "waiting": waiting,
     "survived": lambda peer: f"{peer.survived()} of 4",
     "fork": lambda peer: peer.record_and_fork(),
 }
