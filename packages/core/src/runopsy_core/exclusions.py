@@ -83,3 +83,8 @@ class IgnoreRules:
             if verdict is not None:
                 return bool(verdict)
         return False
+
+
+def is_of_git(path: str) -> bool:
+    """Whether a relative path is a `.git`, or lies in one."""
+    return ".git" in path.split("/")

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import orjson
 from blake3 import blake3
@@ -19,6 +19,9 @@ from runopsy_core.redaction import Redactor
 from runopsy_core.trees import Tree
 from runopsy_core.writer import JOURNAL, RunWriter, is_being_written
 
+if TYPE_CHECKING:
+    from runopsy_core.summaries import RunSummary
+
 FORMAT_VERSION = 1
 STORE_VARIABLE = "RUNOPSY_STORE"
 IGNORE_EVERYTHING = b"*\n"
@@ -28,19 +31,8 @@ INDEX = "index"
 """The folder of the index of runs. It is a cache."""
 INNER_KINDS = ("stages", "sample")
 """Runs that are part of a larger job, and that only `runs --all` lists."""
-_NEVER_LAST = (*INNER_KINDS, "verify")
-
-
-class RunSummary(NamedTuple):
-    id: str
-    kind: str
-    status: str
-    parent: str | None
-    at: int | None
-    started: float
-    title: str
-    job: str | None = None
-    """Runs of our own stages that share this resume one another."""
+UNLISTED_KINDS = (*INNER_KINDS, "verify")
+"""They come by the dozen, so lists leave them out, and `last` is never one."""
 
 
 def check_version(found: Any, what: str) -> None:
@@ -163,20 +155,22 @@ class Layout:
             _ = self.key
         return os.listdir(self.path / "runs") if (self.path / "runs").is_dir() else []
 
-    def summaries(self) -> list[RunSummary]:
+    def summaries(self) -> "list[RunSummary]":
         """Every run, newest first."""
         found = [summary for run_id in self.ids() if (summary := self.summary(run_id))]
         return sorted(found, key=lambda summary: summary.started, reverse=True)
 
-    def summary(self, run_id: str) -> RunSummary | None:
+    def summary(self, run_id: str) -> "RunSummary | None":
         """None for a run whose first line is not written yet."""
+        from runopsy_core.summaries import RunSummary  # Recording needs none, and `dataclasses` is slow to load.
+
         folder = self.run_folder(run_id)
         try:
             first, last = read_ends(folder / JOURNAL)
             status = last.get("status", "unknown") if last.get("t") == "end" else stopped_status(folder)
             if not isinstance(first.get("started"), float):
                 stat = (folder / JOURNAL).stat()
-                damaged = RunSummary(run_id, "unknown", "unknown", None, None, stat.st_mtime, "damaged")
+                damaged = RunSummary(run_id, "unknown", "unknown", None, None, stat.st_mtime, "damaged", None)
                 return damaged if stat.st_size else None
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -192,7 +186,7 @@ class Layout:
         given, name = name, name.strip().lower()
         if name == "last":
             for summary in self.summaries():
-                if summary.kind not in _NEVER_LAST:
+                if summary.kind not in UNLISTED_KINDS:
                     return summary.id
             raise RunopsyError(f"There is no run in {self.path} yet; make one with `runopsy record -- CMD`.")
         if name.isalnum() and self.run_folder(name).is_dir():

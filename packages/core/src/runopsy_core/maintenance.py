@@ -15,9 +15,10 @@ from runopsy_core import disk
 from runopsy_core.blobs import Blobs, content_digest
 from runopsy_core.errors import RunopsyError
 from runopsy_core.journal import read_events
-from runopsy_core.layout import FORMAT_VERSION, IGNORE_EVERYTHING, INDEX, Layout, RunSummary
+from runopsy_core.layout import FORMAT_VERSION, IGNORE_EVERYTHING, INDEX, Layout
 from runopsy_core.scratch import scratch_of
 from runopsy_core.snapshots import read_delta
+from runopsy_core.summaries import RunSummary
 from runopsy_core.writer import JOURNAL
 
 if TYPE_CHECKING:  # It brings pydantic, which removing runs does not need.
@@ -111,10 +112,10 @@ def _named_by_us(parent: Path, digits: int) -> list[Path]:
 
 
 def _fixes_without_runs(store: Layout, summaries: list[RunSummary], going: set[str]) -> list[tuple[float, Path]]:
-    """Each with the time of its last change, oldest first. One is named by a run's id, or by the key in its title."""
+    """Each with the time of its last change, oldest first. One is named by a run's id, or by its job's key."""
     staying = [summary for summary in summaries if summary.id not in going]
     named = {summary.id for summary in staying}
-    named |= {found[1] for summary in staying if (found := re.match(r"fix (\w+)", summary.title))}
+    named |= {key for summary in staying if (key := summary.job_key)}
     folders = (folder for folder in _named_by_us(store.path / "fixes", 12) if folder.name not in named)
     return sorted((max(path.lstat().st_mtime for path in (folder, *folder.rglob("*"))), folder) for folder in folders)
 

@@ -78,6 +78,10 @@ class Step:
         return self.status in ("ok", "error") or self.source == "stubbed"
 
     @property
+    def ran_to_its_end(self) -> bool:
+        return self.has_result and not self.facts.get("cancelled")
+
+    @property
     def is_wire(self) -> bool:
         """Whether this is a tool that we know only from the model's request for it, and the result sent back."""
         return self.about is not None and "call_id" in self.about
@@ -121,6 +125,11 @@ class Header(BaseModel):
     coverage: int = 1
     """Which calls its recorder made steps of; see `coverage.COVERAGE`."""
 
+    @property
+    def recorded_at(self) -> float:
+        """An imported bundle started when it was imported, and has the time of its recording in `clock`."""
+        return float(getattr(self, "clock", self.started))
+
 
 class Gap(NamedTuple):
     why: str
@@ -139,6 +148,15 @@ class Checkpoint(NamedTuple):
     when: str
     step: int
     ref: str
+
+    @property
+    def is_initial(self) -> bool:
+        """Whether it is part of the workspace as the run found it."""
+        return self.when in ("start", "opened")
+
+    def precedes(self, index: int) -> bool:
+        """Whether this change had been made when step `index` began."""
+        return self.step < index if self.when == "after" else self.step <= index
 
 
 class ValueRead(NamedTuple):
@@ -274,6 +292,9 @@ class Trace:
         while step.parent and step.parent < step.index and step.parent in self.by_index:
             step = self.by_index[step.parent]
             yield step
+
+    def depth_of(self, step: Step) -> int:
+        return len(list(self.enclosing(step)))
 
     def descendants(self, step: Step) -> list[Step]:
         found = list(self.children.get(step.index, ()))

@@ -77,6 +77,12 @@ def called_function(entry: Entry | None) -> FunctionEntry | None:
     return entry if entry and entry["kind"] != "command" else None
 
 
+def later_runs(entry: Entry | None) -> list[str]:
+    """The later turns of its thread that a fork goes on through."""
+    called = called_function(entry)
+    return [turn["run"] for turn in called.get("turns", ())] if called else []
+
+
 def entry_paths(entry: Entry | None) -> list[str]:
     """The folders and the file that an entry names."""
     if function := called_function(entry):
@@ -236,6 +242,15 @@ class Seen(TypedDict, total=False):
     held: str
     held_for: HoldCause
     nearest: NearestCall
+
+
+class Marks(TypedDict, total=False):
+    """What a replay adds to a step's `call` event. The keys are the aliases in `model.Step`."""
+
+    src: str
+    x: int
+    o: tuple[str, int]
+    asked: Any
 
 
 class Facts(About, Seen):

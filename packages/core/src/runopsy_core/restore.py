@@ -17,13 +17,17 @@ if TYPE_CHECKING:
     from runopsy_core.store import Run
 
 
+def has_checkpoint(run: "Run") -> bool:
+    return any(checkpoint.when == "start" for checkpoint in run.checkpoints)
+
+
 def first_state(run: "Run") -> Manifest | None:
     """The workspace as the run found it, or None if it has no checkpoint."""
-    if not any(checkpoint.when == "start" for checkpoint in run.checkpoints):
+    if not has_checkpoint(run):
         return None
     manifest: Manifest = {}
     for checkpoint in run.checkpoints:
-        if checkpoint.when in ("start", "opened"):
+        if checkpoint.is_initial:
             advance(manifest, read_delta(run.blobs, checkpoint.ref))
     return manifest
 
@@ -45,10 +49,14 @@ def changes_before(run: "Run", index: int | None = None) -> Delta:
     """How the workspace had changed when step `index` began; by default, when the run ended."""
     delta: Delta = {}
     for checkpoint in run.checkpoints:
-        earlier = index is None or checkpoint.step < index + (checkpoint.when != "after")
-        if earlier and checkpoint.when not in ("start", "opened"):
+        if not checkpoint.is_initial and (index is None or checkpoint.precedes(index)):
             delta.update(read_delta(run.blobs, checkpoint.ref))
     return delta
+
+
+def entries_before(run: "Run", index: int | None = None) -> Delta:
+    """The first state with those changes laid over it. A path that was removed is there, as None."""
+    return {**(first_state(run) or {}), **changes_before(run, index)}
 
 
 def apply_delta(root: Path, delta: Mapping[str, Entry | None], blobs: Blobs) -> None:

@@ -88,6 +88,11 @@ def plain(tree: Tree) -> Any:
     return plain(value)
 
 
+def error_text(error: Any) -> str:
+    """An exception that `plain` gave, as its type and its message."""
+    return f"{error['error']}: {error['message']}"
+
+
 def _beginning(value: Any, width: int) -> Any:
     """Enough of a value to fill `width` characters of JSON."""
     if type(value) is dict:

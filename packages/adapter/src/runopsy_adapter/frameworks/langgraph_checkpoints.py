@@ -40,16 +40,14 @@ def _patch_aiosqlite(module: Any) -> None:
         around(module.Connection, "_execute", _on_its_thread)
 
 
-async def _on_its_thread(
-    execute: Callable[..., Any], connection: Any, config: Any, /, *args: Any, **kwargs: Any
-) -> Any:
+async def _on_its_thread(execute: Callable[..., Any], connection: Any, job: Any, /, *args: Any, **kwargs: Any) -> Any:
     """aiosqlite's thread does not know who sent a job. A checkpointer's is unrecorded there too; any other is not."""
 
     def unrecorded() -> Any:
         with calls.unrecorded():
-            return config(*args, **kwargs)
+            return job(*args, **kwargs)
 
-    return await (execute(connection, unrecorded) if _saving.get() else execute(connection, config, *args, **kwargs))
+    return await (execute(connection, unrecorded) if _saving.get() else execute(connection, job, *args, **kwargs))
 
 
 @contextlib.contextmanager

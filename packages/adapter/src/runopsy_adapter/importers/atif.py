@@ -8,7 +8,7 @@ from typing import Any
 from runopsy_adapter.importers import exact
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.sources import Source
-from runopsy_adapter.importers.trace import Tokens, Trace, Transcript, seconds
+from runopsy_adapter.importers.trace import Tokens, Trace, Transcript, row_title, seconds
 from runopsy_adapter.wire.conversation import Json, Message, joined, read_message
 from runopsy_core.errors import RunopsyError
 
@@ -25,7 +25,7 @@ def read(source: Source) -> Iterator[Trace]:
             raise RunopsyError(
                 f"{source.path} is {record['schema_version']}, and this release reads ATIF-v1; upgrade runopsy-replay."
             )
-        yield Trace(f"row {number}" * (number > 1), [record], partial(_write, record))
+        yield Trace(row_title(number), [record], partial(_write, record))
 
 
 def _write(trajectory: Json, transcript: Transcript) -> None:

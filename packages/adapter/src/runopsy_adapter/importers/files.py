@@ -26,6 +26,7 @@ from runopsy_adapter.importers.eval_archive import MAGIC, Archive
 from runopsy_adapter.importers.sources import CUT_SHORT, Source
 from runopsy_adapter.importers.trace import Trace, digest, importing, is_stored
 from runopsy_adapter.wire.conversation import MALFORMED
+from runopsy_core import databases
 from runopsy_core.errors import RunopsyError, describe_os_error
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import Store
@@ -56,7 +57,6 @@ _KNOWN = f"the known formats are {', '.join(FORMATS)}"
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".eval", ".repro")
 _EVENT_FILE = re.compile(r"(?:event-)?(\d+)(?:-[\w-]+)?\.json")
 _DATABASE_NAMES = "opencode*.db"
-_SQLITE = b"SQLite format 3\0"
 _RECORDS_TRIED = 1000
 _CHECKING_SHARE = 0.15
 """Of a file's progress, the part that goes to the pass that checks and digests it."""
@@ -122,10 +122,10 @@ class _Import:
         path = self._path
         if path.is_file():
             with path.open("rb") as file:
-                start = file.read(len(_SQLITE))
+                start = file.read(len(databases.MAGIC))
             if start.startswith(MAGIC):
                 return self._read_archive(wanted)
-            if start == _SQLITE:
+            if start == databases.MAGIC:
                 return self._read_database(wanted)
         elif not path.is_dir():
             raise RunopsyError(f"{path} is not a regular file, and a trace is read twice; save it to a file first.")
@@ -141,7 +141,8 @@ class _Import:
         archive = Archive(self._path)
         if wanted not in (None, "inspect") or not inspect_logs.is_log(archive):
             raise NotATrace(f"{self._path} is a zip, and not read as an Inspect log; unpack it first: {_KNOWN}.")
-        return self._store_all("inspect", inspect_logs.read_archive(archive), lambda: [CUT_SHORT] * archive.cut, None)
+        traces = inspect_logs.read_archive(archive)
+        return self._store_all("inspect", traces, lambda: [CUT_SHORT] if archive.cut else [], None)
 
     def _read_database(self, wanted: str | None) -> Imported:
         from runopsy_adapter.importers.opencode_database import reading

@@ -8,7 +8,7 @@ from typing import Any
 from runopsy_adapter.importers import exact
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.sources import Source
-from runopsy_adapter.importers.trace import Tokens, Trace, Transcript
+from runopsy_adapter.importers.trace import Tokens, Trace, Transcript, row_title
 from runopsy_adapter.wire.conversation import Json, first
 from runopsy_core.errors import RunopsyError
 
@@ -41,7 +41,7 @@ def read(source: Source) -> Iterator[Trace]:
             if source.gaps:
                 continue
             raise RunopsyError(f"Record {number} of {source.path} holds no messages, as the others do; remove it.")
-        title = f"task {wrapper['task_id']}" if "task_id" in wrapper else f"row {number}" * (number > 1)
+        title = f"task {wrapper['task_id']}" if "task_id" in wrapper else row_title(number)
         yield Trace(title, [record], partial(_write, messages or [], wrapper))
 
 

@@ -150,4 +150,5 @@ class _Session:
     def _compact(self, request: Any, summary: str) -> None:
         ids, first = self._dialogue.ids, self._tails.get(request)
         tail = ids[ids.index(first) : ids.index(request)] if first is not None and first in ids else []
-        self._dialogue.keep_only([*[request] * (request in self._tails), summary, *tail])
+        head = [request, summary] if request in self._tails else [summary]
+        self._dialogue.keep_only([*head, *tail])

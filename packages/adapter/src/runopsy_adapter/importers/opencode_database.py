@@ -35,7 +35,9 @@ class SessionDatabase:
             for member in family:
                 family += children.get(member, ())
             top, *below = (self._session(sessions[key]) for key in family)
-            gaps = ("some messages are in the table session_message, which is not read",) * self._has_others(root)
+            gaps = (
+                ("some messages are in the table session_message, which is not read",) if self._has_others(root) else ()
+            )
             if top["messages"] or gaps:
                 yield opencode.trace_of(top, {inner["info"]["id"]: inner for inner in below})._replace(gaps=gaps)
 

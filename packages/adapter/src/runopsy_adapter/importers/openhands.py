@@ -12,6 +12,7 @@ from runopsy_core.errors import RunopsyError
 
 _NOT_CALLS = ("message", "system", "null", "change_agent_state", "recall", "condensation", "condensation_request")
 _SDK_RESULTS = ("ObservationEvent", "AgentErrorEvent", "UserRejectObservation")
+_CONDENSED = "the conversation was condensed, so the model saw less of it than the steps show"
 _ENDINGS = {"finished": "ok", "error": "failed", "stopped": "interrupted"}
 
 
@@ -79,7 +80,7 @@ class _Stream:
             role = "assistant" if event["source"] == "agent" else "user"
             dialogue.hear({"role": role, "content": args.get("content") or event.get("message")})
         elif action == "condensation":
-            dialogue.transcript.gap("the conversation was condensed, so the model saw less of it than the steps show")
+            dialogue.transcript.gap(_CONDENSED)
 
     def _read_call(self, event: Json, metadata: Json) -> None:
         args, response = event.get("args") or {}, metadata.get("model_response") or {}
@@ -136,6 +137,6 @@ class _Stream:
             message = Message("tool", seen if content is None else joined(content), (), event["tool_call_id"], failed)
             dialogue.answer(message, refused=kind == "UserRejectObservation")
         elif kind == "Condensation":
-            dialogue.transcript.gap("the conversation was condensed, so the model saw less of it than the steps show")
+            dialogue.transcript.gap(_CONDENSED)
         elif kind == "ConversationErrorEvent":
             dialogue.transcript.status = "failed"

@@ -82,7 +82,7 @@ def read_spans(source: Source, scoped: Iterable[tuple[str, Json]]) -> Iterator[T
                 found = _Span(ids[0], ids[1], *times, kind, *tool, spool.tell(), writer)
                 traces.setdefault(trace_id, {})[found.id] = found
             except MALFORMED:
-                source.gaps += [f"span {number} is not as the format has it"] * (len(source.gaps) < 20)
+                source.gap(f"span {number} is not as the format has it")
             else:
                 spool.write(json.dumps(span).encode() + b"\n")
         for trace_id, spans in traces.items():

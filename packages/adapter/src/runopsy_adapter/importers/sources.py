@@ -122,7 +122,7 @@ class Source:
                     source = Source(part)
                     self.records += () if source.gaps else source
                 except RunopsyError:
-                    self._gap(f"{part.name} cannot be read")
+                    self.gap(f"{part.name} cannot be read")
                 else:
                     self.gaps += source.gaps
 
@@ -158,9 +158,10 @@ class Source:
                 return
             raise
         self.records = documents[0] if len(documents) == 1 and type(documents[0]) is list else documents
-        self.gaps += [CUT_SHORT] * cut
+        if cut:
+            self.gaps.append(CUT_SHORT)
 
-    def _gap(self, why: str) -> None:
+    def gap(self, why: str) -> None:
         if why not in self.gaps and len(self.gaps) < 20:
             self.gaps.append(why)
 
@@ -175,6 +176,6 @@ class Source:
         for number, line in self._lines():
             record = _parse_line(line, f"Line {number} of {self.path}")
             if record is UNREADABLE:
-                self._gap(f"line {number} of the file is cut short or damaged")
+                self.gap(f"line {number} of the file is cut short or damaged")
             else:
                 yield record

@@ -198,6 +198,11 @@ class Trace(NamedTuple):
     gaps: tuple[str, ...] = ()
 
 
+def row_title(number: int) -> str:
+    """The first run of a file is known by the file's name alone."""
+    return f"row {number}" if number > 1 else ""
+
+
 def digest(records: Iterable[Any], key: bytes | None = None) -> str:
     """The same for the same JSON, however it is laid out."""
     hasher = blake3(key=key) if key else blake3()

@@ -17,7 +17,6 @@ from runopsy_adapter.recording.beginning import report_fault
 from runopsy_adapter.recording.home import HomeLog
 from runopsy_adapter.recording.wire_tools import Asked, WireTools
 from runopsy_adapter.recording.workspace import WORKING_KINDS, WorkspaceTracker
-from runopsy_core.journal import Event
 from runopsy_core.layout import Layout
 from runopsy_core.secret_digests import digests_of
 from runopsy_core.trees import Tree, lost_parts
@@ -25,6 +24,7 @@ from runopsy_core.writer import OTHER_PROCESS, RunWriter
 
 if TYPE_CHECKING:
     from runopsy_adapter.wire.editing import Answered
+    from runopsy_core.records import Marks
 
 _DOLLAR = ord("$")
 """Every tag holds one, and one byte is far quicker to look for."""
@@ -94,7 +94,7 @@ class Recorder(Handler):
         failed = answered is not None and answered.result.failed
         Recorder.finish(self, step, "error" if failed else "ok", answered.result.content if answered else None)
 
-    def open_step(self, pending: PendingCall, after: int, extra: Event | None = None, live: bool = True) -> None:
+    def open_step(self, pending: PendingCall, after: int, extra: "Marks | None" = None, live: bool = True) -> None:
         """Write a call's intent, durably unless it is a read."""
         if os.getpid() != self.process:
             return self.met_other_process()

@@ -11,6 +11,8 @@ MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, TypeError, Val
 
 MAX_NESTING = 80
 """Below what a store keeps, to leave room for the message around a value."""
+INSTRUCTING = ("system", "developer")
+"""The roles of a system prompt."""
 _ROLES = {
     "model": "assistant",
     "ai": "assistant",
@@ -166,7 +168,8 @@ def read_message(item: Json) -> list[Message]:
     if role == "assistant":
         return [Message(role, text, tuple(asks)), *answers.values()]
     own = Message(role, [{"type": "text", "text": text}, *images] if images else text)
-    return [*answers.values(), *[own] * bool(texts or images or not answers)]
+    is_only_results = answers and not (texts or images)
+    return list(answers.values()) if is_only_results else [*answers.values(), own]
 
 
 def read_messages(items: Iterable[Json]) -> list[Message]:

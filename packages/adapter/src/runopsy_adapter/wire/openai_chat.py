@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from runopsy_adapter.wire.conversation import Json, ToolCall
+from runopsy_adapter.wire.conversation import INSTRUCTING, Json, ToolCall
 from runopsy_adapter.wire.shape import UNSIGNED, Args, Reply, Shape, history, provider_tools
 
 
@@ -27,7 +27,7 @@ class OpenAIChat(Shape):
 
     def with_system(self, args: Args, text: str) -> Args:
         messages = history(args)
-        present = bool(messages) and messages[0].get("role") in ("system", "developer")
+        present = bool(messages) and messages[0].get("role") in INSTRUCTING
         first = {**(messages[0] if present else {"role": "system"}), "content": text}
         return {**args, "messages": [first, *messages[present:]]}
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Container, Iterator
 from typing import Any
 
-from runopsy_adapter.wire.conversation import Json, ToolCall
+from runopsy_adapter.wire.conversation import INSTRUCTING, Json, ToolCall
 from runopsy_adapter.wire.openai_chat import parse_arguments
 from runopsy_adapter.wire.shape import Args, Reply, Shape, at_api_root, history, invented_id, provider_tools
 
@@ -93,7 +93,7 @@ class OpenAIResponses(Shape):
             not args.get("instructions")
             and isinstance(items, list)
             and items[:1]
-            and items[0].get("role") in ("system", "developer")
+            and items[0].get("role") in INSTRUCTING
         ):
             return {**args, "input": [{**items[0], "content": text}, *items[1:]]}
         return {**args, "instructions": text}

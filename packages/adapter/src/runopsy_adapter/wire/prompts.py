@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from runopsy_adapter.wire.conversation import INSTRUCTING
 from runopsy_adapter.wire.shape import Args, Shape, history_key
 
 Place = tuple[str | int, ...]
@@ -27,7 +28,7 @@ def _own_field(args: Args) -> list[tuple[Place, str]]:
 def _in_messages(args: Args, *, leading: bool = False) -> Iterator[tuple[Place, str]]:
     items = args.get(key := history_key(args))
     for number, item in enumerate(items if isinstance(items, list) else ()):
-        if isinstance(item, dict) and item.get("role") in ("system", "developer"):
+        if isinstance(item, dict) and item.get("role") in INSTRUCTING:
             yield from _texts(item, (key, number))
         elif leading:
             return

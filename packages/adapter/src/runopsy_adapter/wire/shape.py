@@ -60,6 +60,10 @@ class Reply(NamedTuple):
     tokens_out: int | None = None
     id: str | None = None
 
+    @property
+    def has_content(self) -> bool:
+        return bool(self.text or self.tool_calls)
+
 
 class Shape:
     name: str

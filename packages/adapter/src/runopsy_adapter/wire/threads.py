@@ -3,7 +3,7 @@
 import difflib
 from typing import NamedTuple
 
-from runopsy_adapter.wire.conversation import MALFORMED, as_text, read_message
+from runopsy_adapter.wire.conversation import INSTRUCTING, MALFORMED, as_text, read_message
 from runopsy_adapter.wire.shape import Args, Shape
 
 _ALIKE = 0.6
@@ -36,7 +36,7 @@ def thread_of(shape: Shape, args: Args) -> Thread:
             said = read_message(item)
         except MALFORMED:
             continue
-        if said and said[0].role not in ("system", "developer"):
+        if said and said[0].role not in INSTRUCTING:
             opening = as_text(said[0].content)
             break
         system += [as_text(message.content) for message in said]

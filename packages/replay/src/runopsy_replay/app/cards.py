@@ -9,6 +9,7 @@ from typing import Any
 from runopsy_adapter import wire
 from runopsy_adapter.wire.conversation import embedded
 from runopsy_core.errors import RunopsyError
+from runopsy_core.exclusions import is_of_git
 from runopsy_core.model import Checkpoint, Step
 from runopsy_core.restore import first_state
 from runopsy_core.snapshots import Delta, read_delta
@@ -18,7 +19,7 @@ from runopsy_replay.app.images import Image, images_of, without_images
 from runopsy_replay.operations.comparison import comparable_result
 from runopsy_replay.operations.transcript import Said, transcript_of
 from runopsy_replay.pages.page import Section
-from runopsy_replay.pages.steps import Timeline
+from runopsy_replay.pages.steps import Timeline, stands_out
 from runopsy_replay.pages.texts import as_text, side_by_side
 from runopsy_replay.pages.timelines import file_text
 
@@ -63,10 +64,6 @@ class Card:
         return [card for child in self.inside for card in (child, *child.all_inside)]
 
 
-def stands_out(step: Step) -> bool:
-    return step.status != "ok" or step.source in ("changed", "stubbed")
-
-
 def readable(value: Any) -> str:
     """A tool's result often reaches the model as JSON in a text."""
     return as_text(without_images(embedded(value)))
@@ -91,7 +88,7 @@ class _Files:
     @functools.cached_property
     def by_step(self) -> dict[int, list[Section]]:
         run, found = self._run, dict[int, list[Section]]()
-        points = [point for point in run.checkpoints if point.when not in ("start", "opened")]
+        points = [point for point in run.checkpoints if not point.is_initial]
         last = max((n for n, point in enumerate(points) if self._is_shown(point)), default=-1)
         try:
             state: Delta = dict(first_state(run) or {}) if last >= 0 else {}
@@ -108,7 +105,7 @@ class _Files:
         changes = []
         for path, new in sorted(delta.items()):
             old = state.get(path)
-            if (entry := new or old) and entry[0] != "d" and old != new and "/.git/" not in f"/{path}/":
+            if (entry := new or old) and entry[0] != "d" and old != new and not is_of_git(path):
                 changes.append((f"{path} ({'added' if not old else 'changed' if new else 'removed'})", old, new))
         shown = [
             Section(title, side_by_side(file_text(self._run, old), file_text(self._run, new), most=120))

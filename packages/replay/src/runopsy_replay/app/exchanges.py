@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from runopsy_adapter import wire
-from runopsy_adapter.wire.conversation import Message, ToolCall
+from runopsy_adapter.wire.conversation import INSTRUCTING, Message, ToolCall
 from runopsy_adapter.wire.shape import Reply
 from runopsy_core.model import Step
 from runopsy_replay.app.cards import readable, readable_result
@@ -13,7 +13,6 @@ from runopsy_replay.app.images import without_images
 from runopsy_replay.operations.transcript import request_messages, text_of
 
 _CONVERSATION_KEYS = ("messages", "input", "contents", "system", "instructions", "systemInstruction")
-_INSTRUCTING = ("system", "developer")
 
 
 def _calls(calls: Iterable[ToolCall]) -> list[str]:
@@ -43,13 +42,13 @@ class Exchange:
 
     @property
     def system(self) -> str:
-        return "\n".join(said_in(message) for message in self.messages if message.role in _INSTRUCTING)
+        return "\n".join(said_in(message) for message in self.messages if message.role in INSTRUCTING)
 
     @property
     def news(self) -> str:
         """What follows the model's own last words."""
         spoke = max((n for n, message in enumerate(self.messages) if message.role == "assistant"), default=-1)
-        return _script(message for message in self.messages[spoke + 1 :] if message.role not in _INSTRUCTING)
+        return _script(message for message in self.messages[spoke + 1 :] if message.role not in INSTRUCTING)
 
     @property
     def settings(self) -> str:

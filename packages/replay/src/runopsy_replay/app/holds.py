@@ -7,7 +7,7 @@ from runopsy_core.errors import RunopsyError
 from runopsy_core.model import Step
 from runopsy_core.records import NearestCall, Stop
 from runopsy_core.store import Run
-from runopsy_replay.operations.render_outcome import continuations
+from runopsy_replay.operations.going_on import continuations
 from runopsy_replay.pages.page import Section
 from runopsy_replay.pages.texts import as_text, side_by_side
 

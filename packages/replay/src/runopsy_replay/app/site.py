@@ -14,8 +14,8 @@ from runopsy_core.store import Run
 from runopsy_core.writer import JOURNAL
 from runopsy_replay.app import wording
 from runopsy_replay.jobs.board import Board
-from runopsy_replay.jobs.requests import command
 from runopsy_replay.jobs.suite_plans import SuitePlan
+from runopsy_replay.operations.command_lines import command
 from runopsy_replay.text.outline import templates
 
 _RUNS_KEPT = 16

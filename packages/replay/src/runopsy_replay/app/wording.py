@@ -1,7 +1,6 @@
 """How the templates write text, times and amounts."""
 
 import time
-from datetime import datetime
 
 from markupsafe import Markup, escape
 
@@ -9,7 +8,7 @@ from runopsy_replay.app.cards import readable
 from runopsy_replay.pages.page import drawable
 from runopsy_replay.pages.texts import LONGEST_TEXT, visible
 from runopsy_replay.planning.costs import dollars
-from runopsy_replay.suites.render import counted
+from runopsy_replay.text.amounts import counted, moment
 
 
 def lines(text: str, most: int = LONGEST_TEXT) -> Markup:
@@ -24,13 +23,6 @@ def lasted(microseconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
-
-
-def moment(started: float) -> str:
-    try:
-        return datetime.fromtimestamp(started).strftime("%Y-%m-%d %H:%M")
-    except (ValueError, OverflowError, OSError):  # An imported trace may say anything.
-        return "unknown"
 
 
 def ago(started: float) -> str:

@@ -14,7 +14,7 @@ from runopsy_core.store import Run
 from runopsy_replay.asking.models import Model, Unavailable, api_access, check_client
 from runopsy_replay.operations.judge_checks import Question
 from runopsy_replay.operations.project import Project
-from runopsy_replay.operations.transcript import transcript_of
+from runopsy_replay.operations.transcript import Said, transcript_of
 from runopsy_replay.text.ranges import shorten
 
 MAX_RUN_CHARS = 200_000
@@ -36,11 +36,16 @@ class Opinion(NamedTuple):
     cached: bool = False
 
 
+def _speaker(said: Said) -> str:
+    speaker = f"tool {said.name}" if said.role == "tool" else said.role
+    return f"sub-agent: {speaker}" if said.depth else speaker
+
+
 def _evidence(run: Run) -> str:
     """Without ids and times, so that a replay which says the same is the same. And without the system prompts."""
     said = [
         {
-            "speaker": f"{'sub-agent: ' * bool(it.depth)}{f'tool {it.name}' if it.role == 'tool' else it.role}",
+            "speaker": _speaker(it),
             "text": shorten(it.text, _MOST_CHARS_A_RESULT) if it.role == "tool" else it.text,
             **({"calls": [[call.name, call.arguments] for call in it.tool_calls]} if it.tool_calls else {}),
         }

@@ -10,6 +10,7 @@ from runopsy_core.trees import plain, preview
 from runopsy_replay.bundles import checkout, contents, environment, rerunning
 from runopsy_replay.bundles.bundle import ROOT, Bundle
 from runopsy_replay.bundles.signature import describe
+from runopsy_replay.text.amounts import counted
 from runopsy_replay.text.terminal import bullet, clean, table
 
 if TYPE_CHECKING:
@@ -36,10 +37,6 @@ _SETTINGS_DIFFER = (
 )
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _some(names: list[str]) -> str:
     return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
 
@@ -61,7 +58,7 @@ def program(bundle: Bundle) -> str:
 def _contents(bundle: Bundle) -> str:
     rows = sum(len(part["rows"]) for part in bundle.tables)
     sizes = {"mock": len(bundle.run.calls), "row": rows, "file": len(bundle.named_files())}
-    return ", ".join(_count(number, noun) for noun, number in sizes.items())
+    return ", ".join(counted(number, noun) for noun, number in sizes.items())
 
 
 def _line(bundle: Bundle) -> list[tuple[str, str]]:
@@ -132,7 +129,7 @@ def render_reproduction(result: "Reproduction", mocked: list[str], edited: list[
         notes.append(f"The program got the bundle's {_some(edited)}, not yours. If the fix is there, add --file {flag}")
     if same_code and (result.verdict == "different" or (result.verdict == "incomplete" and result.unrecorded)):
         notes.append(_SETTINGS_DIFFER)
-    elif result.verdict == "incomplete" and result.unrecorded and "--live-model" not in result.reason:
+    elif result.verdict == "incomplete" and result.unrecorded and not result.needs_model:
         notes.append("If the fix is meant to make that call, give its result with --stub TOOL=JSON.")
     return "\n".join([clean(f"{result.verdict}: {result.reason}"), *(bullet("-", note) for note in notes)])
 
@@ -185,7 +182,7 @@ def render_packed(packed: "Packed", path: Path) -> str:
 
 def render_shrunk(shrunk: "Shrunk", path: Path) -> str:
     rows = [(name, f"{before:,} -> {shrunk.after[name]:,}") for name, before in shrunk.before.items()]
-    lines = [clean(f"Wrote {path}, which fails in the same way ({_count(shrunk.replays, 'replay')}).")]
+    lines = [clean(f"Wrote {path}, which fails in the same way ({counted(shrunk.replays, 'replay')}).")]
     lines += table(rows, indent="  ")
     if not shrunk.finished:
         lines.append(bullet("!", "The replays ran out; shrink that file again, or raise --max-replays."))

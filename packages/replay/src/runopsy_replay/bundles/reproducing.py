@@ -70,6 +70,8 @@ class Reproduction:
     live_reads: list[str] = field(default_factory=list)
     stubbed: list[str] = field(default_factory=list)
     """The calls that the gate held, and that got the nearest recorded result."""
+    needs_model: bool = False
+    """Whether it stopped at a new request, which only a live model can answer."""
 
     @property
     def fell_short(self) -> bool:
@@ -230,6 +232,7 @@ class Reproducer:
                 replaced=sorted({source.step(index).name for index in replaced_results(replay)}),
                 live_reads=_live_reads(replay) if is_live else [],
                 stubbed=sorted({step.name for step in replay.steps if is_live and step.status == "held"}),
+                needs_model=_needs_model(replay),
             )
 
     def _checked(
@@ -319,6 +322,13 @@ def _missed(bundle: Bundle) -> str:
     return "".join(f"Not captured: {why}." for why in bundle.manifest["unhooked"][:1])
 
 
+def _needs_model(replay: Run) -> bool:
+    stop = replay.stop
+    if not (stop and stop["step"] and stop.get("cause") == "offline"):
+        return False
+    return replay.step(stop["step"]).kind == "model"
+
+
 def _judge(bundle: Bundle, expected: Signature | None, replay: Run) -> tuple[Verdict, str, Signature | None]:
     stop = replay.stop
     error = replay.vault.get(replay.notes.get("error"))
@@ -331,7 +341,7 @@ def _judge(bundle: Bundle, expected: Signature | None, replay: Run) -> tuple[Ver
         nearest = replay.step(stop["step"]).facts.get("nearest") if stop["step"] else None
         difference = nearest and nearest["difference"]
         beside = f" The nearest recorded call differs in {difference}." if difference else ""
-        if stop["step"] and replay.step(stop["step"]).kind == "model" and stop.get("cause") == "offline":
+        if _needs_model(replay):
             beside += " Only a model can answer a new request: `repro --live-model` asks it."
         return "incomplete", f"The bundle holds no answer for {stop['name']}: {stop['reason']}.{beside}", None
     if replay.status not in ("ok", "failed"):

@@ -81,7 +81,9 @@ def failed_in(error: BaseException) -> list[FailedIn]:
 
 def _place(frame: FrameType, line: int) -> str:
     """With the module's path, and nothing of the machine's folders."""
-    depth = str(frame.f_globals.get("__name__")).count(".") + 1 + ("__path__" in frame.f_globals)
+    depth = str(frame.f_globals.get("__name__")).count(".") + 1
+    if "__path__" in frame.f_globals:  # A package's file is inside its folder.
+        depth += 1
     return f"{'/'.join(frame.f_code.co_filename.split('/')[-depth:])}:{line} in {frame.f_code.co_qualname}"
 
 

@@ -105,6 +105,14 @@ def _call(function: Callable[..., Any], codes: list[Code], args: Any, kwargs: An
     return result
 
 
+class _AsgiMessage(TypedDict, total=False):
+    type: str
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    body: bytes
+    more_body: bool
+
+
 def _send_wsgi(app: Any, request: _Request) -> Tree:
     environ: dict[str, Any] = {}
     for name, value in request.headers.items():
@@ -178,17 +186,17 @@ async def _started(app: Any, state: dict[str, Any]) -> AsyncIterator[None]:
 async def _send_asgi(app: Any, request: _Request) -> Tree:
     state: dict[str, Any] = {}
     errors: list[BaseException] = []
-    incoming = [{"type": "http.request", "body": request.body}]
-    sent: list[dict[str, Any]] = []
+    incoming = [_AsgiMessage(type="http.request", body=request.body)]
+    sent: list[_AsgiMessage] = []
     done = asyncio.Event()
 
-    async def receive() -> dict[str, Any]:
+    async def receive() -> _AsgiMessage:
         if incoming:
             return incoming.pop()
         await done.wait()
         return {"type": "http.disconnect"}
 
-    async def send(message: dict[str, Any]) -> None:
+    async def send(message: _AsgiMessage) -> None:
         sent.append(message)
         if message["type"] == "http.response.body" and not message.get("more_body"):
             done.set()
@@ -215,6 +223,6 @@ async def _send_asgi(app: Any, request: _Request) -> Tree:
         await app(scope, receive, send)
     endpoint = getattr(scope.get("endpoint"), "__name__", None)
     body = b"".join(message.get("body", b"") for message in sent)
-    start: dict[str, Any] = sent[0] if sent else {"status": 500}
+    start = sent[0] if sent else _AsgiMessage(status=500)
     location = dict(start.get("headers", ())).get(b"location", b"").decode("latin-1")
     return request.outcome(endpoint, start["status"], location, body, errors[0] if errors else None)

@@ -10,7 +10,7 @@ import json
 import sys
 import zlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from runopsy_adapter import calls
 from runopsy_core.errors import CannotRestore
@@ -57,7 +57,15 @@ _replayed: dict[tuple[str, str], Any] = {}
 """In a replay: the last outcome by check and credential, for code that now asks once more."""
 
 
-def _kept(outcome: Any) -> dict[str, Any]:
+class _Outcome(TypedDict, total=False):
+    """How a check ended. It has one of these keys."""
+
+    raised: Exception
+    returned: Any
+    in_base64: Any
+
+
+def _kept(outcome: Any) -> _Outcome:
     if isinstance(outcome, Exception):
         bare = type(outcome).__new__(type(outcome))  # With no cause, and none of the token's encoded claims.
         bare.args = outcome.args
@@ -72,7 +80,7 @@ def _kept(outcome: Any) -> dict[str, Any]:
     return {"returned": outcome}
 
 
-def _given(kept: dict[str, Any]) -> Any:
+def _given(kept: _Outcome) -> Any:
     if "raised" in kept:
         raise kept["raised"]
     return base64.b64encode(json.dumps(kept["in_base64"]).encode()) if "in_base64" in kept else kept["returned"]

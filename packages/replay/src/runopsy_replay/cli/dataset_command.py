@@ -7,7 +7,7 @@ from runopsy_core.errors import RunopsyError
 from runopsy_replay.cli.common import report
 from runopsy_replay.suites import datasets
 from runopsy_replay.suites.items import recorded_runs
-from runopsy_replay.suites.render import counted
+from runopsy_replay.text.amounts import counted
 from runopsy_replay.text.terminal import clean, table
 
 

@@ -18,6 +18,7 @@ from runopsy_replay.suites import history
 from runopsy_replay.suites import render as view
 from runopsy_replay.suites.items import select
 from runopsy_replay.suites.replaying import ReplayJob, resumable
+from runopsy_replay.text.amounts import counted
 from runopsy_replay.text.progress import progress
 from runopsy_replay.workers import open_workers
 
@@ -91,7 +92,7 @@ def _replay(options: argparse.Namespace) -> int:
 
 
 def _say_kept(experiment: history.Experiment) -> None:
-    done = f"{len(experiment.results):,} of {view.counted(len(experiment.items))}"
+    done = f"{len(experiment.results):,} of {counted(len(experiment.items))}"
     print(f"Kept {done}; go on with `runopsy replay --resume {experiment.id}`.", file=sys.stderr)
 
 

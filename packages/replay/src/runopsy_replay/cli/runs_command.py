@@ -42,5 +42,5 @@ def run(options: argparse.Namespace) -> int:
         more = f"And {folded:,} from verify and replay, which --all lists." * bool(folded)
         return f"{render_runs(listed, colour)}\n{more}".strip() if listed or not folded else more
 
-    report(options, lambda: [row._asdict() for row in rows], text)
+    report(options, lambda: [vars(row) for row in rows], text)
     return 0

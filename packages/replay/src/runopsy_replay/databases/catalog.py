@@ -73,6 +73,10 @@ class Table:
     def names(self) -> list[str]:
         return [column["name"] for column in self.columns]
 
+    def referred_to(self, key: ForeignKey) -> list[str]:
+        """The columns of this table that another's foreign key names."""
+        return [self.column(name) or name for name in key["references"]] or self.primary_key
+
     def column(self, name: str) -> str | None:
         return name if name in self.names else next((own for own in self.names if own.lower() == name.lower()), None)
 
@@ -92,6 +96,11 @@ class Catalog(Protocol):
         """Resolve names as a connection did that had made this setting."""
 
     def close(self) -> None: ...
+
+
+def first_line(error: Exception) -> str:
+    """A database's later lines quote the statement, and with it the rows."""
+    return str(error).partition("\n")[0]
 
 
 def identifier(name: str) -> str:

@@ -217,7 +217,9 @@ class Collector:
             if isinstance(part, exp.EQ) and isinstance(part.this, exp.Column) and part.this.name in assigned
             if (value := queries.value_of(part.expression))
         }
-        for values in cells(result) if returning else [[]] * (result.get("rowcount") == 1):
+        if not returning and result.get("rowcount") != 1:
+            return
+        for values in cells(result) if returning else [[]]:
             row = {}
             for name, value in zip(names, values, strict=False):
                 if name and name not in assigned:
@@ -234,7 +236,7 @@ class Collector:
             for child in self.rows:
                 for key in child.foreign_keys:
                     if self.catalog.find(key["table"]) is table:
-                        references = [table.column(name) or name for name in key["references"]] or table.primary_key
+                        references = table.referred_to(key)
                         keys = [[row.get(name) for name in references] for row in self.rows[table].values()]
                         self._fetch_by(child, key["columns"], keys, limit=1)
         elif (returning := queries.clause(delete, exp.Returning)) and not result.get("binary"):
@@ -292,7 +294,7 @@ class Collector:
     def _fetch_parents(self, table: Table, rows: list[Row]) -> None:
         for key in table.foreign_keys:
             if (parent := self.catalog.find(key["table"])) in self.rows and parent:
-                references = [parent.column(name) or name for name in key["references"]] or parent.primary_key
+                references = parent.referred_to(key)
                 have = {_key(row, references) for row in self.rows[parent].values()}
                 wanted = ([row.get(name) for name in key["columns"]] for row in rows)
                 missing = [values for values in wanted if None not in values and tuple(map(str, values)) not in have]

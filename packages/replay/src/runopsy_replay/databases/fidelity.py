@@ -14,7 +14,7 @@ from runopsy_adapter.seams.sql.results import cells
 from runopsy_core.journal import Event
 from runopsy_core.trees import Tree, tag_of
 from runopsy_replay.databases import loading, queries
-from runopsy_replay.databases.catalog import Fixture
+from runopsy_replay.databases.catalog import Fixture, first_line
 
 _VARIES = re.compile(
     r"(?i)\b(nextval|currval|lastval|random|randomblob|pg_\w+|txid_\w+|sqlite_\w+|epoch|unixepoch|julianday)\b"
@@ -39,8 +39,7 @@ def _sqlite(fixture: Fixture) -> Iterator[Ask]:
     with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
         database.deserialize(loading.sqlite_image(fixture))
         database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
-        ticks = iter(range(20_000))
-        database.set_progress_handler(lambda: next(ticks, None) is None, 10_000)
+        loading.limit_work(database)
 
         def ask(sql: str) -> Answer | None:
             try:
@@ -64,9 +63,7 @@ def _postgres(login: Keywords) -> Iterator[Ask]:
                 cursor = database.execute(sql.encode())
                 return Answer(rows=cursor.fetchall() if cursor.description else None, changed=cursor.rowcount)
             except psycopg.Error as error:
-                return (
-                    None if (error.sqlstate or "22").startswith(_LOST_TYPE) else Answer(str(error).partition("\n")[0])
-                )
+                return None if (error.sqlstate or "22").startswith(_LOST_TYPE) else Answer(first_line(error))
 
         yield ask
 

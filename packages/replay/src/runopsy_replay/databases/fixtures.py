@@ -46,7 +46,7 @@ def statements_of(run: Run) -> list[Made]:
 def _first_contents(run: Run) -> dict[str, str]:
     """The digest of each file of the workspace as the run found it, by its full path."""
     found: dict[str, str] = {}
-    for point in (point for point in run.checkpoints if point.when in ("start", "opened")):
+    for point in (point for point in run.checkpoints if point.is_initial):
         entries = read_delta(run.blobs, point.ref).items()
         found |= {f"{run.header.workspace}/{path}": entry[2] for path, entry in entries if entry and entry[0] in "fr"}
     return found

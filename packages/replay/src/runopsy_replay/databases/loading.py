@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from runopsy_adapter.seams.sql.postgres_values import cell_bytes
 from runopsy_core.errors import RunopsyError
 from runopsy_core.trees import Tree, plain, tag_of
-from runopsy_replay.databases.catalog import Fixture, TableRows, identifier, literal
+from runopsy_replay.databases.catalog import Fixture, TableRows, first_line, identifier, literal
 from runopsy_replay.databases.fixtures import FIXTURE_VERSION
 
 _DEFINED = "TABLE|INDEX|VIEW|TRIGGER|TYPE|SCHEMA|EXTENSION|SEQUENCE"
@@ -35,7 +35,7 @@ def checked_fixture(fixture: Fixture) -> Fixture:
 
 
 def _not_loaded(table: TableRows, error: Exception) -> RunopsyError:
-    cause = str(error).partition("\n")[0]
+    cause = first_line(error)
     return RunopsyError(
         f"The rows of {table['name']} do not load ({cause}); if a pseudonym is at fault, keep that field."
     )
@@ -49,14 +49,19 @@ def _sqlite_value(value: Tree) -> Any:
     return (cell_bytes(value) or b"").decode() if isinstance(value, dict | list) else plain(value)
 
 
+def limit_work(database: sqlite3.Connection) -> None:
+    """A stranger's statement may never end."""
+    ticks = iter(range(20_000))
+    database.set_progress_handler(lambda: next(ticks, None) is None, 10_000)
+
+
 def sqlite_image(fixture: Fixture) -> bytes:
     """The database as a file's content. It is built in memory, where its DDL can reach nothing."""
     with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
         version = fixture["settings"].get("user_version", "")
         database.execute(f"PRAGMA user_version = {int(version) if version.isdecimal() else 0}")
         database.execute("PRAGMA ignore_check_constraints = 1")
-        ticks = iter(range(20_000))
-        database.set_progress_handler(lambda: next(ticks, None) is None, 10_000)
+        limit_work(database)
 
         def define(statements: list[str]) -> None:
             for sql in statements:

@@ -8,7 +8,7 @@ from runopsy_adapter.seams.sql import postgres_values
 from runopsy_adapter.seams.sql.postgres_statement import logins
 from runopsy_adapter.seams.sql.results import cells
 from runopsy_core.trees import Tree
-from runopsy_replay.databases.catalog import QueryFailed, Table, identifier, literal
+from runopsy_replay.databases.catalog import QueryFailed, Table, first_line, identifier, literal
 
 OWN_SCHEMA = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
 _NOT_OF_EXTENSION = "NOT EXISTS (SELECT FROM pg_depend WHERE objid = {} AND deptype = 'e')"
@@ -78,7 +78,7 @@ class PostgresCatalog:
             login = {**_login(label), "connect_timeout": 5, "client_encoding": "UTF8"}
             self._connection = psycopg.connect(psycopg.conninfo.make_conninfo(**login), autocommit=True)
         except psycopg.Error as error:
-            raise QueryFailed(str(error).partition("\n")[0]) from None
+            raise QueryFailed(first_line(error)) from None
         self.select("SET default_transaction_read_only = on; SET statement_timeout = '5s'")
         self.settings = {name: self.select(f"SHOW {name}")[0][0] for name in ("TimeZone", "search_path")}
         self.select("SET search_path = ''")  # So that every name below comes with its schema.
@@ -96,7 +96,9 @@ class PostgresCatalog:
         definitions: dict[int, list[str]] = {oid: [] for oid in tables}
         listing = _COLUMNS.format(f"ARRAY{list(tables)}::oid[]")
         for oid, name, kind, keep, required, identity, generated, default in self.select(listing):
-            table, definition = tables[oid], f"{identifier(name)} {kind}{' NOT NULL' * required}"
+            table, definition = tables[oid], f"{identifier(name)} {kind}"
+            if required:
+                definition += " NOT NULL"
             if generated:
                 definitions[oid].append(f"{definition} GENERATED ALWAYS AS ({default}) STORED")
                 continue
@@ -125,7 +127,7 @@ class PostgresCatalog:
             elif kind == "f":
                 table.foreign_keys.append({"columns": columns, "table": parent, "references": references})
             # Rows are a sample, under pseudonyms, so only what the program writes is held to these.
-            suffix = " NOT VALID" * (kind in "fc" and not definition.endswith("NOT VALID"))
+            suffix = " NOT VALID" if kind in "fc" and not definition.endswith("NOT VALID") else ""
             self.after_rows.append(f"ALTER TABLE {table.name} ADD CONSTRAINT {identifier(name)} {definition}{suffix}")
 
     def find(self, name: str) -> Table | None:
@@ -137,7 +139,7 @@ class PostgresCatalog:
         try:
             result = self._connection.execute(sql.encode()).pgresult
         except psycopg.Error as error:
-            raise QueryFailed(str(error).partition("\n")[0]) from None
+            raise QueryFailed(first_line(error)) from None
         return cells(postgres_values.result_tree([result], self._connection.pgconn, Recorder.max_rows))
 
     def use(self, setting: str | None) -> None:

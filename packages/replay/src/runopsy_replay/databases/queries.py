@@ -70,8 +70,9 @@ def sources(select: Any) -> list[Any]:
     """The tables that it names, also inside brackets: Postgres writes a view's joins so."""
     named = [clause(select, exp.From).this, *(join.this for join in select.args.get("joins") or ())]
     for source in named:  # It grows as we go.
+        if isinstance(source, exp.Subquery):
+            named.append(source.this)
         if isinstance(source, exp.Table | exp.Subquery):
-            named += [source.this] * isinstance(source, exp.Subquery)
             named += [join.this for join in source.args.get("joins") or ()]
     return [source for source in named if isinstance(source, exp.Table) and source.name]
 

@@ -10,8 +10,8 @@ from runopsy_adapter import calls
 from runopsy_adapter.arguments import Keywords
 from runopsy_core.errors import RunopsyError, needs_extra
 from runopsy_core.journal import Event
-from runopsy_replay.databases.catalog import Fixture
-from runopsy_replay.forks.protocol import ScratchDatabases, Services
+from runopsy_replay.databases.catalog import Fixture, first_line
+from runopsy_replay.forks.protocol import ScratchDatabases, Services, offline_error
 
 _OWN = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
 _NOT_OF_EXTENSION = "NOT EXISTS (SELECT FROM pg_depend WHERE objid = o.oid AND deptype = 'e')"
@@ -80,7 +80,7 @@ class Scratch(contextlib.ExitStack):
 
     def _locate(self, dialect: str, options: list[str]) -> Keywords:
         if dialect != "postgres":
-            raise ConnectionRefusedError(111, "this replay is offline")
+            raise offline_error()
         return {**self._login, "options": " ".join(options)}
 
     def _contents(self) -> set[str]:
@@ -100,7 +100,7 @@ class Scratch(contextlib.ExitStack):
                 self._login = dict(given or self.enter_context(throwaway_postgres()))
                 self._admin = self.enter_context(psycopg.connect(**self._login, autocommit=True))
             except psycopg.Error as error:
-                cause = str(error).partition("\n")[0]
+                cause = first_line(error)
                 raise RunopsyError(f"Cannot connect to the scratch database ({cause}); check its URL.") from None
             self._admin.execute("SET statement_timeout = '60s'; SET lock_timeout = '10s'")
         contents = self._contents()

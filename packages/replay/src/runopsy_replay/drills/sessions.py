@@ -25,6 +25,7 @@ from runopsy_replay.operations.project import Project
 from runopsy_replay.scenarios import matrix
 from runopsy_replay.scenarios.person import new_session_id
 from runopsy_replay.scenarios.transcript import Size, Transcript, as_cast, read_cast, was_cut
+from runopsy_replay.text.amounts import counted
 
 log = logging.getLogger("runopsy.drills")
 _OUT_OF_TIME: Report = {"outcome": "failed", "reason": "the session expired"}
@@ -196,4 +197,4 @@ class Sessions:
 
 def _last_words(report: Report, seconds: float, hints: int) -> str:
     reason = f": {report['reason']}" if report["reason"] else ""
-    return f"{report['outcome'].capitalize()} after {seconds:.0f} s and {hints} hint{'s' * (hints != 1)}{reason}"
+    return f"{report['outcome'].capitalize()} after {seconds:.0f} s and {counted(hints, 'hint')}{reason}"

@@ -18,6 +18,7 @@ from runopsy_replay.effects.policy import Policy, matching, rules_for
 from runopsy_replay.effects.verdict import Verdict, severity, worst
 
 TOOL_KINDS = ("tool", "stage")
+_NO_COMMAND = Verdict("unknown", "its command is not in the recording", "command")
 _FETCHES = re.compile(r"(^|[;&|(`\n]|-c ['\"])\s*(\S*/)?(curl|wget)\s")
 
 
@@ -130,7 +131,7 @@ def classify_shell_call(about: About | None, args: Tree, policy: Policy) -> Verd
     parameter = (about or {}).get("shell")
     text = command_text(plain(args.get(parameter))) if isinstance(args, dict) and parameter else None
     if text is None:
-        return Verdict("unknown", "its command is not in the recording", "command")
+        return _NO_COMMAND
     return classify_command(text, policy.commands)
 
 
@@ -138,7 +139,7 @@ def classify_process(args: Tree, policy: Policy) -> Verdict:
     """As the shell command that would start it, with its own variables."""
     given = plain(args) if isinstance(args, dict) else {}
     if not isinstance(command := given.get("command"), str):
-        return Verdict("unknown", "its command is not in the recording", "command")
+        return _NO_COMMAND
     verdict = classify_command(command, policy.commands)
     if verdict.effect in ("read", "write") and _FETCHES.search(command):
         verdict = replace(verdict, confinable=False)

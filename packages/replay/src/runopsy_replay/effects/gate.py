@@ -43,6 +43,15 @@ class Rules(Record):
     prices: dict[str, tuple[float, float]] = {}
     """For each model: what a token in, and a token out, costs."""
 
+    @property
+    def named(self) -> list[str]:
+        """The tools and endpoints that have a rule."""
+        return [*self.allow, *self.confine, *self.stubs]
+
+    @property
+    def allows_calls(self) -> bool:
+        return bool(self.allow or self.repeat)
+
     def cost(self, model: str, tokens: Sequence[int]) -> float:
         return sum(rate * count for rate, count in zip(self.prices.get(model, ()), tokens, strict=False))
 

@@ -68,7 +68,7 @@ class Dialogue(Generic[A]):
                 break
             self._reads += 1
             files = self._work.bench("show", places=list(map(str, wanted[:MAX_SHOWN])), numbered=self._numbered)
-            self.say(files + "\n\nNo more can be read; answer now." * (self._reads == MAX_READS))
+            self.say(f"{files}\n\nNo more can be read; answer now." if self._reads == MAX_READS else files)
         try:
             return self._answer.model_validate(found)
         except ValidationError as error:

@@ -42,7 +42,7 @@ def run_stages(work: Work, results: Results, announce: Callable[[str], None] = l
         results[name] = cast(StageResult, result)
         return bool(result["status"] == "ok" and name != request.until)
 
-    given = request.repro and request.repro.model_dump(mode="json", exclude_defaults=True)
+    given = request.repro and request.repro.as_data()
     if not passes(
         "reconstruct",
         lambda **_: reconstruct(work),

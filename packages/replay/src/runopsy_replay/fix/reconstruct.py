@@ -40,7 +40,7 @@ def reconstruct(work: Work) -> StageResult:
     request = work.request
     if request.repro is None:
         return _write_test(work)
-    repro = request.repro.model_dump(mode="json", exclude_defaults=True)
+    repro = request.repro.as_data()
     failure = probe(work, request.head, repro)
     if failure["outcome"] == "untestable":
         raise RunopsyError(f"The repro cannot be run on HEAD ({last_line(failure)}); put that right and try again.")
@@ -91,7 +91,7 @@ def _as_repro(work: Work, test: WrittenTest) -> ReproData:
         raise Malformed("the command's quotes do not match") from None
     written = [(vetted["path"], test.content)]
     repro = Repro(command=test.command, folder=work.request.folder, written=written, marker=MARKER)
-    return repro.model_dump(mode="json", exclude_defaults=True)
+    return repro.as_data()
 
 
 def _check_failure(failure: Probe, report: str) -> None:

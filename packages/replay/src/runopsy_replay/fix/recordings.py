@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from runopsy_core.errors import RunopsyError
 from runopsy_core.store import Run, Store
+from runopsy_core.trees import error_text
 from runopsy_replay.fix.outputs import readable
 from runopsy_replay.fix.request import Repro, Request
 from runopsy_replay.routing.prefix import replayable
@@ -30,7 +31,7 @@ def run_report(run: Run) -> str:
     """What went wrong, in the words that a model is later given."""
     if run.status != "failed":
         raise RunopsyError(f"Run {run.id} is {run.status}, not failed; name a failed run, or add --repro-cmd CMD.")
-    cause = "{error}: {message}".format(**run.error) if run.error else f"exit {run.ending.get('exit_code')}"
+    cause = error_text(run.error) if run.error else f"exit {run.ending.get('exit_code')}"
     return f"The run of {run.header.title} failed with {cause}"
 
 

@@ -13,7 +13,7 @@ from runopsy_replay.text.terminal import bullet, clean, table
 
 def _repro(repro: Repro) -> str:
     if not repro.command:
-        judged = f", and judge it by {describe_check(repro.check)}, with your own rights" * bool(repro.check)
+        judged = f", and judge it by {describe_check(repro.check)}, with your own rights" if repro.check else ""
         return f"replay {repro.bundle or f'run {repro.run}'} offline{judged}"
     pinned = [path for path, _ in repro.pinned]
     return f"run `{repro.command}`" + (f", with today's {some(pinned, 4)} at every commit" if pinned else "")

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from runopsy_core.identity import fingerprint
 from runopsy_replay.effects.policy import Record
+from runopsy_replay.fix.results import ReproData
 
 STAGES = ("reconstruct", "bisect", "localize", "fix")
 NOTES_FILE = "RUNOPSY.md"
@@ -57,6 +58,9 @@ class Repro(Record):
     bundle: str = ""
     check: str = ""
     """Judges the recording and each replay of it. It runs from `folder`, as it is today."""
+
+    def as_data(self) -> ReproData:
+        return self.model_dump(mode="json", exclude_defaults=True)
 
 
 class Request(Record):

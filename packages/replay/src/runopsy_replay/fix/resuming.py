@@ -1,7 +1,6 @@
 """Runs the pipeline as a recorded run. Resuming is a replay of the last one about the same bug."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.session import outcome
 from runopsy_core.decoding import decode
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.layout import RunSummary
 from runopsy_core.model import Step
 from runopsy_core.records import called_function
 from runopsy_core.redaction import Redactor, from_environment
@@ -45,16 +43,9 @@ def finished(run: Run | None) -> Results:
     return {name: step.result for name, step in stage_steps(run).items() if step.status == "ok"}
 
 
-def _key_of(summary: RunSummary) -> str | None:
-    """The bug that a run of the pipeline is about. The first release kept that only in the title."""
-    if summary.job is not None or summary.kind != "stages":
-        return summary.job
-    return found[1] if (found := re.match(r"fix (\w{12}) ", summary.title)) else None
-
-
 def earlier_runs(store: Store, request: Request | None) -> list[str]:
     """About this bug, or with None any bug, newest first."""
-    keys = ((summary.id, _key_of(summary)) for summary in store.summaries())
+    keys = ((summary.id, summary.job_key) for summary in store.summaries())
     return [run_id for run_id, key in keys if key and (request is None or key == request.key)]
 
 
@@ -130,5 +121,5 @@ def recording(
 def sweep(store: Store) -> None:
     """Remove the clones and worktrees that killed runs of the pipeline left."""
     for run in store.summaries():
-        if run.status == "interrupted" and _key_of(run):
+        if run.status == "interrupted" and run.job_key:
             remove_scratch(run.id)

@@ -85,7 +85,9 @@ def _ignore_keys(folder: Path) -> str:
         return "kept"
     newline = b"\r\n" if b"\r\n" in (before or b"") else b"\n"
     with path.open("ab") as file:
-        file.write(newline * bool(before and not before.endswith(b"\n")) + line + newline)
+        if before and not before.endswith(b"\n"):
+            file.write(newline)
+        file.write(line + newline)
     return "added" if before is None else "extended"
 
 

@@ -18,7 +18,7 @@ from runopsy_core.blobs import content_digest
 from runopsy_core.errors import RunopsyError
 from runopsy_core.processes import Ended
 from runopsy_core.redaction import Redactor
-from runopsy_core.scratch import make_scratch, scratch_of
+from runopsy_core.scratch import scratch_folder, scratch_of
 from runopsy_core.store import Store
 from runopsy_replay.fix import cheating, outputs, recordings, varying
 from runopsy_replay.fix.clone import Clone, names
@@ -237,9 +237,8 @@ def open_workspace(
     request: Request, store: Store, run_id: str, redactor: Redactor, *, online: bool
 ) -> Iterator[FixWorkspace]:
     """The scratch folder is named as a fork's is, so `gc` removes one that a killed run left."""
-    scratch = make_scratch(run_id)
-    try:
-        with contextlib.closing(FixWorkspace(request, store, scratch, redactor, online=online)) as bench:
-            yield bench
-    finally:
-        disk.remove_tree(scratch)
+    with (
+        scratch_folder(run_id) as scratch,
+        contextlib.closing(FixWorkspace(request, store, scratch, redactor, online=online)) as bench,
+    ):
+        yield bench

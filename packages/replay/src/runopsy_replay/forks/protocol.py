@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from pydantic import SkipValidation
 from typing_extensions import TypedDict
@@ -66,6 +67,10 @@ Services = Mapping[str, Callable[[Run, ReplaySpec], AbstractContextManager[Servi
 """What the parent does on a fork's behalf. Each is entered at its first request, and left when the fork has ended."""
 
 
+def offline_error() -> OSError:
+    return ConnectionRefusedError(111, "this replay is offline")
+
+
 class Environment(Record):
     """What a bundle's program had around it."""
 
@@ -105,3 +110,7 @@ class ChildConfig(Record):
     """An address inside the sandbox -> the allowed host that it leads to."""
     environment: Environment | None = None
     databases: ScratchDatabases | None = None
+
+    @classmethod
+    def read(cls, path: str) -> Self:
+        return cls.model_validate_json(Path(path).read_bytes())

@@ -9,17 +9,22 @@ from pathlib import Path
 from runopsy_core.snapshots import small_folder_files
 
 
+def fits_in(path: Path, most_bytes: int) -> bool:
+    files = small_folder_files(str(path)) if path.is_dir() and not path.is_symlink() else [str(path)]
+    return files is not None and sum(os.lstat(file).st_size for file in files) <= most_bytes
+
+
 def is_small(path: Path, most_bytes: int) -> bool:
+    """False too for what cannot be measured."""
     with contextlib.suppress(OSError):
-        files = small_folder_files(str(path)) if path.is_dir() and not path.is_symlink() else [str(path)]
-        return files is not None and sum(os.lstat(file).st_size for file in files) <= most_bytes
+        return fits_in(path, most_bytes)
     return False
 
 
-def copy_entry(origin: Path, place: Path) -> None:
+def copy_entry(origin: Path, place: Path, left_out: Collection[str] = ()) -> None:
     if origin.is_dir() and not origin.is_symlink():
         with contextlib.suppress(shutil.Error):  # Sockets and pipes are not copied.
-            shutil.copytree(origin, place, symlinks=True)
+            shutil.copytree(origin, place, symlinks=True, ignore=shutil.ignore_patterns(*left_out))
     else:
         shutil.copy2(origin, place, follow_symlinks=False)
 

@@ -12,10 +12,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runopsy_core import disk
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.processes import run_process
-from runopsy_core.scratch import make_scratch
+from runopsy_core.scratch import scratch_folder
 from runopsy_replay.effects.gate import Isolation
 from runopsy_replay.isolation.copying import imitate_layer, is_small
 
@@ -33,6 +32,10 @@ _BASE = (
 def _try(program: str, *options: str) -> str | None:
     ended = run_process([program, *_BASE, *options, "/bin/sh", "-c", ":"], capture_errors=True, timeout=20)
     return (ended.stderr.strip().partition("\n")[0] or f"exit {ended.exit_code}") if ended.exit_code else None
+
+
+def bubblewrap() -> str:
+    return shutil.which("bwrap") or "bwrap"
 
 
 def problem() -> str | None:
@@ -60,22 +63,17 @@ def cache_folder() -> str:
 
 
 def can_overlay(folder: str) -> bool:
-    program = shutil.which("bwrap") or "bwrap"
-    return os.path.isdir(folder) and _try(program, "--overlay-src", folder, "--tmp-overlay", folder) is None
+    return os.path.isdir(folder) and _try(bubblewrap(), "--overlay-src", folder, "--tmp-overlay", folder) is None
 
 
 @functools.cache
 def can_keep_overlay(folder: str) -> bool:
     """Whether `Sandbox.overlaid` works for this folder. In a container, /tmp often cannot hold a layer."""
-    trial = make_scratch("overlay")
-    try:
+    with scratch_folder("overlay") as trial, contextlib.suppress(OSError):
         (upper := trial / "upper").mkdir()
         white_out(upper / ".runopsy-trial")
-        return _try(shutil.which("bwrap") or "bwrap", *_kept_layer(folder, upper)) is None
-    except OSError:
-        return False
-    finally:
-        disk.remove_tree(trial)
+        return _try(bubblewrap(), *_kept_layer(folder, upper)) is None
+    return False
 
 
 def white_out(path: Path) -> None:
@@ -126,7 +124,6 @@ class Sandbox:
     def command(self, argv: Sequence[str], cwd: str) -> list[str]:
         if failure := problem():
             raise Refused(f"{failure}.")
-        program = shutil.which("bwrap") or "bwrap"
         mounts = sorted(self._mounts(), key=lambda mount: mount[0].count("/"))
         words = [word for _, mount in mounts for word in mount]
         for path in _visible_sockets(mounts):
@@ -139,7 +136,7 @@ class Sandbox:
             words += ["--cap-add", "CAP_SETFCAP"]
         if self.network:
             words.append("--share-net")
-        return [program, *_BASE, *words, "--chdir", cwd, "--", *argv]
+        return [bubblewrap(), *_BASE, *words, "--chdir", cwd, "--", *argv]
 
     def _mounts(self) -> Iterator[tuple[str, list[str]]]:
         yield "/tmp", ["--bind", str(self.temporary), "/tmp"]

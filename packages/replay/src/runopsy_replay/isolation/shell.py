@@ -5,10 +5,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from runopsy_core import disk
 from runopsy_core.processes import run_process
 from runopsy_core.restore import state_before
-from runopsy_core.scratch import make_scratch
+from runopsy_core.scratch import scratch_folder
 from runopsy_core.settings import load_settings
 from runopsy_core.store import Run
 from runopsy_replay.isolation.sandbox import Sandbox, paths_in
@@ -17,8 +16,7 @@ from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
 
 def open_shell(run: Run, at: int, argv: Sequence[str]) -> int:
     state, home = state_before(run, at), Path(run.header.workspace or "")
-    scratch = make_scratch("shell")
-    try:
+    with scratch_folder("shell") as scratch:
         copy = WorkspaceCopy(run, state, scratch, home, load_settings(home))
         copy.build(run.blobs, mount=True)
         place = str(home) if home.is_dir() else "/tmp/workspace"
@@ -28,5 +26,3 @@ def open_shell(run: Run, at: int, argv: Sequence[str]) -> int:
         sandbox.layered = [(f"{home}/{path}", f"{place}/{path}") for path in copy.linked]
         command = sandbox.command(argv or ["bash", "--norc"], place)
         return run_process(command, env=env, foreground=True, capture_output=False).exit_code
-    finally:
-        disk.remove_tree(scratch)

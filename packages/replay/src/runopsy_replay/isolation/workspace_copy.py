@@ -17,8 +17,9 @@ from runopsy_core.exclusions import CACHES, is_credential_file, is_git_packs
 from runopsy_core.redaction import Redactor, is_masked_copy
 from runopsy_core.restore import apply_delta, changes_before, first_times
 from runopsy_core.settings import Settings
-from runopsy_core.snapshots import MAX_FILE_BYTES, Manifest, Scanner, file_signature, packs_a_secret, small_folder_files
+from runopsy_core.snapshots import MAX_FILE_BYTES, Manifest, Scanner, file_signature, packs_a_secret
 from runopsy_core.store import Run
+from runopsy_replay.isolation.copying import copy_entry, fits_in
 from runopsy_replay.isolation.survey import recorded_code
 
 _LEND_BY_COPY_BYTES = 64 << 20
@@ -118,7 +119,7 @@ class WorkspaceCopy:
         if os.path.realpath(place.parent) != str(place.parent) or os.path.lexists(place):
             return
         with contextlib.suppress(OSError):
-            if _is_small(origin):
+            if fits_in(origin, _LEND_BY_COPY_BYTES):
                 appears_later = path not in self.manifest and path in self._written
                 if appears_later or place.parent.is_dir():
                     _copy(origin, self._scratch / "later" / path if appears_later else place)
@@ -136,7 +137,8 @@ class WorkspaceCopy:
             place = self.root / path
             with contextlib.suppress(OSError):
                 if os.path.realpath(place.parent) == str(place.parent):
-                    place.rmdir() if place.is_dir() and not place.is_symlink() else place.unlink()
+                    remove = place.rmdir if place.is_dir() and not place.is_symlink() else place.unlink
+                    remove()
         for folder, children, names in os.walk(self.root):
             for child in children:
                 if not os.path.islink(below := os.path.join(folder, child)):
@@ -170,15 +172,6 @@ class WorkspaceCopy:
         return file.chmod(found.st_mode)
 
 
-def _is_small(path: Path) -> bool:
-    files = small_folder_files(str(path)) if path.is_dir() and not path.is_symlink() else [str(path)]
-    return files is not None and sum(os.lstat(file).st_size for file in files) <= _LEND_BY_COPY_BYTES
-
-
 def _copy(origin: Path, place: Path) -> None:
     place.parent.mkdir(parents=True, exist_ok=True)
-    if origin.is_dir() and not origin.is_symlink():
-        with contextlib.suppress(shutil.Error):  # Sockets and pipes are not copied.
-            shutil.copytree(origin, place, symlinks=True, ignore=shutil.ignore_patterns(*CACHES))
-    else:
-        shutil.copy2(origin, place, follow_symlinks=False)
+    copy_entry(origin, place, left_out=CACHES)

@@ -1,7 +1,6 @@
 """A request for a plan, as the app and the MCP server receive it. Each knows the command that asks the same."""
 
 import json
-import shlex
 import threading
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -12,6 +11,7 @@ from runopsy_core.errors import RunopsyError
 from runopsy_core.store import Run, Store
 from runopsy_replay.experiments.proposal import propose_blame, propose_experiment
 from runopsy_replay.jobs import shelf
+from runopsy_replay.operations.command_lines import command, flags
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.proposing import Asked, make_spec, propose
 from runopsy_replay.planning import changes
@@ -19,25 +19,6 @@ from runopsy_replay.planning.plan import Plan
 
 planning = threading.Lock()
 """Planning pauses the process's garbage collector, so one thread does it at a time."""
-
-
-def command(store: Store, *words: object) -> str:
-    """What to type, in the folder where this process began."""
-    elsewhere = ["--store", str(store.path)] if store.path != Store().path else []
-    return shlex.join(["runopsy", *map(str, words), *elsewhere])
-
-
-def flags(**values: object) -> list[str]:
-    """`allow_host=["a", "b"]` becomes `--allow-host a --allow-host b`. What is unset is left out."""
-    words = []
-    for name, value in values.items():
-        flag = "--" + name.replace("_", "-")
-        for item in value if isinstance(value, list) else [value]:
-            if item is True:
-                words.append(flag)
-            elif item is not None and item is not False:
-                words += [f"{flag}={item}"] if str(item).startswith("-") else [flag, str(item)]
-    return words
 
 
 def _json(value: Any) -> str:

@@ -5,13 +5,14 @@ import os
 from runopsy_core.store import Store
 from runopsy_replay.jobs.board import Board
 from runopsy_replay.jobs.orders import Order, Suite
-from runopsy_replay.jobs.requests import command, flags, planning
+from runopsy_replay.jobs.requests import planning
+from runopsy_replay.operations.command_lines import command, flags
 from runopsy_replay.operations.project import Project
 from runopsy_replay.planning.documents import to_document
 from runopsy_replay.suites.items import select
 from runopsy_replay.suites.records import ReplayOptions
-from runopsy_replay.suites.render import counted
 from runopsy_replay.suites.replaying import ReplayJob
+from runopsy_replay.text.amounts import counted
 
 
 class SuitePlan:

@@ -16,7 +16,7 @@ from runopsy_adapter.recording import agents
 from runopsy_adapter.recording.session import encode_output, outcome
 from runopsy_core.decoding import decode
 from runopsy_core.own_imports import make_way_for
-from runopsy_core.records import FunctionEntry, stop
+from runopsy_core.records import FunctionEntry
 from runopsy_core.redaction import from_environment
 from runopsy_core.values import MAIN_ALIAS
 from runopsy_replay.forks.child.start import prepare
@@ -40,10 +40,6 @@ def _import(name: str, entry: FunctionEntry) -> Any:
     return module
 
 
-def _refuse(replayer: Replayer, reason: str) -> None:
-    replayer.halt(stop("diverged", "unusable", "start", reason, field="entry"))
-
-
 def _find(config: ChildConfig, entry: FunctionEntry, replayer: Replayer) -> Callable[..., Any]:
     if program := stored_names.stage_program(entry["target"]):
         return program
@@ -56,8 +52,7 @@ def _find(config: ChildConfig, entry: FunctionEntry, replayer: Replayer) -> Call
 
     def complain(name: str) -> None:
         file = os.path.basename(entry["file"] or "")
-        _refuse(
-            replayer,
+        replayer.refuse_to_start(
             f"{file} calls {name}() when it is imported; "
             'put that call under `if __name__ == "__main__":` and record again',
         )
@@ -72,7 +67,9 @@ def _find(config: ChildConfig, entry: FunctionEntry, replayer: Replayer) -> Call
         found = getattr(found, part, None)
     function: Any = agents.functions.get(entry["target"], found)
     if not callable(function):
-        _refuse(replayer, f"importing {module_name} does not define {qualname}; define it outside any `__main__` guard")
+        replayer.refuse_to_start(
+            f"importing {module_name} does not define {qualname}; define it outside any `__main__` guard"
+        )
     return function  # type: ignore[no-any-return]
 
 
@@ -86,20 +83,19 @@ def _set_up(function: Callable[..., Any], entry: FunctionEntry, replayer: Replay
         module = importlib.import_module(entry["target"].partition(":")[0] if is_the_agents else module_name)
         return start_up.named_set_up(operator.attrgetter(qualname)(module))
     except (ImportError, AttributeError) as error:
-        _refuse(replayer, f"its setup={name!r} cannot be found ({error}); name it as module:function")
-        raise
+        replayer.refuse_to_start(f"its setup={name!r} cannot be found ({error}); name it as module:function")
 
 
 def _from_users_code(error: BaseException) -> str:
     """The traceback, without the frames that only started the program."""
-    broker = error.__traceback__
-    while broker is not None and not usercode.user_module_name(broker.tb_frame.f_globals):
-        broker = broker.tb_next
-    return "".join(traceback.format_exception(type(error), error, broker or error.__traceback__))
+    frames = error.__traceback__
+    while frames is not None and not usercode.user_module_name(frames.tb_frame.f_globals):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
 
 
 def main(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> None:
-    config = ChildConfig.model_validate_json(Path(config_path).read_bytes())
+    config = ChildConfig.read(config_path)
     replayer = prepare(config, once_guarded)
     entry: FunctionEntry = from_environment(config.entry)
     output, error = None, None

@@ -9,7 +9,7 @@ from typing import Any
 from runopsy_adapter import calls
 from runopsy_core.decoding import decode
 from runopsy_core.errors import CannotRestore
-from runopsy_core.records import FunctionEntry, stop
+from runopsy_core.records import FunctionEntry
 from runopsy_core.trees import Tree, map_strings
 from runopsy_replay.mains import start_up
 from runopsy_replay.replaying.replayer import Replayer
@@ -80,8 +80,7 @@ class Turns:
         try:
             return decode(args), decode(kwargs)
         except CannotRestore as problem:
-            reason = f"the agent's arguments cannot be rebuilt: {problem}"
-            self._replayer.halt(stop("diverged", "unusable", "start", reason, field="entry"))
+            self._replayer.refuse_to_start(f"the agent's arguments cannot be rebuilt: {problem}")
 
 
 async def _drained(result: Any) -> Any:

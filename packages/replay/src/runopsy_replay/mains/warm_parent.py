@@ -80,7 +80,7 @@ def _supervise(request: Start, preloads: Preloads, placeholder: socket.socket, r
 
 def _become(request: Start, preloads: Preloads, receipt: int) -> NoReturn:
     """Take on what a new interpreter would have had, and run the program."""
-    config, words = ChildConfig.model_validate_json(Path(request["config"]).read_bytes()), request["program"]
+    config, words = ChildConfig.read(request["config"]), request["program"]
     os.chdir(request["cwd"])
     env, extra = _without_boot(request["env"])
     os.environ.clear()

@@ -47,7 +47,7 @@ def page(items: Sequence[T], offset: int, limit: int) -> tuple[Sequence[T], Answ
 
 def run_row(row: RunRow) -> Answer:
     started = datetime.fromtimestamp(row.started).astimezone().isoformat(timespec="seconds")
-    fields = {**row._asdict(), "started": started, "tags": short(row.tags), "job": None}
+    fields = {**vars(row), "started": started, "tags": short(row.tags), "job": None}
     return {name: value for name, value in fields.items() if value not in (None, {}, "")}
 
 

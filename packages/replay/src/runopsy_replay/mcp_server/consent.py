@@ -10,7 +10,7 @@ from runopsy_replay.experiments.plans import SampledPlan
 from runopsy_replay.experiments.sampler import tokens_paid
 from runopsy_replay.jobs import shelf
 from runopsy_replay.jobs.board import Board
-from runopsy_replay.jobs.requests import command
+from runopsy_replay.operations.command_lines import command
 from runopsy_replay.operations.finding import Filters, find_runs
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.render import real_acts

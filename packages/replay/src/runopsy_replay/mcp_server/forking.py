@@ -86,8 +86,10 @@ class Forking:
     ) -> Answer:
         """Plan a search, by many forks, for the step that decided a failed run. Nothing runs. Without `check`, the
         agent's own success judges each fork."""
-        limits: dict[str, Any] = {"max_forks": max_forks, "max_tokens": self._ceiling(max_tokens)}
-        return self._offer(BlameRequest(run=run, check=check, good=good, stub=stub or {}, **limits))
+        ceiling = self._ceiling(max_tokens)
+        return self._offer(
+            BlameRequest(run=run, check=check, good=good, stub=stub or {}, max_forks=max_forks, max_tokens=ceiling)
+        )
 
     def _ceiling(self, asked: int | None) -> int | None:
         return asked or (self._allowance and self._allowance.left) or None

@@ -6,9 +6,10 @@ from typing import Any
 
 from runopsy_adapter import wire
 from runopsy_core.databases import SIDE_FILES
+from runopsy_core.exclusions import is_of_git
 from runopsy_core.identity import canonical, first_difference
 from runopsy_core.model import Step
-from runopsy_core.restore import changes_before, first_state
+from runopsy_core.restore import entries_before, has_checkpoint
 from runopsy_core.secret_digests import NO_SECRET, first_changed
 from runopsy_core.store import Run
 from runopsy_core.trees import Tree, tag_of
@@ -105,7 +106,7 @@ def aligned(left: Run, right: Run) -> list[tuple[Step | None, Step | None]]:
 def comparable_result(step: Step) -> Tree:
     """A result without what differs every time: response headers, ids and timing."""
     result = step.result_tree
-    if step.kind == "model" and any((reply := wire.read_reply(step.about, result))[:2]):
+    if step.kind == "model" and (reply := wire.read_reply(step.about, result)).has_content:
         return {
             "text": reply.text,
             "tool_calls": [{"name": c.name, "arguments": c.arguments} for c in reply.tool_calls],
@@ -141,16 +142,15 @@ def _changed_secret(old: Step, new: Step) -> tuple[str | None, str | None]:
 
 
 def _files(left: Run, right: Run) -> dict[str, str]:
-    starts = [first_state(run) for run in (left, right)]
-    if starts[0] is None or starts[1] is None:
+    if not (has_checkpoint(left) and has_checkpoint(right)):
         return {}
-    before, after = ({**(start or {}), **changes_before(run)} for start, run in zip(starts, (left, right), strict=True))
+    before, after = entries_before(left), entries_before(right)
     files = {}
     for path in sorted(before.keys() | after.keys()):
         old, new = before.get(path), after.get(path)
         entry = old or new
         is_file = entry is not None and entry[0] not in "ud"
         is_side_file = path.endswith(SIDE_FILES) and path.rpartition("-")[0] in before  # SQLite's come and go.
-        if old != new and is_file and not is_side_file and "/.git/" not in f"/{path}/":
+        if old != new and is_file and not is_side_file and not is_of_git(path):
             files[path] = "added" if old is None else "removed" if new is None else "changed"
     return files

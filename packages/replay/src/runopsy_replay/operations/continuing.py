@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import wire
-from runopsy_adapter.wire.conversation import Json, Message, ToolCall, by_name, write_message
+from runopsy_adapter.wire.conversation import INSTRUCTING, Json, Message, ToolCall, by_name, write_message
 from runopsy_adapter.wire.turns import Turn, request, turns
 from runopsy_adapter.wire.user_messages import latest_message
 from runopsy_core.errors import RunopsyError
@@ -18,6 +18,7 @@ from runopsy_core.values import encode
 from runopsy_replay.operations.agent_source import find_agent
 from runopsy_replay.routing.carrying import with_change
 from runopsy_replay.routing.spec import ChangeData
+from runopsy_replay.routing.wire_results import as_said
 
 NO_RESULT = "The trace holds no result of this call; it may or may not have happened."
 
@@ -41,8 +42,8 @@ def continuing_entry(
     _check(run, step, given)
     said, handed = _conversation(run, step, given)
     if "system" in given:
-        present = bool(said) and said[0].role in ("system", "developer")
-        said = [Message("system", given["system"]), *said[present:]]
+        has_prompt = said and said[0].role in INSTRUCTING
+        said = [Message("system", given["system"]), *(said[1:] if has_prompt else said)]
     written = _edited(list(map(write_message, said)), changes)
     # A named placeholder would be filled from the environment, and a trace must not be able to ask for secrets.
     messages = map_strings(encode(written), lambda text: PLACEHOLDERS.sub(PLACEHOLDER, text))
@@ -90,12 +91,13 @@ def _check(run: Run, step: Step, given: dict[str, Tree]) -> None:
 def _conversation(run: Run, step: Step, given: dict[str, Tree]) -> tuple[list[Message], int]:
     bound = "result" in given or "error" in given
     if step.kind == "model":
-        said, handed = request(step), step.index - (not bound)
+        said, handed = request(step), step.index - 1
         if bound:
+            handed = step.index
             said.append(_given_reply(step, given["result"]))
     else:
         said, handed = _up_to_tool(run, step, given, bound)
-    if all(message.role in ("system", "developer") for message in said):
+    if all(message.role in INSTRUCTING for message in said):
         raise RunopsyError(
             f"The trace does not hold the conversation before step {step.index}, so there is nothing to continue; "
             "export it with message content."
@@ -108,7 +110,7 @@ def _conversation(run: Run, step: Step, given: dict[str, Tree]) -> tuple[list[Me
 
 def _given_reply(step: Step, value: Tree) -> Message:
     reply = wire.read_reply(step.about, value)
-    if not (reply.text or reply.tool_calls):
+    if not reply.has_content:
         raise RunopsyError("A model step's result is its text, as in '\"Hello\"', or a message with `tool_calls`.")
     asks = tuple(ToolCall(call.id, call.name, by_name(call.arguments)) for call in reply.tool_calls)
     return Message("assistant", reply.text, asks)
@@ -136,4 +138,4 @@ def _up_to_tool(run: Run, step: Step, given: dict[str, Tree], bound: bool) -> tu
 
 
 def _given_result(given: dict[str, Tree]) -> Any:
-    return "Error: {error}: {message}".format(**plain(given["error"])) if "error" in given else plain(given["result"])
+    return as_said(given["error"]) if "error" in given else plain(given["result"])

@@ -75,8 +75,9 @@ def render_diff(diff: Comparison, colour: bool = False) -> str:
     lines += [*table(rows, indent="  ", colour=colour, wrap=True), ""]
     if diff.files:
         shown = [(change, path) for path, change in itertools.islice(diff.files.items(), 30)]
-        more = [f"  and {len(diff.files) - 30:,} more"] * (len(diff.files) > 30)
-        lines += ["Files", *table(shown, indent="  ", colour=colour), *more]
+        lines += ["Files", *table(shown, indent="  ", colour=colour)]
+        if more := len(diff.files) - len(shown):
+            lines.append(f"  and {more:,} more")
     if diff.output_changed:
         lines += [
             "Output",

@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from runopsy_adapter.tags import as_tags
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import INNER_KINDS
+from runopsy_core.layout import UNLISTED_KINDS
 from runopsy_core.model import RunStatus
 from runopsy_core.store import Run, Store
 from runopsy_replay.operations.index_entries import label, searchable
@@ -37,7 +37,7 @@ class Filters:
     search: str | None = None
     """Words, never query syntax."""
     limit: int | None = None
-    hidden: Sequence[str] = (*INNER_KINDS, "verify")
+    hidden: Sequence[str] = UNLISTED_KINDS
     """The kinds of run to leave out."""
     ids: Sequence[str] = ()
     """A run must be one of these, if any are given; and a fork of one of `parents`."""

@@ -31,7 +31,8 @@ def _texts(value: Any) -> Iterator[str]:
 
 def _excerpt(found: re.Match[str]) -> str:
     start, end = max(0, found.start() - _AROUND), found.end() + _AROUND
-    return "..." * bool(start) + " ".join(found.string[start:end].split()) + "..." * (end < len(found.string))
+    before, after = "..." if start else "", "..." if end < len(found.string) else ""
+    return before + " ".join(found.string[start:end].split()) + after
 
 
 def find_words(run: Run, text: str) -> Iterator[Hit]:

@@ -6,7 +6,7 @@ from runopsy_core.model import Step
 from runopsy_core.snapshots import read_delta
 from runopsy_core.store import Run
 from runopsy_core.trees import tag_of
-from runopsy_replay.planning.fitting import describe_change
+from runopsy_replay.planning.change_words import describe_change
 from runopsy_replay.routing.spec import STANDING_CHANGES, ValueChange
 from runopsy_replay.text.ranges import some
 
@@ -28,16 +28,15 @@ def _standing(fork: Run) -> Iterator[ValueChange]:
 def changes_made(fork: Run) -> list[str]:
     if fork.parent is None or (old := fork.lineage[1].by_index.get(fork.header.at or 0)) is None:
         return []
-    new, kinds = (
-        next((it for it in fork.steps if it.counterpart == old.index), None),
-        getattr(fork.header, "changes", []),
-    )
+    new = next((it for it in fork.steps if it.counterpart == old.index), None)
+    kinds = getattr(fork.header, "changes", [])
     changes = [*(_of_the_call(new) if new else ()), *_standing(fork)]
     said = [describe_change(fork.lineage[1], old, change) for change in changes]
     for point in fork.checkpoints:
         if point.when == "before" and "file" in kinds:
             said.append(f"file  {some(list(read_delta(fork.blobs, point.ref)))}")
-    said += ["today's code"] * ("code" in kinds)
+    if "code" in kinds:
+        said.append("today's code")
     if old.status == "held" and new and new.source == "live" and new.has_result:
         said.append("performed once, for real")
     said += [f"allows {name}" for name in fork.notes.get("rules", {}).get("allow", ())]

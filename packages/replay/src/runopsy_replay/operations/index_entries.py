@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from runopsy_adapter import wire
 from runopsy_adapter.tags import MAX_TAG_CHARS
-from runopsy_adapter.wire.conversation import MALFORMED, embedded
+from runopsy_adapter.wire.conversation import INSTRUCTING, MALFORMED, embedded
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import INNER_KINDS, RunSummary
+from runopsy_core.layout import INNER_KINDS
 from runopsy_core.model import Step
 from runopsy_core.store import Run, Store
+from runopsy_core.summaries import RunSummary
 from runopsy_core.trees import Tree, plain, preview, tag_of
 from runopsy_replay.operations.transcript import request_messages, text_of
 from runopsy_replay.planning.costs import spending
@@ -86,7 +87,7 @@ def _texts(run: Run) -> Iterator[str]:
             continue
         for message in request_messages(step) if step in telling and isinstance(step.args_tree, dict) else ():
             content = message.content
-            if message.role in ("system", "developer") or (isinstance(content, str) and content in seen):
+            if message.role in INSTRUCTING or (isinstance(content, str) and content in seen):
                 continue
             if isinstance(content, str):
                 seen.add(content)

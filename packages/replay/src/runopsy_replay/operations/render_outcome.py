@@ -1,40 +1,12 @@
 """How a replay ended, and what to type next."""
 
-import json
-import shlex
-
 from runopsy_core.model import Step
 from runopsy_core.records import Divergence, HeldCall, called_function
-from runopsy_core.store import Run, Store
+from runopsy_core.store import Run
 from runopsy_core.trees import preview
+from runopsy_replay.operations.going_on import continuations
 from runopsy_replay.text.ranges import some
 from runopsy_replay.text.terminal import clean, paint
-
-_FLAGS = {"allow": "--allow", "confine": "--confine", "allow_hosts": "--allow-host", "allow_paths": "--allow-path"}
-
-
-def continuations(fork: Run) -> dict[str, str]:
-    """For a held fork: the command that plans going on with the held call stubbed, and with it performed once."""
-    stop = fork.stop
-    if fork.status != "held" or not stop or not stop["step"]:
-        return {}
-    step = fork.step(stop["step"])
-    nearest = step.facts.get("nearest")
-    empty = json.dumps({"http": {}, "model": ""}.get(step.kind))
-    stub = ["--result-from", f"{nearest['run']}:{nearest['step']}"] if nearest else ["--result", empty]
-    carried = [
-        word
-        for key, flag in _FLAGS.items()
-        for value in fork.notes.get("rules", {}).get(key, ())
-        for word in (flag, value)
-    ]
-    if getattr(fork.header, "isolation", None) == "guard":
-        carried += ["--isolation", "guard"]
-    if fork.store.path != Store().path:
-        carried += ["--store", str(fork.store.path)]
-    start = ["runopsy", "plan", fork.id, "--at", str(step.index)]
-    ways = {"stub": stub, "perform": ["--repeat", str(step.index)]}
-    return {name: shlex.join([*start, *words, *carried, "-o", "plan.json"]) for name, words in ways.items()}
 
 
 def fork_document(fork: Run) -> dict[str, object]:

@@ -1,22 +1,23 @@
 """Runs: the fork tree, and one run's steps."""
 
-import time
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from runopsy_adapter import wire
-from runopsy_core.layout import RunSummary
 from runopsy_core.model import Step
 from runopsy_core.store import Run
+from runopsy_core.summaries import RunSummary
 from runopsy_core.trees import preview, tag_of
-from runopsy_replay.operations.render_outcome import continuations, hold_difference, render_hold
+from runopsy_replay.operations.going_on import continuations
+from runopsy_replay.operations.render_outcome import hold_difference, render_hold
 from runopsy_replay.operations.run_index import RunRow
 from runopsy_replay.planning.costs import dollars, spending
 from runopsy_replay.planning.result_words import show_result
+from runopsy_replay.text.amounts import counted, moment
 from runopsy_replay.text.terminal import bullet, clean, paint, table
 
 _MOST_CAVEATS = 20
-Row = TypeVar("Row", RunSummary, RunRow)
+Row = TypeVar("Row", bound=RunSummary)
 
 
 def fork_tree(summaries: Sequence[Row]) -> list[tuple[int, Row]]:
@@ -36,10 +37,10 @@ def fork_tree(summaries: Sequence[Row]) -> list[tuple[int, Row]]:
 def render_runs(summaries: list[RunRow], colour: bool = False) -> str:
     rows = [
         (
-            "  " * (depth - 1) + "`- " * bool(depth) + summary.id,
+            "  " * (depth - 1) + f"`- {summary.id}" if depth else summary.id,
             summary.kind,
             summary.status,
-            time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.started)),
+            moment(summary.started),
             f"{summary.tokens:,} tokens" if summary.tokens else "",
             dollars(summary.cost) if summary.cost else "",
             f"at step {summary.at}" if summary.at else f"{summary.title}  {_pairs(summary.tags)}",
@@ -97,7 +98,7 @@ def step_summary(step: Step) -> str:
     if step.kind == "model":
         count = len(wire.shape_of(step.about).messages(args)) if not tag_of(args) else 0
         tokens = ", {:,} + {:,} tokens".format(*counts) if (counts := step.facts.get("tokens")) else ""
-        given = f"{count} message{'s' * (count != 1)}{tokens}"
+        given = counted(count, "message") + tokens
     elif step.kind == "process" and not tag_of(args):
         given = preview(args["command"], 50)
     else:
@@ -111,19 +112,27 @@ def error_lines(run: Run) -> list[str]:
     return []
 
 
+def fork_origin(run: Run) -> str:
+    return f", fork of {run.parent} at step {run.header.at}" if run.header.at else ""
+
+
+def step_state(step: Step) -> str:
+    return step.source if step.status == "ok" else step.status
+
+
 def render_run(run: Run, colour: bool = False) -> str:
-    origin = f", fork of {run.parent} at step {run.header.at}" if run.header.at else ""
+    kind = clean(run.kind + fork_origin(run))
     lines = [
-        f"Run {run.id} ({clean(run.kind)}{clean(origin)}): {paint(run.status, colour)}   {clean(run.header.title)}",
+        f"Run {run.id} ({kind}): {paint(run.status, colour)}   {clean(run.header.title)}",
         *context_lines(run.tags, run.arguments),
         "",
     ]
     rows = [
         (
             step.index,
-            "  " * sum(1 for _ in run.enclosing(step)) + step.name,
+            "  " * run.depth_of(step) + step.name,
             step.kind,
-            step.source if step.status == "ok" else step.status,
+            step_state(step),
             step_summary(step),
         )
         for step in run.steps

@@ -1,11 +1,11 @@
 """Prints runs as a conversation."""
 
 import textwrap
-import time
 
 from runopsy_core.trees import preview
 from runopsy_replay.operations.render_runs import context_lines
 from runopsy_replay.operations.transcript import Said, Transcript
+from runopsy_replay.text.amounts import moment
 from runopsy_replay.text.terminal import WIDTH, clean, paint
 
 _MOST_CHARS = {"system": 400, "tool": 600}
@@ -17,9 +17,8 @@ def render_transcripts(turns: list[Transcript], colour: bool = False) -> str:
     lines: list[str] = []
     prompts: set[str] = set()
     for number, turn in enumerate(turns):
-        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(turn.started))
         lines += [
-            f"Run {turn.run}: {paint(turn.status, colour)}   {started}",
+            f"Run {turn.run}: {paint(turn.status, colour)}   {moment(turn.started)}",
             *context_lines(turn.tags, turn.arguments),
         ]
         lines.append("")
@@ -40,7 +39,9 @@ def _lines(said: Said) -> list[str]:
         text = f"{text[:most]}... (`--at {said.step}` has it all)"
     calls = [f"calls {call.name}({preview(call.arguments, 200)})" for call in said.tool_calls]
     speaker = said.name if said.role == "tool" and said.name else said.role
-    head = f"  {'' if said.earlier else said.step:>3}  {'| ' * said.depth}{clean(speaker)}{' failed' * said.failed}: "
+    if said.failed:
+        speaker += " failed"
+    head = f"  {'' if said.earlier else said.step:>3}  {'| ' * said.depth}{clean(speaker)}: "
     margin = " " * 7 + "| " * said.depth + "  "
     lines: list[str] = []
     for paragraph in [*text.splitlines(), *calls] or [""]:

@@ -14,14 +14,16 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import orjson
 
 from runopsy_core import disk
-from runopsy_core.layout import INDEX, RunSummary
+from runopsy_core.layout import INDEX
 from runopsy_core.store import Store
+from runopsy_core.summaries import RunSummary
 from runopsy_core.writer import JOURNAL, is_being_written
 from runopsy_replay.text.progress import Meter
 
@@ -41,17 +43,10 @@ CREATE TABLE listed (changed INTEGER);
 """
 
 
-class RunRow(NamedTuple):
+@dataclass
+class RunRow(RunSummary):
     """A run in a list."""
 
-    id: str
-    kind: str
-    status: str
-    parent: str | None
-    at: int | None
-    started: float
-    title: str
-    job: str | None
     tags: dict[str, str]
     tokens: int
     cost: float | None
@@ -192,7 +187,7 @@ def _insert(database: sqlite3.Connection, store: Store, summary: RunSummary, sta
     from runopsy_replay.operations.index_entries import entry_of
 
     entry = entry_of(store, summary)
-    row = orjson.dumps([*summary, entry.tags, entry.tokens, entry.cost, entry.opening])
+    row = orjson.dumps([*vars(summary).values(), entry.tags, entry.tokens, entry.cost, entry.opening])
     values = [summary.id, summary.kind, summary.status, summary.started, stamp, row]
     number = database.execute("INSERT OR REPLACE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)", values).lastrowid
     database.executemany("INSERT INTO labels VALUES (?, ?)", [(label, number) for label in entry.labels])

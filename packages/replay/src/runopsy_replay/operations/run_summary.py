@@ -9,6 +9,7 @@ from pathlib import Path
 
 from runopsy_core.journal import read_events
 from runopsy_core.writer import JOURNAL, OTHER_PROCESS, OTHER_PROCESS_GAP
+from runopsy_replay.text.amounts import counted
 from runopsy_replay.text.terminal import clean
 
 _NOUNS = {
@@ -42,7 +43,7 @@ def summary_lines(folder: Path) -> list[str]:
         lines[0] += " If the agent is the Python that it started, record that command."
     if gaps := list(dict.fromkeys(textwrap.shorten(clean(why), _GAP_WIDTH, placeholder=" ...") for why in reasons)):
         more = f"; and {len(gaps) - _MOST_GAPS} more" if len(gaps) > _MOST_GAPS else ""
-        lines.append(f"{len(gaps)} gap{'s' * (len(gaps) > 1)}: {'; '.join(gaps[:_MOST_GAPS])}{more}.")
+        lines.append(f"{counted(len(gaps), 'gap')}: {'; '.join(gaps[:_MOST_GAPS])}{more}.")
     return lines
 
 
@@ -51,7 +52,8 @@ def _starts_python(name: str) -> bool:
 
 
 def _counted(kind: str, count: int, on_wire: int) -> str:
-    said = f"{count:,} {_NOUNS[kind][count != 1]}" if count else f"no {_NOUNS[kind][0]}"
+    one, several = _NOUNS[kind]
+    said = f"{count:,} {one if count == 1 else several}" if count else f"no {one}"
     if kind != "tool":
         return said
     if on_wire in (0, count):

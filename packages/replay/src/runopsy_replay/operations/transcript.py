@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from runopsy_adapter import wire
-from runopsy_adapter.wire.conversation import MALFORMED, Message, ToolCall, as_text, joined, read_messages
-from runopsy_adapter.wire.threads import Thread, thread_of
+from runopsy_adapter.wire.conversation import INSTRUCTING, MALFORMED, Message, ToolCall, as_text, joined, read_messages
+from runopsy_adapter.wire.threads import Thread
 from runopsy_core.model import Step, Trace
 from runopsy_core.trees import plain, tag_of
-from runopsy_replay.routing.conversations import is_conversation
+from runopsy_replay.routing.conversations import is_conversation, thread_of_step
 
 Role = Literal["system", "user", "assistant", "tool"]
+_SPEAKERS: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "assistant", "tool": "tool"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Transcript:
     messages: list[Said]
     output: Any
 
-    def document(self) -> dict[str, Any]:
+    def document(self) -> dict[str, object]:
         messages = [
             {**vars(said), "tool_calls": [call._asdict() for call in said.tool_calls]} for said in self.messages
         ]
@@ -69,11 +70,11 @@ def _messages(run: Trace) -> list[Said]:
     found: list[Said] = []
     tools = [step for step in run.steps if step.kind == "tool" and not step.facts.get("scope")]
     for step in filter(is_conversation, run.steps):
-        thread = thread_of(wire.shape_of(step.about), step.asked_tree)
+        thread = thread_of_step(step)
         known = (it for it in conversations if it.inside == step.parent and it.thread.is_same(thread))
         if (conversation := next(known, None)) is None:
             conversations.append(conversation := _Conversation(len(conversations), thread, step.parent))
-        depth = sum(1 for _ in run.enclosing(step))
+        depth = run.depth_of(step)
         found += _news(step, conversation, depth, tools)
         found += _reply(step, conversation, depth)
     for step in tools:  # No model was told of these.
@@ -121,14 +122,13 @@ def _news(step: Step, conversation: _Conversation, depth: int, tools: list[Step]
     counted = Counter(conversation.heard) if conversation.thread.continues or _continues(step) else Counter()
     for number, message in enumerate(messages):
         key = _key(message)
-        counted[key] += message.role not in ("system", "developer") or not counted[key]
+        if message.role not in INSTRUCTING or not counted[key]:
+            counted[key] += 1
         conversation.tools |= {call.id: call.name for call in message.asks}
         if counted[key] <= conversation.heard[key]:
             continue
         conversation.heard[key] += 1
-        role: Role = "user"
-        if message.role in ("system", "developer", "assistant", "tool"):
-            role = "assistant" if message.role == "assistant" else "tool" if message.role == "tool" else "system"
+        role = _SPEAKERS.get(message.role, "user")
         name = (message.name or conversation.tools.get(message.answers)) if role == "tool" else None
         made = next((it for it in tools if it.name == name and it.index < step.index), None)
         if made:
@@ -146,7 +146,7 @@ def _continues(step: Step) -> bool:
 
 def _reply(step: Step, conversation: _Conversation, depth: int) -> Iterator[Said]:
     reply = wire.read_reply(step.about, step.result_tree)
-    if reply.text or reply.tool_calls:
+    if reply.has_content:
         conversation.heard[_key(Message("assistant", reply.text, reply.tool_calls))] += 1
         conversation.tools |= {call.id: call.name for call in reply.tool_calls}
         yield Said("assistant", reply.text, step.index, conversation.number, depth, step.name, reply.tool_calls)

@@ -18,7 +18,7 @@ _ACTIVE = re.compile(r"[\\`*\[\]<&~$@#|]|://|www\.|:[\w+-]+:|(?<![^\W_])_|_(?![^
 def _code(text: str) -> str:
     """A backslash does not stop GitHub from linking an address or a mention; a code span does."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " * ("`" in text)
+    padding = " " if "`" in text else ""
     return f"{fence}{padding}{text}{padding}{fence}" if text.strip() else ""
 
 

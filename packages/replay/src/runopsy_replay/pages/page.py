@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from runopsy_core.layout import RunSummary
+from runopsy_core.summaries import RunSummary
 from runopsy_replay.pages.plot import Plot
 from runopsy_replay.pages.texts import Line, cut_words, visible
 from runopsy_replay.text.outline import templates

@@ -10,7 +10,8 @@ from runopsy_replay.pages.texts import as_text, side_by_side
 from runopsy_replay.pages.timelines import family, first_place, timeline
 from runopsy_replay.planning.costs import dollars
 from runopsy_replay.suites.records import ItemResult, ReplayReport
-from runopsy_replay.suites.render import counted, headline
+from runopsy_replay.suites.render import headline
+from runopsy_replay.text.amounts import counted
 
 _UNDONE = {"live": "Run again from here", "borrowed": "Borrowed here"}
 
@@ -80,8 +81,10 @@ def _blame_plot(report: BlameReport) -> Plot:
         "How much more often the check passes when the run is done again from this step than when the step "
         "is kept, with its interval."
     )
-    said += " The blue point is measured on the confirming samples alone." * bool(report.confirmation)
-    said += " A hollow point has the good run's result instead." * any(it.hollow for it in estimates)
+    if report.confirmation:
+        said += " The blue point is measured on the confirming samples alone."
+    if any(it.hollow for it in estimates):
+        said += " A hollow point has the good run's result instead."
     return Plot("Effect by step", said, estimates)
 
 
@@ -219,7 +222,8 @@ def replay_summary(report: ReplayReport) -> Page:
         "made a call that was held, not performed": sum(bool(item["held"]) for item in report["items"]),
     }
     caveats = [f"{counted(count)} {what}." for what, count in counts.items() if count]
-    caveats += ["A live model answers anew, so an item may differ by chance."] * (report["mode"] == "live-model")
+    if report["mode"] == "live-model":
+        caveats.append("A live model answers anew, so an item may differ by chance.")
     return Page(
         f"Replay {report['id']}: {report['same']:,} same, {report['changed']:,} changed, {report['errored']:,} errored",
         report["status"],

@@ -11,9 +11,11 @@ from runopsy_core.trees import Tree, plain, preview, tag_of
 from runopsy_replay.effects.policy import read_policy
 from runopsy_replay.operations.comparison import comparable_result
 from runopsy_replay.operations.render_outcome import hold_difference
+from runopsy_replay.operations.render_runs import step_state
 from runopsy_replay.operations.tool_listing import list_tools
 from runopsy_replay.pages.page import Row, Section
 from runopsy_replay.pages.texts import as_text
+from runopsy_replay.planning.render import step_label
 from runopsy_replay.planning.result_words import show_result
 
 _SOURCES = {
@@ -39,6 +41,10 @@ def _without_ids(value: Any) -> Any:
         {k: v for k, v in item.items() if k not in ("id", "tool_use_id")} if isinstance(item, dict) else item
         for item in value
     ]
+
+
+def stands_out(step: Step) -> bool:
+    return step.status != "ok" or step.source in ("changed", "stubbed")
 
 
 class Timeline:
@@ -106,12 +112,12 @@ class Timeline:
         began, ended = step.began - self.start, (step.ended or step.began) - self.start
         return Row(
             step.index,
-            f"model {step.name}" if step.kind == "model" and step.name != "model" else step.name,
-            step.source if step.status == "ok" else step.status,
+            step_label(step),
+            step_state(step),
             self.summary(step),
             self.reason(step),
             [Section(*entry) for entry in self.texts(step).items()],
-            sum(1 for _ in self.run.enclosing(step)),
+            self.run.depth_of(step),
             (round(began / self.length, 4), round(ended / self.length, 4)) if self.length else None,
-            step.status != "ok" or step.source in ("changed", "stubbed"),
+            stands_out(step),
         )

@@ -88,5 +88,6 @@ def _line(text: str | None, other: str | None, most: int = 2000) -> str | None:
         return None
     if len(text) > most:
         start = 0 if other in (None, text) else max(0, _shared_start([*text], [*(other or "")]) - most // 4)
-        text = "..." * bool(start) + text[start : start + most] + "..." * (start + most < len(text))
+        before, after = "..." if start else "", "..." if start + most < len(text) else ""
+        text = before + text[start : start + most] + after
     return visible(text)

@@ -4,19 +4,20 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import INNER_KINDS, RunSummary
-from runopsy_core.restore import changes_before, first_state
+from runopsy_core.layout import UNLISTED_KINDS
+from runopsy_core.restore import entries_before
 from runopsy_core.snapshots import Entry
 from runopsy_core.store import Run
+from runopsy_core.summaries import RunSummary
 from runopsy_replay.operations.comparison import Comparison, StepDiff
 from runopsy_replay.operations.diff import diff_outline, step_detail
 from runopsy_replay.operations.render_outcome import render_hold
-from runopsy_replay.operations.render_runs import error_lines, fork_tree, run_caveats
+from runopsy_replay.operations.render_runs import error_lines, fork_origin, fork_tree, run_caveats
 from runopsy_replay.pages.page import Page, Row, Section, render
 from runopsy_replay.pages.steps import Timeline
 from runopsy_replay.pages.texts import as_text, side_by_side
 from runopsy_replay.planning.plan import Plan
-from runopsy_replay.planning.render import acts_for_real, other_rows, plan_outline, real_acts
+from runopsy_replay.planning.render import other_rows, plan_outline, real_acts
 
 FOR_REAL = "FOR REAL"
 _MOST_FILES = 200
@@ -27,7 +28,7 @@ def family(*runs: Run) -> list[tuple[int, RunSummary]]:
     """The fork trees that hold these runs; none for a run that stands alone."""
     shown = {ancestor.id for run in runs for ancestor in run.lineage}
     # Samples and verifications come by the dozen, and would bury the forks.
-    summaries = [s for s in runs[0].store.summaries() if s.kind not in (*INNER_KINDS, "verify") or s.id in shown]
+    summaries = [s for s in runs[0].store.summaries() if s.kind not in UNLISTED_KINDS or s.id in shown]
     trees: list[list[tuple[int, RunSummary]]] = []
     for depth, summary in fork_tree(summaries):
         if depth == 0:
@@ -51,13 +52,12 @@ def _way_on(run: Run) -> list[Section]:
 
 def run_page(run: Run, at: int | None = None) -> str:
     rows = timeline(run)
-    origin = f", fork of {run.parent} at step {run.header.at}" if run.header.at else ""
     endings = (("Output", run.output), ("Error", run.error))
     return render(
         Page(
             f"Run {run.id}",
             run.status,
-            [f"{run.header.title} ({run.kind}{origin})", *error_lines(run)],
+            [f"{run.header.title} ({run.kind}{fork_origin(run)})", *error_lines(run)],
             caveats=run_caveats(run),
             tree=family(run),
             current=[run.id],
@@ -77,12 +77,12 @@ def _as_recorded(row: Row) -> Row:
 
 
 def plan_page(plan: Plan, source: Run, notes: Sequence[str] = ()) -> str:
-    outline, steps = plan_outline(plan, notes), Timeline(source)
+    outline, steps, real = plan_outline(plan, notes), Timeline(source), set(plan.for_real)
     rows = [
         _as_recorded(steps.row(source.step(step.index)))._replace(
-            action=FOR_REAL if acts_for_real(step) else step.action,
+            action=FOR_REAL if step.index in real else step.action,
             reason=step.reason,
-            notable=acts_for_real(step) or step.action in ("change", "ask", "block", "stub"),
+            notable=step.index in real or step.action in ("change", "ask", "block", "stub"),
         )
         for step in plan.steps
     ]
@@ -149,7 +149,7 @@ def compared_files(diff: Comparison) -> Iterator[Section]:
     if not diff.files:
         return
     runs = (diff.left, diff.right)
-    states = [{**(first_state(run) or {}), **changes_before(run)} for run in runs]
+    states = [entries_before(run) for run in runs]
     for path, change in itertools.islice(diff.files.items(), _MOST_FILES):
         entries = [state.get(path) for state in states]
         old, new = map(file_text, runs, entries)

@@ -8,14 +8,14 @@ import orjson
 
 from runopsy_adapter.home_paths import is_housekeeping
 from runopsy_core.model import Step
-from runopsy_core.records import called_function
+from runopsy_core.records import later_runs
 from runopsy_core.store import Run
 from runopsy_replay.effects.classification import ToolFacts
 from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL
 from runopsy_replay.effects.names import classify
 from runopsy_replay.effects.policy import matching, rules_for
 from runopsy_replay.effects.verdict import Verdict
-from runopsy_replay.planning.content import Caveat, PlanStep
+from runopsy_replay.planning.content import Caveat, PlanStep, live_model_rows
 from runopsy_replay.planning.host_state import HostState
 from runopsy_replay.routing.matching import followed_runs
 from runopsy_replay.routing.spec import STANDING_CHANGES, ReplaySpec
@@ -256,11 +256,15 @@ def multiple_variables(s: Situation) -> str | None:
     )
 
 
+def _unmatched(patterns: list[str], names: set[str]) -> list[str]:
+    return [pattern for pattern in patterns if not any(matching([pattern], name) for name in names)]
+
+
 def matches_nothing(s: Situation) -> str | None:
     rules, found = s.spec.rules, []
-    if named := [*rules.allow, *rules.confine, *rules.stubs]:
+    if rules.named:
         recorded = {row.name for row in s.rows}
-        for name in (name for name in named if not any(matching([name], other) for other in recorded)):
+        for name in _unmatched(rules.named, recorded):
             found += [
                 f"No call is named {name}; did you mean {near}?" for near in get_close_matches(name, recorded, 1, 0.9)
             ]
@@ -275,12 +279,11 @@ def matches_nothing(s: Situation) -> str | None:
 
 def unused_rules(s: Situation) -> str | None:
     rules, policy = s.spec.rules, s.spec.policy
-    named = [*rules.allow, *rules.confine, *rules.stubs]
-    if not (named or policy.tools or policy.endpoints):
+    if not (rules.named or policy.tools or policy.endpoints):
         return None
     called = {step.name for run in (*s.run.lineage, *followed_runs(s.run, s.spec)) for step in run.steps}
     endpoints = called | {step.facts.get("endpoint", "") for step in s.run.steps if step.kind == "model"}
-    unused = [name for name in named if not any(matching([name], other) for other in called)]
+    unused = _unmatched(rules.named, called)
     for table in (policy.tools, policy.endpoints):
         for pattern, effect in table.items():
             if not any(rules_for({pattern: effect}, name) for name in endpoints):
@@ -350,8 +353,7 @@ def message_in_requests(s: Situation) -> str | None:
 
 
 def later_turns(s: Situation) -> str | None:
-    called = called_function(s.spec.entry or s.run.entry)
-    if not (turns := called and [turn["run"] for turn in called.get("turns", ())]):
+    if not (turns := later_runs(s.spec.entry or s.run.entry)):
         return None
     return (
         f"The fork then goes on through {len(turns)} later turn(s), {some(turns)}, whose messages were written for the "
@@ -441,9 +443,7 @@ def redacted_inputs(s: Situation) -> str | None:
 
 
 def live_model(s: Situation) -> str | None:
-    given = s.spec.call_change and s.spec.call_change["kind"] != "args"
-    live = ("run",) if given else ("run", "change")
-    if not any(row.kind == "model" and row.action in live and row.index not in s.enclosed for row in s.rows):
+    if all(row.index in s.enclosed for row in live_model_rows(s.rows, s.spec)):
         return None
     return "The model is sampled again, so one fork is an anecdote: --samples 8 adds a control."
 

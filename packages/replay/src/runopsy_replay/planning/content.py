@@ -19,6 +19,11 @@ class PlanStep:
     reason: str
 
 
+def live_model_rows(rows: list[PlanStep], spec: ReplaySpec) -> list[PlanStep]:
+    live = ("run",) if spec.gives_result else ("run", "change")
+    return [row for row in rows if row.kind == "model" and row.action in live]
+
+
 class Caveat(Record):
     code: str
     message: str
@@ -49,6 +54,8 @@ class PlanContent(ReplaySpec):
     steps: list[PlanStep]
     enclosed: list[int] = []
     """The steps that are not performed, because the step around them is not."""
+    for_real: list[int] = []
+    """The steps that the gate lets through only because the plan allows or repeats them."""
     caveats: list[Caveat]
     files: int | None
     """How many the checkpoint holds; None without one."""

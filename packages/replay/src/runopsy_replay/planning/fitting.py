@@ -1,30 +1,32 @@
-"""Checks changes against the step that they are for, and says what each one does."""
+"""Checks changes against the step that they are for."""
 
 import posixpath
+from collections.abc import Sequence
 
 from runopsy_adapter.seams.processes.results import as_process_result
-from runopsy_adapter.wire.conversation import embedded
 from runopsy_core.errors import RunopsyError
 from runopsy_core.model import Step
-from runopsy_core.redaction import PLACEHOLDER
 from runopsy_core.store import Run
-from runopsy_core.trees import Tree, plain, preview, shaped_like, tag_of
+from runopsy_core.trees import preview, shaped_like, tag_of
 from runopsy_replay.planning.conversation_edits import check_edit
 from runopsy_replay.planning.merging import merged_result
-from runopsy_replay.planning.result_words import show_result
-from runopsy_replay.routing.conversations import Conversation, anchor_of
 from runopsy_replay.routing.results import fit_result
 from runopsy_replay.routing.spec import CALL_CHANGES, EDITS, ChangeData, ValueChange
 
 
 def fit_changes(run: Run, step: Step, changes: list[ChangeData]) -> list[ChangeData]:
     changes = [_unmerged(step, change) for change in changes]
-    kinds = [change["kind"] for change in changes]
-    bound = [kind for kind in kinds if kind in CALL_CHANGES]
-    if bound and step.facts.get("scope"):
+    of_the_call = next((change for change in changes if change["kind"] in CALL_CHANGES), None)
+    if of_the_call and step.facts.get("scope"):
         raise RunopsyError(f"Step {step.index} is a hand-off; change the model step that asked for it.")
-    if bound and step.is_wire:
-        _check_wire_step(step, next(change for change in changes if change["kind"] in CALL_CHANGES))
+    if of_the_call and step.is_wire:
+        _check_wire_step(step, of_the_call)
+    _check_together(step, [change["kind"] for change in changes])
+    return [_fit(run, step, change) for change in changes]
+
+
+def _check_together(step: Step, kinds: Sequence[str]) -> None:
+    bound = [kind for kind in kinds if kind in CALL_CHANGES]
     if len(bound) > 1:
         raise RunopsyError(f"Step {step.index} cannot have both its {bound[0]} and its {bound[1]} changed; keep one.")
     if "resample" in kinds and {"result", "error"} & {*kinds}:
@@ -34,7 +36,6 @@ def fit_changes(run: Run, step: Step, changes: list[ChangeData]) -> list[ChangeD
             raise RunopsyError(f"A fork can have only one {kind} change; keep one.")
     if "system" in kinds and {"system_append", "system_replace"} & {*kinds}:
         raise RunopsyError("A fork cannot both replace the whole system prompt and edit it; keep one.")
-    return [_fit(run, step, change) for change in changes]
 
 
 def _unmerged(step: Step, change: ChangeData) -> ChangeData:
@@ -84,53 +85,15 @@ def _fit(run: Run, step: Step, change: ChangeData) -> ChangeData:
             )
         return ValueChange(kind=kind, value=shaped_like(recorded, value))
     if change["kind"] == "file":
-        root = run.header.workspace
-        if root is None:
-            raise RunopsyError(f"Run {run.id} has no workspace, so no file can be changed; record it with one.")
-        path = posixpath.relpath(posixpath.join(root, change["path"]), root)
-        if path == "." or path.split("/")[0] == "..":
-            raise RunopsyError(f"{change['path']} is not a file inside the workspace {root}; name one that is.")
-        return {**change, "path": path}
+        return {**change, "path": _inside_workspace(run, change["path"])}
     return change
 
 
-def _fields(old: Tree, new: dict[str, Tree], *, given: bool) -> str:
-    parts = []
-    for key, value in new.items():
-        before = old.get(key)
-        hidden = PLACEHOLDER[:-1] in preview(value)
-        if before != value or (hidden and given):
-            parts.append(f"{key}: {preview(before, 40)} -> {preview(value, 40)}{' (a new secret)' * hidden}")
-    return ", ".join(parts)
-
-
-def describe_change(run: Run, step: Step, change: ChangeData) -> str:
-    kind, value = change["kind"], change["value"]
-    if kind in ("result", "error"):
-        old, new = embedded(plain(step.result_tree)), embedded(plain(value))
-        long = max(len(preview(old, 70)), len(preview(new, 70))) > 60
-        if (
-            long
-            and step.kind == "tool"
-            and isinstance(old, dict)
-            and isinstance(new, dict)
-            and old.keys() == new.keys()
-        ):
-            return f"{kind}  {_fields(old, new, given=False) or '(the same)'}"
-        before = show_result(step, step.result_tree) if step.has_result else f"({step.status})"
-        return f"{kind}  {before} -> {show_result(step, value)}"
-    if kind == "args":
-        return f"args  {_fields(step.args_tree, value, given=True) or '(the same)'}"
-    if change["kind"] == "file":
-        return f"file  {change['path']} -> {'(removed)' if value is None else preview(value)}"
-    if kind == "message" and (anchor := anchor_of(run, step.index)):
-        return f"message  {preview(Conversation(run, anchor).messages[0].text)} -> {preview(value)}"
-    if kind == "system_replace":
-        return f"system prompt  {preview(value[0])} -> {preview(value[1])}"
-    return {
-        "system_append": f"system prompt  + {preview(value)}",
-        "model": f"model  -> {value}",
-        "system": f"system prompt  -> {preview(value)}",
-        "code": "code  today's, in place of the recorded",
-        "resample": "none; the step runs live again",
-    }[kind]
+def _inside_workspace(run: Run, given: str) -> str:
+    root = run.header.workspace
+    if root is None:
+        raise RunopsyError(f"Run {run.id} has no workspace, so no file can be changed; record it with one.")
+    path = posixpath.relpath(posixpath.join(root, given), root)
+    if path == "." or path.split("/")[0] == "..":
+        raise RunopsyError(f"{given} is not a file inside the workspace {root}; name one that is.")
+    return path

@@ -11,9 +11,9 @@ from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL, Decision, Grant
 from runopsy_replay.effects.policy import matching
 from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.planning.caveats import Situation, find_caveats
-from runopsy_replay.planning.content import PlanStep, Preconditions
+from runopsy_replay.planning.change_words import describe_change
+from runopsy_replay.planning.content import PlanStep, Preconditions, live_model_rows
 from runopsy_replay.planning.costs import cost_of
-from runopsy_replay.planning.fitting import describe_change
 from runopsy_replay.planning.host_state import HostState
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.routing.router import Router
@@ -30,9 +30,7 @@ def preconditions(run: Run, machine: HostState) -> Preconditions:
 
 
 def live_model_steps(run: Run, spec: ReplaySpec, rows: list[PlanStep]) -> list[Step]:
-    is_given = spec.call_change is not None and spec.call_change["kind"] != "args"
-    live = ("run",) if is_given else ("run", "change")
-    return [run.by_index[row.index] for row in rows if row.kind == "model" and row.action in live]
+    return [run.by_index[row.index] for row in live_model_rows(rows, spec)]
 
 
 def make_plan(run: Run, spec: ReplaySpec, facts: dict[str, ToolFacts], machine: HostState) -> Plan:
@@ -53,6 +51,7 @@ def make_plan(run: Run, spec: ReplaySpec, facts: dict[str, ToolFacts], machine: 
         summary=[describe_change(run, target, change) for change in spec.changes],
         steps=steps,
         enclosed=rows.enclosed,
+        for_real=rows.for_real,
         caveats=find_caveats(Situation(run, spec, target, steps, rows.verdicts, set(rows.enclosed), facts, machine)),
         files=machine.files,
         checkpoint=f"step {spec.at}" if run.header.checkpoints == "steps" else "the start",
@@ -76,7 +75,7 @@ class _AsRecorded(NamedTuple):
         step = self.step
         if step is None or step.status == "held" or step.source == "stubbed":
             return None
-        return Earlier(self.run, step, step.has_result and not step.facts.get("cancelled"))
+        return Earlier(self.run, step, step.ran_to_its_end)
 
 
 class _Rows:
@@ -85,6 +84,7 @@ class _Rows:
     def __init__(self, run: Run, spec: ReplaySpec, target: Step, router: Router) -> None:
         self.verdicts: list[Verdict] = []
         self.enclosed: list[int] = []
+        self.for_real: list[int] = []
         self._run, self._spec, self._target, self._router = run, spec, target, router
         self._aimed = aimed(run, spec)
         self._at = self._aimed.at or target.index
@@ -122,6 +122,8 @@ class _Rows:
         self.verdicts.append(verdict)
         if outer and not outer.grant and decision.action != "change":
             self.enclosed.append(step.index)
+        if decision.grant and decision.grant.level == "allowed":
+            self.for_real.append(step.index)
         if step.index in self._run.children:
             self._outer[step.index] = decision
         return PlanStep(step.index, step.kind, step.name, verdict.effect, decision.action, decision.reason)

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runopsy_core.gc_pause import gc_paused
-from runopsy_core.model import Trace
+from runopsy_core.model import Step, Trace
 from runopsy_core.trees import Tree, preview
 from runopsy_replay.effects.policy import matching
 from runopsy_replay.planning.content import PlanContent, PlanStep
 from runopsy_replay.planning.costs import dollars
+from runopsy_replay.text.amounts import counted
 from runopsy_replay.text.outline import Outline, Table
 from runopsy_replay.text.ranges import fold, some
 from runopsy_replay.text.terminal import bullet, clean, table
@@ -23,13 +24,12 @@ class Row(NamedTuple):
     reason: str
 
 
-def _label(step: PlanStep) -> str:
+def step_label(step: PlanStep | Step) -> str:
     return f"model {step.name}" if step.kind == "model" and step.name != "model" else step.name
 
 
 def _shown_reason(plan: PlanContent, step: PlanStep) -> str:
-    change = plan.call_change
-    if step.action == "reuse" or (step.action == "change" and change and change["kind"] != "args"):
+    if step.action == "reuse" or (step.action == "change" and plan.gives_result):
         return ""
     by_rule = step.index in plan.rules.repeat or matching(plan.rules.allow, step.name)
     if (step.kind, step.action, step.effect) == ("model", "run", "read") and plan.tokens and not by_rule:
@@ -49,7 +49,7 @@ def plan_rows(plan: PlanContent) -> list[Row]:
     routine: dict[str, list[Row]] = {}
     for steps in groups.values():
         first = steps[0]
-        row = Row([step.index for step in steps], first.action, _label(first), _shown_reason(plan, first))
+        row = Row([step.index for step in steps], first.action, step_label(first), _shown_reason(plan, first))
         reads = first.action == "run" and first.effect == "read" and first.kind != "model"
         if reads or first.action in ("reuse", "confine"):
             routine.setdefault(first.action, []).append(row)
@@ -74,9 +74,8 @@ def other_rows(plan: PlanContent) -> list[tuple[str, str, str, str]]:
     return [*rows, ("new", "ask", "any other tool", f"reads run, writes are confined, the rest is {held}")]
 
 
-def acts_for_real(step: PlanStep) -> bool:
-    """Whether the gate lets this step through only because the plan allows or repeats it."""
-    return step.action in ("run", "change") and ("ALLOWED" in step.reason or "REPEATED" in step.reason)
+def _table_rows(plan: PlanContent) -> list[tuple[str, str, str, str]]:
+    return [*((fold(row.indexes), row.action, row.name, row.reason) for row in plan_rows(plan)), *other_rows(plan)]
 
 
 def real_acts(plan: PlanContent, source: Trace) -> list[str]:
@@ -86,7 +85,7 @@ def real_acts(plan: PlanContent, source: Trace) -> list[str]:
     return [
         *(
             f"Step {step.index} is performed once, for real: {step.name} {preview(step.args_tree, 300)}"
-            + changed * (step.index == plan.at)
+            + (changed if step.index == plan.at else "")
             for step in map(source.step, rules.repeat)
         ),
         *(f"Every new call of {name} is performed for real." for name in rules.allow),
@@ -96,19 +95,14 @@ def real_acts(plan: PlanContent, source: Trace) -> list[str]:
 
 
 def workspace_line(plan: PlanContent) -> str:
-    files = (
-        "none"
-        if plan.files is None
-        else f"checkpoint of {plan.checkpoint}, {plan.files:,} file{'s' * (plan.files != 1)}"
-    )
+    files = "none" if plan.files is None else f"checkpoint of {plan.checkpoint}, {counted(plan.files, 'file')}"
     return f"Workspace: {files}.   Isolation: {plan.isolation}."
 
 
 def render_plan(plan: PlanContent, colour: bool = False) -> str:
     lines = [f"Fork run {plan.run[:8]} at step {plan.at} ({clean(plan.target)})"]
     lines += [f"Change: {clean(change)}" for change in plan.summary]
-    rows = [(fold(row.indexes), row.action, row.name, row.reason) for row in plan_rows(plan)]
-    lines += ["", *table([*rows, *other_rows(plan)], indent="  ", colour=colour, wrap=True), "", workspace_line(plan)]
+    lines += ["", *table(_table_rows(plan), indent="  ", colour=colour, wrap=True), "", workspace_line(plan)]
     if plan.caveats:
         lines += ["Caveats", *(bullet("!", caveat.message) for caveat in plan.caveats)]
     return "\n".join(lines)
@@ -124,10 +118,9 @@ def outline(plan: PlanContent) -> Tree:
 
 
 def plan_outline(plan: PlanContent, notes: Sequence[str] = ()) -> Outline:
-    rows = [(fold(row.indexes), row.action, row.name, row.reason) for row in plan_rows(plan)]
     return Outline(
         f"Fork run {plan.run[:8]} at step {plan.at} ({plan.target})",
         [*(f"Change: {change}" for change in plan.summary), *notes, workspace_line(plan)],
         [caveat.message for caveat in plan.caveats],
-        [Table(("Steps", "Action", "Call", "Reason"), [*rows, *other_rows(plan)], [2])],
+        [Table(("Steps", "Action", "Call", "Reason"), _table_rows(plan), [2])],
     )

@@ -11,7 +11,7 @@ from runopsy_core.blobs import Blobs
 from runopsy_core.decoding import decode
 from runopsy_core.model import Checkpoint, Step
 from runopsy_core.redaction import from_environment
-from runopsy_core.restore import apply_delta, changes_before, first_state, set_times
+from runopsy_core.restore import apply_delta, entries_before, first_state, set_times
 from runopsy_core.snapshots import Delta, Manifest, Times, advance, read_delta, read_times
 from runopsy_core.store import Run
 from runopsy_replay.routing.spec import FileChange
@@ -27,7 +27,7 @@ class FileTape:
             for number, checkpoint in enumerate(run.checkpoints):
                 if checkpoint.when == "after":
                     self._after.setdefault((run.id, checkpoint.step), []).append((number, checkpoint.ref))
-        self._ahead = [c for c in source.checkpoints if c.when not in ("start", "opened")]
+        self._ahead = [c for c in source.checkpoints if not c.is_initial]
         self._inherited: list[Checkpoint] = [c for c in source.checkpoints if c.when == "before"]
         self._between = deque(c for c in source.checkpoints if c.when == "between")
 
@@ -58,8 +58,14 @@ class FileTape:
     def catch_up(self, recorded_index: int, index: int) -> None:
         """Commands have run again. Make the files as they were before that step, touching only what differs."""
         self.tracker.checkpoint("after", index)
-        while self._ahead and self._ahead[0].step < recorded_index + (self._ahead[0].when != "after"):
+        while self._ahead and self._ahead[0].precedes(recorded_index):
             advance(self._then, read_delta(self._blobs, self._ahead.pop(0).ref))
+        delta = self._way_back()
+        if not all(map(is_git_index, delta)):
+            self._apply("after", index, delta)
+
+    def _way_back(self) -> Delta:
+        """What would make the files as the recording had them at this point."""
         now, delta = self.tracker.scanner.manifest, Delta()
         for path in (self._then.keys() | now.keys()) - self._replaced:
             old, new = self._then.get(path), now.get(path)
@@ -70,8 +76,7 @@ class FileTape:
         for folder in {str(parent) for path in kept for parent in Path(path).parents}:
             if delta.get(folder, ()) is None:
                 del delta[folder]
-        if not all(map(is_git_index, delta)):
-            self._apply("after", index, delta)
+        return delta
 
     @functools.cached_property
     def _then(self) -> Manifest:
@@ -112,7 +117,7 @@ class FileTape:
 
     def differs_from(self, run: Run, step: Step) -> bool:
         """Whether the workspace is other than it was when `run` made this step."""
-        then = {**(first_state(run) or {}), **changes_before(run, step.index)}
+        then = entries_before(run, step.index)
         now = self.tracker.scanner.manifest
         for path in then.keys() | now.keys():
             old, new = then.get(path), now.get(path)

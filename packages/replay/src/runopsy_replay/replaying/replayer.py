@@ -10,12 +10,11 @@ from typing import Any, NoReturn
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import Call, CallContext, Halt, PendingCall
-from runopsy_core.journal import Event
-from runopsy_core.records import HoldCause, stop
+from runopsy_core.records import HoldCause, Marks, stop
 from runopsy_core.redaction import from_environment
 from runopsy_core.trees import Tree, preview
 from runopsy_replay.effects import gate
-from runopsy_replay.replaying.serving import Serving, grant_of
+from runopsy_replay.replaying.serving import Serving, call_of, grant_of
 from runopsy_replay.routing.routes import Diverge, Give, Hold, Perform, Reuse, Route, Stub
 from runopsy_replay.routing.stand_ins import describe_nearest, fitted, stand_in
 
@@ -28,7 +27,7 @@ class Replayer(Serving):
         """Whether a person allows this, once."""
         return False
 
-    def has_fork_step_come(self, marks: Event | None) -> bool:
+    def has_fork_step_come(self, marks: Marks | None) -> bool:
         """Whether the step that opens with these marks is past the prefix, so that allowed hosts and paths open."""
         counterpart, at = marks.get("x") if marks else None, self.spec.at
         return self.playhead.forked and (counterpart is None or at is None or counterpart >= at)
@@ -89,7 +88,7 @@ class Replayer(Serving):
 
     def _follow(self, pending: PendingCall, after: int, route: Route) -> None:
         self.playhead.follow(route)
-        marks: Event = {"x": route.counterpart.index} if route.counterpart else {}
+        marks: Marks = {"x": route.counterpart.index} if route.counterpart else {}
         if route.altered:
             marks["asked"] = self.writer.payload(pending.call.args)
             pending.call, pending.new_args = route.altered
@@ -108,14 +107,14 @@ class Replayer(Serving):
                 self._withhold(pending, after, route, marks)
         self.roll_files_forward()
 
-    def _perform(self, pending: PendingCall, after: int, route: Perform, marks: Event) -> None:
+    def _perform(self, pending: PendingCall, after: int, route: Perform, marks: Marks) -> None:
         pending.grant = route.decision.grant
         source = "confined" if route.decision.action == "confine" else "live"
         self.open_as(pending, after, {**marks, "src": "changed" if route.altered else source}, live=True)
         if pending.call.kind != "tool":
             pending.call.args = self.relocation.to_actual(pending.call.args)
 
-    def _withhold(self, pending: PendingCall, after: int, route: Hold, marks: Event) -> None:
+    def _withhold(self, pending: PendingCall, after: int, route: Hold, marks: Marks) -> None:
         call, decision = pending.call, route.decision
         if decision.action == "ask":
             shown = preview(self.redactor.tree(call.args), 300)
@@ -144,7 +143,7 @@ class Replayer(Serving):
             for step in self.source.steps:
                 if step.index > last or step in self.playhead.prefix.taken:
                     continue
-                pending = PendingCall(self, Call(step.kind, step.name, step.args_tree, step.declared, step.about), None)
+                pending = PendingCall(self, call_of(step), None)
                 self.see_wire_tools(pending)
                 if step.index == self.spec.at and change:
                     self._follow(pending, after, Give(step, change))

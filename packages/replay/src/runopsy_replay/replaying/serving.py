@@ -16,9 +16,8 @@ from runopsy_adapter.seams.uploads import is_digest
 from runopsy_adapter.wire.editing import Answered
 from runopsy_core.decoding import decode
 from runopsy_core.errors import CannotRestore
-from runopsy_core.journal import Event
 from runopsy_core.model import Step
-from runopsy_core.records import Stop, stop
+from runopsy_core.records import Marks, Stop, stop
 from runopsy_core.redaction import from_environment
 from runopsy_core.store import Run
 from runopsy_core.trees import Tree, contains_tag
@@ -37,6 +36,10 @@ from runopsy_replay.routing.wire_results import aimed
 
 def grant_of(pending: PendingCall | None) -> Grant:
     return pending.grant if pending and pending.grant else Grant("read")
+
+
+def call_of(step: Step) -> Call:
+    return Call(step.kind, step.name, step.args_tree, step.declared, step.about)
 
 
 class Serving(Recorder):
@@ -103,7 +106,7 @@ class Serving(Recorder):
         while self._files and self._file_changes:
             self._files.change(self._file_changes.pop(0), self._count + 1)
 
-    def open_as(self, pending: PendingCall, after: int, marks: Event, *, live: bool = False) -> None:
+    def open_as(self, pending: PendingCall, after: int, marks: Marks, *, live: bool = False) -> None:
         self.open_step(pending, after, marks, live)
         if counterpart := marks.get("x"):
             self.counterparts[pending.index] = counterpart
@@ -126,8 +129,10 @@ class Serving(Recorder):
         super().finish(pending, status, tree)
 
     def give(self, pending: PendingCall, after: int, step: Step, change: ChangeData) -> None:
-        origin = {"o": self.source.root_of(step)} if step.status != "held" else {}
-        self.open_as(pending, after, {"src": "changed", "x": step.index, **origin})
+        marks = Marks(src="changed", x=step.index)
+        if step.status != "held":
+            marks["o"] = self.source.root_of(step)
+        self.open_as(pending, after, marks)
         inner = [step, *self.source.descendants(step)]
         for member in inner:
             self.values.skip_inside(member.index)
@@ -139,7 +144,7 @@ class Serving(Recorder):
         pending.learn(given=True)
         self.answer(pending, "error" if failed else "ok", value)
 
-    def reuse(self, pending: PendingCall, after: int, run: Run, step: Step, marks: Event) -> None:
+    def reuse(self, pending: PendingCall, after: int, run: Run, step: Step, marks: Marks) -> None:
         """Serve a step, and copy the calls that were made inside it."""
         if step.facts.get("scope"):
             pending.grant = Grant("reentered")
@@ -152,8 +157,7 @@ class Serving(Recorder):
             self._served_replies[pending.index] = step.index
         opened, inner = {step.index: pending}, run.descendants(step)
         for member in inner:
-            call = Call(member.kind, member.name, member.args_tree, member.declared, member.about)
-            opened[member.index] = PendingCall(self, call, opened[member.parent or 0])
+            opened[member.index] = PendingCall(self, call_of(member), opened[member.parent or 0])
             self._copy(opened[member.index], opened.get(member.after, pending).index, run, member, {})
         if self._files:
             self._files.serve(run, [(member, opened[member.index].index) for member in (step, *inner)])
@@ -163,7 +167,7 @@ class Serving(Recorder):
         waited = ((step.ended or 0) - step.began) / 1e6 if step.facts.get("cancelled") else None
         return self.answer(pending, _served_status(step), result, waited)
 
-    def _copy(self, pending: PendingCall, after: int, run: Run, step: Step, marks: Event) -> None:
+    def _copy(self, pending: PendingCall, after: int, run: Run, step: Step, marks: Marks) -> None:
         self.open_as(pending, after, self.reuse_marks(pending, run, step) | marks)
         pending.seen = seen = step.seen.copy() if step.seen else {}
         seen.pop("held", None)
@@ -173,8 +177,8 @@ class Serving(Recorder):
             for read in self.values.skip_inside(step.index):
                 self.write_value(read.caller, CallContext(self, pending, pending.index), decode(read.value))
 
-    def reuse_marks(self, pending: PendingCall, run: Run, step: Step) -> Event:
-        marks: Event = {"src": "reused", "o": run.root_of(step)}
+    def reuse_marks(self, pending: PendingCall, run: Run, step: Step) -> Marks:
+        marks: Marks = {"src": "reused", "o": run.root_of(step)}
         if run is self.source:
             marks["x"] = step.index
         if pending.call.about and "implicit" in pending.call.about:
@@ -218,6 +222,9 @@ class Serving(Recorder):
 
     def announce(self, why: Stop) -> None:
         self.writer.note("stop", why)
+
+    def refuse_to_start(self, reason: str) -> NoReturn:
+        self.halt(stop("diverged", "unusable", "start", reason, field="entry"))
 
     def fault(self, error: Exception) -> NoReturn:
         reason = f"runopsy could not go on safely ({type(error).__name__}: {error})"

@@ -20,8 +20,7 @@ class ValueTape:
         self._by_caller: dict[_Key, deque[int]] = {}
         self._by_place: dict[tuple[str, str], deque[int]] = {}
         self._by_step: dict[int, list[int]] = {}
-        first = source.lineage[-1].header  # An imported bundle has the time of its recording in `clock`.
-        self._clock = (int(getattr(first, "clock", first.started) * 1e9), time.monotonic_ns())
+        self._clock = (int(source.lineage[-1].header.recorded_at * 1e9), time.monotonic_ns())
         for run in source.lineage:
             self._add(run, own=run is source)
 

@@ -7,8 +7,8 @@ from runopsy_adapter.wire import editing
 from runopsy_adapter.wire.conversation import Json
 from runopsy_adapter.wire.editing import Answered
 from runopsy_core.identity import first_difference
-from runopsy_core.journal import Event
 from runopsy_core.model import Step
+from runopsy_core.records import Marks
 from runopsy_core.redaction import from_environment
 from runopsy_core.store import Run
 from runopsy_core.trees import Tree, tag_of
@@ -33,7 +33,7 @@ class WireSteps:
         self._restored: list[_Restored] = []
         self._stubbed: list[Given] = []
 
-    def marks(self, pending: PendingCall, asker: int | None, place: int) -> Event:
+    def marks(self, pending: PendingCall, asker: int | None, place: int) -> Marks:
         """`asker` is the recorded model step whose reply was served, if the request for this tool came from one."""
         step = self._recorded.get((asker or 0, place))
         if step is None:

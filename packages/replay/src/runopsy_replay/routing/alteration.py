@@ -43,7 +43,7 @@ class Alteration:
         return Altered(altered, new_args or {})
 
     def _new_args(self, step: Step) -> Tree:
-        change = self._spec.call_change if step.index == self._spec.at else None
+        change = self._spec.change_at(step.index)
         given = self._reveal(change["value"]) if change else None
         if not step.was_altered:
             return given

@@ -33,16 +33,20 @@ def standing_changes(source: Run, spec: ReplaySpec) -> list[Standing]:
     found: list[Standing] = []
     for run in reversed(source.lineage):
         if (run.header.at or 0) <= (spec.at or float("inf")):
-            noted = run.notes.get("standing", [])
-            # The first release kept one value of each kind, for every conversation.
-            listed = [(*pair, None, None) for pair in noted.items()] if isinstance(noted, dict) else noted
-            found += [standing for fields in listed if (standing := Standing(*fields)) not in found]
+            found += [standing for standing in _noted_in(run) if standing not in found]
     for change in spec.changes:
         if change["kind"] in STANDING_CHANGES:
             # Our own stages are one job, though each has a conversation of its own.
             anchor = anchor_of(source, spec.at) if spec.at and source.lineage[-1].kind != "stages" else None
             found.append(Standing(change["kind"], change["value"], source.id, anchor.index if anchor else None))
     return found
+
+
+def _noted_in(run: Run) -> list[Standing]:
+    noted = run.notes.get("standing", [])
+    if isinstance(noted, dict):  # The first release kept one value of each kind, for every conversation.
+        return [Standing(kind, value, None, None) for kind, value in noted.items()]
+    return [Standing(*fields) for fields in noted]
 
 
 class Carrier:
@@ -96,7 +100,7 @@ class Carrier:
         """Each history that `--args` replaced, with what took its place. Newest first."""
         found = []
         for step in self._earlier_models:
-            change = self._spec.call_change if step.index == self._spec.at else None
+            change = self._spec.change_at(step.index)
             if change and change["kind"] == "args":
                 sent = {**step.asked_tree, **change["value"]}
             elif step.facts.get("edited"):
@@ -125,7 +129,7 @@ class Carrier:
         """By its id, each reply that a change gave: the request that it answered, and its documents."""
         found: dict[str | None, tuple[Args, list[Tree]]] = {}
         for step in self._earlier_models:
-            change = self._spec.call_change if step.index == self._spec.at else None
+            change = self._spec.change_at(step.index)
             response = change["value"] if change and change["kind"] == "result" else None
             response = response or (step.result_tree if step.facts.get("given") else None)
             if wire.is_stored_response(response) and (reply_id := wire.read_reply(step.about, response).id):

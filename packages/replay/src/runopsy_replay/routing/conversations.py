@@ -35,7 +35,7 @@ def sub_agent_tools(run: Trace) -> set[Step]:
     return {step for step in around if step.kind == "tool" and not (step.is_wire or step.facts.get("scope"))}
 
 
-def _thread(step: Step) -> Thread:
+def thread_of_step(step: Step) -> Thread:
     return thread_of(wire.shape_of(step.about), step.asked_tree)
 
 
@@ -43,7 +43,7 @@ class Conversation:
     """The one that a recorded request, its anchor, belongs to."""
 
     def __init__(self, run: Trace, anchor: Step) -> None:
-        self._run, self.anchor, self._thread = run, anchor, _thread(anchor)
+        self._run, self.anchor, self._thread = run, anchor, thread_of_step(anchor)
 
     def holds(self, thread: Thread) -> bool:
         if not self._thread.is_same(thread):
@@ -58,7 +58,7 @@ class Conversation:
             return [outer.name for outer in self._run.enclosing(step) if not outer.facts.get("scope")]
 
         models = (step for step in self._run.steps if step.kind == "model" and place(step) != place(self.anchor))
-        return {_thread(step).system for step in models if is_conversation(step)} - {""}
+        return {thread_of_step(step).system for step in models if is_conversation(step)} - {""}
 
     @functools.cached_property
     def messages(self) -> list[UserMessage]:
@@ -79,10 +79,10 @@ class Conversation:
         """By system prompt: whether that agent's first request had replies in it."""
         found: dict[str, bool] = {}
         for step in filter(is_conversation, self._run.steps):
-            if (system := _thread(step).system) not in found:
+            if (system := thread_of_step(step).system) not in found:
                 found[system] = has_replies(step.asked_tree)
         return found
 
     def later_requests(self) -> list[tuple[Step, Thread]]:
         later = (step for step in self._run.steps if step.index > self.anchor.index and is_conversation(step))
-        return [(step, _thread(step)) for step in later]
+        return [(step, thread_of_step(step)) for step in later]

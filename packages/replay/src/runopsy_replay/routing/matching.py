@@ -11,7 +11,7 @@ from runopsy_core.errors import Refused
 from runopsy_core.identity import canonical, fingerprint, first_difference
 from runopsy_core.implicit import AlteredAttributes
 from runopsy_core.model import Step
-from runopsy_core.records import called_function
+from runopsy_core.records import later_runs
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import Run
 from runopsy_core.trees import Tree
@@ -141,8 +141,7 @@ def _names_fit(one: str, other: str) -> bool:
 
 def followed_runs(source: Run, spec: ReplaySpec) -> list[Run]:
     """The runs that a fork goes on through. What they did has happened too."""
-    called = called_function(spec.entry or source.entry)
-    names = [turn["run"] for turn in called.get("turns", ())] if called else []
+    names = later_runs(spec.entry or source.entry)
     kept = [name for name in names if name.isalnum() and source.store.run_folder(name).is_dir()]
     # An imported fork comes without them. Their effects then wait at the gate, unless the plan allows new ones.
     if kept != names and spec.rules.allow:

@@ -99,8 +99,7 @@ class Playhead:
         group = self.ancestry.index.group(live)
         if step := group.find(live):
             run = self.ancestry.owner[step]
-            finished = step.has_result and not step.facts.get("cancelled")
-            return Earlier(run, step, finished and not self._is_outdated(run, step))
+            return Earlier(run, step, step.ran_to_its_end and not self._is_outdated(run, step))
         step = next((done for done in self._replaced if done in group.all and group.same(done, live)), None)
         return Earlier(self.ancestry.owner[step], step, reusable=False) if step else None
 

@@ -6,6 +6,7 @@ from runopsy_core.identity import canonical, first_difference
 from runopsy_core.model import Step
 from runopsy_core.records import Stop, stop
 from runopsy_core.store import Run
+from runopsy_core.trees import error_text
 from runopsy_replay.routing.matching import CallIndex, LiveCall
 
 _ANSWERS = {1: "its recorded answer was", 2: "both recorded answers were"}
@@ -44,7 +45,7 @@ class Prefix:
             if step.index not in made and (up_to is None or step.index <= up_to):
                 reason = "the program ended without making this call"
                 if isinstance(error := replay.error, dict) and "error" in error:
-                    reason += f" ({error['error']}: {error['message']})"
+                    reason += f" ({error_text(error)})"
                 return _mismatch(step.index, step.name, "call", reason)
         return None
 

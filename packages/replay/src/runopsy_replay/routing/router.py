@@ -127,16 +127,19 @@ class Router:
                 return Reuse(earlier.run, earlier.step)
             happened = "already happened" if earlier.step.has_result else "may have happened already"
             decision = Decision("block", f"{verdict.said}: the same call {happened}, as step {earlier.step.index}")
-        if call.kind == "model" and rules.max_tokens is not None and context.tokens >= rules.max_tokens:
-            return Hold(Decision("block", f"the plan's ceiling of {rules.max_tokens:,} tokens is reached"), "ceiling")
-        if call.kind == "model" and rules.max_cost is not None:
-            if call.name not in rules.prices:
-                return Hold(
-                    Decision("block", f"the plan has a ceiling of cost, and no price for {call.name}"), "ceiling"
-                )
-            if context.cost >= rules.max_cost:
-                return Hold(Decision("block", f"the plan's ceiling of ${rules.max_cost:g} is reached"), "ceiling")
+        if call.kind == "model" and (reason := self._ceiling_met(call.name, context)):
+            return Hold(Decision("block", reason), "ceiling")
         return Perform(decision) if decision.grant else self._hold(call, verdict, decision, context)
+
+    def _ceiling_met(self, model: str, context: Context) -> str | None:
+        rules = self._rules
+        if rules.max_tokens is not None and context.tokens >= rules.max_tokens:
+            return f"the plan's ceiling of {rules.max_tokens:,} tokens is reached"
+        if rules.max_cost is None:
+            return None
+        if model not in rules.prices:
+            return f"the plan has a ceiling of cost, and no price for {model}"
+        return f"the plan's ceiling of ${rules.max_cost:g} is reached" if context.cost >= rules.max_cost else None
 
     def _within_tool(self, verdict: Verdict, call: Call, tool: str | None) -> Verdict:
         """A wire tool's body cannot be kept from running, so what runopsy.toml says of it holds for its calls."""

@@ -77,6 +77,14 @@ class ReplaySpec(Record):
     def call_change(self) -> ChangeData | None:
         return next((change for change in self.changes if change["kind"] in CALL_CHANGES), None)
 
+    @property
+    def gives_result(self) -> bool:
+        """Whether the change answers the call at the fork step, which is then not performed."""
+        return self.call_change is not None and self.call_change["kind"] != "args"
+
+    def change_at(self, index: int) -> ChangeData | None:
+        return self.call_change if index == self.at else None
+
     def with_rules(self, **rules: object) -> "ReplaySpec":
         return self.model_copy(update={"rules": self.rules.model_copy(update=rules)})
 

@@ -11,7 +11,7 @@ from runopsy_core.identity import fingerprint
 from runopsy_core.model import Step
 from runopsy_core.records import About
 from runopsy_core.store import Run
-from runopsy_core.trees import Tree, plain, tag_of
+from runopsy_core.trees import Tree, error_text, plain, tag_of
 from runopsy_replay.effects.classification import classify_shell_call
 from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.routing.spec import CALL_CHANGES, SAME_CALL, ReplaySpec
@@ -52,7 +52,7 @@ def address_of(args: Args, about: About | None, place: list[int | None], has_id:
 
 def as_said(result: Tree) -> Tree:
     """What a model is told of a result or an error."""
-    return "Error: {error}: {message}".format(**plain(result)) if tag_of(result) == "error" else plain(result)
+    return f"Error: {error_text(plain(result))}" if tag_of(result) == "error" else plain(result)
 
 
 def aimed(source: Run, spec: ReplaySpec) -> ReplaySpec:

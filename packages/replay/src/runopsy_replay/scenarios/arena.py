@@ -19,7 +19,7 @@ from runopsy_adapter.boot import package_folders
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_core.processes import Ended, run_process
-from runopsy_core.scratch import make_scratch
+from runopsy_core.scratch import scratch_folder
 from runopsy_replay.isolation.relay import host_and_port, hosts_file, relay, relay_addresses
 from runopsy_replay.isolation.sandbox import Sandbox, paths_in
 from runopsy_replay.scenarios.definition import Scenario
@@ -191,7 +191,8 @@ class Arena:
 
     def verify(self) -> tuple[bool, str]:
         """Whether the work holds, now and after the services restart; and what the verifier said if not."""
-        for moment in ("", "after the services restarted: ")[: 1 + bool(self.definition.services)]:
+        moments = ["", "after the services restarted: "] if self.definition.services else [""]
+        for moment in moments:
             if moment and not self.restart_services():
                 return False, f"{moment}a service did not come up"
             if (ended := self.script(self.definition.verify, "verifier")).exit_code:
@@ -219,9 +220,7 @@ def open_arena(
     scenario: Scenario, variant: str, hidden: Sequence[str] = (), ration: Ration | None = None
 ) -> Iterator[Arena]:
     """The scenario with the variant's fault in place and its services up."""
-    scratch = make_scratch("scenario")
-    with contextlib.ExitStack() as stack:
-        stack.callback(disk.remove_tree, scratch)
+    with scratch_folder("scenario") as scratch, contextlib.ExitStack() as stack:
         arena = Arena(scenario, scratch, hidden, ration)
         stack.callback(arena.stop_services)
         stack.enter_context(arena.answering())

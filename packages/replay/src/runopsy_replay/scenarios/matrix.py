@@ -10,6 +10,7 @@ from typing import Any, TypedDict, cast
 
 from runopsy_core import disk
 from runopsy_core.errors import Refused, RunopsyError
+from runopsy_core.exclusions import is_of_git
 from runopsy_core.layout import check_version
 from runopsy_core.redaction import Redactor
 from runopsy_core.snapshots import Scanner
@@ -80,7 +81,7 @@ def agent_files(folder: Path, store: Store, hidden: Iterable[str]) -> Files:
     scanner.scan()
     return read_files(
         folder,
-        [path for path, entry in scanner.manifest.items() if entry[0] in "fdl" and ".git" not in path.split("/")],
+        [path for path, entry in scanner.manifest.items() if entry[0] in "fdl" and not is_of_git(path)],
     )
 
 

@@ -11,6 +11,7 @@ import sys
 from runopsy_adapter.recording import agents
 from runopsy_core.model import Step
 from runopsy_core.store import Run, Store
+from runopsy_core.trees import error_text
 from runopsy_replay.operations.render_runs import step_document
 
 UNAVAILABLE = (401, 402, 403, 408, 429)
@@ -28,7 +29,7 @@ def summarise(run: Run) -> dict[str, object]:
     transcript = [step_document(step) | ({"args": None} if step in models[:-1] else {}) for step in run.steps]
     return {
         "status": "unavailable" if models and lost_provider(models[-1]) else "error" if run.error else "ok",
-        "error": run.error and "{error}: {message}".format(**run.error),
+        "error": run.error and error_text(run.error),
         "output": run.output,
         "transcript": transcript,
         "tokens": {"input": sum(count[0] for count in counts), "output": sum(count[1] for count in counts)},

@@ -68,4 +68,4 @@ def is_cast(transcript: Any) -> bool:
 
 
 def was_cut(cast: list[Any]) -> bool:
-    return len(cast) > 1 and cast[-1][1:] == ["m", _CUT]
+    return len(cast) > 1 and cast[-1][1:2] == ["m"]  # The only marker that we write.

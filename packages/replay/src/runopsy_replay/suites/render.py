@@ -1,19 +1,14 @@
 """A replay of many runs, its plan, and its history, as text."""
 
-import time
-
 from runopsy_core.trees import preview
 from runopsy_replay.operations.judge_checks import describe_check
 from runopsy_replay.planning.costs import dollars, total_cost
 from runopsy_replay.suites.live_plan import ReplayPlan
 from runopsy_replay.suites.records import STATUSES, ItemResult, Moved, PreviewedItem, ReplayReport
+from runopsy_replay.text.amounts import counted, moment
 from runopsy_replay.text.terminal import bullet, clean, paint, table
 
 _MOST_ITEMS = 50
-
-
-def counted(number: int, noun: str = "item") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def headline(item: ItemResult) -> str:
@@ -107,7 +102,7 @@ def render_replay_plan(plan: ReplayPlan, colour: bool = False) -> str:
 
 
 def _row(found: ReplayReport) -> tuple[str, ...]:
-    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(found["started"]))
+    when = moment(found["started"])
     return found["id"], when, found["status"], found["mode"], found.get("dataset") or "", _counts(found), _code(found)
 
 

@@ -55,7 +55,7 @@ class ClusterWorkers(Workers):
             with self._lock:
                 bundle, root, code = self._parcel(source)
             task = ForkTask(self._session, bundle, spec, options)
-            acts = bool(spec.rules.allow or spec.rules.repeat or spec.rules.allow_hosts)
+            acts = spec.rules.allows_calls or bool(spec.rules.allow_hosts)
             try:
                 if acts:
                     permit = distributed.Queue(client=self._client)  # type: ignore[no-untyped-call]

@@ -9,6 +9,7 @@ from pathlib import Path
 from runopsy_adapter.recording.beginning import ignore_patterns
 from runopsy_core.blobs import Blobs
 from runopsy_core.errors import RunopsyError
+from runopsy_core.exclusions import is_of_git
 from runopsy_core.processes import run_process
 from runopsy_core.restore import apply_delta
 from runopsy_core.settings import FILE_NAME, load_settings
@@ -37,9 +38,7 @@ class Code:
             scanner = Scanner(root, blobs, settings.redactor(), skip=store.path, ignore=ignore)
             scanner.scan()
             manifest = {
-                path: entry
-                for path, entry in scanner.manifest.items()
-                if entry[0] != "u" and ".git" not in path.split("/")
+                path: entry for path, entry in scanner.manifest.items() if entry[0] != "u" and not is_of_git(path)
             }
             if settings.path:
                 manifest[FILE_NAME] = ("f", 0o644, blobs.put(settings.path.read_bytes()))

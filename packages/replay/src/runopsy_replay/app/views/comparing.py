@@ -77,7 +77,7 @@ class _Pairing:
 
 def _side(timeline: Timeline, index: int) -> Side:
     step = timeline.run.step(index)
-    return Side(step, without_images(timeline.summary(step)), sum(1 for _ in timeline.run.enclosing(step)))
+    return Side(step, without_images(timeline.summary(step)), timeline.run.depth_of(step))
 
 
 def _chosen(visit: Visit) -> tuple[Run, Run]:

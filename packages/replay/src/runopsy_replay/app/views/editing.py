@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from runopsy_adapter import wire
+from runopsy_adapter.wire.conversation import INSTRUCTING
 from runopsy_core.errors import RunopsyError
 from runopsy_core.model import Step
 from runopsy_core.store import Run
@@ -15,6 +16,7 @@ from runopsy_replay.app.site import Visit
 from runopsy_replay.app.views.plans import address_of
 from runopsy_replay.jobs.requests import BlameRequest, ForkRequest
 from runopsy_replay.operations.finding import Filters, find_runs
+from runopsy_replay.operations.going_on import inherited_isolation, way_on
 from runopsy_replay.operations.tool_listing import list_tools
 from runopsy_replay.operations.transcript import request_messages, text_of
 from runopsy_replay.routing.conversations import anchor_of
@@ -44,7 +46,7 @@ def _as_json(value: Any) -> str:
 def _recorded_result(step: Step) -> Any:
     if step.status != "ok":
         return ""
-    if step.kind == "model" and any((reply := wire.read_reply(step.about, step.result_tree))[:2]):
+    if step.kind == "model" and (reply := wire.read_reply(step.about, step.result_tree)).has_content:
         calls = [{"name": call.name, "arguments": call.arguments} for call in reply.tool_calls]
         return {"content": reply.text, "tool_calls": calls} if calls else reply.text
     if step.kind == "http" and wire.is_stored_response(step.result_tree):
@@ -76,7 +78,7 @@ def _of_the_conversation(run: Run, step: Step) -> list[Choice]:
     if (anchor := anchor_of(run, step.index)) is None:
         return []
     messages = request_messages(anchor)
-    system = "\n".join(text_of(it) for it in messages if it.role in ("system", "developer"))
+    system = "\n".join(text_of(it) for it in messages if it.role in INSTRUCTING)
     said = next((text_of(it) for it in reversed(messages) if it.role == "user"), None)
     choices = [
         Choice("message", "User's message", "The user's latest message is this, in every later request.", said),
@@ -147,11 +149,6 @@ def _planned(visit: Visit, request: ForkRequest | BlameRequest) -> Response:
     return visit.answer(go=address_of(request.propose(visit.site.project)))
 
 
-def _isolation(run: Run) -> Any:
-    """A fork of a fork is isolated as that was."""
-    return "guard" if getattr(run.header, "isolation", None) == "guard" else None
-
-
 def plan_fork(visit: Visit) -> Response:
     run = visit.run
     step, samples = run.step(visit.path["step"]), visit.number("samples") if visit.text("measure") else None
@@ -164,7 +161,7 @@ def plan_fork(visit: Visit) -> Response:
         agent=visit.text("agent"),
         allow=visit.every("allow"),
         on_hold="stub" if visit.text("stub_holds") else None,
-        isolation=_isolation(run),
+        isolation=inherited_isolation(run),
         samples=samples,
         check=visit.text("check") if samples else None,
     )
@@ -174,17 +171,11 @@ def plan_fork(visit: Visit) -> Response:
 def plan_going_on(visit: Visit) -> Response:
     """From a held call: with a stand-in result, or performed once."""
     run = visit.run
-    step, rules = run.step(visit.path["step"]), run.notes.get("rules", {})
+    step = run.step(visit.path["step"])
     if step.status != "held":
         raise RunopsyError(f"Step {step.index} was not held; fork at it instead.")
-    way: dict[str, Any] = {"result": {"http": {}, "model": ""}.get(step.kind)}
-    if visit.text("way") == "perform":
-        way = {"repeat": [step.index]}
-    elif nearest := step.facts.get("nearest"):
-        way = {"result_from": f"{nearest['run']}:{nearest['step']}"}
-    carried = {name: rules.get(name, []) for name in ("allow", "confine")}
-    carried |= {"allow_host": rules.get("allow_hosts", []), "allow_path": rules.get("allow_paths", [])}
-    return _planned(visit, ForkRequest(run=run.id, at=step.index, isolation=_isolation(run), **way, **carried))
+    way = way_on(run, step, perform=visit.text("way") == "perform")
+    return _planned(visit, ForkRequest(run=run.id, at=step.index, **way))
 
 
 def blame_form(visit: Visit) -> Response:
@@ -205,6 +196,6 @@ def plan_blame(visit: Visit) -> Response:
         good=visit.text("good"),
         max_forks=visit.number("max_forks"),
         max_tokens=visit.number("max_tokens"),
-        isolation=_isolation(visit.run),
+        isolation=inherited_isolation(visit.run),
     )
     return _planned(visit, request)

@@ -8,7 +8,7 @@ from runopsy_adapter.tags import read_tags
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.app.family import changes_of
 from runopsy_replay.app.site import Visit
-from runopsy_replay.jobs.requests import flags
+from runopsy_replay.operations.command_lines import flags
 from runopsy_replay.operations.finding import Filters, find_runs
 from runopsy_replay.operations.run_index import RunRow
 from runopsy_replay.planning.costs import total_cost

@@ -13,7 +13,7 @@ from runopsy_replay.operations.approvals import spent_on
 from runopsy_replay.pages.reports import blame_evidence, blame_summary, experiment_summary
 from runopsy_replay.pages.timelines import FOR_REAL
 from runopsy_replay.planning.plan import Plan
-from runopsy_replay.planning.render import acts_for_real, other_rows, plan_rows, real_acts, workspace_line
+from runopsy_replay.planning.render import other_rows, plan_rows, real_acts, workspace_line
 from runopsy_replay.text.ranges import fold
 
 _ARMS = {
@@ -51,7 +51,7 @@ def _obstacle(visit: Visit, plan: Plan) -> str | None:
 
 def review(visit: Visit) -> Response:
     plan = _plan(visit)
-    real = {step.index for step in plan.steps if acts_for_real(step)}
+    real = set(plan.for_real)
     rows = [
         (fold(row.indexes), FOR_REAL if real.intersection(row.indexes) else row.action, row.name, row.reason)
         for row in plan_rows(plan)
@@ -91,7 +91,9 @@ def _by_arm(samples: list[Sample]) -> dict[str, list[Sample]]:
     arms: dict[str, list[Sample]] = {}
     for sample in sorted(samples, key=lambda it: (it["purpose"] == "confirm", it["at"], it["arm"] == "control")):
         name = _ARMS.get(sample["arm"], sample["arm"]).format(sample["at"])
-        arms.setdefault(name + ", to confirm" * (sample["purpose"] == "confirm"), []).append(sample)
+        if sample["purpose"] == "confirm":
+            name += ", to confirm"
+        arms.setdefault(name, []).append(sample)
     return arms
 
 

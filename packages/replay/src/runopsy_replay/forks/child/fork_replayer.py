@@ -5,8 +5,7 @@ from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, CallContext, PendingCall
-from runopsy_core.journal import Event
-from runopsy_core.records import Stop
+from runopsy_core.records import Marks, Stop
 from runopsy_replay.forks.child.broker_client import BrokerClient
 from runopsy_replay.forks.child.guard import Guard
 from runopsy_replay.forks.protocol import Ask, Open, Stopping, UseService
@@ -24,7 +23,7 @@ class ForkReplayer(Replayer):
     def ask_parent(self, service: str, request: object) -> Any:
         return self._broker.request(UseService(op="service", name=service, request=request))[0]
 
-    def open_step(self, pending: PendingCall, after: int, extra: Event | None = None, live: bool = True) -> None:
+    def open_step(self, pending: PendingCall, after: int, extra: Marks | None = None, live: bool = True) -> None:
         rules = self.spec.rules
         is_closed = (rules.allow_hosts or rules.allow_paths) and not self._guard.opened
         if is_closed and not self.importing and self.has_fork_step_come(extra):

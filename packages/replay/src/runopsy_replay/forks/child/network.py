@@ -27,7 +27,13 @@ _outside: dict[int, Any] = {}
 
 
 def install(guard: Guard, broker: BrokerClient) -> None:
-    real_connect, real_lookup = socket.socket.connect, socket.getaddrinfo
+    _patch_connecting(guard, broker)
+    _patch_lookup(guard, broker)
+    _patch_sending()
+
+
+def _patch_connecting(guard: Guard, broker: BrokerClient) -> None:
+    real_connect = socket.socket.connect
 
     def connect(sock: socket.socket, address: Any) -> None:
         if (context := calls.current()) is None or guard.is_inside(describe_address(address)):
@@ -62,6 +68,13 @@ def install(guard: Guard, broker: BrokerClient) -> None:
             return error.errno or 11
         return 0
 
+    for name, function in (("connect", connect), ("connect_ex", connect_ex)):
+        setattr(socket.socket, name, function)
+
+
+def _patch_lookup(guard: Guard, broker: BrokerClient) -> None:
+    real_lookup = socket.getaddrinfo
+
     def getaddrinfo(host: Any, port: Any, family: int = 0, type: int = 0, proto: int = 0, flags: int = 0) -> Any:
         name = host.decode() if isinstance(host, bytes) else host
         context = calls.current()
@@ -82,9 +95,10 @@ def install(guard: Guard, broker: BrokerClient) -> None:
                 known.append(name)
         return found
 
-    for name, function in (("connect", connect), ("connect_ex", connect_ex)):
-        setattr(socket.socket, name, function)
     socket.getaddrinfo = getaddrinfo
+
+
+def _patch_sending() -> None:
     for owner, names in (
         (socket.socket, "send sendall sendmsg sendfile"),
         (ssl.SSLSocket, "send write"),

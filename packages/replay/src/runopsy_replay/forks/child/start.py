@@ -19,7 +19,7 @@ from runopsy_core.secret_channel import report_learned
 from runopsy_core.settings import Settings
 from runopsy_core.store import Store
 from runopsy_core.writer import OTHER_PROCESS, RunWriter
-from runopsy_replay.forks.child import network, surroundings
+from runopsy_replay.forks.child import network, sqlite_guard, surroundings
 from runopsy_replay.forks.child.broker_client import BrokerClient
 from runopsy_replay.forks.child.fork_replayer import ForkReplayer
 from runopsy_replay.forks.child.guard import Guard
@@ -34,7 +34,7 @@ atexit.register(at_exit.close)
 
 def attach(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> None:
     """For a recorded command: called at the start-up of its Python process."""
-    replayer = prepare(ChildConfig.model_validate_json(Path(config_path).read_bytes()), once_guarded)
+    replayer = prepare(ChildConfig.read(config_path), once_guarded)
     stdin.install()
     terminal.pretend(replayer.source.lineage[-1].notes.get(terminal.NOTE))
     writer = replayer.writer
@@ -57,7 +57,7 @@ def prepare(config: ChildConfig, once_guarded: Callable[[], None]) -> Replayer:
     files = open_tape(config, source, writer, settings)
     replayer = ForkReplayer(writer, source, config.spec, files, guard=guard, broker=broker)
     sys.path[:] = [entry if "site-packages" in entry else replayer.relocation.to_actual(entry) for entry in sys.path]
-    guard.watch_databases()
+    sqlite_guard.watch_databases(guard.may_write)
     audit.watch_unaudited()
     hooks.install()
     network.install(guard, broker)

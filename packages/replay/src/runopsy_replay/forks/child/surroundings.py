@@ -35,5 +35,5 @@ def use_databases(given: ScratchDatabases, recorded: Header) -> None:
         descriptor, files[name] = tempfile.mkstemp(suffix=".db")
         with open(descriptor, "wb") as file:
             file.write(base64.b64decode(image))
-    route = ScratchRoute(getattr(recorded, "clock", recorded.started), files, tuple(given.unread))
+    route = ScratchRoute(recorded.recorded_at, files, tuple(given.unread))
     routes.update({dialect: route for dialect, used in (("postgres", given.postgres), ("sqlite", files)) if used})

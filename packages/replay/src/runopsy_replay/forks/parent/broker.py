@@ -17,7 +17,7 @@ from urllib.request import getproxies
 from runopsy_adapter.seams.audit import describe_address
 from runopsy_adapter.wire.http import destination
 from runopsy_core.store import Run
-from runopsy_replay.forks.protocol import Connect, Message, Service, Services
+from runopsy_replay.forks.protocol import Connect, Message, Service, Services, offline_error
 from runopsy_replay.isolation.covers import peer_of, uncover
 from runopsy_replay.isolation.relay import host_and_port
 from runopsy_replay.routing.spec import ReplaySpec
@@ -40,7 +40,7 @@ class Broker(socketserver.ThreadingUnixStreamServer):
         self._running: dict[str, Service] = {}
         self._opened, self._opening = contextlib.ExitStack(), threading.Lock()
         self.opened = False
-        self.may_act = bool(spec.rules.allow or spec.rules.repeat)
+        self.may_act = spec.rules.allows_calls
         """Whether the plan, or a person since, has allowed any call."""
         self.prompting = threading.Lock()
         self.kill_at: float | None = None
@@ -64,11 +64,14 @@ class Broker(socketserver.ThreadingUnixStreamServer):
         # The first release did not note a client's own proxy.
         if self._source.header.coverage < 2 or _is_among(address, filter(None, [request["destination"]])):
             return True
+        return self._is_a_proxy(address)
+
+    def _is_a_proxy(self, address: Any) -> bool:
+        """One that the environment names, or that a recorded request went through."""
         proxies = [destination(url if "//" in url else f"//{url}") for key, url in getproxies().items() if key != "no"]
         recorded = {step.facts.get("via", "") for run in self._source.lineage for step in run.steps}
-        return describe_address(address if isinstance(address, str) else tuple(address)) in recorded or _is_among(
-            address, proxies
-        )
+        described = describe_address(address if isinstance(address, str) else tuple(address))
+        return described in recorded or _is_among(address, proxies)
 
     def open_channels(self, process: int) -> None:
         if not self.opened and self._spec.isolation == "sandbox" and self._spec.rules.allow_paths:
@@ -129,7 +132,7 @@ class _Request(socketserver.StreamRequestHandler):
 
     def _require_network(self) -> None:
         if not self.server.network:
-            raise ConnectionRefusedError(111, "this replay is offline")
+            raise offline_error()
 
     def _connect(self, request: Connect) -> socket.socket:
         self._require_network()

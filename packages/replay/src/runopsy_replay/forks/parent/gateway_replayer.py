@@ -7,8 +7,8 @@ from typing import Any
 from runopsy_adapter.calls import CallContext, Halt, PendingCall
 from runopsy_adapter.gateway.client import Request
 from runopsy_adapter.gateway.recording import credentials_of
-from runopsy_core.journal import Event
 from runopsy_core.model import Step
+from runopsy_core.records import Marks
 from runopsy_core.store import Run
 from runopsy_replay.effects.gate import Decision
 from runopsy_replay.forks.parent.broker import Asking
@@ -70,7 +70,7 @@ class GatewayReplayer(Replayer):
             outer = outer.within
         return any(asked.is_current and asked.step not in around for asked in self.wire_tools.waiting)
 
-    def reuse(self, pending: PendingCall, after: int, run: Run, step: Step, marks: Event) -> None:
+    def reuse(self, pending: PendingCall, after: int, run: Run, step: Step, marks: Marks) -> None:
         pending.call.args = step.asked_tree  # Without this run's session ids, so that a diff shows what matters.
         super().reuse(pending, after, run, step, marks)
 
@@ -85,7 +85,7 @@ class GatewayReplayer(Replayer):
     def _is_housekeeping(self, pending: PendingCall) -> bool:
         return pending.within is None and self.source.coding_agent is not None
 
-    def open_step(self, pending: PendingCall, after: int, extra: Event | None = None, live: bool = True) -> None:
+    def open_step(self, pending: PendingCall, after: int, extra: Marks | None = None, live: bool = True) -> None:
         super().open_step(pending, after, extra, live)
         if not self._channels_are_open and self.spec.at is not None and self.has_fork_step_come(extra):
             self._channels_are_open = True

@@ -135,8 +135,7 @@ def _worth_moving_home_for(before: Delta, rules: Rules, home: str) -> Delta:
     """The guard can only point HOME elsewhere, which a program may notice, and which misleads a permitted write."""
     if any(Path(path).is_relative_to(home) or Path(home).is_relative_to(path) for path in rules.allow_paths):
         return {}
-    acts = rules.allow or rules.repeat
-    return {path: entry for path, entry in before.items() if is_housekeeping(path) or not acts}
+    return {path: entry for path, entry in before.items() if is_housekeeping(path) or not rules.allows_calls}
 
 
 def _interpreter(source: Run, entry: Entry) -> str:

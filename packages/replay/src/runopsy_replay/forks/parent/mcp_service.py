@@ -6,7 +6,6 @@ the recording started is started, and it sees the fork's workspace in place of t
 
 import contextlib
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ from runopsy_core.identity import first_difference
 from runopsy_core.processes import Process, start_process, stop_process
 from runopsy_core.store import Run
 from runopsy_replay.forks.protocol import ChildConfig, Service
+from runopsy_replay.isolation.sandbox import bubblewrap
 from runopsy_replay.replaying.relocation import Relocation
 from runopsy_replay.routing.spec import ReplaySpec
 
@@ -60,7 +60,7 @@ def _view(config: ChildConfig, copy: Path) -> list[str]:
     """The machine as it is, but with the fork's workspace at the path where the fork sees it."""
     if config.workspace in (None, str(copy)):
         return []
-    words = [shutil.which("bwrap") or "bwrap", "--dev-bind", "/", "/", "--bind", str(copy), str(config.workspace)]
+    words = [bubblewrap(), "--dev-bind", "/", "/", "--bind", str(copy), str(config.workspace)]
     for path in config.lent:
         place = copy / path
         # What was too large to copy left an empty place, for the sandbox to mount it on.

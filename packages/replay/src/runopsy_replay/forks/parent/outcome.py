@@ -6,7 +6,7 @@ from runopsy_core.identity import without_more
 from runopsy_core.processes import Ended
 from runopsy_core.records import Cause, Divergence, Stop, called_function, stop
 from runopsy_core.store import Run
-from runopsy_core.trees import Tree
+from runopsy_core.trees import Tree, error_text
 from runopsy_core.writer import OTHER_PROCESS
 from runopsy_replay.forks.parent.ending import PROGRAM, at_end
 from runopsy_replay.routing.gateway_prefix import prefix_type
@@ -64,7 +64,7 @@ def late_stop(source: Run, spec: ReplaySpec, fork: Run, ended: Ended | None, sta
 
 def _other_ending(source: Run, fork: Run, status: str, output: Tree) -> Stop | None:
     if source.status in ("ok", "failed") and status != source.status:
-        error = f" ({fork.error['error']}: {fork.error['message']})" if fork.error else ""
+        error = f" ({error_text(fork.error)})" if fork.error else ""
         return stop("diverged", "ending", PROGRAM, f"status: {source.status} -> {status}{error}", field="status")
     if source.error and fork.error and source.error["error"] != fork.error["error"]:
         reason = f"error: {source.error['error']} -> {fork.error['error']}"

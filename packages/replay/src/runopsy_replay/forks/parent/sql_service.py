@@ -14,7 +14,7 @@ from runopsy_core.decoding import decode
 from runopsy_core.store import Run
 from runopsy_core.trees import Tree, tag_of
 from runopsy_core.values import encode
-from runopsy_replay.forks.protocol import Service
+from runopsy_replay.forks.protocol import Service, offline_error
 from runopsy_replay.routing.spec import ReplaySpec
 
 
@@ -135,7 +135,7 @@ def sessions(locate: Callable[[SqlRequest], Any]) -> Iterator[Service]:
 def serve(source: Run, spec: ReplaySpec) -> contextlib.AbstractContextManager[Service]:
     def locate(request: SqlRequest) -> Any:
         if not spec.rules.network:
-            raise ConnectionRefusedError(111, "this replay is offline")
+            raise offline_error()
         return request["target"]
 
     return sessions(locate)

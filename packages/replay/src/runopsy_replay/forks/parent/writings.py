@@ -47,11 +47,11 @@ class Writings:
         """Where the program itself changed a file."""
         moment = 0.0
         for checkpoint in run.checkpoints:
-            if checkpoint.when in ("start", "opened"):
+            if checkpoint.is_initial:
                 continue
             step = run.by_index.get(checkpoint.step)
             number = END if step is None else step.index if run is source else step.counterpart or moment
-            moment = max(moment, number + 0.5 * (checkpoint.when == "after"))
+            moment = max(moment, number + 0.5 if checkpoint.when == "after" else number)
             for path, entry in read_delta(run.blobs, checkpoint.ref).items():
                 if not (is_git_index(path) or (entry and entry[0] == "u")):
                     self._history.setdefault(path, []).append((moment, entry))
@@ -78,7 +78,8 @@ class Writings:
         kind, mode, content = entry
         if kind not in "fr":
             return steady({"d": "(a folder)", "l": f"(a link to {content})"}.get(kind, f"({content})"), self._run)
-        return "(executable) " * bool(mode & 0o100) + steady(_as_text(self._run.blobs.get(content)), self._run)
+        text = steady(_as_text(self._run.blobs.get(content)), self._run)
+        return f"(executable) {text}" if mode & 0o100 else text
 
 
 def _as_text(content: bytes) -> str:
