@@ -66,8 +66,11 @@ class Arena:
 
     def _sandbox(self, env: Mapping[str, str], visible: Sequence[str] = ()) -> Sandbox:
         sandbox = Sandbox(Path(tempfile.mkdtemp(dir=self.scratch)), hidden=self._hidden)
-        sandbox.visible = [sys.executable, sys.prefix, *package_folders(), *paths_in(env), *visible]
-        sandbox.visible = [path for path in sandbox.visible if not path.startswith((WORKSPACE, "/tmp/runopsy"))]
+        mounts = (WORKSPACE, "/tmp/runopsy")
+        installation = [sys.executable, sys.prefix, *package_folders()]
+        sandbox.visible = [path for path in installation if not any(map(Path(path).is_relative_to, mounts))]
+        # By its start, which also keeps out the verifier's mount and the scratch folders of other attempts.
+        sandbox.visible += [path for path in (*paths_in(env), *visible) if not path.startswith(mounts)]
         sandbox.writable = [(str(self.workspace), WORKSPACE)]
         sandbox.read_only = [(str(self.scratch / "shared"), "/tmp/runopsy")]
         if self._ration:
