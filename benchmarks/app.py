@@ -1,6 +1,6 @@
 """Times the app in Chromium: a run of 10,000 steps beside one of 100, and a list of 100,000 runs beside one of 100.
 
-python benchmarks/app.py [--runs 100000]
+python -m benchmarks.app [--runs 100000]
 
 Each figure is the median time from asking for the address to the page's `load` event. The sizes take turns, and
 every run is opened for the first time. The index is built beforehand, as the first `runopsy runs` builds it.
@@ -20,22 +20,12 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import runopsy_replay as rr
+from benchmarks.reader import reader
 from runopsy_core.redaction import Redactor
 from runopsy_core.store import Store
 from runopsy_replay.operations.finding import Filters, find_runs
 
 ROUNDS = 9
-
-
-@rr.tool(effect="read")
-def read(number):
-    return {"number": number, "text": f"row {number} of a table\n" * 10}
-
-
-@rr.agent
-def reader(steps):
-    for number in range(steps):
-        read(number)
 
 
 def index(folder):

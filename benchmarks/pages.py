@@ -1,6 +1,6 @@
 """Draws a run of 10,000 steps and one of 100, and times their pages in Chromium.
 
-python benchmarks/pages.py
+python -m benchmarks.pages
 """
 
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import runopsy_replay as rr
+from benchmarks.reader import reader
 from runopsy_replay.pages.timelines import run_page
 
 QUIET = "gpu quic background-networking component-update sync"
@@ -23,17 +24,6 @@ SCROLL = """() => {
     list.firstChild.lastChild.offsetTop;
   }
 }"""
-
-
-@rr.tool(effect="read")
-def read(number):
-    return {"number": number, "text": f"row {number} of a table\n" * 10}
-
-
-@rr.agent
-def reader(steps):
-    for number in range(steps):
-        read(number)
 
 
 def measure(browser, folder, steps):
