@@ -18,8 +18,8 @@ STEPS = [(1, "scripted"), (2, "lookup_order"), (3, "write_note"), (4, "charge_ca
 
 @contextlib.contextmanager
 def unpacked(samples):
-    """The samples' ids. Their folder is fixed, so one test at a time has it."""
-    with open(__file__) as lock:
+    """The samples' ids. Their folder is fixed, so one test at a time has it, in whichever checkout."""
+    with HOME.with_suffix(".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         disk.remove_tree(HOME)
         HOME.mkdir()
