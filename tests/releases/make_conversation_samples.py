@@ -96,7 +96,17 @@ def make_thread(url):
     run("python", "agent.py", "Where is 42?")
     made = {"turn": (turn := newest())}
     run("python", "agent.py", "And now?")
-    edits = ("--at", "1", "--message", "Is 42 lost?", "--system-append", "Be kind.", "--system-replace", "brief", "full")
+    edits = (
+        "--at",
+        "1",
+        "--message",
+        "Is 42 lost?",
+        "--system-append",
+        "Be kind.",
+        "--system-replace",
+        "brief",
+        "full",
+    )
     made["edited fork"] = fork(turn, *edits)
     made["followed fork"] = fork(turn, "--at", "2", "--merge", '{"status": "found"}', "--follow-thread")
     made["held fork"] = fork(turn, "--at", "2", "--merge", '{"cents": 500}', codes=(3,))

@@ -78,6 +78,10 @@ class RunWriter:
         """A fact about the whole run. It stays readable in a hashes-only run, so it holds no payload."""
         self.write({"t": "note", "key": key, "v": self.redactor.tree(value)})
 
+    def note_payload(self, key: str, tree: Tree) -> None:
+        """A fact that holds the program's data, and so is kept as an argument or a result is."""
+        self.write({"t": "note", "key": key, "v": self.payload(tree)})
+
     def tag(self, tags: dict[str, str], *, inferred: bool = False) -> None:
         if tags:
             self.write({"t": "tags", "v": self.redactor.tree(tags), "inferred": inferred})

@@ -128,4 +128,4 @@ def _keep_input(data: bytes, recorder: Recorder) -> None:
         recorder.gap(f"the standard input was over {piped_input.MAX_BYTES >> 20} MB, and was not kept")
     elif data:
         text = encode(data.decode(errors="surrogateescape"))
-        recorder.writer.write({"t": "note", "key": "input", "v": recorder.writer.payload(text)})
+        recorder.writer.note_payload("input", text)

@@ -100,7 +100,7 @@ def attach(argument: str) -> None:
     hooks.install()
     stdin.install()
     calls.handle_whole_process(recorder)
-    on_uncaught(lambda error: writer.write({"t": "note", "key": "error", "v": writer.payload(error)}))
+    on_uncaught(lambda error: writer.note_payload("error", error))
     atexit.register(recorder.give_way, journal_size)
     atexit.register(recorder.list_code)
     atexit.register(recorder.close)

@@ -8,10 +8,9 @@ import hmac
 from pathlib import Path
 from typing import NamedTuple
 
-from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_core.identity import fingerprint
-from runopsy_core.scratch import make_scratch
+from runopsy_core.scratch import scratch_folder
 from runopsy_core.store import Run, Store
 from runopsy_replay.bundles import constants
 from runopsy_replay.bundles.bundle import ROOT, Bundle
@@ -58,13 +57,10 @@ class Checker(NamedTuple):
     def mark(self, bundle: Bundle, home: Path, recorded: Run | None = None) -> None:
         """Judge the recording by the given check, and make that the bundle's failure."""
         assert self.given is not None
-        scratch = make_scratch("check")
-        try:
+        with scratch_folder("check") as scratch:
             run = recorded or import_bundle(constants.restored(bundle, home), Store(scratch / "store"), home)
             with final_workspace(run) as workspace:
                 judgement = self.judge(bundle, home, run, workspace)
-        finally:
-            disk.remove_tree(scratch)
         if judgement.outcome == "check_error":
             raise RunopsyError(f"The check could not judge the recorded run: {judgement.detail.rstrip('.')}.")
         command = self.given.replace(f"{home}/", f"{ROOT}/")

@@ -120,7 +120,7 @@ def main(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> N
     writer, relocation = replayer.writer, replayer.relocation
     with calls.unrecorded():
         if tree is not None and replayer.stop is None:
-            writer.write({"t": "note", "key": "error", "v": writer.payload(relocation.to_recorded(tree))})
+            writer.note_payload("error", relocation.to_recorded(tree))
         key = replayer.source.notes.get("output_content", {}).get("key", replayer.digest_key)
         returned = relocation.to_recorded(encode_output(replayer, output, key))
         ending = {"status": status, "output": writer.payload(returned)}

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from runopsy_adapter import wire
 from runopsy_core import disk
@@ -18,9 +18,10 @@ from runopsy_core.identity import canonical, fingerprint
 from runopsy_core.layout import STORE_VARIABLE
 from runopsy_core.model import Step
 from runopsy_core.processes import run_process
-from runopsy_core.restore import apply_delta, changes_before, first_state
-from runopsy_core.scratch import make_scratch
+from runopsy_core.restore import apply_delta, changes_before, entries_before, has_checkpoint
+from runopsy_core.scratch import scratch_folder
 from runopsy_core.store import Run, Store
+from runopsy_core.trees import error_text
 from runopsy_replay.isolation.sandbox import Sandbox, paths_in, problem
 from runopsy_replay.operations.judge_checks import Question, question_of
 from runopsy_replay.planning.result_words import show_result
@@ -58,7 +59,7 @@ def describe(check: Check | None) -> tuple[str | None, bool]:
 
 def scripts_nowhere(command: str, run: Run, folder: str) -> list[str]:
     """The scripts that a command names, and that neither `folder` nor the recording holds."""
-    held = {**(first_state(run) or {}), **changes_before(run)}
+    held = entries_before(run)
     return [
         word
         for word in _relative_words(command)
@@ -143,7 +144,7 @@ class Judge(NamedTuple):
 
     def __call__(self, run: Run, workspace: Path | None) -> Judgement:
         if self.check is None:
-            error = "{error}: {message}".format(**run.error) if run.error else ""
+            error = error_text(run.error) if run.error else ""
             return Judgement("passed") if run.status == "ok" else Judgement("failed", error)
         if question := question_of(self.check):
             return self._by_model(question, run)
@@ -177,13 +178,10 @@ class Judge(NamedTuple):
             return
         if problem():
             raise RunopsyError("A bundle's own check runs only in the sandbox; read it, and give it again as --check.")
-        scratch = make_scratch("check")
-        try:
+        with scratch_folder("check") as scratch:
             visible = [sys.prefix, self.folder, str(run.store.path), *paths_in(dict(os.environ))]
             writable = [] if folder == self.folder else [(folder, folder)]
             yield Sandbox(scratch, visible, writable=writable).command(argv, folder)
-        finally:
-            disk.remove_tree(scratch)
 
     def _by_command(self, command: str, run: Run, folder: str) -> Judgement:
         timeout = self.timeout or _DEFAULT_TIMEOUT
@@ -212,13 +210,12 @@ class Judge(NamedTuple):
 @contextlib.contextmanager
 def final_workspace(run: Run) -> Iterator[Path | None]:
     """A throw-away copy of the files as a recorded run left them."""
-    manifest: Any = first_state(run)
-    if manifest is None:
+    if not has_checkpoint(run):
         yield None
         return
     folder = Path(tempfile.mkdtemp(prefix="runopsy-check-"))
     try:
-        apply_delta(folder, {**manifest, **changes_before(run)}, run.blobs)
+        apply_delta(folder, entries_before(run), run.blobs)
         yield folder
     finally:
         disk.remove_tree(folder)

@@ -37,8 +37,7 @@ def attach(config_path: str, once_guarded: Callable[[], None] = lambda: None) ->
     replayer = prepare(ChildConfig.read(config_path), once_guarded)
     stdin.install()
     terminal.pretend(replayer.source.lineage[-1].notes.get(terminal.NOTE))
-    writer = replayer.writer
-    on_uncaught(lambda error: writer.write({"t": "note", "key": "error", "v": writer.payload(error)}))
+    on_uncaught(lambda error: replayer.writer.note_payload("error", error))
 
 
 def prepare(config: ChildConfig, once_guarded: Callable[[], None]) -> Replayer:
