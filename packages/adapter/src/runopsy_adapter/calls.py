@@ -14,12 +14,12 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, Unpack
 
 from runopsy_core.coverage import COVERAGE
-from runopsy_core.records import About, Alteration, Implicit, Seen
 from runopsy_core.trees import Tree
 from runopsy_core.values import encode
 
-if TYPE_CHECKING:  # A program that only decorates its tools needs neither.
+if TYPE_CHECKING:  # A program that only decorates its tools needs none of these.
     from runopsy_adapter.wire.request_cache import RequestCache
+    from runopsy_core.records import About, Alteration, Implicit, Seen
     from runopsy_core.redaction import Redactor
 
 T = TypeVar("T")
@@ -33,7 +33,9 @@ class Halt(BaseException):
 class Call:
     __slots__ = ("about", "args", "effect", "kind", "name")
 
-    def __init__(self, kind: str, name: str, args: Tree, effect: str | None = None, about: About | None = None) -> None:
+    def __init__(
+        self, kind: str, name: str, args: Tree, effect: str | None = None, about: "About | None" = None
+    ) -> None:
         self.kind = kind
         self.name = name
         self.args = args
@@ -100,7 +102,7 @@ class PendingCall:
         finally:
             _context.reset(token)
 
-    def learn(self, **facts: Unpack[Seen]) -> None:
+    def learn(self, **facts: Unpack["Seen"]) -> None:
         self.seen = {**self.seen, **facts} if self.seen else facts
 
     def finish(self, result: Tree) -> None:
@@ -157,8 +159,8 @@ class WatchedFolder(Protocol):
 
 class ImplicitState(Protocol):
     @property
-    def record(self) -> Implicit: ...
-    def altered(self) -> dict[str, Alteration]: ...
+    def record(self) -> "Implicit": ...
+    def altered(self) -> dict[str, "Alteration"]: ...
 
 
 class Handler:

@@ -4,16 +4,18 @@ import contextlib
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
-from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, TypeVar, overload
 
 from runopsy_adapter import calls
 from runopsy_adapter.arguments import RECEIVER, Arguments, Keywords
 from runopsy_adapter.calls import Call, PendingCall
 from runopsy_adapter.generators import Driven, async_delegate, drive
 from runopsy_core.errors import RunopsyError
-from runopsy_core.records import About
 from runopsy_core.trees import TAG, Tree, is_partial, tag_of, tagged
 from runopsy_core.values import encode, type_name
+
+if TYPE_CHECKING:
+    from runopsy_core.records import About
 
 Effect = Literal["read", "write", "external", "destructive", "unknown"]
 EFFECTS: tuple[Effect, ...] = ("read", "write", "unknown", "external", "destructive")
@@ -28,7 +30,7 @@ Changes = Keywords
 class ToolSpec(NamedTuple):
     name: str
     effect: str | None = None
-    about: About | None = None
+    about: "About | None" = None
     kind: str = "tool"
     duplicate_name: str | None = None
     """A tool of this name, called directly inside this one, is the same call seen by a second seam."""

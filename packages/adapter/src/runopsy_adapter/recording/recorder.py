@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +12,12 @@ import orjson
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, ImplicitState, PendingCall
 from runopsy_adapter.frameworks.sources import ToolSources, report_wrong_names
-from runopsy_adapter.implicit_arguments import ImplicitArguments, KnownParts
 from runopsy_adapter.recording.beginning import report_fault
 from runopsy_adapter.recording.home import HomeLog
 from runopsy_adapter.recording.wire_tools import Asked, WireTools
 from runopsy_adapter.recording.workspace import WORKING_KINDS, WorkspaceTracker
 from runopsy_core.layout import Layout
+from runopsy_core.own_imports import own_imports
 from runopsy_core.secret_digests import digests_of
 from runopsy_core.trees import Tree, lost_parts
 from runopsy_core.writer import OTHER_PROCESS, RunWriter
@@ -53,7 +53,6 @@ class Recorder(Handler):
         self._gaps: set[str] = set()
         self._tags: dict[str, str] = {}
         self._faults = 0
-        self._known_parts = KnownParts()
         self._variables = len(os.environ)
 
     def see_tools_by(self, sources: ToolSources) -> None:
@@ -74,10 +73,17 @@ class Recorder(Handler):
         if self.digest_key is None:
             return None
         try:
-            return ImplicitArguments(self, self.digest_key, objects, self._known_parts)
+            return self._read_objects(self, self.digest_key, objects)
         except Exception as error:
             self.fault(error)
             return None
+
+    @functools.cached_property
+    def _read_objects(self) -> Callable[[Handler, str, Mapping[str, Any]], ImplicitState]:
+        with own_imports():  # On first use, since many programs have no tool that takes an object.
+            from runopsy_adapter.implicit_arguments import ImplicitArguments, KnownParts
+
+        return functools.partial(ImplicitArguments, known=KnownParts())
 
     def see_wire_tools(self, pending: PendingCall) -> None:
         if self.wire_tools.waiting and pending.parent is None and os.getpid() == self.process:

@@ -6,7 +6,6 @@ from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_adapter.frameworks.sources import todays_sources
-from runopsy_adapter.implicit_arguments import ImplicitArguments
 from runopsy_adapter.recording.beginning import begin_run
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.workspace import WorkspaceTracker
@@ -84,6 +83,9 @@ def encode_output(recorder: Recorder, output: Any, digest_key: str | None) -> Tr
     """The tree of what a function returned. The content that it lacks is noted by digest, to compare it by."""
     tree = encode(output)
     if digest_key and not isinstance(output, str) and is_partial(tree):
+        with own_imports():
+            from runopsy_adapter.implicit_arguments import ImplicitArguments
+
         recorder.writer.note("output_content", ImplicitArguments(recorder, digest_key, {"output": output}).record)
     return tree
 

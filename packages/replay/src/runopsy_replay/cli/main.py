@@ -177,6 +177,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     if getattr(sys.stdout, "errors", None) in ("strict", "surrogateescape") and sys.stdout.encoding.lower() != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if argv is None:
+        gc.freeze()  # As after a command's own imports.
     document_printed.set(False)
     words = list(sys.argv[1:] if argv is None else argv)
     own = itertools.takewhile(lambda word: word != "--", words)
