@@ -101,3 +101,15 @@ def test_wire_tools_processes_and_a_gateway_run(samples, world, sandboxed):
                 steps.split(),
             )
             (HOME / ".claude/settings.json").write_text("{}")  # The gateway run has it as it was.
+
+
+@pytest.mark.parametrize(
+    "samples", sorted(Path(__file__).parent.glob("*/blame.tar.gz")), ids=lambda path: path.parent.name
+)
+def test_each_way_of_blaming_and_a_gateway_bundle(samples, world, sandboxed):
+    with unpacked(samples) as ids:
+        shop = Project(HOME / "shop", world)
+        for name, stages in ids.items():
+            verified = shop.json("verify", stages)
+            assert (verified["status"], shop.load(verified["replay"]).output["step"]) == ("ok", 2), name
+        assert shop.json("repro", "../gateway.repro", "--yes", code=1)["verdict"] == "reproduced"
