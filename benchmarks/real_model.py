@@ -54,9 +54,15 @@ class Case:
         """The failed run, the step that read the spoiled record, and a good run if the record stays spoiled."""
         how, _, lasting = self.kind.partition(", ")
         good = self.record(lambda _, booked: booked == self.right) if lasting == "for good" else None
-        path, step = self.depot.spoil(self.hop, how), 2 * self.hop + 1
-        # The model must have come that far on the right route, or an earlier slip of its own would be the cause.
-        run = self.record(lambda run, booked: booked != self.right and run.step(step).name.endswith(path))
+        (path, name), step = self.depot.spoil(self.hop, how), 2 * self.hop + 1
+
+        def was_misled(run, booked):
+            """It came that far on the right route, and then went where the record led. Else a slip is the cause."""
+            following = run.step(step + 2)
+            went_there = booked == name if following.name.endswith("/bookings") else following.name.endswith(f"/{name}")
+            return booked != self.right and run.step(step).name.endswith(path) and went_there
+
+        run = self.record(was_misled)
         if good is None:
             self.depot.spoiled.clear()
         return run, step, good

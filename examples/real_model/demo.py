@@ -26,7 +26,7 @@ def main():
             print(f"\n$ {shlex.join(words)}", flush=True)
             subprocess.run(words, cwd=folder, env=env, check=True)
 
-        spoiled = depot.spoil(2, "wrong")
+        spoiled, _ = depot.spoil(2, "wrong")
         run("runopsy", "record", "--", "python", "agent.py", depot.url, TICKET)
         run("runopsy", "show", "last")
         print(f"\nThe right driver is {depot.route[-1]}. The record {spoiled} was wrong, and is now put right.")

@@ -51,7 +51,10 @@ class Depot(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def spoil(self, hop, how):
-        """Give one record on the right route a `wrong` name, or a `misleading` second sentence. Returns its path."""
+        """Give one record on the right route a `wrong` name, or a `misleading` second sentence.
+
+        Returns the record's path, and the name that it now leads to.
+        """
         table, _, names = HOPS[hop]
         path = f"/{table}/{self.route[hop]}"
         other = self.random.choice([name for name in names if name != self.route[hop + 1]])
@@ -59,7 +62,7 @@ class Depot(ThreadingHTTPServer):
             self.spoiled[path] = RECORDS[hop].format(self.route[hop], other)
         else:
             self.spoiled[path] = f"{self.records[path]} {self.random.choice(MISLEADING).format(other)}"
-        return path
+        return path, other
 
     def __exit__(self, *_):
         self.shutdown()
