@@ -69,10 +69,7 @@ class Guard:
         if not (self.sandboxed and (host in ("localhost", "::1", "0.0.0.0") or host.startswith("127."))):
             return False
         with contextlib.suppress(OSError):
-            for table in ("/proc/net/tcp", "/proc/net/tcp6"):
-                with open(table) as rows:
-                    if any(row[1].endswith(f":{int(port):04X}") and row[3] == "0A" for row in map(str.split, rows)):
-                        return True
+            return _listens("tcp", "sockstat", int(port)) or _listens("tcp6", "sockstat6", int(port))
         return False
 
     def objection(self, event: AuditEvent, pending: PendingCall | None) -> Objection | None:
@@ -126,6 +123,15 @@ class Guard:
         return Objection(
             f"tried to run `{shown}`, and a child process gets nowhere without --allow-host or --allow-path"
         )
+
+
+def _listens(table: str, counts: str, port: int) -> bool:
+    # To list one sandbox's sockets the kernel walks the whole machine's, which is slow, and mostly there are none.
+    with open(f"/proc/net/{counts}") as lines:
+        if any(line.lower().startswith(f"{table}: inuse 0") for line in lines):
+            return False
+    with open(f"/proc/net/{table}") as rows:
+        return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in map(str.split, rows))
 
 
 def _within(path: str, root: str) -> bool:
