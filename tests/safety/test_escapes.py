@@ -86,3 +86,23 @@ def test_a_stopped_attempt_names_the_tool_and_the_address(here, isolation):
     (hold,) = here.fork("--at", "1", "--isolation", isolation, code=3).held
     assert hold["name"] == "get_status"
     assert f"localhost:{here.world.server_port}" in hold["reason"]
+
+
+SERVES_ITSELF = """
+@rr.tool(effect="write")
+def try_the_server():
+    import socket
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as client:
+        client.sendall(b"ping")
+        return server.accept()[0].recv(4).decode()
+
+@rr.agent(workspace=".")
+def main():
+    return try_the_server()
+"""
+
+
+def test_a_confined_tool_reaches_a_server_that_it_started(project, sandboxed):
+    project.record(SERVES_ITSELF)
+    fork = project.fork("--at", "1")
+    assert (fork.status, fork.step(1).source, fork.output) == ("ok", "confined", "ping")
