@@ -10,10 +10,13 @@ from runopsy_replay.experiments.guessing import with_guess
 from runopsy_replay.experiments.thrifty_search import ThriftySearch
 
 
-def search(steps, rate, seed, *, lent=(), fresh=(), ceiling=200, kind=ThriftySearch, unchanged=None, guess=None):
+def search(
+    steps, rate, seed, *, lent=(), fresh=(), replies=(), ceiling=200, kind=ThriftySearch, unchanged=None, guess=None
+):
     """`rate` gives an arm's chance of passing, or why it is counted apart. Each step costs a token.
 
-    `unchanged` gives the steps that go as recorded, by whether the fork passed.
+    `unchanged` gives the steps that go as recorded, by whether the fork passed. Each of `replies` is a model
+    call that reads the step before it.
     """
     coin = random.Random(seed)
     listed = [
@@ -23,6 +26,8 @@ def search(steps, rate, seed, *, lent=(), fresh=(), ceiling=200, kind=ThriftySea
     listed[-1]["next"] = None
     for step in fresh:
         listed[step - 1]["mediates"] = 0.05
+    for step in replies:
+        listed[step - 1]["heard"] = [step - 1]
 
     def fork(arm):
         outcome = rate(arm) if isinstance(rate(arm), str) else "passed" if coin.random() < rate(arm) else "failed"
@@ -145,3 +150,15 @@ def test_a_good_run_does_not_hide_a_step_that_recovers_by_itself():
         return 0.95 if arm == ("borrowed", 7) else 0.65 if arm.first_live <= 7 else 0
 
     assert sum(search(12, rate, seed, lent=(2, 3, 5, 7, 9))[0].step == 7 for seed in range(20)) >= 18
+
+
+def test_a_result_that_misleads_the_model_only_sometimes_is_named_before_the_reply():
+    def rate(arm):
+        return 0.9 if arm.first_live <= 3 else 0.35 if arm.first_live == 4 else 0.02
+
+    assert sum(search(8, rate, seed, replies=(2, 4, 6, 8))[0].step == 3 for seed in range(20)) >= 18
+
+
+def test_a_reply_is_still_named_after_a_result_that_changes_but_does_not_matter():
+    found = [search(8, lost_after(4, 0.6, 0.02), seed, replies=(2, 4, 6, 8))[0].step for seed in range(20)]
+    assert found.count(4) >= 18 and 3 not in found

@@ -43,6 +43,8 @@ class Suspect(TypedDict):
     """Whether the program drew a random value just before it."""
     tokens: NotRequired[int]
     """That the recording used from this step on."""
+    heard: NotRequired[list[int]]
+    """For a model call, the last few tool calls and requests since the model call before it."""
     mediates: NotRequired[float]
     """How likely it is that borrowing this step repairs a run whose cause came earlier."""
 

@@ -17,6 +17,7 @@ from runopsy_replay.routing.prefix import replayable
 
 _FAILED_STEP = 3
 """How much likelier a cause a step is if it ended in an error."""
+_MOST_HEARD = 3
 _FRESH_MEDIATES = 0.05
 """A tool that answered the same call otherwise is seldom just passing an earlier difference on."""
 
@@ -85,7 +86,15 @@ def to_rerun(run: Run, plan: Plan, steps: list[Step]) -> list[Suspect]:
         asked = any(edge["relation"] == "asks" for edge in graph.pred[step.index].values())
         return 0.5 if step in drew else 0.0 if asked else 0.1
 
-    return _as_suspects(run, steps, {step.index: weight(step) for step in steps})
+    suspects = _as_suspects(run, steps, {step.index: weight(step) for step in steps})
+    unheard: dict[int | None, list[int]] = {}
+    for suspect in suspects:
+        step = run.step(suspect["step"])
+        if step.kind != "model" and suspect["weight"] >= 0.5:
+            unheard.setdefault(step.parent, []).append(step.index)
+        elif step.kind == "model" and step.parent in unheard:
+            suspect["heard"] = unheard.pop(step.parent)[-_MOST_HEARD:]
+    return suspects
 
 
 def _call(step: Step) -> tuple[str, str, str]:
