@@ -84,7 +84,8 @@ class Case:
         return {
             "planted": step,
             "named": report.step,
-            "read": read_from_log(run),
+            "read": read_from_log(run, ["none"]),
+            "forced": read_from_log(run, []),
             "reason": report.reason,
             "forks": report.forks,
             "tokens": report.tokens,
@@ -100,26 +101,27 @@ def was_lost():
     return not Path("driver.txt").read_text()
 
 
-def read_from_log(run):
-    """What `--guess` asks. The grammar lets the model answer only with a step's number, or `none`."""
+def read_from_log(run, other_answers):
+    """What `--guess` asks. The grammar lets the model answer only with a step's number, or one of the others."""
     steps = [step.index for step in run.steps]
     messages = [
         {"role": "system", "content": f"{INSTRUCTIONS} If no step went wrong, reply none."},
         {"role": "user", "content": question_about(run, steps)},
     ]
-    answer = choose(messages, [*map(str, steps), "none"], len(HOPS), temperature=0)
+    answer = choose(messages, [*map(str, steps), *other_answers], len(HOPS), temperature=0)
     return None if answer == "none" else int(answer)
 
 
 def summarise(results):
     groups = {kind: [kind] for kind in (*PLANTED, *UNDECIDED)} | {"all planted": PLANTED, "all undecided": UNDECIDED}
-    print("| Kind | Runs | Blame: exact | Blame: wrong | Reading: exact | Reading: wrong | Forks | Tokens |")
-    print("|---" * 8 + "|")
+    methods = {"named": "Blame", "read": "Reading", "forced": "Reading, made to choose"}
+    heads = [f"{method}: {result}" for method in methods.values() for result in ("exact", "wrong")]
+    print(f"| Kind | Runs | {' | '.join(heads)} | Forks | Tokens |\n{'|---' * 10}|")
     for name, kinds in groups.items():
         if not (rows := [row for row in results if row["kind"] in kinds]):
             continue
         cells = [name, len(rows)]
-        for method in ("named", "read"):
+        for method in methods:
             cells.append(sum(row[method] == row["planted"] for row in rows) if kinds[0] in PLANTED else "-")
             cells.append(sum(row[method] not in (None, row["planted"]) for row in rows))
         cells += [f"{sum(row[key] for row in rows) / len(rows):,.0f}" for key in ("forks", "tokens")]
