@@ -24,11 +24,6 @@ def made(request):
         yield ids
 
 
-@pytest.fixture
-def shop(made, world):
-    return Project(HOME / "shop", world)
-
-
 def test_a_thread_and_its_forks_verify(shop, made):
     assert shop.json("check")["ok"]
     assert len(shop.json("show", made["turn"], "--thread")["turns"]) == 2

@@ -36,11 +36,6 @@ def made(request):
         yield ids
 
 
-@pytest.fixture
-def shop(made, world):
-    return Project(HOME / "shop", world)
-
-
 def test_runs_and_forks_verify_with_their_step_numbers(shop, made):
     assert shop.json("check")["ok"]
     for kind in ("command", "agent", "failed", "fork"):
