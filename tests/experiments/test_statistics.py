@@ -54,7 +54,7 @@ def test_every_look_of_every_confirmation_together_errs_under_5_percent_of_the_t
             for before, n in itertools.pairwise((0, *LOOKS)):
                 chances = advance(chances, n - before, rate)
                 for pair in [pair for pair in chances if pair[0] > pair[1]]:
-                    if statistics.p_greater(*(Count(passed, n - passed) for passed in pair)) <= threshold:
+                    if statistics.p_greater(*(Count(passed, n - passed) for passed in pair)) <= threshold.at(n):
                         wrong += chances.pop(pair)
         assert 0 < wrong <= 0.05
 

@@ -1,12 +1,27 @@
 """The test of one suspect: fresh forks that undo the step, against fresh forks that keep it."""
 
+from typing import NamedTuple
+
 from runopsy_replay.experiments.search import Arm, How, Sample, Suspect, control_of, tally
 from runopsy_replay.experiments.statistics import p_greater
 
-LOOKS = (4, 5, 6, 7, 8, 10, 12, 16, 20, 26, 32, 40)
+LOOKS = (4, 5, 6, 7, 8, 9, 10, 11, 12, 14, 16, 20, 26, 32, 40)
 """A confirmation is tested when each arm has this many samples."""
-THRESHOLDS = (0.015, 0.005, 0.002, 0.001)
-"""The p-value that each confirmation in turn must reach. All their looks together err under 5% of the time."""
+_LAST_EARLY_LOOK = 12
+
+
+class Threshold(NamedTuple):
+    """The p-value that a confirmation must reach. Most causes show early, so the early looks may err more."""
+
+    early: float
+    late: float
+
+    def at(self, look: int) -> float:
+        return self.early if look <= _LAST_EARLY_LOOK else self.late
+
+
+THRESHOLDS = (Threshold(0.025, 0.005), Threshold(0.005, 0.005), Threshold(0.002, 0.002), Threshold(0.001, 0.001))
+"""For each confirmation in turn. All their looks together err under 5% of the time."""
 
 
 class Confirmation:

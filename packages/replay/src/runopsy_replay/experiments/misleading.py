@@ -11,10 +11,17 @@ from runopsy_replay.experiments.search import Sample, Suspect, tally
 from runopsy_replay.experiments.statistics import p_greater
 
 Standing = Literal["untested", "under test", "cleared"]
-_BARS: dict[Standing, tuple[float, float]] = {"untested": (0.25, 0.25), "under test": (0.1, 1), "cleared": (0.25, 0.03)}
+_CLEAR_DROP = 0.25
+_BARS: dict[Standing, tuple[float, float]] = {
+    "untested": (_CLEAR_DROP, 0.25),
+    "under test": (0.1, 1),
+    "cleared": (_CLEAR_DROP, 0.03),
+}
 """The least drop in the pass rate, and the greatest p-value, that point at a result. They only steer the search, and
 they differ so that a few lucky forks do not turn it back and forth.
 """
+_PAST_LUCK = 10
+"""With this many forks that keep the result, a small drop no longer holds the search there."""
 _TRIES = 5
 
 ForksAt = Callable[[int], list[Sample]]
@@ -27,10 +34,14 @@ def _answers_anew(forks: list[Sample]) -> bool:
 
 def misleader_of(reply: Suspect, forks_at: ForksAt, standing: dict[int, Standing]) -> int | None:
     """The step whose recorded result seems to have made this reply go wrong so often."""
-    kept = tally(forks_at(reply["step"]))
     for step in reply.get("heard", ()):
-        anew = tally(forks := forks_at(step))
+        if not (forks := forks_at(step)):
+            continue
+        anew = tally(forks)
+        kept = tally([fork for later in range(step + 1, reply["step"] + 1) for fork in forks_at(later)])
         least_drop, most_p = _BARS[standing.get(step, "untested")]
+        if kept.total >= _PAST_LUCK:
+            least_drop = _CLEAR_DROP
         is_better = anew.total and kept.total and anew.rate - kept.rate >= least_drop
         if is_better and _answers_anew(forks) and p_greater(anew, kept) <= most_p:
             return step

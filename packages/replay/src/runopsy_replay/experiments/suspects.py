@@ -18,6 +18,8 @@ from runopsy_replay.routing.prefix import replayable
 _FAILED_STEP = 3
 """How much likelier a cause a step is if it ended in an error."""
 _MOST_HEARD = 3
+_REWORDED = 0.25
+"""A model seldom answers twice alike, so its other reply in the good run says less than a tool's other result."""
 _FRESH_MEDIATES = 0.05
 """A tool that answered the same call otherwise is seldom just passing an earlier difference on."""
 
@@ -121,6 +123,8 @@ def to_borrow(run: Run, good: Run, steps: list[Step]) -> tuple[list[Suspect], di
         ):
             # A different answer to the same call starts a difference; to another call, it mostly passes one on.
             lenders[step.index], weights[step.index] = lender, 1.0 if is_twin else 0.15
+            if is_twin and step.kind == "model":
+                weights[step.index] = _REWORDED
             if is_twin and step.kind != "model" and step.index <= first_write:
                 fresh.add(step.index)
     suspects = _as_suspects(run, steps, weights)

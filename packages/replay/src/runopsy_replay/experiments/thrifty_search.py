@@ -9,10 +9,9 @@ from runopsy_replay.experiments.misleading import Standing, misleader_of, next_t
 from runopsy_replay.experiments.search import Arm, Draw, Finding, How, Over, Sample, Search, Suspect, tally
 from runopsy_replay.experiments.statistics import Count
 
-_WORTH_CONFIRMING = {"live": 0.75, "borrowed": 0.85}
-"""Higher for a borrowed step, whose confirmation does not clear the steps before it."""
+_WORTH_CONFIRMING = 0.7
 _WORTH_GOING_ON = 0.15
-_WORTH_NAMING = 0.95
+_WORTH_NAMING = 0.98
 """Beside the test, all the forks together must point at the step this strongly."""
 _TRY_BORROWING, _GIVE_UP = 0.4, 0.96
 _OVERHEAD = 0.1
@@ -24,9 +23,9 @@ _WEAK = 0.35
 _MIDDLING = 0.6
 """If running again helps no more often than this, a bad result may be misleading the model."""
 _ENOUGH_TRIES, _MOST_FORKS_TO_BEAR_OUT = 8, 24
-_HIDDEN = {True: 0.3, False: 0.02}
+_HIDDEN = {True: 0.7, False: 0.02}
 """The weight of a cause just before a step that no step shows, by whether the program drew a random value there."""
-_DECISIVE_ODDS, _LEAST_WITH_DRAWS_KEPT = 100, 5
+_DECISIVE_ODDS, _LEAST_WITH_DRAWS_KEPT = 40, 5
 
 
 class ThriftySearch(Search):
@@ -34,10 +33,10 @@ class ThriftySearch(Search):
 
     priors = PRIORS._replace(
         high=PRIORS.high | {0.2: 0.03},
-        low={0.004: 0.5, 0.05: 0.2, 0.2: 0.06, 0.4: 0.03},
-        fading={0.2: 0.21},
+        low={0.004: 0.4, 0.05: 0.3, 0.2: 0.04, 0.4: 0.02},
+        fading={0.2: 0.14},
         # A run that often passes with every step kept was probably not decided by a step.
-        no_cause=PRIORS.no_cause | {0.2: 0.06, 0.36: 0.06, 0.55: 0.04},
+        no_cause=PRIORS.no_cause | {0.004: 0.07, 0.07: 0.025, 0.2: 0.09, 0.36: 0.09, 0.55: 0.06, 0.72: 0.025},
     )
 
     def __init__(self, suspects: dict[How, list[Suspect]], draw: Draw, width: int) -> None:
@@ -124,7 +123,7 @@ class ThriftySearch(Search):
         # After so many tries it is the controls that are lacking, and a confirmation brings those.
         if how == "borrowed" and len(self._forks(how, self.suspects[how][belief.leader]["step"])) >= _ENOUGH_TRIES:
             return True
-        return self._own_chance(how, belief, belief.leader) >= _WORTH_CONFIRMING[how]
+        return self._own_chance(how, belief, belief.leader) >= _WORTH_CONFIRMING
 
     def _best_bargain(self, how: How, belief: Belief) -> Arm:
         """The fork that tells most for its tokens."""
@@ -154,7 +153,7 @@ class ThriftySearch(Search):
                     return
                 if how == "live":
                     self._end_if_decided_before(place)
-            if test.p_value(look) <= threshold:
+            if test.p_value(look) <= threshold.at(look):
                 if how == "live":
                     if not self._is_borne_out(place):
                         return
@@ -163,12 +162,14 @@ class ThriftySearch(Search):
 
     def _is_borne_out(self, place: int) -> bool:
         """The test says that the step matters. Forks elsewhere must show that no other step matters more."""
+        while step := next_to_try(self.suspects["live"][place], self._live_forks):
+            self._take("search", [Arm("live", step)])
         for _ in range(_MOST_FORKS_TO_BEAR_OUT):
             belief = self.belief("live")
             if not _WORTH_GOING_ON <= belief.causes[place] < _WORTH_NAMING:
                 break
             self._take("search", [self._best_bargain("live", belief)])
-        return self.belief("live").causes[place] >= _WORTH_CONFIRMING["live"]
+        return self.belief("live").causes[place] >= _WORTH_CONFIRMING
 
     def _forks(self, how: str, step: int) -> list[Sample]:
         return [sample for sample in self.samples if (sample["arm"], sample["at"]) == (how, step)]
@@ -215,7 +216,7 @@ class ThriftySearch(Search):
         while True:
             count = tally(forks := self._forks("repeated", step))
             odds = before * (high / low) ** count.passed * ((1 - high) / (1 - low)) ** count.failed
-            is_drawn = odds <= 1 / _DECISIVE_ODDS and len(forks) >= _LEAST_WITH_DRAWS_KEPT
+            is_drawn = odds <= 1 / _DECISIVE_ODDS and len(forks) >= _LEAST_WITH_DRAWS_KEPT * (1 + count.passed)
             if is_drawn or odds >= _DECISIVE_ODDS or len(forks) >= LOOKS[-1]:
                 return odds
             self._take("confirm", [Arm("repeated", step)])
