@@ -25,7 +25,7 @@ _MIDDLING = 0.6
 _ENOUGH_TRIES, _MOST_FORKS_TO_BEAR_OUT = 8, 24
 _HIDDEN = {True: 0.7, False: 0.02}
 """The weight of a cause just before a step that no step shows, by whether the program drew a random value there."""
-_DECISIVE_ODDS, _LEAST_WITH_DRAWS_KEPT = 40, 5
+_DECISIVE_ODDS, _LEAST_WITH_DRAWS_KEPT = 100, 7
 
 
 class ThriftySearch(Search):
@@ -121,7 +121,8 @@ class ThriftySearch(Search):
 
     def _is_worth_confirming(self, how: How, belief: Belief) -> bool:
         # After so many tries it is the controls that are lacking, and a confirmation brings those.
-        if how == "borrowed" and len(self._forks(how, self.suspects[how][belief.leader]["step"])) >= _ENOUGH_TRIES:
+        tries = tally(self._forks(how, self.suspects[how][belief.leader]["step"]))
+        if how == "borrowed" and tries.total >= _ENOUGH_TRIES and tries.rate >= _WEAK:
             return True
         return self._own_chance(how, belief, belief.leader) >= _WORTH_CONFIRMING
 
