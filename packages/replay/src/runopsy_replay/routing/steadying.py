@@ -37,6 +37,7 @@ _NOTICE = re.compile(
 )
 """What a coding agent tells the model of its own accord, and at a moment that timing decides."""
 _SKILL = re.compile(r"<skill>.{0,4000}?</skill>", re.DOTALL)
+_QUOTED_NAMES = re.compile(r"'[\w:.-]{1,100}'(?:, '[\w:.-]{1,100}')+")
 
 
 def steady(kind: str, args: Tree) -> Tree:
@@ -47,7 +48,7 @@ def steady(kind: str, args: Tree) -> Tree:
         if isinstance(items := shown.get(history_key(args)), list):
             shown[history_key(args)] = _without_notices(items)
         if isinstance(shown.get("tools"), list):
-            shown["tools"] = sorted(shown["tools"], key=lambda tool: orjson.dumps(tool)[:200])
+            shown["tools"] = sorted(_choices_sorted(shown["tools"]), key=lambda tool: orjson.dumps(tool)[:200])
         return _steady(canonical(kind, shown), _OF_AN_ITEM)
     if str(args.get("url")).endswith(("/git-receive-pack", "/git-upload-pack")):
         return {"url": args["url"]}  # A commit that is made again has another time, and so another id.
@@ -57,6 +58,20 @@ def steady(kind: str, args: Tree) -> Tree:
 def place_in_conversation(kind: str, args: Tree) -> int:
     items = args.get(history_key(args)) if kind == "model" and isinstance(args, dict) else None
     return sum(isinstance(item, dict) and is_the_models(item) for item in items) if isinstance(items, list) else 0
+
+
+def _choices_sorted(tools: Tree) -> Tree:
+    """A tool may offer a choice, such as of skills, in whatever order the files for it were found."""
+    if type(tools) is str:
+        return _QUOTED_NAMES.sub(lambda names: ", ".join(sorted(names[0].split(", "))), tools)
+    if type(tools) is list:
+        return list(map(_choices_sorted, tools))
+    if type(tools) is not dict:
+        return tools
+    fields = {key: _choices_sorted(value) for key, value in tools.items()}
+    if type(fields.get("enum")) is list:
+        fields["enum"].sort(key=str)
+    return fields
 
 
 def _without_notices(items: list[Tree]) -> list[Tree]:
