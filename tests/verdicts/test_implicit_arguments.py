@@ -61,6 +61,21 @@ def shop_for_one():
     cart.add(get_wish()["item"])
     cart.checkout()
 
+class Till:
+    @rr.tool(effect="external")
+    def take(self, order):
+        return post("/charges", cents=order.cents, key=time.time_ns())
+
+@rr.agent
+def retrying(attribute, cents):
+    till = Till()
+    for number, amount in enumerate(cents):
+        setattr(till, attribute, number)
+        try:
+            return till.take(Order(amount))
+        except TimeoutError:
+            pass
+
 @rr.tool(effect="external")
 def upload(rows):
     return post("/charges", rows=list(rows))
@@ -92,6 +107,24 @@ def test_a_client_a_lock_and_a_counter_cause_no_hold(project):
     project.record(SHOP)
     fork = project.fork("--at", "1", "--result", wish(looks=3))
     assert [step.source for step in fork.steps if step.name == "charge"] == ["reused", "reused"]
+
+
+FAILING = ("--at", "1", "--error", "TimeoutError: no answer", "--allow", "take")
+
+
+@pytest.mark.parametrize("attribute", ["current_usage_count", "lap"])
+def test_a_retry_is_held_although_its_caller_counted_it_on_the_tool(project, attribute):
+    project.record(SHOP, f"retrying({attribute!r}, [5, 5])")
+    held = project.fork(*FAILING, code=3)
+    assert len(project.world.ledger) == 1
+    project.fork("--at", held.steps[-1].index, "--repeat", held.steps[-1].index, run=held.id)
+    assert len(project.world.ledger) == 2
+
+
+def test_a_retry_with_another_amount_is_allowed(project):
+    project.record(SHOP, "retrying('lap', [5, 6])")
+    project.fork(*FAILING)
+    assert len(project.world.ledger) == 2
 
 
 @pytest.mark.parametrize(("call", "tool"), [("shop_for_one()", "checkout"), ("send_rows()", "upload")])

@@ -12,7 +12,7 @@ from runopsy_core.redaction import is_secret_field
 
 _TALLY = re.compile(
     r"(?:.*_)?(?:calls|attempts|retries|hits|misses|counter|stats|metrics|elapsed|latency|tokens_used"
-    r"|(?:call|request|step|turn|retry|error|token)s?_(?:count|made))"
+    r"|(?:call|request|step|turn|retry|attempt|error|token|use|usage|invocation)s?_(?:count|made))"
 )
 _OWN_LIFE = re.compile(
     r"_*(?:(?:session|run|trace|request|correlation|instance)_id|pid|(?:created|started)(?:_at)?|start_time|t0)"

@@ -80,12 +80,12 @@ class AlteredAttributes:
         found = (self._before(path, sys.maxsize) for path in parts_of(step.about) or ())
         return {attribute for altered in found if self._is_state(altered) for attribute in altered}
 
-    def first_difference(self, step: "Step", live: About | None) -> str | None:
+    def first_difference(self, step: "Step", live: About | None, *, in_self: bool = True) -> str | None:
         """The first implicit argument in which a live call is other than `step`."""
         then, now = parts_of(step.about), parts_of(live)
         if then is None or then == now:
             return None
-        paths = differing_paths(then, now or {})
+        paths = (path for path in differing_paths(then, now or {}) if in_self or not path.startswith("self/"))
         return next((field_of(path) for path in paths if not self._before(path, step.index)), None)
 
     def left_out(self, step: "Step") -> Iterator[str]:

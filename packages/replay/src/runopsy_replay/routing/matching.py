@@ -47,8 +47,8 @@ class LiveCall:
         """A recording may hold what we now redact: its rules were older, or it had yet to learn the secret."""
         return self.unredacted is not None and first_difference(self._redactor.tree(recorded), self.canonical) is None
 
-    def implicit_difference(self, step: Step) -> str | None:
-        return self._altered.first_difference(step, self.call.about) if step.about else None
+    def implicit_difference(self, step: Step, *, in_self: bool = True) -> str | None:
+        return self._altered.first_difference(step, self.call.about, in_self=in_self) if step.about else None
 
     def shared_with(self, args: Tree) -> int:
         """How many arguments another call has in common with this one."""
@@ -99,8 +99,12 @@ class Candidates:
         return next((step for step in self._redacted if step not in self._used and self.same(step, live)), None)
 
     def same(self, step: Step, live: LiveCall) -> bool:
-        if live.implicit_difference(step):
-            return False
+        return not live.implicit_difference(step) and self._same_arguments(step, live)
+
+    def same_but_for_self(self, step: Step, live: LiveCall) -> bool:
+        return not live.implicit_difference(step, in_self=False) and self._same_arguments(step, live)
+
+    def _same_arguments(self, step: Step, live: LiveCall) -> bool:
         recorded = canonical(step.kind, self._args(step))
         if fingerprint(recorded) == fingerprint(live.canonical):
             return True

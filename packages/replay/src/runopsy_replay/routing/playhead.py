@@ -100,7 +100,10 @@ class Playhead:
         if step := group.find(live):
             run = self.ancestry.owner[step]
             return Earlier(run, step, step.ran_to_its_end and not self._is_outdated(run, step))
-        step = next((done for done in self._replaced if done in group.all and group.same(done, live)), None)
+        # Whatever retries a call may also note that on the tool, in an attribute that we cannot tell from an account.
+        step = next(
+            (done for done in self._replaced if done in group.all and group.same_but_for_self(done, live)), None
+        )
         return Earlier(self.ancestry.owner[step], step, reusable=False) if step else None
 
     def _is_outdated(self, run: Run, step: Step) -> bool:

@@ -14,7 +14,7 @@ from runopsy_replay.routing.spec import ChangeData
 
 
 class Earlier(NamedTuple):
-    """An identical call that an ancestor made."""
+    """An identical call that an ancestor made. For one whose result a change replaced, `self` may differ."""
 
     run: Run
     step: Step
