@@ -42,7 +42,7 @@ def is_environment(path: str) -> bool:
 
 def is_git_packs(relative: str) -> bool:
     """Packs are large, may hold committed secrets, and never lose history: today's serve as well."""
-    return relative.endswith("/objects/pack") and ".git" in relative.split("/")
+    return relative.endswith("/objects/pack") and is_of_git(relative)
 
 
 @functools.lru_cache(256)

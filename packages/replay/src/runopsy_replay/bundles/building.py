@@ -8,6 +8,7 @@ from typing import cast
 
 from runopsy_adapter.seams.sql import unnumbered
 from runopsy_core.errors import RunopsyError
+from runopsy_core.exclusions import is_of_git
 from runopsy_core.journal import Event, read_events
 from runopsy_core.records import FunctionEntry, called_function
 from runopsy_core.snapshots import read_delta
@@ -96,7 +97,7 @@ def _read(run: Run, verbatim: bool) -> Recording:
         for path, entry in sorted(read_delta(run.blobs, point.ref).items()):
             if entry and entry[0] == "l" and not link_stays_inside(path, entry[2]):
                 found.gaps.append({"why": f"the link {path} leads out of the workspace, and was left out"})
-            elif verbatim or ".git" not in path.split("/"):
+            elif verbatim or not is_of_git(path):
                 files[path] = entry and list(entry)
         found.checkpoints.append({"when": point.when, "i": point.step, "files": files})
     return found

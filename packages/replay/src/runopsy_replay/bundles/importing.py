@@ -102,7 +102,7 @@ def _write_events(run: Recording, ids: dict[str, str], writer: RunWriter) -> Non
         writer.write({"t": "value", **stored(value, "v")})
     for key, note in run.notes.items():
         if key == "input":
-            writer.write({"t": "note", "key": key, "v": writer.payload(note)})
+            writer.note_payload(key, note)
         else:
             writer.note(key, note)
     for gap in run.gaps:

@@ -12,6 +12,9 @@ from runopsy_core.trees import Tree, tag_of
 Row = dict[str, Tree]
 _TABLE_NAME = r'^([\w$]+|"([^"]|"")+")(\.([\w$]+|"([^"]|"")+"))?$'
 
+OWN_SCHEMA = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
+"""In a Postgres query: whether the namespace `n` is the user's."""
+
 
 class Column(TypedDict):
     name: str

@@ -8,9 +8,8 @@ from runopsy_adapter.seams.sql import postgres_values
 from runopsy_adapter.seams.sql.postgres_statement import logins
 from runopsy_adapter.seams.sql.results import cells
 from runopsy_core.trees import Tree
-from runopsy_replay.databases.catalog import QueryFailed, Table, first_line, identifier, literal
+from runopsy_replay.databases.catalog import OWN_SCHEMA, QueryFailed, Table, first_line, identifier, literal
 
-OWN_SCHEMA = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
 _NOT_OF_EXTENSION = "NOT EXISTS (SELECT FROM pg_depend WHERE objid = {} AND deptype = 'e')"
 _RELATIONS = f"""
 SELECT c.oid, c.oid::regclass::text, CASE WHEN c.relkind = 'v' THEN pg_get_viewdef(c.oid) END

@@ -10,19 +10,18 @@ from runopsy_adapter import calls
 from runopsy_adapter.arguments import Keywords
 from runopsy_core.errors import RunopsyError, needs_extra
 from runopsy_core.journal import Event
-from runopsy_replay.databases.catalog import Fixture, first_line
+from runopsy_replay.databases.catalog import OWN_SCHEMA, Fixture, first_line
 from runopsy_replay.forks.protocol import ScratchDatabases, Services, offline_error
 
-_OWN = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
 _NOT_OF_EXTENSION = "NOT EXISTS (SELECT FROM pg_depend WHERE objid = o.oid AND deptype = 'e')"
 _CONTENTS = f"""
 SELECT CASE relkind WHEN 'v' THEN 'VIEW ' WHEN 'm' THEN 'MATERIALIZED VIEW ' WHEN 'S' THEN 'SEQUENCE ' ELSE 'TABLE ' END
   || 'IF EXISTS ' || o.oid::regclass FROM pg_class o JOIN pg_namespace n ON n.oid = relnamespace
-  WHERE relkind IN ('r', 'p', 'v', 'm', 'S') AND {_OWN} AND {_NOT_OF_EXTENSION}
+  WHERE relkind IN ('r', 'p', 'v', 'm', 'S') AND {OWN_SCHEMA} AND {_NOT_OF_EXTENSION}
 UNION ALL SELECT 'TYPE IF EXISTS ' || o.oid::regtype FROM pg_type o JOIN pg_namespace n ON n.oid = typnamespace
   WHERE (typtype = 'e' OR typrelid IN (SELECT oid FROM pg_class WHERE relkind = 'c'))
-  AND {_OWN} AND {_NOT_OF_EXTENSION}
-UNION ALL SELECT format('SCHEMA IF EXISTS %I', nspname) FROM pg_namespace n WHERE {_OWN}
+  AND {OWN_SCHEMA} AND {_NOT_OF_EXTENSION}
+UNION ALL SELECT format('SCHEMA IF EXISTS %I', nspname) FROM pg_namespace n WHERE {OWN_SCHEMA}
 UNION ALL SELECT format('EXTENSION IF EXISTS %I', extname) FROM pg_extension"""
 
 

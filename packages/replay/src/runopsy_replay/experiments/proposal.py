@@ -42,7 +42,7 @@ def _whole(value: Any, what: str, most: int = 10**15) -> int:
 
 def _harmless(spec: ReplaySpec) -> ReplaySpec:
     rules = spec.rules
-    if rules.allow or rules.repeat or rules.allow_hosts or rules.allow_paths:
+    if rules.allows_calls or rules.allow_hosts or rules.allow_paths:
         raise Refused(
             "An experiment never performs an outside effect, so it takes no --allow, --repeat, --allow-host or "
             "--allow-path; use --stub, or declare in runopsy.toml what only reads."

@@ -44,16 +44,21 @@ class ThriftySearch(Search):
         self._thresholds = list(THRESHOLDS)
         self._standing: dict[int, Standing] = {}
 
+    @property
+    def _first_step(self) -> int:
+        """A fork here runs every suspect again."""
+        return self.suspects["live"][0]["step"]
+
     def _seek(self) -> None:
         if self.suspects.keys() == {"live", "borrowed"}:
             # The first question is whether running again helps at all, and a fork from the start answers it best.
-            from_start = [Arm("live", self.suspects["live"][0]["step"])] * 2
+            from_start = [Arm("live", self._first_step)] * 2
             if tally(self._take("search", from_start)).passed == 1:
                 self._take("search", from_start)
         while how := self._way_on():
             belief = self.belief(how)
             if how == "borrowed" and self._may_pass_unaided():
-                self._take("search", [Arm("live", self.suspects["live"][0]["step"])])
+                self._take("search", [Arm("live", self._first_step)])
             elif not self._is_worth_confirming(how, belief):
                 self._take("search", [self._best_bargain(how, belief)])
             elif step := next_to_try(self.suspects[how][belief.leader], self._live_forks):
@@ -74,7 +79,7 @@ class ThriftySearch(Search):
         """Borrowing waits while running again may help, for a result from after the cause often repairs a run too."""
         turns: tuple[tuple[How, float], ...] = (("live", _TRY_BORROWING), ("borrowed", _GIVE_UP), ("live", _GIVE_UP))
         if "live" in self.suspects:
-            from_start = tally(self._live_forks(self.suspects["live"][0]["step"]))
+            from_start = tally(self._live_forks(self._first_step))
             if from_start.total >= 4 and from_start.rate <= _MIDDLING:
                 turns = turns[1:]
         return next((how for how, enough in turns if how in self.suspects and self.belief(how).no_cause < enough), None)
@@ -84,7 +89,7 @@ class ThriftySearch(Search):
         repairs = {it["at"] for it in self.samples if (it["arm"], it["outcome"]) == ("borrowed", "passed")}
         if "live" not in self.suspects:
             return False
-        return len(self._live_forks(self.suspects["live"][0]["step"])) < min(2 * len(repairs), 8)
+        return len(self._live_forks(self._first_step)) < min(2 * len(repairs), 8)
 
     def _weights(self, how: How) -> list[float]:
         suspects = self.suspects[how]
@@ -180,7 +185,7 @@ class ThriftySearch(Search):
 
     def _look_earlier_if_weak(self, suspect: Suspect) -> None:
         """The search comes from the cheap end, so it may not have seen how much better the earlier forks do."""
-        own, first = tally(self._live_forks(suspect["step"])), self.suspects["live"][0]["step"]
+        own, first = tally(self._live_forks(suspect["step"])), self._first_step
         earlier = [sample for sample in self.samples if sample["at"] < suspect["step"]]
         if own.total >= 4 and own.rate < _WEAK and len(earlier) < 8 and len(self._live_forks(first)) < 3:
             self._take("search", [Arm("live", first)] * 3)
