@@ -21,9 +21,9 @@ from playwright.sync_api import sync_playwright
 
 import runopsy_replay as rr
 from benchmarks.reader import reader
-from runopsy_core.redaction import Redactor
-from runopsy_core.store import Store
-from runopsy_replay.operations.finding import Filters, find_runs
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.runs import Store
+from runopsy_replay.finding.search import Filters, find_runs
 
 ROUNDS = 9
 

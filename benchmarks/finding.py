@@ -15,8 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from runopsy_core.journal import JournalWriter
-from runopsy_core.store import Store
+from runopsy_core.store.journal import JournalWriter
+from runopsy_core.store.runs import Store
 
 
 def add_runs(store, numbers):

@@ -18,7 +18,7 @@ def test_execute_has_the_type_of_its_plan_and_a_misspelt_name_fails(project):
     path = project.write("user.py", PROGRAM)
     printed = project.run(sys.executable, "-m", "mypy", path, cwd=REPOSITORY, code=1).stdout.replace("builtins.", "")
     for said in (
-        '"runopsy_core.store.Run"',
+        '"runopsy_core.store.runs.Run"',
         '"float | None"',
         '"int | None"',
         'no attribute "no_such_name"',

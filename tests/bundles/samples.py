@@ -3,8 +3,8 @@
 import os
 import time
 
-from runopsy_core.blobs import content_digest
-from runopsy_core.values import encode
+from runopsy_core.store.blobs import content_digest
+from runopsy_core.values.encoding import encode
 from runopsy_replay.bundles import building
 
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store
-from runopsy_core.values import encode
+from runopsy_core.store.runs import Store
+from runopsy_core.values.encoding import encode
 from runopsy_replay.bundles import archive, expiry, importing
 from runopsy_replay.bundles.signature import signature_of
 from runopsy_replay.cli.main import main

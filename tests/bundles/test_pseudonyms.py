@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from runopsy_adapter.wire.bodies import documents
 from runopsy_replay.bundles import archive
-from runopsy_replay.bundles.personal import passes_luhn
 from runopsy_replay.bundles.pseudonyms import Pseudonyms
+from runopsy_replay.privacy.personal import passes_luhn
 from tests.bundles.samples import make
 from tests.bundles.shop import PLANTED, members
 

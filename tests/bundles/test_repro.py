@@ -3,8 +3,9 @@
 import json
 import sys
 
-from runopsy_replay.bundles import addresses, archive, building, importing
-from runopsy_replay.bundles.bundle import Recording
+from runopsy_replay.bundles import archive, building, importing
+from runopsy_replay.bundles import packing as addresses
+from runopsy_replay.bundles.bundle import BundledRun
 from tests.bundles.shop import FIX, PLANTED, members
 from tests.support.project import SHOP, Project
 
@@ -201,7 +202,7 @@ def test_the_variables_that_named_its_servers_travel_and_say_no_more_than_its_ca
         "OTHER_DATABASE": "postgres://db.internal/billing",
         "WITH_LOGIN": "https://me:hunter2@pay.example/v2",
     }
-    assert addresses.address_variables(Recording({}, calls=calls), environment) == {
+    assert addresses.address_variables(BundledRun({}, calls=calls), environment) == {
         "PAY": "https://pay.example/v2/",
         "DATABASE_URL": "postgresql+psycopg://localhost/shop",
     }

@@ -7,7 +7,7 @@ import yaml
 
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.cloud import triggers, workflow
-from runopsy_replay.cloud.access import Place, find_token, locate
+from runopsy_replay.cloud.access import RemoteRepository, find_token, locate
 from runopsy_replay.cloud.repository import Repository
 from tests.support.programs import require_program
 
@@ -134,7 +134,7 @@ def test_hosts_and_tokens(here, monkeypatch):
     }.items():
         here.git("config", "remote.origin.url", address)
         assert (locate(repository).api, locate(repository).name) == (api, "team/shop")
-    server = Place("git.example.com", "team/shop")
+    server = RemoteRepository("git.example.com", "team/shop")
     monkeypatch.setenv("GH_TOKEN", "from-variable")
     with pytest.raises(RunopsyError, match="GH_HOST"):
         find_token(server, repository)

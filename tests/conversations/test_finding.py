@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import runopsy_replay as rr
-from runopsy_core.redaction import Redactor
+from runopsy_core.secrets.redaction import Redactor
 
 KEY = "sk-proj-Zq81mVb27TnLw93KdXy64HsPf50Gc"
 

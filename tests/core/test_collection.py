@@ -9,8 +9,8 @@ import pytest
 
 from runopsy_core import disk
 from runopsy_core.maintenance import collect, remove_runs
-from runopsy_core.redaction import Redactor
-from runopsy_core.store import Store
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.runs import Store
 
 
 @pytest.fixture

@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runopsy_adapter.calls import Handler
-from runopsy_adapter.implicit_arguments import ImplicitArguments, KnownParts
+from runopsy_adapter.objects.implicit_arguments import ImplicitArguments, KnownParts
 from runopsy_adapter.wire.bodies import parse_json
 from runopsy_adapter.wire.request_cache import RequestCache
-from runopsy_core.redaction import Redactor
-from runopsy_core.secret_rules.screen import Screen, any_of
-from runopsy_core.snapshots import Scanner, advance
-from runopsy_core.vault import Vault, VaultWriter
+from runopsy_core.files.snapshots import Scanner, advance
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.secrets.screen import Screen, any_of
+from runopsy_core.store.vault import Vault, VaultWriter
 
 odd = st.sampled_from([1, 1.0, True, [], "]", '"],"tools":[', "é\x1b", {"$rr": 1}, {"messages": [1]}])
 messages = st.builds(lambda number, extra: {"content": f"{number} " * 300, "extra": extra}, st.integers(0, 99), odd)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import runopsy_replay as rr
 from runopsy_core.maintenance import find_damage, size_of
-from runopsy_core.store import Store
+from runopsy_core.store.runs import Store
 from tests.support.project import SHOP
 
 

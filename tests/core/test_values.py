@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runopsy_core.decoding import decode
-from runopsy_core.redaction import Redactor
-from runopsy_core.trees import plain, tag_of
-from runopsy_core.values import encode
-from runopsy_core.vault import Vault, VaultWriter
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.vault import Vault, VaultWriter
+from runopsy_core.values.decoding import decode
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import plain, tag_of
 
 
 class Colour(enum.Enum):

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from runopsy_replay.experiments.bisection import Bisection
 from runopsy_replay.experiments.first_search import FirstSearch
 from runopsy_replay.experiments.guessing import with_guess
+from runopsy_replay.experiments.running import StepBisection
 from runopsy_replay.experiments.thrifty_search import ThriftySearch
 
 
@@ -67,10 +67,10 @@ def test_forks_grow_with_the_logarithm_of_the_length():
 
 def test_a_plain_bisection_of_100_steps():
     for cause in range(1, 101):
-        finding, samples = search(100, lost_after(cause), 0, kind=Bisection)
+        finding, samples = search(100, lost_after(cause), 0, kind=StepBisection)
         assert (finding.step, len(samples) <= 8) == (cause, True)
     for rate in (0, 1):
-        assert search(100, lambda arm, rate=rate: rate, 0, kind=Bisection)[0].ending == "no_cause"
+        assert search(100, lambda arm, rate=rate: rate, 0, kind=StepBisection)[0].ending == "no_cause"
 
 
 def test_noisy_rates():

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runopsy_core.redaction import Redactor
+from runopsy_core.secrets.redaction import Redactor
 from runopsy_replay.asking.credentials import find_access
 from runopsy_replay.fix import cheating, outputs
 from runopsy_replay.fix.clone import Clone

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from runopsy_core.layout import SCRATCH
 from runopsy_core.maintenance import collect
+from runopsy_core.store.layout import SCRATCH
 from tests.fix.repositories import JAVASCRIPT, PYTHON, candidate_of, edit, linear, stage_of
 from tests.support.project import stored_bytes
 

@@ -75,7 +75,7 @@ def test_nested_repositories_are_kept_and_never_touched(project):
     project.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", project.folder.parent / "library")
     project.agent(SHELL + '@rr.agent(workspace=".")\ndef main(): pause()')
     before = project.files()
-    abort = "import runopsy_core.blobs as b, os, runpy; n = iter(range(9)); put = b.Blobs.put\n"
+    abort = "import runopsy_core.store.blobs as b, os, runpy; n = iter(range(9)); put = b.Blobs.put\n"
     abort += "b.Blobs.put = lambda *a: put(*a) if next(n, 0) < 8 else os._exit(1); runpy.run_path('agent.py', None, '__main__')"
     project.run(sys.executable, "-c", abort, code=1)
     assert (project.load().checkpoints, project.files()) == ([], before)

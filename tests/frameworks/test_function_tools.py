@@ -2,7 +2,7 @@
 
 import pytest
 
-from runopsy_core import layout
+from runopsy_core.store import layout
 
 TOOLS = """
 from anthropic import beta_tool
@@ -40,7 +40,7 @@ def test_a_run_of_the_first_release_gains_no_step(project):
     as_released = """
 if "RUNOPSY_FORK" not in os.environ:
     from runopsy_adapter.calls import Handler
-    from runopsy_core import layout
+    from runopsy_core.store import layout
     layout.COVERAGE = Handler.coverage = 1
 """
     run = project.record(as_released + TOOLS)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runopsy_adapter.frameworks import mcp_results
+from runopsy_adapter.frameworks import mcp as mcp_results
 from tests.frameworks.steps import named, record
 from tests.frameworks.test_conformance import http_server
 

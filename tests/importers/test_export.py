@@ -11,7 +11,7 @@ import runopsy_replay as rr
 from runopsy_adapter.exporters import atif, messages, otlp
 from runopsy_adapter.importers.files import find_traces, import_file
 from runopsy_core.errors import RunopsyError
-from runopsy_core.redaction import Redactor
+from runopsy_core.secrets.redaction import Redactor
 from tests.importers import samples
 from tests.importers.samples import STORY, essence, tools
 from tests.support.programs import shared_file

@@ -5,11 +5,12 @@ import sys
 import threading
 
 import httpx
+import networkx
 import pytest
 
 import runopsy_replay as rr
-from runopsy_core.causal import causal_graph, reachable
 from runopsy_core.maintenance import size_of
+from runopsy_core.run.causal import causal_graph
 
 
 def test_decorated_functions_keep_their_signature_and_are_plain_outside_a_run(here):
@@ -103,7 +104,7 @@ def test_the_causal_graph_says_what_a_change_can_reach(here):
     asyncio.run(agent())
     run = rr.load()
     assert [causal_graph(run).edges[edge]["relation"] for edge in ((1, 2), (1, 3), (2, 4))] == ["asks", "asks", "feeds"]
-    assert (reachable(run, 1), reachable(run, 2)) == ({2, 3, 4}, {4})
+    assert [networkx.descendants(causal_graph(run), index) for index in (1, 2)] == [{2, 3, 4}, {4}]
 
 
 def conversation_size(here, folder, turns, opening="", words=160):

@@ -7,9 +7,9 @@ import pytest
 from runopsy_replay.experiments.plans import ExperimentPlan
 from runopsy_replay.jobs import shelf
 from runopsy_replay.operations import approvals
-from runopsy_replay.operations.fork_changes import changes_made
 from runopsy_replay.planning.documents import read_document
 from runopsy_replay.planning.plan import Plan
+from runopsy_replay.views.fork_changes import changes_made
 from tests.releases.make_conversation_samples import QUESTION
 from tests.releases.make_samples import HOME
 from tests.releases.test_replaying import unpacked

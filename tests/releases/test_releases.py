@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runopsy_core.restore import state_before
+from runopsy_core.files.restore import state_before
 from runopsy_replay.planning.documents import check_unedited, read_document
 from runopsy_replay.planning.plan import Plan
 

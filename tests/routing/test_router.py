@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runopsy_adapter.calls import Call
-from runopsy_core.model import Header, Step
-from runopsy_core.redaction import Redactor
-from runopsy_core.store import Run, Store
-from runopsy_core.vault import Vault
+from runopsy_core.run.model import Header, Step
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.runs import Run, Store
+from runopsy_core.store.vault import Vault
 from runopsy_replay.effects.classification import classify_tool, gather_facts
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.effects.policy import Policy

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from runopsy_core.redaction import Redactor
-from runopsy_core.secret_rules import catalogue
-from runopsy_core.secret_rules.names import is_secret_variable
-from runopsy_core.store import Store
-from runopsy_core.values import encode
+from runopsy_core.secrets import catalogue
+from runopsy_core.secrets.names import is_secret_variable
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.runs import Store
+from runopsy_core.values.encoding import encode
 from tests.support.project import stored_bytes
 
 RANDOM, TYPED = "Dm7x9Lq04Pw2RtK4v", "hunter2-blue"
@@ -111,7 +111,7 @@ def test_a_neighbour_names_the_secret(tmp_path, value):
 def test_the_librarys_formats_are_found_without_importing_it(project):
     assert catalogue.key_formats().pattern.count("|") > 15
     keys = ["glrt-" + RANDOM * 2, "123456789:" + RANDOM * 2 + "x", "sq0csp-" + (RANDOM * 3)[:43]]
-    check = "import sys; from runopsy_core.redaction import Redactor as R; print(R().text(sys.argv[1]), 'detect_secrets' in sys.modules)"
+    check = "import sys; from runopsy_core.secrets.redaction import Redactor as R; print(R().text(sys.argv[1]), 'detect_secrets' in sys.modules)"
     assert (
         project.run("python", "-c", check, " or ".join(keys)).stdout == "[REDACTED] or [REDACTED] or [REDACTED] False\n"
     )
@@ -214,7 +214,8 @@ def test_a_live_read_that_would_send_a_placeholder_is_held(project, how, place):
 
 def test_a_run_that_older_rules_stored_still_verifies(project):
     source = f"""
-        from runopsy_core.secret_rules import assignments, shapes
+        from runopsy_core.secrets import assignments
+        from runopsy_core.secrets import shapes
         if "OLD_RULES" in os.environ:
             assignments.find = shapes._catalogued = lambda *args, **options: ()
 

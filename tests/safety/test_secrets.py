@@ -5,7 +5,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runopsy_core.redaction import Redactor
+from runopsy_core.secrets.redaction import Redactor
 from tests.support.project import stored_bytes
 
 # Made up, and put together here so that no scanner takes this file for a leak.

@@ -7,7 +7,7 @@ import pytest
 
 import runopsy_replay as rr
 from runopsy_adapter.seams.sql.clock import at_moment
-from runopsy_core.redaction import Redactor
+from runopsy_core.secrets.redaction import Redactor
 from runopsy_replay.bundles import building
 from runopsy_replay.databases import loading
 from runopsy_replay.databases.fixtures import collect_fixtures

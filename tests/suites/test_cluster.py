@@ -4,7 +4,7 @@ import threading
 import pytest
 
 import runopsy_replay as rr
-from runopsy_replay.forks.parent.fork import RunOptions
+from runopsy_replay.forks.owner.fork import RunOptions
 from runopsy_replay.opening import open_project
 from runopsy_replay.operations.proposing import Asked, make_spec
 from runopsy_replay.workers import InDoubt, open_workers

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from runopsy_replay.forks.parent.fork import RunOptions, run_fork
+from runopsy_replay.forks.owner.fork import RunOptions, run_fork
 from runopsy_replay.forks.warm import parents
 from runopsy_replay.operations.verifying import verify_spec
 from runopsy_replay.workers import open_workers

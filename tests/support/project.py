@@ -7,7 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from runopsy_core.store import Store
+from runopsy_core.store.runs import Store
 from tests.support import warm_cli
 
 REPOSITORY = Path(__file__).parents[2]
@@ -133,7 +133,7 @@ class Project:
 def stored_bytes(folder):
     """Everything in a store, with the compressed parts unpacked."""
     from runopsy_core import disk
-    from runopsy_core.vault import Vault
+    from runopsy_core.store.vault import Vault
 
     parts = []
     for path in (path for path in Path(folder).rglob("*") if path.is_file()):

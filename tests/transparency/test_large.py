@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runopsy_core.redaction import Redactor
-from runopsy_core.trees import preview
-from runopsy_core.vault import Vault, VaultWriter
-from runopsy_replay.bundles import personal, windows
-from runopsy_replay.bundles.phrases import Substitution
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.vault import Vault, VaultWriter
+from runopsy_core.values.trees import preview
+from runopsy_replay.privacy import personal
+from runopsy_replay.privacy import phrases as windows
+from runopsy_replay.privacy.phrases import Substitution
 
 PERSONAL = (
     *("ada@example.org", "+44 20 7946 0958", "(555) 010-0199", "078-05-1120", "DE89 3704 0044 0532 0130 00"),

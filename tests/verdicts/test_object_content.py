@@ -18,9 +18,9 @@ import pytest
 import requests
 
 from runopsy_adapter.calls import Handler
-from runopsy_adapter.implicit_arguments import ImplicitArguments
-from runopsy_core.implicit import UNKNOWN, differing_paths
-from runopsy_core.redaction import Redactor
+from runopsy_adapter.objects.implicit_arguments import ImplicitArguments
+from runopsy_core.run.implicit import UNKNOWN, differing_paths
+from runopsy_core.secrets.redaction import Redactor
 
 
 class Box:

@@ -13,10 +13,10 @@ import pydantic
 import pytest
 import requests
 
-from runopsy_core.decoding import decode
-from runopsy_core.identity import canonical
-from runopsy_core.trees import lost_parts
-from runopsy_core.values import encode
+from runopsy_core.run.identity import canonical
+from runopsy_core.values.decoding import decode
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import lost_parts
 
 Item = TypeVar("Item")
 

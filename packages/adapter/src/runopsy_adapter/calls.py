@@ -13,14 +13,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, Unpack
 
-from runopsy_core.coverage import COVERAGE
-from runopsy_core.trees import Tree
-from runopsy_core.values import encode
+from runopsy_core.store.upgrades import COVERAGE
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree
 
 if TYPE_CHECKING:  # A program that only decorates its tools needs none of these.
     from runopsy_adapter.wire.request_cache import RequestCache
-    from runopsy_core.records import About, Alteration, Implicit, Seen
-    from runopsy_core.redaction import Redactor
+    from runopsy_core.run.records import About, Alteration, Implicit, Seen
+    from runopsy_core.secrets.redaction import Redactor
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -7,15 +7,15 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iter
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, TypeVar, overload
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import RECEIVER, Arguments, Keywords
 from runopsy_adapter.calls import Call, PendingCall
-from runopsy_adapter.generators import Driven, async_delegate, drive
+from runopsy_adapter.objects.arguments import RECEIVER, Arguments, Keywords
+from runopsy_adapter.objects.generators import Driven, async_delegate, drive
 from runopsy_core.errors import RunopsyError
-from runopsy_core.trees import TAG, Tree, is_partial, tag_of, tagged
-from runopsy_core.values import encode, type_name
+from runopsy_core.values.encoding import encode, type_name
+from runopsy_core.values.trees import TAG, Tree, is_partial, tag_of, tagged
 
 if TYPE_CHECKING:
-    from runopsy_core.records import About
+    from runopsy_core.run.records import About
 
 Effect = Literal["read", "write", "external", "destructive", "unknown"]
 EFFECTS: tuple[Effect, ...] = ("read", "write", "unknown", "external", "destructive")
@@ -176,7 +176,7 @@ class _Yields:
 
 
 def _served_stream(pending: PendingCall) -> Generator[Any, Any, Any]:
-    from runopsy_core.identity import first_difference  # Only a replay needs it.
+    from runopsy_core.run.identity import first_difference  # Only a replay needs it.
 
     assert pending.answer is not None
     tree = pending.answer.tree

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, NamedTuple
 import orjson
 
 from runopsy_core import disk
-from runopsy_core.blobs import Blobs, content_digest
 from runopsy_core.errors import RunopsyError
-from runopsy_core.journal import read_events
-from runopsy_core.layout import FORMAT_VERSION, IGNORE_EVERYTHING, INDEX, Layout
-from runopsy_core.scratch import scratch_of
-from runopsy_core.snapshots import read_delta
-from runopsy_core.summaries import RunSummary
-from runopsy_core.writer import JOURNAL
+from runopsy_core.files.scratch import scratch_of
+from runopsy_core.files.snapshots import read_delta
+from runopsy_core.store.blobs import Blobs, content_digest
+from runopsy_core.store.journal import read_events
+from runopsy_core.store.layout import FORMAT_VERSION, IGNORE_EVERYTHING, INDEX, Layout
+from runopsy_core.store.summaries import RunSummary
+from runopsy_core.store.writer import JOURNAL
 
 if TYPE_CHECKING:  # It brings pydantic, which removing runs does not need.
-    from runopsy_core.store import Store
+    from runopsy_core.store.runs import Store
 
 
 class Removal(NamedTuple):

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.exclusions import is_credential_file
-from runopsy_core.redaction import Redactor
-from runopsy_core.secret_rules.names import HINTS
+from runopsy_core.files.exclusions import is_credential_file
+from runopsy_core.secrets.names import HINTS
+from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.user_files import read_text, read_toml, read_variables
-from runopsy_core.values import encode
+from runopsy_core.values.encoding import encode
 
 FILE_NAME = "runopsy.toml"
 SECTIONS = ("tools", "commands", "endpoints", "mcp", "redact", "workspace", "capture", "replay", "fix", "cloud")

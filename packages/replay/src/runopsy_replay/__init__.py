@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from runopsy_adapter.tags import tag
     from runopsy_adapter.tools import tool
     from runopsy_core.errors import Refused, RunopsyError
-    from runopsy_core.model import Step
-    from runopsy_core.store import Run
+    from runopsy_core.run.model import Step
+    from runopsy_core.store.runs import Run
     from runopsy_replay.api import blame, diff, execute, experiment, load, plan, runs, verify
     from runopsy_replay.capture.asgi import CaptureASGI
     from runopsy_replay.capture.policy import Capture
@@ -62,8 +62,8 @@ _HOMES = {
     "runopsy_adapter.tags": "tag",
     "runopsy_adapter.tools": "tool",
     "runopsy_core.errors": "Refused RunopsyError",
-    "runopsy_core.model": "Step",
-    "runopsy_core.store": "Run",
+    "runopsy_core.run.model": "Step",
+    "runopsy_core.store.runs": "Run",
     "runopsy_replay.api": "blame diff execute experiment load plan runs verify",
     "runopsy_replay.capture.asgi": "CaptureASGI",
     "runopsy_replay.capture.policy": "Capture",

@@ -7,25 +7,25 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from runopsy_adapter.tags import read_tags
 from runopsy_core.errors import Refused
-from runopsy_core.store import Run, Store
-from runopsy_replay.forks.parent.fork import RunOptions
+from runopsy_core.store.runs import Run, Store
+from runopsy_replay.finding.run_index import RunRow
+from runopsy_replay.finding.search import Filters, Moment, find_runs
+from runopsy_replay.forks.owner.fork import RunOptions
 from runopsy_replay.opening import open_project
 from runopsy_replay.operations.applying import SAMPLED, apply_plan
-from runopsy_replay.operations.diff import Diff, diff_runs
-from runopsy_replay.operations.finding import Filters, Moment, find_runs
 from runopsy_replay.operations.proposing import Asked, make_spec, propose
-from runopsy_replay.operations.run_index import RunRow
 from runopsy_replay.operations.verifying import Verification, verify_run
 from runopsy_replay.planning.changes import Change, Model
 from runopsy_replay.planning.documents import to_document
 from runopsy_replay.planning.plan import Approval, Plan
 from runopsy_replay.text.progress import progress
 from runopsy_replay.text.terminal import ask_about_call
+from runopsy_replay.views.diff import Diff, diff_runs
 
 if TYPE_CHECKING:
+    from runopsy_replay.comparing.checks import Check
     from runopsy_replay.experiments.findings import BlameReport, ExperimentReport
     from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan
-    from runopsy_replay.operations.checks import Check
 
 
 def load(run: str = "last", *, store: str | os.PathLike[str] | None = None) -> Run:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from runopsy_adapter import calls
-from runopsy_core.processes import Ended, run_process
+from runopsy_core.processes.running import Ended, run_process
 
 _SETTINGS = (
     "core.quotePath=false",

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runopsy_core.store import Run, Store
+from runopsy_core.store.runs import Run, Store
 from runopsy_replay.operations.project import Project
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from typing import Any
 
 from runopsy_adapter.exporters.exact import began, exact_run
 from runopsy_adapter.importers.exact import KEY
-from runopsy_adapter.wire.conversation import Json, Message, as_text
+from runopsy_adapter.wire.conversation import ChatMessage, Json, as_text
 from runopsy_adapter.wire.turns import Turn, turns
-from runopsy_core.model import Step
-from runopsy_core.store import Run
+from runopsy_core.run.model import Step
+from runopsy_core.store.runs import Run
 
 _VERSION = "ATIF-v1.7"
 
@@ -37,12 +37,12 @@ def _trajectory(run: Run, own_id: str, name: str, steps: list[Step]) -> Json:
     }
 
 
-def _calls(message: Message) -> Json:
+def _calls(message: ChatMessage) -> Json:
     calls = [{"tool_call_id": a.id or "", "function_name": a.name, "arguments": a.arguments} for a in message.asks]
     return {"tool_calls": calls} if calls else {}
 
 
-def _context(message: Message) -> Json:
+def _context(message: ChatMessage) -> Json:
     text = as_text(message.content or "")
     if message.role == "assistant":
         return {"source": "agent", "message": text, "is_copied_context": True, **_calls(message)}

@@ -6,10 +6,10 @@ from typing import Any
 from runopsy_adapter.importers.exact import ABOUT
 from runopsy_adapter.importers.trace import digest
 from runopsy_adapter.wire.conversation import Json
-from runopsy_core.layout import FORMAT_VERSION
-from runopsy_core.model import Step
-from runopsy_core.store import Run
-from runopsy_core.trees import plain
+from runopsy_core.run.model import Step
+from runopsy_core.store.layout import FORMAT_VERSION
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import plain
 
 
 def began(run: Run) -> float:

@@ -6,10 +6,10 @@ from runopsy_adapter.exporters import providers
 from runopsy_adapter.exporters.exact import began, exact_run
 from runopsy_adapter.importers.otel import EXACT_ATTRIBUTE
 from runopsy_adapter.importers.trace import digest
-from runopsy_adapter.wire.conversation import Json, Message, as_text
+from runopsy_adapter.wire.conversation import ChatMessage, Json, as_text
 from runopsy_adapter.wire.turns import Turn, request, turns
-from runopsy_core.model import Step
-from runopsy_core.store import Run
+from runopsy_core.run.model import Step
+from runopsy_core.store.runs import Run
 
 _INTERNAL, _CLIENT = 1, 3
 _STATUS_CODES = {"ok": 1, "error": 2, "failed": 2}
@@ -23,7 +23,7 @@ def _attributes(fields: Json) -> list[Json]:
     ]
 
 
-def _message(message: Message) -> Json:
+def _message(message: ChatMessage) -> Json:
     if message.role == "tool":
         parts = [{"type": "tool_call_response", "id": message.answers, "response": message.content}]
     else:

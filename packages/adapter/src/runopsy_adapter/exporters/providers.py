@@ -2,7 +2,7 @@
 
 from urllib.parse import SplitResult, urlsplit
 
-from runopsy_core.model import Step
+from runopsy_core.run.model import Step
 
 CONVERSATIONS = ("chat", "generate_content")
 _OPERATIONS = {

@@ -12,10 +12,10 @@ from typing import Any
 import wrapt
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import CallContext
 from runopsy_adapter.frameworks.declared import describe_tool
 from runopsy_adapter.frameworks.patching import around
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.coverage import takes_a_number
 from runopsy_adapter.tools import DECLARATION, wrap
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Arguments, Keywords
 from runopsy_adapter.frameworks.declared import Effects, checked, declaring, describe_tool
 from runopsy_adapter.frameworks.patching import around, definer, mcp_makes_the_step
+from runopsy_adapter.objects.arguments import Arguments, Keywords
 from runopsy_adapter.tools import Changes, acall_tool, call_tool
 
 __all__ = ["middleware"]
@@ -69,7 +69,7 @@ async def _arun(run: Callable[..., Any], tool: Any, /, *args: Any, **kwargs: Any
 
 class _Step:
     def __init__(self, invocation: _Invocation, method: Any, args: tuple[Any, ...], kwargs: Keywords) -> None:
-        from runopsy_adapter.frameworks.langgraph_commands import Turn
+        from runopsy_adapter.frameworks.langgraph_commands import GraphTurn
 
         invocation.begun = True
         tool = self._tool = invocation.tool
@@ -79,7 +79,7 @@ class _Step:
         hands_off = "__handoff_destination" in (tool.metadata or {})
         self.spec = describe_tool(tool.name, *self._functions, effect="read" if hands_off else None)
         self._binder = Arguments(self._functions[0])
-        self.turn = Turn(invocation.call_id, kwargs.values())
+        self.turn = GraphTurn(invocation.call_id, kwargs.values())
 
     def arguments(self) -> Keywords:
         from langchain_core.tools.base import _get_runnable_config_param
@@ -96,10 +96,8 @@ class _Step:
         value = self.turn.attach(recorded)
         # A fork's `--result` gives the content alone.
         lacks_artifact = self._tool.response_format == "content_and_artifact" and not isinstance(value, tuple)
-        position = calls.current()
-        return (
-            (value, None) if lacks_artifact and position and position.handler and position.handler.replaying else value
-        )
+        context = calls.current()
+        return (value, None) if lacks_artifact and context and context.handler and context.handler.replaying else value
 
 
 def _begin(tool: Any, method: Any, args: tuple[Any, ...], kwargs: Keywords) -> _Step | None:

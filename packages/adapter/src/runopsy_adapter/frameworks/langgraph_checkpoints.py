@@ -10,10 +10,10 @@ from contextvars import ContextVar
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import CallContext
 from runopsy_adapter.frameworks.memory import first_contents, memories
 from runopsy_adapter.frameworks.patching import around
+from runopsy_adapter.objects.arguments import Keywords
 
 MAX_CHECKPOINTS = 200
 """How much of a thread's earlier history is recorded."""
@@ -76,12 +76,12 @@ def _attach(cls: type) -> None:
     around(cls, "alist", _alist)
 
 
-def _unread_thread(position: CallContext, args: tuple[Any, ...], kwargs: Keywords) -> str | None:
+def _unread_thread(context: CallContext, args: tuple[Any, ...], kwargs: Keywords) -> str | None:
     """The thread that a call is about, if the run has not used it before."""
     config = kwargs.get("config", args[0] if args else None)
     thread = config.get("configurable", {}).get("thread_id") if isinstance(config, dict) else None
-    assert position.handler is not None
-    return None if thread is None or _name(thread) in memories(position.handler) else thread
+    assert context.handler is not None
+    return None if thread is None or _name(thread) in memories(context.handler) else thread
 
 
 def _name(thread: object) -> str:
@@ -92,30 +92,30 @@ def _history(saver: Any, method: str, thread: str) -> Any:
     return getattr(saver, method)({"configurable": {"thread_id": thread}}, limit=MAX_CHECKPOINTS)
 
 
-def _keep(position: CallContext, thread: str, history: list[Any]) -> None:
+def _keep(context: CallContext, thread: str, history: list[Any]) -> None:
     from runopsy_adapter.frameworks.langgraph_commands import keepable
 
-    assert position.handler is not None
-    if _name(thread) not in memories(position.handler):
-        memories(position.handler)[_name(thread)] = True
-        first_contents(position, _name(thread), lambda: keepable([tuple(saved) for saved in history]))
+    assert context.handler is not None
+    if _name(thread) not in memories(context.handler):
+        memories(context.handler)[_name(thread)] = True
+        first_contents(context, _name(thread), lambda: keepable([tuple(saved) for saved in history]))
 
 
-def _stand_in(position: CallContext, saver: Any, args: tuple[Any, ...], kwargs: Keywords) -> Any:
+def _stand_in(context: CallContext, saver: Any, args: tuple[Any, ...], kwargs: Keywords) -> Any:
     from langgraph.checkpoint.memory import InMemorySaver
 
     from runopsy_adapter.frameworks.langgraph_commands import restored
 
-    assert position.handler is not None
+    assert context.handler is not None
     with _seeding:
-        known = memories(position.handler)
+        known = memories(context.handler)
         if "checkpoints" not in known:
             known["checkpoints"] = InMemorySaver()
         memory = copy.copy(known["checkpoints"])
         memory.serde = saver.serde
-        if (thread := _unread_thread(position, args, kwargs)) is not None:
+        if (thread := _unread_thread(context, args, kwargs)) is not None:
             known[_name(thread)] = True
-            _seed(memory, thread, restored(first_contents(position, _name(thread), list)))
+            _seed(memory, thread, restored(first_contents(context, _name(thread), list)))
     return memory
 
 
@@ -132,49 +132,49 @@ def _from_memory(get_tuple: Callable[..., Any], saver: Any, /, *args: Any, **kwa
     """An `InMemorySaver` is left to work. But a server's holds earlier turns, which a replay's must be given."""
     from runopsy_adapter.frameworks.langgraph_commands import restored
 
-    position = calls.current()
+    context = calls.current()
     with _seeding:
-        if position and position.handler and (thread := _unread_thread(position, args, kwargs)) is not None:
+        if context and context.handler and (thread := _unread_thread(context, args, kwargs)) is not None:
             history = list(_history(saver, "list", thread))
-            if history and not position.handler.replaying:
-                _keep(position, thread, history)
-            elif position.handler.replaying and not history:
-                kept = position.handler.value(f"{_name(thread)}:memory", CallContext(position.handler), list)
+            if history and not context.handler.replaying:
+                _keep(context, thread, history)
+            elif context.handler.replaying and not history:
+                kept = context.handler.value(f"{_name(thread)}:memory", CallContext(context.handler), list)
                 _seed(saver, thread, restored(list(kept)))
-            memories(position.handler)[_name(thread)] = True
+            memories(context.handler)[_name(thread)] = True
     return get_tuple(saver, *args, **kwargs)
 
 
 def _call(name: str, method: Callable[..., Any], saver: Any, /, *args: Any, **kwargs: Any) -> Any:
-    position = calls.current(adopt=True)
-    if position is None or position.handler is None:
+    context = calls.current(adopt=True)
+    if context is None or context.handler is None:
         return method(saver, *args, **kwargs)
-    if position.handler.replaying:
-        return None if name in _UPKEEP else getattr(_stand_in(position, saver, args, kwargs), name)(*args, **kwargs)
+    if context.handler.replaying:
+        return None if name in _UPKEEP else getattr(_stand_in(context, saver, args, kwargs), name)(*args, **kwargs)
     with _checkpointing():
-        if (thread := _unread_thread(position, args, kwargs)) is not None:
+        if (thread := _unread_thread(context, args, kwargs)) is not None:
             try:
                 history = list(_history(saver, "list", thread))
             except NotImplementedError:
                 history = list(filter(None, [saver.get_tuple({"configurable": {"thread_id": thread}})]))
-            _keep(position, thread, history)
+            _keep(context, thread, history)
         result = method(saver, *args, **kwargs)
         return iter(list(result)) if name == "list" else result
 
 
 async def _acall(name: str, method: Callable[..., Any], saver: Any, /, *args: Any, **kwargs: Any) -> Any:
-    position = calls.current(adopt=True)
-    if position is None or position.handler is None:
+    context = calls.current(adopt=True)
+    if context is None or context.handler is None:
         return await method(saver, *args, **kwargs)
-    if position.handler.replaying:
+    if context.handler.replaying:
         return _call(name if name in _UPKEEP else name[1:], method, saver, *args, **kwargs)
     with _checkpointing():
-        if (thread := _unread_thread(position, args, kwargs)) is not None:
+        if (thread := _unread_thread(context, args, kwargs)) is not None:
             try:
                 history = [saved async for saved in _history(saver, "alist", thread)]
             except NotImplementedError:
                 history = list(filter(None, [await saver.aget_tuple({"configurable": {"thread_id": thread}})]))
-            _keep(position, thread, history)
+            _keep(context, thread, history)
         return await method(saver, *args, **kwargs)
 
 

@@ -16,7 +16,7 @@ _THIS_CALL = "<this call>"
 
 
 @dataclasses.dataclass
-class Conversation:
+class GraphThread:
     """The messages of the graph's state, but for the last few."""
 
     but_last: int
@@ -42,7 +42,7 @@ def restored(value: Any) -> Any:
     return _rebuilt(value, restore)
 
 
-class Turn:
+class GraphTurn:
     def __init__(self, call_id: str | None, arguments: Iterable[Any]) -> None:
         self._call_id = call_id
         self._messages = next(filter(None, map(_messages_in, arguments)), [])
@@ -63,13 +63,13 @@ class Turn:
         if isinstance(value, list):
             pairs = enumerate(zip(value, self._messages, strict=False))
             shared = next((i for i, (a, b) in pairs if a != b), min(len(value), len(self._messages)))
-            return [Conversation(len(self._messages) - shared), *value[shared:]] if shared else value
+            return [GraphThread(len(self._messages) - shared), *value[shared:]] if shared else value
         if isinstance(value, ToolMessage) and value.tool_call_id == self._call_id:
             return value.model_copy(update={"tool_call_id": _THIS_CALL})
         return _THIS_CALL if isinstance(value, str) and value == self._call_id else value
 
     def _from_marker(self, value: Any) -> Any:
-        if isinstance(value, list) and value and isinstance(value[0], Conversation):
+        if isinstance(value, list) and value and isinstance(value[0], GraphThread):
             return [*self._messages[: len(self._messages) - value[0].but_last], *value[1:]]
         if isinstance(value, ToolMessage) and value.tool_call_id == _THIS_CALL:
             return value.model_copy(update={"tool_call_id": self._call_id})

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -9,11 +10,11 @@ import anyio
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, CallContext
-from runopsy_adapter.frameworks import mcp_results, mcp_transports
+from runopsy_adapter.frameworks import mcp_transports
 from runopsy_adapter.frameworks.declared import Effects, checked, declaring, describe_tool
 from runopsy_adapter.frameworks.patching import around
 from runopsy_adapter.tools import Changes, ToolSpec, acall_tool
-from runopsy_core.records import About
+from runopsy_core.run.records import About
 
 __all__ = ["middleware"]
 
@@ -30,6 +31,52 @@ _READS = frozenset(
 _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 _MAX_PAGES = 100
 Send = Callable[[], Awaitable[Any]]
+Envelope = dict[str, Any]
+_OF_THE_CONNECTION = "io.modelcontextprotocol/serverInfo"
+
+
+class ToolError(Exception):
+    """A result that the server marked as an error. It makes the step one, and never reaches the program."""
+
+    def __init__(self, result: Envelope) -> None:
+        super().__init__("\n".join(str(block.get("text", "")) for block in result.get("content", ())))
+        self.result = result
+
+
+def _is_envelope(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    blocks = value.get("content")
+    return "resultType" in value or (
+        isinstance(blocks, list) and all(isinstance(b, dict) and "type" in b for b in blocks)
+    )
+
+
+def wrap(value: Any, schema: dict[str, Any] | None) -> Envelope:
+    """The envelope for a value, as a server with this output schema would send it."""
+    if _is_envelope(value):
+        return dict(value)
+    text = (
+        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+    )
+    envelope = {"content": [{"type": "text", "text": text}], "isError": False, "resultType": "complete"}
+    if schema is not None:
+        boxed = list(schema.get("properties", ())) == ["result"] and not (isinstance(value, dict) and "result" in value)
+        envelope["structuredContent"] = {"result": value} if boxed else value
+    return envelope
+
+
+def unwrap(envelope: Envelope, schema: dict[str, Any] | None) -> Any:
+    if envelope.get("isError"):
+        raise ToolError(envelope)
+    essential = {"isError": False, "resultType": "complete", **envelope}
+    if set(essential.get("_meta") or ()) <= {_OF_THE_CONNECTION}:
+        essential.pop("_meta", None)
+    candidates = []
+    with contextlib.suppress(LookupError, TypeError, ValueError, RecursionError):
+        candidates.append(text := envelope["content"][0]["text"])
+        candidates.insert(0, json.loads(text))
+    return next((value for value in candidates if wrap(value, schema) == essential), envelope)
 
 
 class _Line:
@@ -49,28 +96,28 @@ class _Line:
         about: About = {"server": info.name} if (info := self.session.server_info) else {}
         return {**about, "remote": self.server.transport} if self.server else about
 
-    def _carrying(self, position: CallContext) -> contextlib.AbstractContextManager[None]:
-        return mcp_transports.carrying(position, self.server) if self.server else contextlib.nullcontext()
+    def _carrying(self, context: CallContext) -> contextlib.AbstractContextManager[None]:
+        return mcp_transports.carrying(context, self.server) if self.server else contextlib.nullcontext()
 
     async def _send(self, send: Send) -> Any:
-        position = self.asking = calls.current()
-        if position is None or position.handler is None:
+        context = self.asking = calls.current()
+        if context is None or context.handler is None:
             return await send()
-        grant = position.inside and position.inside.grant
+        grant = context.inside and context.inside.grant
         if self.server and grant and grant.level not in ("read", "allowed"):
             # Nothing confines what a server does, so this is traffic past the gate.
-            position.handler.observe(AuditEvent("connect", f"the MCP server `{self.server.address}`"), position)
-        with self._carrying(position):
+            context.handler.observe(AuditEvent("connect", f"the MCP server `{self.server.address}`"), context)
+        with self._carrying(context):
             async with self._catching_up:
                 while self._unsent:
                     await self._unsent.pop(0)()
                 self._live = True
             return await send()
 
-    async def notify(self, position: CallContext, send: Send) -> None:
-        if position.handler and position.handler.replaying and not self._live:
+    async def notify(self, context: CallContext, send: Send) -> None:
+        if context.handler and context.handler.replaying and not self._live:
             return self._unsent.append(send)
-        with self._carrying(self.asking or position):
+        with self._carrying(self.asking or context):
             await send()
         return None
 
@@ -123,13 +170,13 @@ class _Line:
 
         async def perform(changes: Changes) -> Any:
             live.append(await self._send(sending({"arguments": {**arguments, **changes}} if changes else {})))
-            return mcp_results.unwrap(live[0], schema)
+            return unwrap(live[0], schema)
 
         try:
             value = await acall_tool(spec, lambda: arguments, perform)
-        except mcp_results.ToolError as error:
+        except ToolError as error:
             return error.result
-        return live[0] if live else mcp_results.wrap(value, schema)
+        return live[0] if live else wrap(value, schema)
 
 
 def _line(session: Any) -> _Line:
@@ -157,8 +204,8 @@ async def _request(run: Callable[..., Any], session: Any, method: str, params: A
 
 async def _notify(notify: Callable[..., Any], session: Any, data: dict[str, Any]) -> None:
     send = functools.partial(notify, session, data)
-    position = calls.current(adopt=True)
-    await (_line(session).notify(position, send) if position else send())
+    context = calls.current(adopt=True)
+    await (_line(session).notify(context, send) if context else send())
 
 
 async def _asked_by_server(answer: Callable[..., Any], session: Any, /, *args: Any, **kwargs: Any) -> Any:

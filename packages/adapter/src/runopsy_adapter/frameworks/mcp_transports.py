@@ -16,7 +16,7 @@ from runopsy_adapter.calls import Call, CallContext, PendingCall
 from runopsy_adapter.frameworks.mcp_servers import Server, StartServer, command_line
 from runopsy_adapter.frameworks.patching import everywhere
 from runopsy_adapter.seams.exchange import CARRIER
-from runopsy_core.records import stop
+from runopsy_core.run.records import stop
 
 _RELAY = 'exec 3<&0; cat <&3 >"$0" & exec cat <"$1"'
 
@@ -38,29 +38,29 @@ def server_of(session: Any) -> Server | None:
     return _servers.get(id(getattr(session._dispatcher, "_write_stream", None)))
 
 
-def carrying(position: CallContext, server: Server) -> contextlib.AbstractContextManager[None]:
+def carrying(context: CallContext, server: Server) -> contextlib.AbstractContextManager[None]:
     """Traffic in this block, and in the tasks that it starts, is part of a call that has been let through."""
-    assert position.handler is not None
+    assert context.handler is not None
     args = {"url": server.address} if server.transport == "http" else None
-    carrier = PendingCall(position.handler, Call("http", CARRIER, args), position.inside)
-    if position.inside is not None and position.inside.grant is not None:
-        carrier.grant = position.inside.grant._replace(network=True)
-    return calls.at(CallContext(position.handler, carrier))
+    carrier = PendingCall(context.handler, Call("http", CARRIER, args), context.inside)
+    if context.inside is not None and context.inside.grant is not None:
+        carrier.grant = context.inside.grant._replace(network=True)
+    return calls.at(CallContext(context.handler, carrier))
 
 
 def _http(connect: Callable[..., Any], url: Any, *args: Any, **kwargs: Any) -> Any:
     server = Server("http", str(url))
 
-    def opened(position: CallContext | None) -> Any:
+    def opened(context: CallContext | None) -> Any:
         transport = connect(url, *args, **kwargs)
-        return _ends_within(lambda: carrying(position, server), transport) if position else transport
+        return _ends_within(lambda: carrying(context, server), transport) if context else transport
 
     return _transport(server, opened)
 
 
 def _stdio(connect: Callable[..., Any], server: Any, *args: Any, **kwargs: Any) -> Any:
-    def opened(position: CallContext | None) -> Any:
-        handler = position and position.handler
+    def opened(context: CallContext | None) -> Any:
+        handler = context and context.handler
         parameters = _started_by_parent(handler, server) if handler and handler.replaying else server
         return _ends_within(calls.unrecorded, connect(parameters, *args, **kwargs))
 
@@ -85,14 +85,14 @@ def _started_by_parent(handler: Any, server: Any) -> Any:
     return server.model_copy(update=relay)
 
 
-Connect = Callable[[CallContext | None], Any]
+OpenTransport = Callable[[CallContext | None], Any]
 
 
 @contextlib.asynccontextmanager
-async def _transport(server: Server, connect: Connect) -> AsyncIterator[Any]:
-    position = calls.current(adopt=True)
-    replaying = position and position.handler and position.handler.replaying
-    async with _on_demand(connect) if replaying else connect(position) as streams:
+async def _transport(server: Server, connect: OpenTransport) -> AsyncIterator[Any]:
+    context = calls.current(adopt=True)
+    replaying = context and context.handler and context.handler.replaying
+    async with _on_demand(connect) if replaying else connect(context) as streams:
         _servers[id(streams[1])] = server
         try:
             yield streams
@@ -121,7 +121,7 @@ async def _ends_within(
 class _Outgoing:
     """A write stream that opens its transport at the first message."""
 
-    def __init__(self, connect: Connect, tasks: Any, incoming: Any) -> None:
+    def __init__(self, connect: OpenTransport, tasks: Any, incoming: Any) -> None:
         self._connect, self._tasks, self._incoming = connect, tasks, incoming
         self._opening = anyio.Lock()
         self._stream: Any = None
@@ -150,7 +150,7 @@ class _Outgoing:
 
 
 @contextlib.asynccontextmanager
-async def _on_demand(connect: Connect) -> AsyncIterator[Any]:
+async def _on_demand(connect: OpenTransport) -> AsyncIterator[Any]:
     incoming, read = anyio.create_memory_object_stream[Any]()
     with incoming, read:
         async with anyio.create_task_group() as tasks:

@@ -18,8 +18,8 @@ def memories(handler: Handler) -> dict[str, Any]:
     return _of_run.setdefault(handler, {})
 
 
-def first_contents(position: CallContext, name: str, read: Callable[[], list[Any]]) -> list[Any]:
-    handler = position.handler
+def first_contents(context: CallContext, name: str, read: Callable[[], list[Any]]) -> list[Any]:
+    handler = context.handler
     assert handler is not None
 
     def unknown() -> list[Any]:

@@ -15,12 +15,12 @@ from typing import Any
 
 import wrapt
 
-from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import CallContext
 from runopsy_adapter.frameworks.redirecting import redirect
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.coverage import takes_a_number
 from runopsy_adapter.tools import DECLARATION, ToolSpec, wrap
-from runopsy_core.values import MAIN_ALIAS
+from runopsy_core.values.encoding import MAIN_ALIAS
 
 _SCRIPTS = ("__main__", MAIN_ALIAS)
 _lock = threading.RLock()

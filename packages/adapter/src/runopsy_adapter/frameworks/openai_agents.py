@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.frameworks import openai_handoffs, openai_sessions
 from runopsy_adapter.frameworks.declared import describe_tool
 from runopsy_adapter.frameworks.patching import around, mcp_makes_the_step
 from runopsy_adapter.frameworks.run_context import call_with_context
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.tools import Changes, Effect, ToolSpec, acall_tool, check_effect
 
 __all__ = ["attach"]

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import Call, CallContext
 from runopsy_adapter.frameworks.patching import everywhere
-from runopsy_core.trees import tagged
-from runopsy_core.values import encode
+from runopsy_adapter.objects.arguments import Keywords
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import tagged
 
 _TAKEN_OVER = "_runopsy_position"
 
@@ -48,13 +48,13 @@ async def _turn(run_turn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     return result
 
 
-def _hand_off(position: CallContext, result: Any, agent: Any) -> CallContext:
+def _hand_off(context: CallContext, result: Any, agent: Any) -> CallContext:
     items = result.session_step_items or result.new_step_items
     asked = next(item.raw_item for item in items if item.type == "handoff_call_item")
     ticket = calls.begin(
-        position, Call("tool", asked.name, encode(arguments_in(asked.arguments)), "read", {"scope": True})
+        context, Call("tool", asked.name, encode(arguments_in(asked.arguments)), "read", {"scope": True})
     )
     if ticket.answer is not None:
         ticket.revive(tagged("opaque", "hand-off, which cannot be given a result,"))
     ticket.finish(agent.name)
-    return CallContext(position.handler, ticket, ticket.index)
+    return CallContext(context.handler, ticket, ticket.index)

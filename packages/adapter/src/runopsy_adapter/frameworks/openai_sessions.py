@@ -40,13 +40,13 @@ def _attach(module: Any) -> None:
 
 
 def _outside(session: Any) -> CallContext | None:
-    """The position in the run, unless the session needs nothing of us: a fork has its own copy of the workspace."""
-    position = calls.current(adopt=True)
-    if position is None or position.handler is None or type(session).__name__ not in _STORES.values():
+    """The context in the run, unless the session needs nothing of us: a fork has its own copy of the workspace."""
+    context = calls.current(adopt=True)
+    if context is None or context.handler is None or type(session).__name__ not in _STORES.values():
         return None
-    path, workspace = str(getattr(session, "db_path", "")), position.handler.workspace
+    path, workspace = str(getattr(session, "db_path", "")), context.handler.workspace
     copied = path and workspace and os.path.realpath(path).startswith(f"{workspace.root}/")
-    return None if copied or path == ":memory:" else position
+    return None if copied or path == ":memory:" else context
 
 
 def _open(
@@ -54,24 +54,24 @@ def _open(
 ) -> None:
     """Making an `SQLiteSession` already writes to its file."""
     session.db_path = db_path
-    position = _outside(session)
-    replaying = position and position.handler and position.handler.replaying
-    with calls.unrecorded() if position else contextlib.nullcontext():
+    context = _outside(session)
+    replaying = context and context.handler and context.handler.replaying
+    with calls.unrecorded() if context else contextlib.nullcontext():
         init(session, session_id, ":memory:" if replaying else db_path, *args, **kwargs)
     session.db_path = db_path
 
 
 async def _use(verb: str, method: Callable[..., Any], session: Any, /, *args: Any, **kwargs: Any) -> Any:
     infer_tags({"thread": session.session_id})
-    position = _outside(session)
-    if position is None or position.handler is None:
+    context = _outside(session)
+    if context is None or context.handler is None:
         return await method(session, *args, **kwargs)
-    name, known = f"the session {session.session_id}", memories(position.handler)
+    name, known = f"the session {session.session_id}", memories(context.handler)
     with calls.unrecorded():
         if name not in known:
-            items = [] if position.handler.replaying else await session.get_items()
-            known[name] = first_contents(position, name, lambda: items)
-        if not position.handler.replaying:
+            items = [] if context.handler.replaying else await session.get_items()
+            known[name] = first_contents(context, name, lambda: items)
+        if not context.handler.replaying:
             return await method(session, *args, **kwargs)
     return getattr(_InMemory(known[name], session), verb)(*args, **kwargs)
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.frameworks.declared import Effects, checked, declaring, describe_tool
 from runopsy_adapter.frameworks.patching import around, definer, mcp_makes_the_step
 from runopsy_adapter.frameworks.run_context import call_with_context
+from runopsy_adapter.objects.arguments import Keywords
 
 __all__ = ["capability"]
 

@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.tools import Changes, ToolSpec, acall_tool
-from runopsy_core.trees import contains_tag
-from runopsy_core.values import encode
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import contains_tag
 
 
 def _fields(context: Any) -> dict[Any, Any]:
@@ -53,11 +53,11 @@ async def call_with_context(
         return perform(changes)
 
     def settle() -> None:
-        position, caller = calls.current(adopt=True), f"{spec.name}:context"
-        if position is None or position.handler is None:
+        place, caller = calls.current(adopt=True), f"{spec.name}:context"
+        if place is None or place.handler is None:
             return
         if not before:
-            for name, value in position.handler.value(caller, position, dict).items():
+            for name, value in place.handler.value(caller, place, dict).items():
                 _put(context, name, value)
             return
         now = ((name, value, encode(value)) for name, value in _fields(context).items())
@@ -66,7 +66,7 @@ async def call_with_context(
             for name, value, tree in now
             if (name not in before[0] or tree != before[0][name]) and not contains_tag(tree, "opaque")
         }
-        position.handler.write_value(caller, position, changed)
+        place.handler.write_value(caller, place, changed)
 
     try:
         result = await acall_tool(spec, arguments, watched)

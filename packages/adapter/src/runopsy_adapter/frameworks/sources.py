@@ -7,8 +7,8 @@ from typing import NamedTuple
 from runopsy_adapter.calls import Handler
 from runopsy_core.errors import RunopsyError
 from runopsy_core.settings import Settings
-from runopsy_core.trees import Tree
-from runopsy_core.writer import RunWriter
+from runopsy_core.store.writer import RunWriter
+from runopsy_core.values.trees import Tree
 
 VARIABLE = "RUNOPSY_ADAPTERS"
 NOTE = "tool_sources"

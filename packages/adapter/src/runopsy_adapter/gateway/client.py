@@ -28,7 +28,7 @@ _MOST_HEAD_BYTES = 1 << 20
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     method: str
     url: str
     headers: Headers

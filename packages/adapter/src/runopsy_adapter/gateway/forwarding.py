@@ -10,7 +10,7 @@ import httpcore
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import CallContext, PendingCall
-from runopsy_adapter.gateway.client import Client, Request, end_to_end
+from runopsy_adapter.gateway.client import Client, HttpRequest, end_to_end
 from runopsy_adapter.gateway.upstream import FAILURES, Upstream
 from runopsy_adapter.seams.exchange import Exchange
 
@@ -31,7 +31,7 @@ class Keeper(Protocol):
     def pass_unseen(self, host: str, port: int, what: str) -> None:
         """Traffic that cannot be made into calls is about to pass. A fork raises `Halt` unless the plan allows it."""
 
-    def outgoing(self, request: Request, pending: PendingCall | None) -> Request:
+    def outgoing(self, request: HttpRequest, pending: PendingCall | None) -> HttpRequest:
         """The request as it is to be sent."""
 
     def incoming(self, chunk: bytes) -> bytes:
@@ -58,7 +58,7 @@ class Forwarder:
         self._keeper, self._upstream = keeper, upstream
         self._streams: set[_Stream] = set()
 
-    def handle(self, client: Client, request: Request) -> None:
+    def handle(self, client: Client, request: HttpRequest) -> None:
         self._settle(request)
         exchange = Exchange(self._keeper.context(), request.method, request.url, request.headers, request.body)
         with calls.unrecorded():
@@ -67,13 +67,13 @@ class Forwarder:
             else:
                 self._perform(client, exchange, self._keeper.outgoing(_as_changed(request, exchange), exchange.pending))
 
-    def _settle(self, request: Request) -> None:
+    def _settle(self, request: HttpRequest) -> None:
         """A tool's call, or its result, is understood only once the reply that asked for it has been written down."""
         for stream in list(self._streams):
             if stream.has_ended or (stream.asks and b'"model"' not in request.body):
                 stream.closed.wait(_SETTLING_SECONDS)
 
-    def _perform(self, client: Client, exchange: Exchange, request: Request) -> None:
+    def _perform(self, client: Client, exchange: Exchange, request: HttpRequest) -> None:
         pending = exchange.pending
         try:
             response = self._upstream.send(request, lambda: self._keeper.while_waiting(pending) if pending else None)
@@ -133,7 +133,7 @@ class Forwarder:
         return client.end()
 
 
-def _as_changed(request: Request, exchange: Exchange) -> Request:
+def _as_changed(request: HttpRequest, exchange: Exchange) -> HttpRequest:
     headers = request.without("content-length")
     if exchange.changed:
         headers = request.without("content-length", "content-encoding", "host")
@@ -146,4 +146,4 @@ def _as_changed(request: Request, exchange: Exchange) -> Request:
         kept = [it for it in accepted.split(",") if not is_model and it.strip().startswith(("gzip", "deflate", "zstd"))]
         headers = [(name, value) for name, value in headers if name.lower() != "accept-encoding"]
         headers.append(("Accept-Encoding", ",".join(kept).strip() or "identity"))
-    return Request(request.method, exchange.url, headers, exchange.body)
+    return HttpRequest(request.method, exchange.url, headers, exchange.body)

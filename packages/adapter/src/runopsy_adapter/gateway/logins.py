@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runopsy_adapter.gateway.coding_agents import CodingAgent
-from runopsy_core.redaction import SHORTEST_SECRET, is_secret_field, is_secret_variable
+from runopsy_core.secrets.redaction import SHORTEST_SECRET, is_secret_field, is_secret_variable
 
 PROVIDERS = (
     "ANTHROPIC|CLAUDE|OPENAI|CODEX|GEMINI|GOOGLE_(?:GENERATIVE_AI|GEMINI|VERTEX|API)|OPENROUTER|DASHSCOPE|QWEN|MISTRAL"

@@ -3,32 +3,65 @@
 import contextlib
 import os
 import socket
+import stat
 import tempfile
+import threading
 from pathlib import Path
+from typing import IO
 
 from runopsy_adapter.calls import CallContext, PendingCall
-from runopsy_adapter.gateway import piped_input, state
+from runopsy_adapter.gateway import state
 from runopsy_adapter.gateway.choosing import find_agent
-from runopsy_adapter.gateway.client import Request
+from runopsy_adapter.gateway.client import HttpRequest
 from runopsy_adapter.gateway.coding_agents import CodingAgent, has_any
 from runopsy_adapter.gateway.own_servers import OwnServers
 from runopsy_adapter.gateway.server import Gateway
 from runopsy_adapter.gateway.variables import leading_to
-from runopsy_adapter.recording.commands import Order, begin_command, end_command
+from runopsy_adapter.recording.commands import RecordOrder, begin_command, end_command
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_adapter.usercode import SOURCE_SUFFIXES, source_digest
 from runopsy_adapter.wire.http import is_secret_header
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import STORE_VARIABLE
-from runopsy_core.redaction import SHORTEST_SECRET
-from runopsy_core.values import encode
-from runopsy_core.writer import RunWriter
+from runopsy_core.secrets.redaction import SHORTEST_SECRET
+from runopsy_core.store.layout import STORE_VARIABLE
+from runopsy_core.store.writer import RunWriter
+from runopsy_core.values.encoding import encode
 
 _NOTHING_CAME = "no request came to the gateway; the program must heed HTTPS_PROXY or its provider's base-URL variable"
+MAX_BYTES = 32 << 20
 
 
-def credentials_of(request: Request) -> set[str]:
+class PipedInput:
+    def __init__(self) -> None:
+        self.kept = bytearray()
+        self.for_child: IO[bytes] | None = None
+        """None where the child can have our own input: a file is read without moving in it."""
+        try:
+            mode = os.fstat(0).st_mode
+        except OSError:
+            return
+        if stat.S_ISREG(mode):
+            self.kept += os.pread(0, MAX_BYTES + 1, os.lseek(0, 0, os.SEEK_CUR))
+        elif stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+            reading, writing = os.pipe()
+            self.for_child = open(reading, "rb")  # noqa: SIM115
+            threading.Thread(target=self._copy, args=(os.dup(0), writing), daemon=True).start()
+
+    def _copy(self, source: int, sink: int) -> None:
+        with contextlib.suppress(OSError), open(source, "rb", 0) as ours, open(sink, "wb") as childs:
+            while chunk := ours.read(1 << 16):
+                if len(self.kept) <= MAX_BYTES:
+                    self.kept += chunk
+                childs.write(chunk)
+                childs.flush()
+
+    def close(self) -> None:
+        if self.for_child:
+            self.for_child.close()
+
+
+def credentials_of(request: HttpRequest) -> set[str]:
     found = {value.rpartition(" ")[2] for name, value in request.headers if is_secret_header(name.lower())}
     return {value for value in found if len(value) >= SHORTEST_SECRET}
 
@@ -49,7 +82,7 @@ class GatewayRecorder(Recorder):
     def pass_unseen(self, host: str, port: int, what: str) -> None:
         self.gap(f"{what} to {host}:{port} was not recorded, and a fork refuses it")
 
-    def outgoing(self, request: Request, pending: PendingCall | None) -> Request:
+    def outgoing(self, request: HttpRequest, pending: PendingCall | None) -> HttpRequest:
         if pending and pending.call.kind == "model" and (new := credentials_of(request) - self._credentials):
             self._credentials |= new
             self.writer.note(
@@ -80,7 +113,7 @@ class GatewayRecorder(Recorder):
                 self.fault(error)
 
 
-def record_through_gateway(order: Order) -> tuple[str, int]:
+def record_through_gateway(order: RecordOrder) -> tuple[str, int]:
     """Returns the run's id and the command's exit code."""
     agent, gateway = find_agent(order.argv), Gateway()
     writer, scanner, _ = begin_command(order, gateway=True)
@@ -93,7 +126,7 @@ def record_through_gateway(order: Order) -> tuple[str, int]:
         writer.note("code", {path: source_digest(path) for path in sources if path.endswith(SOURCE_SUFFIXES)})
     with (
         tempfile.TemporaryDirectory(prefix="runopsy-") as folder,
-        contextlib.closing(piped_input.PipedInput()) as piped,
+        contextlib.closing(PipedInput()) as piped,
         contextlib.closing(gateway),
         contextlib.closing(recorder),
     ):
@@ -109,7 +142,7 @@ def record_through_gateway(order: Order) -> tuple[str, int]:
     return end_command(writer, ended, None if recorder.context().after else _NOTHING_CAME)
 
 
-def _note_agent(agent: CodingAgent, order: Order, recorder: Recorder) -> None:
+def _note_agent(agent: CodingAgent, order: RecordOrder, recorder: Recorder) -> None:
     writer = recorder.writer
     writer.note("coding_agent", agent.name)
     # A script's own words are not ours to read, so only a command line that names the agent can show this.
@@ -124,8 +157,8 @@ def _note_agent(agent: CodingAgent, order: Order, recorder: Recorder) -> None:
 
 
 def _keep_input(data: bytes, recorder: Recorder) -> None:
-    if len(data) > piped_input.MAX_BYTES:
-        recorder.gap(f"the standard input was over {piped_input.MAX_BYTES >> 20} MB, and was not kept")
+    if len(data) > MAX_BYTES:
+        recorder.gap(f"the standard input was over {MAX_BYTES >> 20} MB, and was not kept")
     elif data:
         text = encode(data.decode(errors="surrogateescape"))
         recorder.writer.note_payload("input", text)

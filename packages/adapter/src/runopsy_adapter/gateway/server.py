@@ -14,7 +14,7 @@ import h11
 from runopsy_adapter import calls
 from runopsy_adapter.gateway import tunnels
 from runopsy_adapter.gateway.authority import Authority
-from runopsy_adapter.gateway.client import Client, Request, end_to_end
+from runopsy_adapter.gateway.client import Client, HttpRequest, end_to_end
 from runopsy_adapter.gateway.forwarding import Forwarder, Keeper
 from runopsy_adapter.gateway.upstream import FAILURES, Upstream
 from runopsy_adapter.sockets import accept_each, in_background, shut_down
@@ -88,7 +88,7 @@ class Gateway:
         if url is None:
             self._tunnel(client, target)
             return False
-        request = Request(method, url, end_to_end(head.headers.raw_items()), body)
+        request = HttpRequest(method, url, end_to_end(head.headers.raw_items()), body)
         if not request.header("host") or request.header("host") == f"127.0.0.1:{self._port}":
             request = request._replace(headers=[("Host", url.split("/")[2]), *request.without("host")])
         return self._dispatch(client, request)
@@ -101,7 +101,7 @@ class Gateway:
         based = re.fullmatch(r"/(\w+)/(https?)/(.+)", path, re.ASCII)
         return f"{based[2]}://{based[3]}" if based and hmac.compare_digest(based[1], self.token) else None
 
-    def _dispatch(self, client: Client, request: Request) -> bool:
+    def _dispatch(self, client: Client, request: HttpRequest) -> bool:
         if request.url.startswith("http:") and (server := self._keeper.own_server(*request.address)):
             tunnels.hand_to(server, client, request)
         elif request.header("upgrade").lower() != "websocket":

@@ -8,10 +8,10 @@ from runopsy_adapter.gateway import coding_agents
 from runopsy_adapter.gateway.coding_agents import CodingAgent
 from runopsy_adapter.gateway.logins import files_with_secrets
 from runopsy_adapter.recording.beginning import index_path
-from runopsy_core.blobs import Blobs
-from runopsy_core.layout import Layout
-from runopsy_core.snapshots import Manifest, Scanner
-from runopsy_core.writer import RunWriter
+from runopsy_core.files.snapshots import Manifest, Scanner
+from runopsy_core.store.blobs import Blobs
+from runopsy_core.store.layout import Layout
+from runopsy_core.store.writer import RunWriter
 
 ITSELF = ""
 """The one path in the manifest of a place that is a file."""

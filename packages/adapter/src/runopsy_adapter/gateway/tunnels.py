@@ -8,7 +8,7 @@ from collections.abc import Callable
 import h11
 import httpcore
 
-from runopsy_adapter.gateway.client import Client, Request, encoded, end_to_end
+from runopsy_adapter.gateway.client import Client, HttpRequest, encoded, end_to_end
 from runopsy_adapter.sockets import in_background, pump, shut_down
 
 
@@ -31,7 +31,7 @@ def join_upgraded(client: Client, response: httpcore.Response) -> None:
         return _both_ways(client.socket, stream.read, stream.write, stream.close)
 
 
-def hand_to(server: socket.socket, client: Client, request: Request) -> None:
+def hand_to(server: socket.socket, client: Client, request: HttpRequest) -> None:
     """Give a request that has been read to a server of the program's own, and join the two."""
     connection = "upgrade" if request.header("upgrade") else "close"
     headers = [

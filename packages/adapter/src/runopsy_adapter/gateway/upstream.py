@@ -14,7 +14,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpcore
 
 from runopsy_adapter.gateway.authority import trusted_files
-from runopsy_adapter.gateway.client import Request, encoded
+from runopsy_adapter.gateway.client import HttpRequest, encoded
 
 FAILURES = (
     httpcore.NetworkError,
@@ -55,7 +55,7 @@ class Upstream:
                 )
             return self._pools[scheme, host]
 
-    def send(self, request: Request, once_sent: Callable[[], None] = lambda: None) -> httpcore.Response:
+    def send(self, request: HttpRequest, once_sent: Callable[[], None] = lambda: None) -> httpcore.Response:
         """Returns when the response's head has come. The caller closes it."""
 
         def trace(event: str, details: Any) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 from runopsy_adapter.importers import exact
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.sources import Source
-from runopsy_adapter.importers.trace import Tokens, Trace, Transcript, row_title, seconds
-from runopsy_adapter.wire.conversation import Json, Message, joined, read_message
+from runopsy_adapter.importers.trace import ForeignRun, ForeignTrace, Tokens, row_title, seconds
+from runopsy_adapter.wire.conversation import ChatMessage, Json, joined, read_message
 from runopsy_core.errors import RunopsyError
 
 
@@ -17,7 +17,7 @@ def recognises(record: Any) -> bool:
     return isinstance(record, dict) and str(record.get("schema_version")).upper().startswith("ATIF-")
 
 
-def read(source: Source) -> Iterator[Trace]:
+def read(source: Source) -> Iterator[ForeignTrace]:
     for number, record in enumerate(source, 1):
         if not recognises(record):
             raise RunopsyError(f"Record {number} of {source.path} is no ATIF trajectory, as the others are; remove it.")
@@ -25,16 +25,16 @@ def read(source: Source) -> Iterator[Trace]:
             raise RunopsyError(
                 f"{source.path} is {record['schema_version']}, and this release reads ATIF-v1; upgrade runopsy-replay."
             )
-        yield Trace(row_title(number), [record], partial(_write, record))
+        yield ForeignTrace(row_title(number), [record], partial(_write, record))
 
 
-def _write(trajectory: Json, transcript: Transcript) -> None:
+def _write(trajectory: Json, transcript: ForeignRun) -> None:
     if not exact.restore(transcript, (trajectory.get("extra") or {}).get(exact.KEY), trajectory.get("steps") or ()):
         _Trajectory(trajectory, transcript, None).write()
 
 
 class _Trajectory:
-    def __init__(self, document: Json, transcript: Transcript, parent: int | None) -> None:
+    def __init__(self, document: Json, transcript: ForeignRun, parent: int | None) -> None:
         self._document, self._transcript = document, transcript
         self._dialogue = Dialogue(transcript, parent)
         self._embedded = {inner.get("trajectory_id"): inner for inner in document.get("subagent_trajectories") or ()}
@@ -71,9 +71,9 @@ class _Trajectory:
             if acts and (call_id or by_order):
                 extra = result.get("extra") or {}
                 failed = bool(extra.get("is_error") or extra.get("tool_result_is_error"))
-                dialogue.answer(Message("tool", content, (), call_id and str(call_id), failed))
+                dialogue.answer(ChatMessage("tool", content, (), call_id and str(call_id), failed))
             elif call_id:
-                dialogue.tell(Message("tool", content, (), str(call_id)))
+                dialogue.tell(ChatMessage("tool", content, (), str(call_id)))
             elif content:
                 dialogue.tell(read_message({"role": "user", "content": content})[0])
                 if acts and not message.asks:

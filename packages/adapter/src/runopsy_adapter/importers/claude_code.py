@@ -8,8 +8,8 @@ from typing import Any
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.history import History
 from runopsy_adapter.importers.sources import Source
-from runopsy_adapter.importers.trace import Tokens, Trace, Transcript, digest, seconds
-from runopsy_adapter.wire.conversation import Json, Message, read_message
+from runopsy_adapter.importers.trace import ForeignRun, ForeignTrace, Tokens, digest, seconds
+from runopsy_adapter.wire.conversation import ChatMessage, Json, read_message
 
 _REFUSALS = (
     "The user doesn't want to proceed with this tool use",
@@ -26,11 +26,11 @@ def recognises(record: Any) -> bool:
     return isinstance(record.get("message"), dict)
 
 
-def read(source: Source) -> Iterator[Trace]:
-    yield Trace("", source, partial(_write, source))
+def read(source: Source) -> Iterator[ForeignTrace]:
+    yield ForeignTrace("", source, partial(_write, source))
 
 
-def _write(source: Source, transcript: Transcript) -> None:
+def _write(source: Source, transcript: ForeignRun) -> None:
     session = _Session(transcript)
     transcript.each(source, session.read)
     for dialogue in (session.main, *session.inner.values()):
@@ -44,7 +44,7 @@ def _remember(recent: "OrderedDict[Any, Any]", key: Any, value: Any) -> None:
 
 
 class _Session:
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(self, transcript: ForeignRun) -> None:
         self.transcript = transcript
         self.main = Dialogue(transcript)
         self.inner: dict[Any, Dialogue] = {}
@@ -137,7 +137,7 @@ class _Session:
         elif parent:
             _remember(self._after, (dialogue, parent), dialogue.history)
 
-    def _answer(self, line: Json, message: Message, dialogue: Dialogue) -> None:
+    def _answer(self, line: Json, message: ChatMessage, dialogue: Dialogue) -> None:
         rejected = line.get("toolUseResult") == "User rejected tool use" or str(message.content).startswith(_REFUSALS)
         dialogue.answer(message, refused=message.failed and rejected)
         if message.answers in self._tasks and message.answers not in self.inner and not message.failed:

@@ -8,8 +8,16 @@ from typing import Any
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.history import History
 from runopsy_adapter.importers.sources import Source
-from runopsy_adapter.importers.trace import NOT_KEPT, Tokens, Trace, Transcript, seconds
-from runopsy_adapter.wire.conversation import Json, Message, ToolCall, by_name, embedded, read_message, read_messages
+from runopsy_adapter.importers.trace import NOT_KEPT, ForeignRun, ForeignTrace, Tokens, seconds
+from runopsy_adapter.wire.conversation import (
+    ChatMessage,
+    Json,
+    ToolCall,
+    by_name,
+    embedded,
+    read_message,
+    read_messages,
+)
 
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)", re.MULTILINE)
 _FAILURES = ("Script failed", "apply_patch verification failed", "execution error", "failed ", "aborted")
@@ -30,11 +38,11 @@ def recognises(record: Any) -> bool:
     return wrapped or record.keys() >= {"id", "timestamp", "instructions"} or record.get("record_type") == "state"
 
 
-def read(source: Source) -> Iterator[Trace]:
-    yield Trace("", source, partial(_write, source))
+def read(source: Source) -> Iterator[ForeignTrace]:
+    yield ForeignTrace("", source, partial(_write, source))
 
 
-def _write(source: Source, transcript: Transcript) -> None:
+def _write(source: Source, transcript: ForeignRun) -> None:
     dialogue = Dialogue(transcript)
     transcript.each(source, _Rollout(dialogue).read)
     dialogue.close()
@@ -54,7 +62,7 @@ def _failed(output: Any) -> bool:
 class _Rollout:
     def __init__(self, dialogue: Dialogue) -> None:
         self._dialogue = dialogue
-        self._system: Message | None = None
+        self._system: ChatMessage | None = None
         self._turn = 0
         """Goes up whenever the next piece of a reply must be of a new one."""
         self._before_turns: list[History] = []
@@ -69,7 +77,7 @@ class _Rollout:
             meta = line.get("payload", line)
             text = meta.get("base_instructions") or meta.get("instructions")
             if text and self._system is None:
-                self._system = Message("system", text["text"] if isinstance(text, dict) else text)
+                self._system = ChatMessage("system", text["text"] if isinstance(text, dict) else text)
                 dialogue.tell(self._system)
         elif not isinstance(payload, dict):
             return
@@ -79,7 +87,7 @@ class _Rollout:
             kept = [item for item in payload.get("replacement_history") or () if "role" in item]
             dialogue.restart()
             self._turns_summarised = len(self._before_turns)
-            for message in (self._system, *(read_messages(kept) or [Message("user", payload.get("message"))])):
+            for message in (self._system, *(read_messages(kept) or [ChatMessage("user", payload.get("message"))])):
                 if message:
                     dialogue.tell(message)
         elif payload.get("type") == "thread_rolled_back":
@@ -105,8 +113,8 @@ class _Rollout:
         dialogue, kind = self._dialogue, item["type"]
         if kind in _PROVIDER_CALLS:
             ask = ToolCall(item.get("id"), kind.removesuffix("_call"), by_name(item.get("action")))
-            (step,) = dialogue.reply(Message("assistant", None, (ask,)), key=self._turn)
-            dialogue.answer(Message("tool", NOT_KEPT, (), ask.id or f"call_{step}", item.get("status") == "failed"))
+            (step,) = dialogue.reply(ChatMessage("assistant", None, (ask,)), key=self._turn)
+            dialogue.answer(ChatMessage("tool", NOT_KEPT, (), ask.id or f"call_{step}", item.get("status") == "failed"))
         elif kind == "message" or kind.endswith(("_call", "_output")):
             for message in read_message(item):
                 if message.role == "assistant":

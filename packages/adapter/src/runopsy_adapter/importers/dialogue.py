@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runopsy_adapter.importers.history import History
-from runopsy_adapter.importers.trace import NOT_KEPT, Tokens, Transcript
-from runopsy_adapter.wire.conversation import Json, Message, ToolCall, merged, read_message
-from runopsy_core.trees import Tree
-from runopsy_core.values import encode
+from runopsy_adapter.importers.trace import NOT_KEPT, ForeignRun, Tokens
+from runopsy_adapter.wire.conversation import ChatMessage, Json, ToolCall, merged, read_message
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree
 
 _NO_TOKENS = Tokens()
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -21,7 +21,7 @@ class _Reply:
     key: Any
     ended: int
     tokens: Tokens = _NO_TOKENS
-    parts: list[Message] = field(default_factory=list)
+    parts: list[ChatMessage] = field(default_factory=list)
     results: list[Tree] = field(default_factory=list)
     made: list[tuple[ToolCall, int]] = field(default_factory=list)
     restated: list[ToolCall] = field(default_factory=list)
@@ -31,7 +31,7 @@ class _Reply:
 class Dialogue:
     """One agent's conversation. A sub-agent's has the step that started it as `parent`."""
 
-    def __init__(self, transcript: Transcript, parent: int | None = None) -> None:
+    def __init__(self, transcript: ForeignRun, parent: int | None = None) -> None:
         self.transcript, self.parent = transcript, parent
         self.model: Any = None
         self._history = History()
@@ -54,7 +54,7 @@ class Dialogue:
     def _remember(self, stored: Tree) -> None:
         self._history = self._history.add(stored, self.transcript.keep)
 
-    def tell(self, message: Message) -> None:
+    def tell(self, message: ChatMessage) -> None:
         """A message that is no step: a user's, a system's, or earlier context."""
         self.close()
         if message.role not in _ROLES:
@@ -66,7 +66,13 @@ class Dialogue:
         return self._reply is not None and key is not None and key == self._reply.key
 
     def reply(
-        self, message: Message, tokens: Tokens = _NO_TOKENS, *, key: Any = None, shell: bool = False, model: bool = True
+        self,
+        message: ChatMessage,
+        tokens: Tokens = _NO_TOKENS,
+        *,
+        key: Any = None,
+        shell: bool = False,
+        model: bool = True,
     ) -> list[int]:
         """A reply, or one more piece of the reply with this `key`. Returns the steps of its tool calls.
 
@@ -109,7 +115,7 @@ class Dialogue:
         if self._reply and (ask := next((ask for ask in self._reply.restated if ask.id == call_id), None)):
             self._reply.restated.remove(ask)
             self._begin_call(self._reply, ask)
-            self._reply.parts.append(Message("assistant", None, (ask,)))
+            self._reply.parts.append(ChatMessage("assistant", None, (ask,)))
 
     def count(self, tokens: Tokens) -> None:
         if self._reply and any(tokens):
@@ -119,7 +125,7 @@ class Dialogue:
         """The id, if its call has no result yet. With none given: that of the latest reply's first such call."""
         return next((known for known in ([call_id] if call_id else self._latest) if known in self._waiting), None)
 
-    def answer(self, message: Message, *, refused: bool = False) -> None:
+    def answer(self, message: ChatMessage, *, refused: bool = False) -> None:
         if not self.awaits(message.answers):
             self._begin_restated(message.answers)
         call_id = self.awaits(message.answers)

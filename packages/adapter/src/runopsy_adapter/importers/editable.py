@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.history import History
-from runopsy_adapter.importers.trace import Transcript
-from runopsy_core.trees import Tree
+from runopsy_adapter.importers.trace import ForeignRun
+from runopsy_core.values.trees import Tree
 
 
 class EditableDialogue(Dialogue):
-    def __init__(self, transcript: Transcript, parent: int | None = None) -> None:
+    def __init__(self, transcript: ForeignRun, parent: int | None = None) -> None:
         super().__init__(transcript, parent)
         self._entries: dict[str, list[Tree]] = {}
         self._current: list[Tree] = []

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from typing import Any, get_args
 
 from runopsy_adapter.importers.history import History
-from runopsy_adapter.importers.trace import Tokens, Transcript, digest
+from runopsy_adapter.importers.trace import ForeignRun, Tokens, digest
 from runopsy_adapter.wire.conversation import Json
-from runopsy_core.layout import check_version
-from runopsy_core.model import RunStatus, StepKind, StepStatus
-from runopsy_core.values import encode
+from runopsy_core.run.model import RunStatus, StepKind, StepStatus
+from runopsy_core.store.layout import check_version
+from runopsy_core.values.encoding import encode
 
 KEY = "runopsy"
 ABOUT = ("shell", "shape", "method")
@@ -23,7 +23,7 @@ def _one_of(value: Any, literal: Any) -> str:
     return str(value)
 
 
-def restore(transcript: Transcript, exact: Any, standard: Iterable[Any]) -> bool:
+def restore(transcript: ForeignRun, exact: Any, standard: Iterable[Any]) -> bool:
     """Write the exact steps, if there are any and `standard` is what they were exported with."""
     if not isinstance(exact, dict) or "steps" not in exact:
         return False

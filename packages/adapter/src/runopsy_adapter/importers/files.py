@@ -24,17 +24,17 @@ from runopsy_adapter.importers import (
 )
 from runopsy_adapter.importers.eval_archive import MAGIC, Archive
 from runopsy_adapter.importers.sources import CUT_SHORT, Source
-from runopsy_adapter.importers.trace import Trace, digest, importing, is_stored
+from runopsy_adapter.importers.trace import ForeignTrace, digest, importing, is_stored
 from runopsy_adapter.wire.conversation import MALFORMED
-from runopsy_core import databases
 from runopsy_core.errors import RunopsyError, describe_os_error
-from runopsy_core.redaction import Redactor
-from runopsy_core.store import Store
+from runopsy_core.files import databases
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.runs import Store
 
 
 class Format(Protocol):
     def recognises(self, record: Any) -> bool: ...
-    def read(self, source: Source) -> Iterator[Trace]: ...
+    def read(self, source: Source) -> Iterator[ForeignTrace]: ...
 
 
 FORMATS: dict[str, Format] = {
@@ -156,7 +156,9 @@ class _Import:
         self._advance(max(0.0, done - self._done))
         self._done = max(done, self._done)
 
-    def _store_all(self, name: str, traces: Iterator[Trace], gaps: Callable[[], list[str]], source: Any) -> Imported:
+    def _store_all(
+        self, name: str, traces: Iterator[ForeignTrace], gaps: Callable[[], list[str]], source: Any
+    ) -> Imported:
         imported = Imported(name)
         if name in ("otel", "jaeger"):  # Any of its runs may have lost spans, and each says so itself.
             for trace in traces:
@@ -173,7 +175,7 @@ class _Import:
         imported.gaps = gaps()
         return imported
 
-    def _store_one(self, imported: Imported, trace: Trace, gaps: Callable[[], list[str]], source: Any) -> None:
+    def _store_one(self, imported: Imported, trace: ForeignTrace, gaps: Callable[[], list[str]], source: Any) -> None:
         whole_file = trace.content is source
         if whole_file:
             self._share = (0.0, _CHECKING_SHARE)

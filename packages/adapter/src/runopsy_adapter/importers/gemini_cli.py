@@ -7,8 +7,8 @@ from typing import Any
 
 from runopsy_adapter.importers.editable import EditableDialogue
 from runopsy_adapter.importers.sources import Source
-from runopsy_adapter.importers.trace import NOT_KEPT, Tokens, Trace, Transcript, digest, seconds
-from runopsy_adapter.wire.conversation import Json, Message, merged, read_ask, read_message
+from runopsy_adapter.importers.trace import NOT_KEPT, ForeignRun, ForeignTrace, Tokens, digest, seconds
+from runopsy_adapter.wire.conversation import ChatMessage, Json, merged, read_ask, read_message
 
 _ENDED = ("success", "error", "cancelled")
 _REFUSAL = re.compile(r"User (?:denied|did not allow)|denied by policy")
@@ -21,22 +21,22 @@ def recognises(record: Any) -> bool:
     return record.keys() >= {"sessionId", "projectHash"} or (record.get("type") == "gemini" and "id" in record)
 
 
-def read(source: Source) -> Iterator[Trace]:
+def read(source: Source) -> Iterator[ForeignTrace]:
     documents = source.records or []
     if len(documents) > 1 and all(recognises(document) and "messages" in document for document in documents):
         for number, document in enumerate(documents, 1):
-            yield Trace(f"row {number}", [document], partial(_write, [document]))
+            yield ForeignTrace(f"row {number}", [document], partial(_write, [document]))
     else:
-        yield Trace("", source, partial(_write, source))
+        yield ForeignTrace("", source, partial(_write, source))
 
 
-def _write(records: Source | list[Any], transcript: Transcript) -> None:
+def _write(records: Source | list[Any], transcript: ForeignRun) -> None:
     session = _Session(EditableDialogue(transcript))
     transcript.each(records, session.read)
     session.flush()
 
 
-def _said(role: str, content: Any) -> list[Message]:
+def _said(role: str, content: Any) -> list[ChatMessage]:
     return read_message({"role": role, "content": content}) if content else []
 
 
@@ -137,7 +137,7 @@ class _Session:
             return
         exited_badly = call["name"] == "run_shell_command" and bool(_EXIT_CODE.search(str(result)))
         refused = status != "success" and bool(_REFUSAL.search(str(result)[:200]))
-        message = Message("tool", result, (), call.get("id"), status != "success" or exited_badly)
+        message = ChatMessage("tool", result, (), call.get("id"), status != "success" or exited_badly)
         self._dialogue.answer(message, refused=refused)
         if result is not NOT_KEPT:
             self._results[str(call.get("id"))] = digest([result])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from runopsy_core.trees import Tree, tagged
+from runopsy_core.values.trees import Tree, tagged
 
 _FAN_OUT = 8
 

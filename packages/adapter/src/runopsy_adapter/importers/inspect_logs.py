@@ -9,9 +9,9 @@ from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.eval_archive import Archive
 from runopsy_adapter.importers.observed import Observer
 from runopsy_adapter.importers.sources import Source
-from runopsy_adapter.importers.trace import Tokens, Trace, Transcript, seconds
-from runopsy_adapter.wire.conversation import Json, Message, by_name, joined, read_message, read_messages
-from runopsy_core.trees import map_strings
+from runopsy_adapter.importers.trace import ForeignRun, ForeignTrace, Tokens, seconds
+from runopsy_adapter.wire.conversation import ChatMessage, Json, by_name, joined, read_message, read_messages
+from runopsy_core.values.trees import map_strings
 
 _SAMPLE = re.compile(r"(samples/.+_epoch_\d+)(?:/sample)?\.json")
 _ATTACHMENT = "attachment://"
@@ -22,7 +22,7 @@ def recognises(record: Any) -> bool:
     return isinstance(record, dict) and isinstance(record.get("eval"), dict) and "task" in record["eval"]
 
 
-def read(source: Source) -> Iterator[Trace]:
+def read(source: Source) -> Iterator[ForeignTrace]:
     for log in source:
         for sample in log.get("samples") or ():
             yield _trace(log, sample)
@@ -32,7 +32,7 @@ def is_log(archive: Archive) -> bool:
     return bool(archive.members.keys() & {"header.json", "_journal/start.json"})
 
 
-def read_archive(archive: Archive) -> Iterator[Trace]:
+def read_archive(archive: Archive) -> Iterator[ForeignTrace]:
     header = archive.read("_journal/start.json" if "_journal/start.json" in archive.members else "header.json") or {}
     for name in archive.members:
         if (match := _SAMPLE.fullmatch(name)) and (sample := archive.read(name)):
@@ -53,13 +53,13 @@ def _chunks(archive: Archive, folder: str) -> Json:
     return {"events": items("events"), "message_pool": items("messages"), "attachments": attachments}
 
 
-def _trace(log: Json, sample: Json) -> Trace:
+def _trace(log: Json, sample: Json) -> ForeignTrace:
     spec = log.get("eval") or {}
     title = f"sample {sample.get('id')} epoch {sample.get('epoch')}"
-    return Trace(title, [spec.get("run_id"), sample], partial(_write, sample, spec.get("model")))
+    return ForeignTrace(title, [spec.get("run_id"), sample], partial(_write, sample, spec.get("model")))
 
 
-def _write(sample: Json, model: Any, transcript: Transcript) -> None:
+def _write(sample: Json, model: Any, transcript: ForeignRun) -> None:
     attachments = sample.get("attachments") or {}
 
     def resolve(text: str) -> str:
@@ -103,7 +103,7 @@ def _flattened(events: list[Json], span: Any) -> Iterator[Json]:
 
 
 class _Events:
-    def __init__(self, transcript: Transcript, events: list[Json], pool: list[Json]) -> None:
+    def __init__(self, transcript: ForeignRun, events: list[Json], pool: list[Json]) -> None:
         self._transcript, self._events = transcript, events
         self._pool = [read_message(message) for message in pool]
         tools = [(event.get("id"), str(event.get("function"))) for event in events if event.get("event") == "tool"]
@@ -135,7 +135,7 @@ class _Events:
 
     def _read_model(self, event: Json, span: Any, times: tuple[float | None, float | None]) -> None:
         refs, output = event.get("input_refs") or (), event.get("output") or {}
-        request: list[Message] = [part for start, end in refs for parts in self._pool[start:end] for part in parts]
+        request: list[ChatMessage] = [part for start, end in refs for parts in self._pool[start:end] for part in parts]
         choices = output.get("choices")
         self._observer.model(
             event.get("model"),

@@ -5,7 +5,7 @@ from typing import Any
 
 from runopsy_adapter.importers import otel
 from runopsy_adapter.importers.sources import Source
-from runopsy_adapter.importers.trace import Trace
+from runopsy_adapter.importers.trace import ForeignTrace
 from runopsy_adapter.wire.conversation import MALFORMED, Json, first
 
 
@@ -19,7 +19,7 @@ def recognises(record: Any) -> bool:
     return any(isinstance(span, dict) and "spanID" in span for trace in _traces(record) for span in trace["spans"])
 
 
-def read(source: Source) -> Iterator[Trace]:
+def read(source: Source) -> Iterator[ForeignTrace]:
     return otel.read_spans(source, _spans(source))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from runopsy_adapter.importers import exact
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.sources import Source
-from runopsy_adapter.importers.trace import Tokens, Trace, Transcript, row_title
+from runopsy_adapter.importers.trace import ForeignRun, ForeignTrace, Tokens, row_title
 from runopsy_adapter.wire.conversation import Json, first
 from runopsy_core.errors import RunopsyError
 
@@ -29,9 +29,9 @@ def recognises(record: Any) -> bool:
     return _is_message(record) or _conversation(record) is not None
 
 
-def read(source: Source) -> Iterator[Trace]:
+def read(source: Source) -> Iterator[ForeignTrace]:
     if _is_message(next(filter(recognises, source), None)):
-        yield Trace("", source, partial(_write, source.records or source, {}))
+        yield ForeignTrace("", source, partial(_write, source.records or source, {}))
         return
     for number, record in enumerate(source, 1):
         wrapper = record if isinstance(record, dict) else {}
@@ -42,10 +42,10 @@ def read(source: Source) -> Iterator[Trace]:
                 continue
             raise RunopsyError(f"Record {number} of {source.path} holds no messages, as the others do; remove it.")
         title = f"task {wrapper['task_id']}" if "task_id" in wrapper else row_title(number)
-        yield Trace(title, [record], partial(_write, messages or [], wrapper))
+        yield ForeignTrace(title, [record], partial(_write, messages or [], wrapper))
 
 
-def _write(messages: Iterable[Any], wrapper: Json, transcript: Transcript) -> None:
+def _write(messages: Iterable[Any], wrapper: Json, transcript: ForeignRun) -> None:
     if isinstance(messages, list) and messages and isinstance(messages[-1], dict):
         last = dict(messages[-1])
         if exact.restore(transcript, last.pop(exact.KEY, None), [*messages[:-1], last]):

@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from runopsy_adapter.importers.history import History
-from runopsy_adapter.importers.trace import NOT_KEPT, Tokens, Transcript
-from runopsy_adapter.wire.conversation import Json, Message, ToolCall
+from runopsy_adapter.importers.trace import NOT_KEPT, ForeignRun, Tokens
+from runopsy_adapter.wire.conversation import ChatMessage, Json, ToolCall
 
 
 class _Unanswered(NamedTuple):
@@ -21,10 +21,10 @@ class _Unanswered(NamedTuple):
     """None if it is not even known to have ended."""
 
 
-def _results(messages: list[Message], start: int) -> list[tuple[ToolCall | None, Message]]:
+def _results(messages: list[ChatMessage], start: int) -> list[tuple[ToolCall | None, ChatMessage]]:
     """The results from `start` on, each with the call that it answers there; those of the latest reply first."""
     first = next((n for n in range(start - 1, -1, -1) if messages[n].role == "assistant"), 0)
-    replies: list[list[tuple[ToolCall | None, Message]]] = [[]]
+    replies: list[list[tuple[ToolCall | None, ChatMessage]]] = [[]]
     asks: list[ToolCall] = []
     for number, message in enumerate(messages[first:], first):
         if message.asks:
@@ -39,7 +39,7 @@ def _results(messages: list[Message], start: int) -> list[tuple[ToolCall | None,
 
 
 class Observer:
-    def __init__(self, transcript: Transcript, tools: Iterable[tuple[str | None, str]]) -> None:
+    def __init__(self, transcript: ForeignRun, tools: Iterable[tuple[str | None, str]]) -> None:
         """`tools` has the call id, if known, and the name of each tool call that was observed itself."""
         self._transcript = transcript
         self._coming = Counter[Hashable](("id", call_id) if call_id else ("name", name) for call_id, name in tools)
@@ -47,11 +47,11 @@ class Observer:
         self._unanswered: dict[str | None, list[_Unanswered]] = {}
         """By call id. Some providers give every call the same one."""
         self._reply = 0
-        self._request: list[Message] = []
+        self._request: list[ChatMessage] = []
         self._states = [History()]
         """The history after each message of the last request."""
 
-    def _history(self, request: list[Message]) -> History:
+    def _history(self, request: list[ChatMessage]) -> History:
         pairs = enumerate(zip(self._request, request, strict=False))
         shared = next((n for n, (old, new) in pairs if old != new), min(len(request), len(self._request)))
         del self._states[shared + 1 :]
@@ -61,7 +61,7 @@ class Observer:
         self.look_for_results(request, shared)
         return self._states[-1]
 
-    def look_for_results(self, messages: list[Message], start: int = 0) -> None:
+    def look_for_results(self, messages: list[ChatMessage], start: int = 0) -> None:
         for ask, message in _results(messages, start):
             calls = self._unanswered.get(message.answers, [])
             named = [call for call in calls if ask is None or call.ask.name == ask.name]
@@ -73,8 +73,8 @@ class Observer:
     def model(
         self,
         name: Any,
-        request: list[Message],
-        reply: Message | None,
+        request: list[ChatMessage],
+        reply: ChatMessage | None,
         *,
         tokens: Tokens,
         error: Any,

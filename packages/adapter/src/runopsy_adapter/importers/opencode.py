@@ -6,8 +6,8 @@ from typing import Any
 
 from runopsy_adapter.importers.editable import EditableDialogue
 from runopsy_adapter.importers.sources import Source
-from runopsy_adapter.importers.trace import Tokens, Trace, Transcript
-from runopsy_adapter.wire.conversation import Json, Message, ToolCall, by_name
+from runopsy_adapter.importers.trace import ForeignRun, ForeignTrace, Tokens
+from runopsy_adapter.wire.conversation import ChatMessage, Json, ToolCall, by_name
 from runopsy_core.errors import RunopsyError
 
 _REFUSALS = ("The user rejected permission", "The user has specified a rule")
@@ -24,19 +24,21 @@ def recognises(record: Any) -> bool:
     return is_session or any(isinstance(item, dict) and item.keys() >= {"info", "parts"} for item in messages[:1])
 
 
-def read(source: Source) -> Iterator[Trace]:
+def read(source: Source) -> Iterator[ForeignTrace]:
     for number, record in enumerate(source, 1):
         if not recognises(record):
             raise RunopsyError(f"Record {number} of {source.path} is no OpenCode session, as others are; remove it.")
         yield trace_of(record, {})
 
 
-def trace_of(session: Json, below: Mapping[str, Json]) -> Trace:
+def trace_of(session: Json, below: Mapping[str, Json]) -> ForeignTrace:
     """`below` has the sessions of its sub-agents, by id."""
-    return Trace(str(session["info"].get("title") or ""), [session, *below.values()], partial(_write, session, below))
+    return ForeignTrace(
+        str(session["info"].get("title") or ""), [session, *below.values()], partial(_write, session, below)
+    )
 
 
-def _write(session: Json, below: Mapping[str, Json], transcript: Transcript) -> None:
+def _write(session: Json, below: Mapping[str, Json], transcript: ForeignRun) -> None:
     waiting = dict(below)
 
     def write(document: Json, parent: int | None) -> None:
@@ -105,7 +107,7 @@ class _Session:
         dialogue.begin_entry(info["id"])
         if info["role"] != "assistant":
             if text := _text(parts):
-                dialogue.tell(Message(info["role"], text))
+                dialogue.tell(ChatMessage(info["role"], text))
             for part in parts:
                 if part["type"] == "compaction":
                     self._tails[info["id"]] = part.get("tail_start_id")
@@ -123,7 +125,7 @@ class _Session:
         calls = [part for part in parts if part["type"] == "tool"]
         asks = tuple(ToolCall(call["callID"], call["tool"], by_name(call["state"].get("input"))) for call in calls)
         ending = next((part for part in parts if part["type"] == "step-finish"), info)
-        steps = self._dialogue.reply(Message("assistant", _text(parts), asks), _tokens(ending.get("tokens") or {}))
+        steps = self._dialogue.reply(ChatMessage("assistant", _text(parts), asks), _tokens(ending.get("tokens") or {}))
         for call, step in zip(calls, steps, strict=True):
             state = call["state"]
             metadata, times = state.get("metadata") or {}, state.get("time") or {}
@@ -132,10 +134,10 @@ class _Session:
             self._transcript.set_time(_moment(times, "end"))
             if state["status"] == "completed":
                 failed = call["tool"] == "bash" and bool(metadata.get("exit"))
-                self._dialogue.answer(Message("tool", state["output"], (), call["callID"], failed))
+                self._dialogue.answer(ChatMessage("tool", state["output"], (), call["callID"], failed))
             elif state["status"] == "error":
                 refused = str(state["error"]).startswith(_REFUSALS)
-                self._dialogue.answer(Message("tool", state["error"], (), call["callID"], True), refused=refused)
+                self._dialogue.answer(ChatMessage("tool", state["error"], (), call["callID"], True), refused=refused)
             if times.get("compacted"):
                 self._transcript.gap("earlier results were cleared, so the model saw less than the steps show")
 

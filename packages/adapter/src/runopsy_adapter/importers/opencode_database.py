@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runopsy_adapter.importers import opencode
-from runopsy_adapter.importers.trace import Trace
+from runopsy_adapter.importers.trace import ForeignTrace
 from runopsy_adapter.wire.conversation import Json, embedded
 from runopsy_core.errors import RunopsyError
 
@@ -23,7 +23,7 @@ class SessionDatabase:
     def is_opencodes(self) -> bool:
         return self._tables >= {"session", "message", "part"}
 
-    def traces(self) -> Iterator[Trace]:
+    def traces(self) -> Iterator[ForeignTrace]:
         sessions = {
             row["id"]: dict(row) for row in self._connection.execute("SELECT * FROM session ORDER BY time_created, id")
         }

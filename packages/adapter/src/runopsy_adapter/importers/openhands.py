@@ -6,8 +6,8 @@ from typing import Any
 
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.sources import Source
-from runopsy_adapter.importers.trace import Tokens, Trace, Transcript, seconds
-from runopsy_adapter.wire.conversation import Json, Message, ToolCall, first, joined, read_ask, read_message
+from runopsy_adapter.importers.trace import ForeignRun, ForeignTrace, Tokens, seconds
+from runopsy_adapter.wire.conversation import ChatMessage, Json, ToolCall, first, joined, read_ask, read_message
 from runopsy_core.errors import RunopsyError
 
 _NOT_CALLS = ("message", "system", "null", "change_agent_state", "recall", "condensation", "condensation_request")
@@ -36,18 +36,18 @@ def recognises(record: Any) -> bool:
     return _is_event(record) or _events(record) is not None
 
 
-def read(source: Source) -> Iterator[Trace]:
+def read(source: Source) -> Iterator[ForeignTrace]:
     if _is_event(next(filter(recognises, source), None)):
-        yield Trace("", source, partial(_write, source))
+        yield ForeignTrace("", source, partial(_write, source))
         return
     for number, record in enumerate(source, 1):
         wrapper = record if isinstance(record, dict) else {}
         if not (recognises(record) or "instance_id" in wrapper):
             raise RunopsyError(f"Record {number} of {source.path} holds no events, as the others do; remove it.")
-        yield Trace(str(wrapper.get("instance_id") or ""), [record], partial(_write, _events(record) or []))
+        yield ForeignTrace(str(wrapper.get("instance_id") or ""), [record], partial(_write, _events(record) or []))
 
 
-def _write(events: Iterable[Any], transcript: Transcript) -> None:
+def _write(events: Iterable[Any], transcript: ForeignRun) -> None:
     stream = _Stream(Dialogue(transcript))
     transcript.each(events, stream.read, "event")
     stream.dialogue.close()
@@ -75,7 +75,7 @@ class _Stream:
         if metadata or (event["source"] == "agent" and action not in _NOT_CALLS):
             self._read_call(event, metadata or {})
         elif action == "system":
-            dialogue.tell(Message("system", args.get("content")))
+            dialogue.tell(ChatMessage("system", args.get("content")))
         elif action == "message":
             role = "assistant" if event["source"] == "agent" else "user"
             dialogue.hear({"role": role, "content": args.get("content") or event.get("message")})
@@ -100,7 +100,7 @@ class _Stream:
     def _reply(self, text: Any, ask: ToolCall, response: Any, tokens: Tokens, *, shell: bool = False) -> None:
         """Each call of a response is an event of its own, with the same text."""
         repeated, self._response = response and response == self._response, response
-        message = Message("assistant", None if repeated or not text else str(text), (ask,))
+        message = ChatMessage("assistant", None if repeated or not text else str(text), (ask,))
         self.dialogue.reply(message, tokens, key=response or None, shell=shell)
 
     def _read_observation(self, event: Json) -> None:
@@ -115,7 +115,7 @@ class _Stream:
             if call_id:
                 # -1 is a command that was still running, which is no failure.
                 failed = kind == "error" or code not in (None, 0, -1, "0")
-                message = Message("tool", event.get("content"), (), call_id, failed)
+                message = ChatMessage("tool", event.get("content"), (), call_id, failed)
                 self.dialogue.answer(message, refused=kind == "user_rejected")
 
     def _read_sdk(self, event: Json) -> None:
@@ -134,7 +134,9 @@ class _Stream:
             seen = event.get("observation") or {}
             content = first(seen, "content", "output") if seen else first(event, "error", "rejection_reason")
             failed = not seen or bool(seen.get("is_error")) or seen.get("exit_code") not in (None, 0, -1)
-            message = Message("tool", seen if content is None else joined(content), (), event["tool_call_id"], failed)
+            message = ChatMessage(
+                "tool", seen if content is None else joined(content), (), event["tool_call_id"], failed
+            )
             dialogue.answer(message, refused=kind == "UserRejectObservation")
         elif kind == "Condensation":
             dialogue.transcript.gap(_CONDENSED)

@@ -10,7 +10,7 @@ from typing import IO, Any
 from runopsy_adapter.importers import exact, span_fields, span_twins
 from runopsy_adapter.importers.observed import Observer
 from runopsy_adapter.importers.sources import Source
-from runopsy_adapter.importers.trace import NOT_KEPT, Trace, Transcript
+from runopsy_adapter.importers.trace import NOT_KEPT, ForeignRun, ForeignTrace
 from runopsy_adapter.wire.conversation import MALFORMED, Json, embedded, first
 
 EXACT_ATTRIBUTE = f"{exact.KEY}.run"
@@ -64,11 +64,11 @@ def _time(span: Json, edge: str) -> int:
     return int(first(span, f"{edge}TimeUnixNano", f"{edge}_time_unix_nano") or 0)
 
 
-def read(source: Source) -> Iterator[Trace]:
+def read(source: Source) -> Iterator[ForeignTrace]:
     return read_spans(source, _spans(source))
 
 
-def read_spans(source: Source, scoped: Iterable[tuple[str, Json]]) -> Iterator[Trace]:
+def read_spans(source: Source, scoped: Iterable[tuple[str, Json]]) -> Iterator[ForeignTrace]:
     """Each span comes with the name of the library that wrote it."""
     traces: dict[str, dict[Any, _Span]] = {}
     with tempfile.TemporaryFile() as spool:
@@ -90,7 +90,9 @@ def read_spans(source: Source, scoped: Iterable[tuple[str, Json]]) -> Iterator[T
             # A trace with no call of an agent in it, such as a health check, is no run.
             if any(span.kind for span in ordered) or EXACT_ATTRIBUTE in _fields(spool, ordered[0]):
                 content = (_load(spool, span) for span in ordered)
-                yield Trace(f"trace {trace_id[:8]}", content, partial(_write, spool, ordered), tuple(source.gaps))
+                yield ForeignTrace(
+                    f"trace {trace_id[:8]}", content, partial(_write, spool, ordered), tuple(source.gaps)
+                )
 
 
 def _load(spool: IO[bytes], span: _Span) -> Any:
@@ -161,7 +163,7 @@ def _without_twins(spool: IO[bytes], calls: list[_Span]) -> list[_Span]:
     return kept
 
 
-def _write(spool: IO[bytes], spans: list[_Span], transcript: Transcript) -> None:
+def _write(spool: IO[bytes], spans: list[_Span], transcript: ForeignRun) -> None:
     by_id = {span.id for span in spans}
     root = next((span for span in spans if span.parent not in by_id), spans[0])
     raw = _load(spool, root)

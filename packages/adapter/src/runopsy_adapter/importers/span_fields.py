@@ -6,8 +6,8 @@ from typing import Any
 from runopsy_adapter.importers.trace import NOT_KEPT, Tokens
 from runopsy_adapter.wire.conversation import (
     MAX_NESTING,
+    ChatMessage,
     Json,
-    Message,
     by_name,
     embedded,
     first,
@@ -153,7 +153,7 @@ def _event_message(event: Json) -> Json:
     return {"role": role, "tool_call_id": message.get("id"), **message}
 
 
-def request(fields: Json) -> list[Message]:
+def request(fields: Json) -> list[ChatMessage]:
     adk = _object(fields, f"{_ADK}llm_request")
     events = [event for event in _list(fields, "events") if event["event.name"] != "gen_ai.choice"]
     messages = read_messages(
@@ -169,7 +169,7 @@ def request(fields: Json) -> list[Message]:
     return messages
 
 
-def reply(fields: Json) -> Message | None:
+def reply(fields: Json) -> ChatMessage | None:
     adk = _object(fields, f"{_ADK}llm_response").get("content")
     events = [event for event in _list(fields, "events") if event["event.name"] == "gen_ai.choice"]
     vercel = {"content": fields.get("ai.response.text"), "tool_calls": fields.get("ai.response.toolCalls")}

@@ -8,8 +8,8 @@ from typing import Any
 
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.sources import Source
-from runopsy_adapter.importers.trace import Tokens, Trace, Transcript
-from runopsy_adapter.wire.conversation import Json, Message, ToolCall, embedded, read_ask, read_message
+from runopsy_adapter.importers.trace import ForeignRun, ForeignTrace, Tokens
+from runopsy_adapter.wire.conversation import ChatMessage, Json, ToolCall, embedded, read_ask, read_message
 from runopsy_core.errors import RunopsyError
 
 _HARNESS_COMMANDS = re.compile(
@@ -35,14 +35,14 @@ def recognises(record: Any) -> bool:
     return acts or record.keys() >= {"trajectory", "environment"} or _is_mini(record)
 
 
-def read(source: Source) -> Iterator[Trace]:
+def read(source: Source) -> Iterator[ForeignTrace]:
     for number, record in enumerate(source, 1):
         if not recognises(record):
             raise RunopsyError(f"Record {number} of {source.path} is no trajectory, as the others are; remove it.")
-        yield Trace(str(record.get("instance_id") or ""), [record], partial(_write, record))
+        yield ForeignTrace(str(record.get("instance_id") or ""), [record], partial(_write, record))
 
 
-def _write(record: Json, transcript: Transcript) -> None:
+def _write(record: Json, transcript: ForeignRun) -> None:
     dialogue, info = Dialogue(transcript), record.get("info") or {}
     config = embedded(record.get("replay_config"))
     model = (config.get("agent") or {}) if isinstance(config, dict) else (info.get("config") or {})
@@ -76,12 +76,12 @@ def _read_trajectory(record: Json, dialogue: Dialogue) -> None:
         if action and not asks:
             name = action.split(None, 1)[0]
             asks, shell = (ToolCall(None, name, {"command": action}),), not _HARNESS_COMMANDS.fullmatch(name)
-        dialogue.reply(Message("assistant", step.get("response") or step.get("thought"), asks), shell=shell)
+        dialogue.reply(ChatMessage("assistant", step.get("response") or step.get("thought"), asks), shell=shell)
         observation = step["observation"]
         if asks:
-            dialogue.answer(Message("tool", observation, failed=str(observation).startswith(_REFUSED_EDIT)))
+            dialogue.answer(ChatMessage("tool", observation, failed=str(observation).startswith(_REFUSED_EDIT)))
         elif observation:
-            dialogue.tell(Message("user", observation))
+            dialogue.tell(ChatMessage("user", observation))
 
     dialogue.transcript.each(record.get("history") or (), sort, "message")
     if not record.get("history"):
@@ -100,7 +100,7 @@ def _read_mini(dialogue: Dialogue, item: Json) -> None:
             dialogue.reply(message._replace(asks=message.asks or _commands(message, extra)), Tokens.of(usage))
         elif message.role == "exit":
             if extra.get("exit_status") == "Submitted" and dialogue.awaits():
-                dialogue.answer(Message("tool", message.content))
+                dialogue.answer(ChatMessage("tool", message.content))
         elif message.role == "tool" or (message.role == "user" and dialogue.awaits()):
             shown = _RETURN_CODE.search(str(message.content))
             code = extra.get("returncode", shown and int(shown[1]))
@@ -110,7 +110,7 @@ def _read_mini(dialogue: Dialogue, item: Json) -> None:
             dialogue.tell(message)
 
 
-def _commands(message: Message, extra: Json) -> tuple[ToolCall, ...]:
+def _commands(message: ChatMessage, extra: Json) -> tuple[ToolCall, ...]:
     """Version 2 lists what it ran. Version 1 ran a reply's fenced block, provided that there was just one."""
     if "actions" in extra:
         return tuple(ToolCall(None, "bash", {"command": action["command"]}) for action in extra["actions"])

@@ -12,14 +12,14 @@ import orjson
 from blake3 import blake3
 
 from runopsy_adapter.importers.history import History
-from runopsy_adapter.wire.conversation import MALFORMED, Json, Message, write_message
+from runopsy_adapter.wire.conversation import MALFORMED, ChatMessage, Json, write_message
 from runopsy_core import disk
-from runopsy_core.journal import read_ends
-from runopsy_core.redaction import Redactor
-from runopsy_core.store import Store
-from runopsy_core.trees import Tree, plain, tagged
-from runopsy_core.values import encode
-from runopsy_core.writer import JOURNAL, RunWriter, is_being_written
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.journal import read_ends
+from runopsy_core.store.runs import Store
+from runopsy_core.store.writer import JOURNAL, RunWriter, is_being_written
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree, plain, tagged
 
 NOT_KEPT = object()
 """The result of a call that ended, when the trace does not say with what."""
@@ -72,7 +72,7 @@ def _printable(text: object) -> str:
     return str(text).encode(errors="backslashreplace").decode()
 
 
-class Transcript:
+class ForeignRun:
     """Writes an imported run step by step, and keeps none of it in memory."""
 
     def __init__(self, writer: RunWriter) -> None:
@@ -103,7 +103,7 @@ class Transcript:
         """Store a tree, and return a small one that stands for it inside others."""
         return orjson.loads(orjson.dumps(self._writer.payload(tree)))
 
-    def keep_message(self, message: Message) -> Tree:
+    def keep_message(self, message: ChatMessage) -> Tree:
         # Arguments become JSON text, inside which the rules for secret fields do not look.
         redactor = self._writer.redactor
         asks = [
@@ -153,7 +153,7 @@ class Transcript:
         self.finish(index, "error" if failed or refused else "ok", tree, seen)
         return tree
 
-    def finish_model(self, index: int, reply: Message, tokens: Tokens, ended: int | None = None) -> Tree:
+    def finish_model(self, index: int, reply: ChatMessage, tokens: Tokens, ended: int | None = None) -> Tree:
         """Returns the reply as stored."""
         seen: Json = {"asks": [self.name(ask.name) for ask in reply.asks]} if reply.asks else {}
         if any(tokens.counts):
@@ -188,13 +188,13 @@ class Transcript:
         self._writer.end(self.status, output=encode(self.output), error=encode(self.error))
 
 
-class Trace(NamedTuple):
+class ForeignTrace(NamedTuple):
     """One run in a file."""
 
     title: str
     content: Iterable[Any]
     """The records that it is made of. The same records are the same run."""
-    write: Callable[[Transcript], None]
+    write: Callable[[ForeignRun], None]
     gaps: tuple[str, ...] = ()
 
 
@@ -227,11 +227,11 @@ def is_stored(store: Store, run_id: str) -> bool:
 
 
 @contextlib.contextmanager
-def importing(store: Store, redactor: Redactor, run_id: str, title: str, format_name: str) -> Iterator[Transcript]:
+def importing(store: Store, redactor: Redactor, run_id: str, title: str, format_name: str) -> Iterator[ForeignRun]:
     """A new run, which is stored whole or not at all."""
     writer = store.create_run("import", redactor, title=_printable(title), run_id=run_id, format=format_name)
     try:
-        yield Transcript(writer)
+        yield ForeignRun(writer)
     except BaseException:
         disk.remove_tree(writer.folder)
         raise

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, overload
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Keywords
-from runopsy_adapter.generators import Driven, async_delegate, drive
+from runopsy_adapter.objects.arguments import Keywords
+from runopsy_adapter.objects.generators import Driven, async_delegate, drive
 from runopsy_adapter.tools import same_sort
 from runopsy_core.errors import RunopsyError
 from runopsy_core.own_imports import own_imports
-from runopsy_core.records import FunctionEntry
-from runopsy_core.values import encode, type_name
+from runopsy_core.run.records import FunctionEntry
+from runopsy_core.values.encoding import encode, type_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,11 +29,11 @@ live_functions: dict[str, Callable[..., Any]] = {}
 """By run id, the functions that no import can reach: from a notebook, or made inside a function."""
 on_nested_call: list[Callable[[str], None]] = []
 """Told when an agent function is called inside a run. A fork listens while it imports the module."""
-stand_ins: list[Callable[..., tuple[Callable[..., Any], "Recording | None"]]] = []
+stand_ins: list[Callable[..., tuple[Callable[..., Any], "AgentScope | None"]]] = []
 """The last of these takes each agent call that is in no run, and says what to call and what records it. Tests do."""
 
 
-class Recording(Protocol):
+class AgentScope(Protocol):
     """Calls made inside `with recording:` are its steps."""
 
     def __enter__(self) -> None: ...
@@ -44,7 +44,7 @@ class Recording(Protocol):
 class Capturing(Protocol):
     """What `rr.Capture` is to an agent."""
 
-    def watch_call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Recording | None: ...
+    def watch_call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> AgentScope | None: ...
 
 
 class Options(NamedTuple):
@@ -84,7 +84,7 @@ def _positional_names(function: Callable[..., Any]) -> list[str]:
     return list(code.co_varnames[inspect.ismethod(function) : code.co_argcount]) if code else []
 
 
-def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any) -> Recording | None:
+def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any) -> AgentScope | None:
     """Begin recording, unless this call is part of a run already."""
     if calls.current() is not None:
         for listener in on_nested_call:
@@ -95,8 +95,8 @@ def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any
     with own_imports():
         from runopsy_adapter import usercode
         from runopsy_adapter.recording import session
-        from runopsy_core.layout import Layout
         from runopsy_core.settings import load_settings
+        from runopsy_core.store.layout import Layout
 
     try:
         usercode.agent_packages.add(function.__module__.partition(".")[0])

@@ -19,14 +19,14 @@ from runopsy_adapter.recording.session import note_code
 from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_adapter.seams import stdin, terminal
 from runopsy_adapter.usercode import SourceLog, encode_failure
-from runopsy_core.blobs import Blobs
-from runopsy_core.catching_up import Asking
-from runopsy_core.layout import Layout
-from runopsy_core.secret_channel import report_learned
+from runopsy_core.files.snapshots import Scanner, read_delta
+from runopsy_core.processes.catching_up import CatchUpLine
+from runopsy_core.secrets.channel import report_learned
 from runopsy_core.settings import load_settings
-from runopsy_core.snapshots import Scanner, read_delta
-from runopsy_core.trees import Tree
-from runopsy_core.writer import RunWriter
+from runopsy_core.store.blobs import Blobs
+from runopsy_core.store.layout import Layout
+from runopsy_core.store.writer import RunWriter
+from runopsy_core.values.trees import Tree
 
 
 def on_uncaught(report: Callable[[Tree], None]) -> None:
@@ -86,7 +86,7 @@ def attach(argument: str) -> None:
     if screen := terminal.describe():
         writer.note(terminal.NOTE, screen)
     if order["catching_up"]:
-        terminal.keep_errors_in_order(Asking(*order["catching_up"]))
+        terminal.keep_errors_in_order(CatchUpLine(*order["catching_up"]))
     tracker = None
     if order["start"]:
         root = Path(order["workspace"])

@@ -11,7 +11,7 @@ import orjson
 from runopsy_adapter import usercode
 from runopsy_adapter.frameworks import FRAMEWORKS
 from runopsy_adapter.tools import DECLARATION
-from runopsy_core.trees import Tree
+from runopsy_core.values.trees import Tree
 
 
 def plain_name(name: str) -> str:

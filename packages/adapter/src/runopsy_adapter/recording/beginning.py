@@ -7,14 +7,14 @@ from pathlib import Path
 
 from runopsy_adapter import calls
 from runopsy_adapter.frameworks.sources import todays_sources
-from runopsy_core.blobs import Blobs, content_digest
-from runopsy_core.databases import open_databases
 from runopsy_core.errors import RunopsyError, describe_os_error
-from runopsy_core.layout import Layout
+from runopsy_core.files.databases import open_databases
+from runopsy_core.files.snapshots import Scanner, write_delta
 from runopsy_core.settings import Settings
-from runopsy_core.snapshots import Scanner, write_delta
-from runopsy_core.trees import Tree
-from runopsy_core.writer import RunWriter
+from runopsy_core.store.blobs import Blobs, content_digest
+from runopsy_core.store.layout import Layout
+from runopsy_core.store.writer import RunWriter
+from runopsy_core.values.trees import Tree
 
 
 def ignore_patterns(settings: Settings) -> list[str]:

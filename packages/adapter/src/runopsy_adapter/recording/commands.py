@@ -15,16 +15,16 @@ from typing import IO, Any, NamedTuple
 
 from runopsy_adapter import boot
 from runopsy_adapter.recording.beginning import begin_run, report_fault
-from runopsy_core.catching_up import catching_up_for
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import STORE_VARIABLE, Layout
-from runopsy_core.processes import Ended, run_process
-from runopsy_core.records import CommandEntry
-from runopsy_core.secret_channel import LearnedSecrets
+from runopsy_core.files.snapshots import Scanner
+from runopsy_core.processes.catching_up import catching_up_for
+from runopsy_core.processes.running import Ended, run_process
+from runopsy_core.run.records import CommandEntry
+from runopsy_core.secrets.channel import LearnedSecrets
 from runopsy_core.settings import load_settings
-from runopsy_core.snapshots import Scanner
-from runopsy_core.values import encode
-from runopsy_core.writer import RunWriter
+from runopsy_core.store.layout import STORE_VARIABLE, Layout
+from runopsy_core.store.writer import RunWriter
+from runopsy_core.values.encoding import encode
 
 _RUNNERS = ("uv", "poetry", "pipenv", "pdm", "hatch")
 _TAKE_A_VALUE = ("-p", "--python", "--with", "--project", "--extra", "--group", "--env-file", "--package")
@@ -63,7 +63,7 @@ def _isolating_flag(argv: Sequence[str]) -> str | None:
     return None
 
 
-class Order(NamedTuple):
+class RecordOrder(NamedTuple):
     """What to record, and how."""
 
     argv: Sequence[str]
@@ -88,7 +88,7 @@ class Order(NamedTuple):
         )
 
 
-def begin_command(order: Order, *, gateway: bool = False) -> tuple[RunWriter, Scanner | None, str | None]:
+def begin_command(order: RecordOrder, *, gateway: bool = False) -> tuple[RunWriter, Scanner | None, str | None]:
     argv = order.argv
     if shutil.which(argv[0]) is None:
         hint = f"`runopsy record -- python {argv[0]}`" if argv[0].endswith(".py") else "the spelling and PATH"
@@ -110,7 +110,7 @@ def begin_command(order: Order, *, gateway: bool = False) -> tuple[RunWriter, Sc
     return begun
 
 
-def record_command(order: Order) -> tuple[str, int]:
+def record_command(order: RecordOrder) -> tuple[str, int]:
     """Returns the run's id and the command's exit code."""
     if flag := _isolating_flag(order.argv):
         raise RunopsyError(

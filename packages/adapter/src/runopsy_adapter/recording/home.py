@@ -7,15 +7,15 @@ import stat
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent
 from runopsy_adapter.home_paths import home_folder, is_home_housekeeping
-from runopsy_core.blobs import Blobs
-from runopsy_core.databases import SIDE_FILES, open_databases, read_database
-from runopsy_core.exclusions import is_credential_file
-from runopsy_core.snapshots import Entry, packs_a_secret
-from runopsy_core.writer import RunWriter
+from runopsy_core.files.databases import SIDE_FILES, open_databases, read_database
+from runopsy_core.files.exclusions import is_credential_file
+from runopsy_core.files.snapshots import FileEntry, packs_a_secret
+from runopsy_core.store.blobs import Blobs
+from runopsy_core.store.writer import RunWriter
 
 MAX_BYTES = 32 << 20
 MAX_PATHS = 2000
-_NOT_KEPT: Entry = ("u", 0, "")
+_NOT_KEPT: FileEntry = ("u", 0, "")
 _SIGN_IN = re.compile(r"auth|cookie|credential|secret|token(?!iz)", re.IGNORECASE)
 """A login that the run refreshed is not copied, and a fork needs today's anyway."""
 
@@ -26,7 +26,7 @@ class HomeLog:
     def __init__(self, writer: RunWriter, workspace: str) -> None:
         self._writer, self._blobs = writer, Blobs(writer.folder / "objects")
         self._home, self._workspace = f"{home_folder()}/", f"{workspace}/"
-        self._noted: dict[str, Entry | None] = {}
+        self._noted: dict[str, FileEntry | None] = {}
         self._room = MAX_BYTES
         # A library may have opened its cache before the run began.
         for path in open_databases():
@@ -49,7 +49,7 @@ class HomeLog:
                 for side in SIDE_FILES:
                     self._note(relative + side, None)
 
-    def _note(self, relative: str, entry: Entry | None) -> None:
+    def _note(self, relative: str, entry: FileEntry | None) -> None:
         self._noted[relative] = entry
         self._writer.write({"t": "home", "path": os.fsencode(relative).decode(errors="replace"), "was": entry})
 
@@ -59,7 +59,7 @@ class HomeLog:
                 return True
         return False
 
-    def _entry(self, relative: str, *, is_database: bool) -> Entry | None:
+    def _entry(self, relative: str, *, is_database: bool) -> FileEntry | None:
         path = self._home + relative
         if not os.path.lexists(path):
             return None

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 from runopsy_adapter.calls import Call, CallContext, Handler, PendingCall
-from runopsy_core.redaction import Redactor
-from runopsy_core.trees import Tree
-from runopsy_core.writer import JOURNAL, OTHER_PROCESS
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.writer import JOURNAL, OTHER_PROCESS
+from runopsy_core.values.trees import Tree
 
 NOTE = "launch"
 AGENT_KINDS = ("model", "tool", "http")

@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 
 from runopsy_adapter.seams.audit import path_of_descriptor
-from runopsy_core.blobs import content_digest
-from runopsy_core.exclusions import CACHES, is_credential_file
-from runopsy_core.snapshots import MAX_FILE_BYTES, Scanner, file_signature
+from runopsy_core.files.exclusions import CACHES, is_credential_file
+from runopsy_core.files.snapshots import MAX_FILE_BYTES, Scanner, file_signature
+from runopsy_core.store.blobs import content_digest
 
 _WATCHED = 16
 

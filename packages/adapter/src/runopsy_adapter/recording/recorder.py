@@ -14,17 +14,17 @@ from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, Implic
 from runopsy_adapter.frameworks.sources import ToolSources, report_wrong_names
 from runopsy_adapter.recording.beginning import report_fault
 from runopsy_adapter.recording.home import HomeLog
-from runopsy_adapter.recording.wire_tools import Asked, WireTools
+from runopsy_adapter.recording.wire_tools import AskedTool, WireTools
 from runopsy_adapter.recording.workspace import WORKING_KINDS, WorkspaceTracker
-from runopsy_core.layout import Layout
 from runopsy_core.own_imports import own_imports
-from runopsy_core.secret_digests import digests_of
-from runopsy_core.trees import Tree, lost_parts
-from runopsy_core.writer import OTHER_PROCESS, RunWriter
+from runopsy_core.run.secret_digests import digests_of
+from runopsy_core.store.layout import Layout
+from runopsy_core.store.writer import OTHER_PROCESS, RunWriter
+from runopsy_core.values.trees import Tree, lost_parts
 
 if TYPE_CHECKING:
     from runopsy_adapter.wire.editing import Answered
-    from runopsy_core.records import Marks
+    from runopsy_core.run.records import Marks
 
 _DOLLAR = ord("$")
 """Every tag holds one, and one byte is far quicker to look for."""
@@ -81,7 +81,7 @@ class Recorder(Handler):
     @functools.cached_property
     def _read_objects(self) -> Callable[[Handler, str, Mapping[str, Any]], ImplicitState]:
         with own_imports():  # On first use, since many programs have no tool that takes an object.
-            from runopsy_adapter.implicit_arguments import ImplicitArguments, KnownParts
+            from runopsy_adapter.objects.implicit_arguments import ImplicitArguments, KnownParts
 
         return functools.partial(ImplicitArguments, known=KnownParts())
 
@@ -90,7 +90,7 @@ class Recorder(Handler):
             with self.lock:
                 self.wire_tools.place(pending, lambda: self._count + 1)
 
-    def open_wire_step(self, asked: Asked, call: Call) -> PendingCall:
+    def open_wire_step(self, asked: AskedTool, call: Call) -> PendingCall:
         step = PendingCall(self, call, None)
         step.within = asked.asker.within
         self.open_step(step, asked.asker.index, live=False)

@@ -10,12 +10,12 @@ from runopsy_adapter.recording.beginning import begin_run
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_adapter.usercode import SourceLog, encode_failure
-from runopsy_core.layout import Layout
 from runopsy_core.own_imports import own_imports
 from runopsy_core.settings import Settings
-from runopsy_core.trees import Tree, is_partial
-from runopsy_core.values import encode
-from runopsy_core.writer import RunWriter
+from runopsy_core.store.layout import Layout
+from runopsy_core.store.writer import RunWriter
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree, is_partial
 
 
 def note_code(writer: RunWriter, sources: SourceLog) -> None:
@@ -84,7 +84,7 @@ def encode_output(recorder: Recorder, output: Any, digest_key: str | None) -> Tr
     tree = encode(output)
     if digest_key and not isinstance(output, str) and is_partial(tree):
         with own_imports():
-            from runopsy_adapter.implicit_arguments import ImplicitArguments
+            from runopsy_adapter.objects.implicit_arguments import ImplicitArguments
 
         recorder.writer.note("output_content", ImplicitArguments(recorder, digest_key, {"output": output}).record)
     return tree

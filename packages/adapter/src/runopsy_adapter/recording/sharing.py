@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Collection
 
 from runopsy_adapter.calls import PendingCall
-from runopsy_core.databases import SIDE_FILES
+from runopsy_core.files.databases import SIDE_FILES
 
 _SERVERS = ("uvicorn.lifespan.on", "gunicorn.workers.base", "hypercorn.protocol", "waitress.server", "celery.worker")
 _recording: "weakref.WeakSet[Sharing]" = weakref.WeakSet()

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from runopsy_adapter.calls import Call, PendingCall
 from runopsy_adapter.recording import attribution
-from runopsy_core.records import About
-from runopsy_core.trees import Tree
+from runopsy_core.run.records import About
+from runopsy_core.values.trees import Tree
 
 if TYPE_CHECKING:  # The wire formats load with the first HTTP client, which not every program has.
     from runopsy_adapter.wire.conversation import ToolCall
@@ -21,7 +21,7 @@ _MOST_WAITING = 256
 """A program that only uses tool calls to get structured output never answers them."""
 
 
-class Asked:
+class AskedTool:
     def __init__(self, call: "ToolCall", asker: PendingCall, place: int) -> None:
         self.call, self.asker, self.place = call, asker, place
         self.step: PendingCall | None = None
@@ -33,7 +33,7 @@ class Asked:
 class StepWriter(Protocol):
     uses_adapters: bool
 
-    def open_wire_step(self, asked: Asked, call: Call) -> PendingCall: ...
+    def open_wire_step(self, asked: AskedTool, call: Call) -> PendingCall: ...
     def close_wire_step(self, step: PendingCall, answered: "Answered | None", request: Call | None) -> None: ...
 
 
@@ -41,7 +41,7 @@ class WireTools:
     """The recorder holds its lock around each method."""
 
     def __init__(self, writer: StepWriter) -> None:
-        self.waiting: list[Asked] = []
+        self.waiting: list[AskedTool] = []
         self.is_certain = False
         """Whether the latest call can only have been made for the tool that it was put under."""
         self.sees_code = True
@@ -58,7 +58,7 @@ class WireTools:
 
             calls = read_reply(pending.call.about, response).tool_calls
             named = [call._replace(arguments=by_name(call.arguments)) for call in calls]
-            self.waiting += [Asked(call, pending, place) for place, call in enumerate(named)]
+            self.waiting += [AskedTool(call, pending, place) for place, call in enumerate(named)]
             self._end(self.waiting[:-_MOST_WAITING])
 
     def _is_beside(self, asker: PendingCall, later: PendingCall) -> bool:
@@ -87,7 +87,7 @@ class WireTools:
     def end(self) -> None:
         self._end(self.waiting[:])
 
-    def _end(self, unanswered: list[Asked]) -> None:
+    def _end(self, unanswered: list[AskedTool]) -> None:
         for asked in unanswered:
             self.waiting.remove(asked)
             if asked.step:
@@ -102,10 +102,10 @@ class WireTools:
             self.waiting.remove(min(fitting, key=lambda asked: (not asked.is_current, -asked.asker.index, asked.place)))
         return bool(fitting)
 
-    def _heard(self, call: Call) -> list[tuple[Asked, "Answered"]]:
+    def _heard(self, call: Call) -> list[tuple[AskedTool, "Answered"]]:
         from runopsy_adapter.wire import editing
 
-        heard: dict[Asked, Answered] = {}
+        heard: dict[AskedTool, Answered] = {}
         turns = max(asked.place for asked in self.waiting) + 1
         results = editing.newest_results(call.args, turns)
         for answered in reversed(results):
@@ -114,7 +114,7 @@ class WireTools:
                 heard[max(fitting, key=lambda asked: (asked.asker.index, asked.place))] = answered
         return sorted(heard.items(), key=lambda pair: (pair[0].asker.index, pair[0].place))
 
-    def _working_for(self, call: Call) -> Asked | None:
+    def _working_for(self, call: Call) -> AskedTool | None:
         running = attribution.running_functions() if self.sees_code else {}
         on_stack = [asked for asked in self.waiting if attribution.plain_name(asked.call.name) in running]
         # A sub-agent's own request is for the tool that it works in, and not for one that it asked for earlier.
@@ -133,14 +133,14 @@ class WireTools:
             best.served_by = running[attribution.plain_name(best.call.name)]
         return best
 
-    def _may_be_claimed(self, asked: Asked) -> bool:
+    def _may_be_claimed(self, asked: AskedTool) -> bool:
         return (
             self.sees_code
             and asked.step is None
             and attribution.may_become_a_step(asked.call.name, self._writer.uses_adapters)
         )
 
-    def _open(self, asked: Asked) -> PendingCall:
+    def _open(self, asked: AskedTool) -> PendingCall:
         if asked.step is None:
             about = About(call_id=asked.call.id or "", place=asked.place)
             asked.step = self._writer.open_wire_step(
@@ -152,7 +152,7 @@ class WireTools:
         return asked.step
 
 
-def _names_host(asked: Asked, call: Call) -> bool:
+def _names_host(asked: AskedTool, call: Call) -> bool:
     """As a shell command does that holds the address which it calls."""
     host = urlsplit(call.args["url"]).hostname
     return bool(host) and str(host) in str(asked.call.arguments)
@@ -164,7 +164,7 @@ def _holds(call_args: Tree, arguments: Tree) -> bool:
     )
 
 
-def _answers(answered: "Answered", asked: Asked) -> bool:
+def _answers(answered: "Answered", asked: AskedTool) -> bool:
     """By id. Where the model gave none, a program may send none or make one up, so the call itself must fit."""
     if asked.call.id and answered.result.answers:
         return answered.result.answers == asked.call.id

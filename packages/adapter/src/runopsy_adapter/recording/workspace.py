@@ -10,10 +10,10 @@ from runopsy_adapter import calls
 from runopsy_adapter.calls import PendingCall
 from runopsy_adapter.recording.own_files import OwnFiles
 from runopsy_adapter.recording.sharing import Sharing
-from runopsy_core.blobs import Blobs
-from runopsy_core.databases import SIDE_FILES
-from runopsy_core.snapshots import Delta, Scanner, Times, advance, write_delta
-from runopsy_core.writer import RunWriter
+from runopsy_core.files.databases import SIDE_FILES
+from runopsy_core.files.snapshots import Delta, Scanner, Times, advance, write_delta
+from runopsy_core.store.blobs import Blobs
+from runopsy_core.store.writer import RunWriter
 
 if TYPE_CHECKING:
     from runopsy_adapter.calls import AuditEvent

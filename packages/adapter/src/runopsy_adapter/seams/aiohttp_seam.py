@@ -12,8 +12,8 @@ import aiohttp
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import CallContext
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.exchange import Exchange, Served, wanted
 from runopsy_adapter.seams.uploads import Upload
 from runopsy_adapter.tools import await_cancellation

@@ -20,8 +20,8 @@ from runopsy_adapter.seams.http_calls import describe_request, header_text
 from runopsy_adapter.wire import bodies
 from runopsy_adapter.wire.http import Headers, destination, learn_secrets, stored_headers
 from runopsy_core.errors import RunopsyError
-from runopsy_core.trees import Tree, tag_of, tagged
-from runopsy_core.values import encode
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree, tag_of, tagged
 
 _OF_THE_OLD_REQUEST = ("host", "content-length", "content-encoding", "transfer-encoding", "expect")
 

@@ -9,7 +9,7 @@ from runopsy_adapter.seams.request_headers import header_facts
 from runopsy_adapter.wire import bodies
 from runopsy_adapter.wire.http import endpoint, is_telemetry, learn_secrets
 from runopsy_adapter.wire.placeholders import place_of_placeholder
-from runopsy_core.records import About
+from runopsy_core.run.records import About
 
 
 def header_text(header: object) -> str:

@@ -5,10 +5,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.coverage import newly_covered
 from runopsy_adapter.tools import EFFECTS, Changes, ToolSpec, acall_tool, call_tool
-from runopsy_core.records import About
+from runopsy_core.run.records import About
 
 _READS = """GET MGET GETRANGE STRLEN EXISTS TYPE TTL PTTL EXPIRETIME KEYS SCAN DBSIZE PING ECHO INFO TIME WATCH UNWATCH
 HGET HMGET HGETALL HKEYS HVALS HLEN HEXISTS HSTRLEN HSCAN LRANGE LINDEX LLEN LPOS SMEMBERS SISMEMBER SMISMEMBER SCARD

@@ -9,8 +9,8 @@ from email.utils import parsedate_to_datetime
 
 from runopsy_adapter.calls import Handler
 from runopsy_adapter.wire.http import Headers, is_secret_header
-from runopsy_core.implicit import ANY, Parts, digest
-from runopsy_core.records import About, Implicit
+from runopsy_core.run.implicit import ANY, Parts, digest
+from runopsy_core.run.records import About, Implicit
 
 _INCIDENTAL = re.compile(
     "|".join(

@@ -9,7 +9,7 @@ from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_adapter.seams import terminal
-from runopsy_core.secret_rules.names import asks_for_a_secret
+from runopsy_core.secrets.names import asks_for_a_secret
 
 CALLER = "stdin"
 _BYTES_CALLER = "stdin.buffer"

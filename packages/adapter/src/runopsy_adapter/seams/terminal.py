@@ -5,11 +5,11 @@ import os
 import sys
 from typing import Any, TypedDict
 
-from runopsy_core.catching_up import Asking
+from runopsy_core.processes.catching_up import CatchUpLine
 
 NOTE = "terminal"
 _OUTPUT = 1
-_asking: Asking | None = None
+_asking: CatchUpLine | None = None
 _replayed: "Terminal | None" = None
 
 
@@ -45,7 +45,7 @@ def print_prompt(prompt: object) -> None:
     print(prompt, end="", file=sys.stderr if _replayed and _replayed["is_input"] else sys.stdout)
 
 
-def keep_errors_in_order(asking: Asking) -> None:
+def keep_errors_in_order(asking: CatchUpLine) -> None:
     global _asking
     if sys.stderr is None or not asking.is_open():
         return

@@ -17,7 +17,7 @@ from blake3 import blake3
 from runopsy_adapter import calls
 from runopsy_adapter.calls import CallContext
 from runopsy_adapter.seams.exchange import Exchange
-from runopsy_core.trees import Tree
+from runopsy_core.values.trees import Tree
 
 _BLOCK_BYTES = 1 << 16
 _MOST_IN_MEMORY = 1 << 20

@@ -12,11 +12,11 @@ from runopsy_adapter.wire.http import endpoint
 from runopsy_adapter.wire.ollama import Ollama
 from runopsy_adapter.wire.openai_chat import OpenAIChat, parse_arguments
 from runopsy_adapter.wire.openai_responses import OpenAIResponses
-from runopsy_adapter.wire.shape import Args, Reply, Shape
-from runopsy_core.coverage import COVERAGE
+from runopsy_adapter.wire.shape import Reply, RequestArgs, Shape
 from runopsy_core.errors import RunopsyError
-from runopsy_core.records import About, Seen
-from runopsy_core.trees import Tree, plain, tag_of
+from runopsy_core.run.records import About, Seen
+from runopsy_core.store.upgrades import COVERAGE
+from runopsy_core.values.trees import Tree, plain, tag_of
 
 _ANSWER_KEYS = {
     *("choices", "output", "content", "candidates", "promptFeedback", "message", "response", "steps", "error"),
@@ -35,7 +35,7 @@ def recognise(path: str, body: Any, coverage: int = COVERAGE) -> Shape | None:
     return next((shape for shape in known if shape.fits(path.rstrip("/"), body)), None)
 
 
-def judge(shape: Shape, args: Args) -> tuple[str, About]:
+def judge(shape: Shape, args: RequestArgs) -> tuple[str, About]:
     """A model call's effect, and what its step says of it."""
     about = About(shape=shape.name, endpoint=endpoint("POST", args["url"]))
     effect, why = shape.effect(args)
@@ -94,7 +94,7 @@ def is_stored_response(value: Tree) -> bool:
     )
 
 
-def as_response(value: Tree, about: About | None, args: Args) -> Tree:
+def as_response(value: Tree, about: About | None, args: RequestArgs) -> Tree:
     """A user's result for an HTTP or model step, in the stored form.
 
     For a model that is its text, a message with `content` and `tool_calls`, or a whole response.

@@ -8,8 +8,8 @@ from typing import Any
 from runopsy_adapter.wire.conversation import Json, ToolCall
 from runopsy_adapter.wire.event_stream import is_event_stream, read_event_stream
 from runopsy_adapter.wire.openai_chat import parse_arguments
-from runopsy_adapter.wire.shape import Args, Reply, Shape, history, invented_id, provider_tools
-from runopsy_core.trees import Tree
+from runopsy_adapter.wire.shape import Reply, RequestArgs, Shape, history, invented_id, provider_tools
+from runopsy_core.values.trees import Tree
 
 # The client runs these, or they only read.
 _HARMLESS = (
@@ -30,18 +30,18 @@ def _added_tools(blocks: Any) -> Iterator[Json]:
 class AnthropicMessages(Shape):
     name = "anthropic-messages"
 
-    def fits(self, path: str, body: Args) -> bool:
+    def fits(self, path: str, body: RequestArgs) -> bool:
         addressed = (path.endswith("/messages") and "model" in body) or "anthropic_version" in body
         return addressed and isinstance(body.get("messages"), list) and "max_tokens" in body
 
-    def effect(self, args: Args) -> tuple[str, str]:
+    def effect(self, args: RequestArgs) -> tuple[str, str]:
         added = [tool for message in history(args) for tool in _added_tools(message.get("content"))]
         types = [
             str(tool.get("type") or "custom") for tool in (*(args.get("tools") or ()), *added) if type(tool) is dict
         ]
         return provider_tools([*types, "mcp"] if args.get("mcp_servers") else types, _HARMLESS)
 
-    def without_signatures(self, args: Args, stale: Container[str]) -> Args:
+    def without_signatures(self, args: RequestArgs, stale: Container[str]) -> RequestArgs:
         def is_stale(block: Any) -> bool:
             signed = type(block) is dict and block.get("type") in ("thinking", "redacted_thinking")
             return signed and (block.get("signature") or block.get("data")) in stale
@@ -54,10 +54,10 @@ class AnthropicMessages(Shape):
                 messages.append(message)
         return {**args, "messages": messages}
 
-    def previous(self, args: Args) -> str | None:
+    def previous(self, args: RequestArgs) -> str | None:
         return (args.get("thread") or {}).get("previous_message_id")
 
-    def inlined(self, args: Args, earlier: Args, documents: list[Any]) -> Args:
+    def inlined(self, args: RequestArgs, earlier: RequestArgs, documents: list[Any]) -> RequestArgs:
         said = {"role": "assistant", "content": self.write(self.read(documents), args)["content"]}
         thread = earlier.get("thread") or {"type": "create"}
         return {**earlier, **args, "thread": thread, "messages": [*history(earlier), said, *history(args)]}
@@ -67,10 +67,10 @@ class AnthropicMessages(Shape):
             return [json.loads(base64.b64decode(event["chunk"]["bytes"])) for event in read_event_stream(response)]
         return super().documents(response)
 
-    def system(self, args: Args) -> Any:
+    def system(self, args: RequestArgs) -> Any:
         return args.get("system")
 
-    def with_system(self, args: Args, text: str) -> Args:
+    def with_system(self, args: RequestArgs, text: str) -> RequestArgs:
         return {**args, "system": text}
 
     def read(self, documents: list[Any]) -> Reply:
@@ -97,10 +97,10 @@ class AnthropicMessages(Shape):
         counts = [count for key, count in usage.items() if key.endswith("input_tokens")]
         return Reply(text, calls, sum(counts) if counts else None, usage.get("output_tokens"), reply_id)
 
-    def is_response(self, value: Args) -> bool:
+    def is_response(self, value: RequestArgs) -> bool:
         return value.get("type") == "message"
 
-    def write(self, reply: Reply, args: Args) -> Any:
+    def write(self, reply: Reply, args: RequestArgs) -> Any:
         text = [{"type": "text", "text": reply.text}] if reply.text or not reply.tool_calls else []
         uses = [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in reply.tool_calls]
         return {
@@ -114,7 +114,7 @@ class AnthropicMessages(Shape):
             "usage": {"input_tokens": 0, "output_tokens": 0},
         }
 
-    def write_events(self, reply: Reply, args: Args) -> list[tuple[str | None, Any]]:
+    def write_events(self, reply: Reply, args: RequestArgs) -> list[tuple[str | None, Any]]:
         whole = self.write(reply, args)
         events: list[Json] = [{"type": "message_start", "message": {**whole, "content": [], "stop_reason": None}}]
         for index, block in enumerate(whole["content"]):

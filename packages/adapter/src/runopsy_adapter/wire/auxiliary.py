@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from runopsy_adapter.wire.shape import Args, Reply, Shape, at_api_root
+from runopsy_adapter.wire.shape import Reply, RequestArgs, Shape, at_api_root
 
 _REQUIRED: dict[str, tuple[str, ...]] = {
     "/embeddings": ("input",),
@@ -23,19 +23,19 @@ class Auxiliary(Shape):
     name = "auxiliary"
     required = _REQUIRED
 
-    def fits(self, path: str, body: Args) -> bool:
+    def fits(self, path: str, body: RequestArgs) -> bool:
         return any(path.endswith(end) and all(key in body for key in keys) for end, keys in self.required.items())
 
-    def is_certain(self, endpoint: str, args: Args) -> bool:
+    def is_certain(self, endpoint: str, args: RequestArgs) -> bool:
         if re.search(r":\w+$|/count[_-]tokens$|/input_tokens$", endpoint):
             return True
         names_model = "model" in args or endpoint.endswith("/moderations") or "/deployments/" in endpoint
         return names_model and at_api_root(endpoint, r"(/responses)?/\w+")
 
-    def messages(self, args: Args) -> list[Args]:
+    def messages(self, args: RequestArgs) -> list[RequestArgs]:
         return []
 
-    def with_model(self, args: Args, name: str) -> Args:
+    def with_model(self, args: RequestArgs, name: str) -> RequestArgs:
         return args  # A chat model's name would only break an embedding call.
 
     def read(self, documents: list[Any]) -> Reply:

@@ -9,8 +9,8 @@ from urllib.parse import unquote
 from runopsy_adapter.wire.conversation import Json, ToolCall
 from runopsy_adapter.wire.event_stream import is_event_stream, read_event_stream, write_event_stream
 from runopsy_adapter.wire.openai_chat import parse_arguments
-from runopsy_adapter.wire.shape import Args, Reply, Shape, history, provider_tools, total
-from runopsy_core.trees import Tree
+from runopsy_adapter.wire.shape import Reply, RequestArgs, Shape, history, provider_tools, total
+from runopsy_core.values.trees import Tree
 
 _ROUTE = re.compile(r"/model/(.+)/converse(-stream)?(?:\?|$)")
 _USAGE = {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}
@@ -19,25 +19,25 @@ _USAGE = {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}
 class Bedrock(Shape):
     name = "bedrock-converse"
 
-    def fits(self, path: str, body: Args) -> bool:
+    def fits(self, path: str, body: RequestArgs) -> bool:
         return bool(_ROUTE.search(path)) and isinstance(body.get("messages"), list)
 
-    def model(self, args: Args) -> str:
+    def model(self, args: RequestArgs) -> str:
         return unquote(found[1]) if (found := _ROUTE.search(args.get("url", ""))) else "model"
 
-    def effect(self, args: Args) -> tuple[str, str]:
+    def effect(self, args: RequestArgs) -> tuple[str, str]:
         tools = (args.get("toolConfig") or {}).get("tools") or ()
         return provider_tools(
             [tool["systemTool"]["name"] for tool in tools if "systemTool" in tool], ("nova_grounding",)
         )
 
-    def system(self, args: Args) -> Any:
+    def system(self, args: RequestArgs) -> Any:
         return args.get("system")
 
-    def with_system(self, args: Args, text: str) -> Args:
+    def with_system(self, args: RequestArgs, text: str) -> RequestArgs:
         return {**args, "system": [{"text": text}]}
 
-    def without_signatures(self, args: Args, stale: Container[str]) -> Args:
+    def without_signatures(self, args: RequestArgs, stale: Container[str]) -> RequestArgs:
         def is_stale(block: Json) -> bool:
             return block.get("reasoningContent", {}).get("reasoningText", {}).get("signature", "") in stale
 
@@ -46,7 +46,7 @@ class Bedrock(Shape):
         ]
         return {**args, "messages": [message for message in messages if message["content"]]}
 
-    def is_streamed(self, args: Args) -> bool:
+    def is_streamed(self, args: RequestArgs) -> bool:
         return "/converse-stream" in args.get("url", "")
 
     def documents(self, response: Tree) -> list[Any]:
@@ -74,10 +74,10 @@ class Bedrock(Shape):
             "".join(block.get("text", "") for block in blocks.values()), calls, tokens_in, usage.get("outputTokens")
         )
 
-    def is_response(self, value: Args) -> bool:
+    def is_response(self, value: RequestArgs) -> bool:
         return "output" in value
 
-    def write(self, reply: Reply, args: Args) -> Any:
+    def write(self, reply: Reply, args: RequestArgs) -> Any:
         content: list[Json] = [{"text": reply.text}] if reply.text or not reply.tool_calls else []
         content += [
             {"toolUse": {"toolUseId": it.id, "name": it.name, "input": it.arguments}} for it in reply.tool_calls
@@ -89,7 +89,7 @@ class Bedrock(Shape):
             "metrics": {"latencyMs": 0},
         }
 
-    def stream(self, reply: Reply, args: Args) -> Tree:
+    def stream(self, reply: Reply, args: RequestArgs) -> Tree:
         whole = self.write(reply, args)
         events: list[tuple[str, Json]] = [("messageStart", {"role": "assistant"})]
         for index, block in enumerate(whole["output"]["message"]["content"]):

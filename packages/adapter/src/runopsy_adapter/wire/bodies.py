@@ -10,9 +10,9 @@ from urllib.parse import parse_qsl, urlencode
 import orjson
 
 from runopsy_core.own_imports import own_module
-from runopsy_core.redaction import Redactor
-from runopsy_core.trees import Tree, plain, tag_of
-from runopsy_core.values import encode
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree, plain, tag_of
 
 MAX_BODY_BYTES = 256 << 20
 _JSON_STYLES: tuple[Callable[[Any], bytes], ...] = (

@@ -35,7 +35,7 @@ class ToolCall(NamedTuple):
     arguments: Any
 
 
-class Message(NamedTuple):
+class ChatMessage(NamedTuple):
     role: str
     content: Any = None
     asks: tuple[ToolCall, ...] = ()
@@ -109,28 +109,30 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def read_answer(block: Json) -> Message | None:
+def read_answer(block: Json) -> ChatMessage | None:
     kind = str(block.get("type"))
     if gemini := first(block, "functionResponse", "function_response"):
-        return Message("tool", gemini.get("response"), answers=_id(gemini, "id"), name=gemini.get("name"))
+        return ChatMessage("tool", gemini.get("response"), answers=_id(gemini, "id"), name=gemini.get("name"))
     if bedrock := block.get("toolResult"):
         parts = [part.get("text", part.get("json", part)) for part in bedrock.get("content", ())]
         content = parts[0] if len(parts) == 1 else parts
-        return Message("tool", content, (), _id(bedrock, "toolUseId"), bedrock.get("status") == "error")
+        return ChatMessage("tool", content, (), _id(bedrock, "toolUseId"), bedrock.get("status") == "error")
     if kind.endswith(("tool_result", "tool-result", "tool_call_response")):
         result = joined(first(block, "content", "response", "result", "output"))
-        return Message("tool", result, (), _id(block, "tool_use_id", "toolCallId", "id"), bool(block.get("is_error")))
+        return ChatMessage(
+            "tool", result, (), _id(block, "tool_use_id", "toolCallId", "id"), bool(block.get("is_error"))
+        )
     return None
 
 
-def read_message(item: Json) -> list[Message]:
+def read_message(item: Json) -> list[ChatMessage]:
     """One message can be several: Anthropic and Gemini put tools' results inside a user's."""
     kind = str(item.get("type") or "")
     if kind in _CALL_ITEMS:
-        return [Message("assistant", None, (read_ask({"name": kind.removesuffix("_call"), **item}),))]
+        return [ChatMessage("assistant", None, (read_ask({"name": kind.removesuffix("_call"), **item}),))]
     if kind.endswith(("_call_output", "_search_output", "function_result")):
         result = joined(first(item, "output", "tools", "result"))
-        return [Message("tool", result, (), _id(item, "call_id", "id"), bool(item.get("is_error")))]
+        return [ChatMessage("tool", result, (), _id(item, "call_id", "id"), bool(item.get("is_error")))]
     if kind in _UNSAID or ("role" not in item and kind.endswith("_call")):
         return []
     if item.get("object") == "response":
@@ -144,7 +146,9 @@ def read_message(item: Json) -> list[Message]:
         failed = error or item.get("is_error") or item.get("status") == "error"
         failed = failed or (isinstance(content, str) and content.startswith("Error:"))
         content = content or (error.get("message") if isinstance(error, dict) else content)
-        return [Message("tool", content, (), _id(item, "tool_call_id"), bool(failed), first(item, "tool_name", "name"))]
+        return [
+            ChatMessage("tool", content, (), _id(item, "tool_call_id"), bool(failed), first(item, "tool_name", "name"))
+        ]
     asks = [read_ask(call) for call in embedded(item.get("tool_calls")) or filter(None, [item.get("function_call")])]
     listed = {ask.id for ask in asks}
     texts, images = [], []
@@ -166,14 +170,14 @@ def read_message(item: Json) -> list[Message]:
             texts.append(f"[{fields['type']}]" if "type" in fields else as_text(block))
     text = "\n".join(texts)
     if role == "assistant":
-        return [Message(role, text, tuple(asks)), *answers.values()]
-    own = Message(role, [{"type": "text", "text": text}, *images] if images else text)
+        return [ChatMessage(role, text, tuple(asks)), *answers.values()]
+    own = ChatMessage(role, [{"type": "text", "text": text}, *images] if images else text)
     is_only_results = answers and not (texts or images)
     return list(answers.values()) if is_only_results else [*answers.values(), own]
 
 
-def read_messages(items: Iterable[Json]) -> list[Message]:
-    found: list[Message] = []
+def read_messages(items: Iterable[Json]) -> list[ChatMessage]:
+    found: list[ChatMessage] = []
     for item in items:
         for message in read_message(item):
             # The Responses API lists the calls of one reply as items of their own.
@@ -183,14 +187,14 @@ def read_messages(items: Iterable[Json]) -> list[Message]:
     return found
 
 
-def merged(parts: list[Message]) -> Message:
+def merged(parts: list[ChatMessage]) -> ChatMessage:
     """The pieces of one reply, as one."""
     own = [part for part in parts if part.role == "assistant"]
     text = "\n".join(part.content for part in own if part.content)
-    return Message("assistant", text, tuple(ask for part in own for ask in part.asks))
+    return ChatMessage("assistant", text, tuple(ask for part in own for ask in part.asks))
 
 
-def write_message(message: Message) -> Json:
+def write_message(message: ChatMessage) -> Json:
     if message.role == "tool":
         return {"role": "tool", "tool_call_id": message.answers or "", "content": as_text(message.content)}
     if not message.asks:

@@ -3,8 +3,8 @@
 import itertools
 from typing import Any, NamedTuple
 
-from runopsy_adapter.wire.conversation import MALFORMED, Json, Message, ToolCall, as_text, read_answer, read_message
-from runopsy_adapter.wire.shape import Args, history, history_key
+from runopsy_adapter.wire.conversation import MALFORMED, ChatMessage, Json, ToolCall, as_text, read_answer, read_message
+from runopsy_adapter.wire.shape import RequestArgs, history, history_key
 
 _CONTENT_KEYS = ("content", "output", "result", "response", "is_error", "status")
 _WRAPPERS = ("functionResponse", "function_response", "toolResult")
@@ -15,7 +15,7 @@ class Answered(NamedTuple):
 
     call: ToolCall | None
     """None where the provider keeps the history, so that the request does not hold the call."""
-    result: Message
+    result: ChatMessage
     item: int
     block: int | None
     """None where the whole item is the result."""
@@ -30,14 +30,14 @@ def _blocks(item: Json) -> list[Any]:
     return blocks if isinstance(blocks, list) else []
 
 
-def _read(item: Json) -> list[Message]:
+def _read(item: Json) -> list[ChatMessage]:
     try:
         return read_message(item)
     except MALFORMED:
         return []  # An item of a kind that we do not know is neither a result nor a user's message.
 
 
-def find_results(args: Args) -> list[Answered]:
+def find_results(args: RequestArgs) -> list[Answered]:
     """A result with no id answers the oldest open call of its name."""
     found: list[Answered] = []
     waiting: list[ToolCall] = []
@@ -56,7 +56,7 @@ def find_results(args: Args) -> list[Answered]:
     return found
 
 
-def newest_results(args: Args, wanted: int) -> list[Answered]:
+def newest_results(args: RequestArgs, wanted: int) -> list[Answered]:
     """The results at the end of a request. It takes no longer as the conversation grows.
 
     Some programs put each call right before its result, so this looks back past up to `wanted` of the model's turns.
@@ -75,13 +75,13 @@ def is_the_models(item: Json) -> bool:
     return item.get("role") in ("assistant", "model") or str(item.get("type")).endswith(("_call", "model_output"))
 
 
-def holder_of(args: Args, item: int, block: int | None) -> Json:
+def holder_of(args: RequestArgs, item: int, block: int | None) -> Json:
     """The item, or the block of one, that holds a result."""
     found = history(args)[item]
     return found if block is None else _blocks(found)[block]
 
 
-def with_holder(args: Args, answered: Answered, holder: Json) -> Args:
+def with_holder(args: RequestArgs, answered: Answered, holder: Json) -> RequestArgs:
     items = history(args)
     if answered.block is None:
         items[answered.item] = holder
@@ -118,5 +118,5 @@ def _holding(holder: Json, content: Any, failed: bool) -> Json:
     return changed
 
 
-def with_result(args: Args, answered: Answered, content: Any, *, failed: bool = False) -> Args:
+def with_result(args: RequestArgs, answered: Answered, content: Any, *, failed: bool = False) -> RequestArgs:
     return with_holder(args, answered, _holding(holder_of(args, answered.item, answered.block), content, failed))

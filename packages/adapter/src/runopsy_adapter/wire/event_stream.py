@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from runopsy_adapter.wire import bodies
 from runopsy_adapter.wire.conversation import Json
-from runopsy_core.trees import Tree
+from runopsy_core.values.trees import Tree
 
 _TYPE = "application/vnd.amazon.eventstream"
 _EVENT = b"\x0b:event-type\x07"

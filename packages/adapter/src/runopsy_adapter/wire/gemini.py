@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from runopsy_adapter.wire.conversation import Json, ToolCall
-from runopsy_adapter.wire.shape import UNSIGNED, Args, Reply, Shape, provider_tools, total
+from runopsy_adapter.wire.shape import UNSIGNED, Reply, RequestArgs, Shape, provider_tools, total
 
 _MODEL = re.compile(r"(?<=/)([^/:?]+)(?=(?::|%3A)(?:streamG|g)enerateContent(?:\?|$))")
 # The client runs these, or they only read.
@@ -26,26 +26,26 @@ _SYSTEM_KEYS = ("systemInstruction", "system_instruction")
 class Gemini(Shape):
     name = "gemini"
 
-    def fits(self, path: str, body: Args) -> bool:
+    def fits(self, path: str, body: RequestArgs) -> bool:
         return bool(_MODEL.search(path)) and "contents" in body
 
-    def model(self, args: Args) -> str:
+    def model(self, args: RequestArgs) -> str:
         return match[1] if (match := _MODEL.search(args.get("url", ""))) else "model"
 
-    def effect(self, args: Args) -> tuple[str, str]:
+    def effect(self, args: RequestArgs) -> tuple[str, str]:
         return provider_tools([kind for tool in args.get("tools") or () for kind in tool], _HARMLESS)
 
-    def system(self, args: Args) -> Any:
+    def system(self, args: RequestArgs) -> Any:
         return next((args[key].get("parts") for key in _SYSTEM_KEYS if args.get(key)), None)
 
-    def with_model(self, args: Args, name: str) -> Args:
+    def with_model(self, args: RequestArgs, name: str) -> RequestArgs:
         return {**args, "url": _MODEL.sub(lambda _: name.removeprefix("models/"), args["url"])}
 
-    def with_system(self, args: Args, text: str) -> Args:
+    def with_system(self, args: RequestArgs, text: str) -> RequestArgs:
         kept = {key: value for key, value in args.items() if key not in _SYSTEM_KEYS}
         return {**kept, "systemInstruction": {"parts": [{"text": text}]}}
 
-    def is_streamed(self, args: Args) -> bool:
+    def is_streamed(self, args: RequestArgs) -> bool:
         return "alt=sse" in args.get("url", "")
 
     def read(self, documents: list[Any]) -> Reply:
@@ -62,10 +62,10 @@ class Gemini(Shape):
             total(usage, "candidatesTokenCount", "thoughtsTokenCount"),
         )
 
-    def is_response(self, value: Args) -> bool:
+    def is_response(self, value: RequestArgs) -> bool:
         return "candidates" in value
 
-    def write(self, reply: Reply, args: Args) -> Any:
+    def write(self, reply: Reply, args: RequestArgs) -> Any:
         parts: list[Json] = [{"text": reply.text}] if reply.text or not reply.tool_calls else []
         for call in reply.tool_calls:
             parts.append({"functionCall": {"name": call.name, "args": call.arguments}, "thoughtSignature": UNSIGNED})
@@ -76,5 +76,5 @@ class Gemini(Shape):
         }
         return [document] if "streamGenerate" in args.get("url", "") and not self.is_streamed(args) else document
 
-    def write_events(self, reply: Reply, args: Args) -> list[tuple[str | None, Any]]:
+    def write_events(self, reply: Reply, args: RequestArgs) -> list[tuple[str | None, Any]]:
         return [(None, self.write(reply, args))]

@@ -4,13 +4,13 @@ from typing import Any
 
 from runopsy_adapter.wire.conversation import Json, ToolCall
 from runopsy_adapter.wire.openai_chat import parse_arguments
-from runopsy_adapter.wire.shape import Args, Reply, Shape, at_api_root, invented_id, provider_tools, total
+from runopsy_adapter.wire.shape import Reply, RequestArgs, Shape, at_api_root, invented_id, provider_tools, total
 
 # The client runs these, or they only read.
 _HARMLESS = ("function", "google_", "url_context", "retrieval", "file_search", "tool_search", "computer_use")
 
 
-def _steps(args: Args) -> list[Json]:
+def _steps(args: RequestArgs) -> list[Json]:
     """`input` is steps, or the contents of one step of the user's."""
     given = args.get("input") or []
     items = (
@@ -23,27 +23,27 @@ def _steps(args: Args) -> list[Json]:
 class GeminiInteractions(Shape):
     name = "gemini-interactions"
 
-    def fits(self, path: str, body: Args) -> bool:
+    def fits(self, path: str, body: RequestArgs) -> bool:
         return path.endswith("/interactions") and "input" in body and bool(body.keys() & {"model", "agent"})
 
-    def is_certain(self, endpoint: str, args: Args) -> bool:
+    def is_certain(self, endpoint: str, args: RequestArgs) -> bool:
         return at_api_root(endpoint, "(/projects/[^/]+/locations/[^/]+)?/interactions")
 
-    def effect(self, args: Args) -> tuple[str, str]:
+    def effect(self, args: RequestArgs) -> tuple[str, str]:
         if kept := next((key for key in ("agent", "environment", "webhook_config") if args.get(key)), None):
             return "unknown", f"the provider acts on its `{kept}` by itself"
         return provider_tools([str(tool.get("type")) for tool in args.get("tools") or ()], _HARMLESS)
 
-    def system(self, args: Args) -> Any:
+    def system(self, args: RequestArgs) -> Any:
         return args.get("system_instruction")
 
-    def with_system(self, args: Args, text: str) -> Args:
+    def with_system(self, args: RequestArgs, text: str) -> RequestArgs:
         return {**args, "system_instruction": text}
 
-    def previous(self, args: Args) -> str | None:
+    def previous(self, args: RequestArgs) -> str | None:
         return args.get("previous_interaction_id")
 
-    def inlined(self, args: Args, earlier: Args, documents: list[Any]) -> Args:
+    def inlined(self, args: RequestArgs, earlier: RequestArgs, documents: list[Any]) -> RequestArgs:
         rest = {key: value for key, value in args.items() if key != "previous_interaction_id"}
         chain = {"previous_interaction_id": self.previous(earlier)} if self.previous(earlier) else {}
         said = self.write(self.read(documents), args)["steps"]
@@ -75,10 +75,10 @@ class GeminiInteractions(Shape):
             text, calls, total(usage, "total_input_tokens", "total_tool_use_tokens"), tokens_out, whole.get("id")
         )
 
-    def is_response(self, value: Args) -> bool:
+    def is_response(self, value: RequestArgs) -> bool:
         return "steps" in value
 
-    def write(self, reply: Reply, args: Args) -> Any:
+    def write(self, reply: Reply, args: RequestArgs) -> Any:
         steps: list[Json] = []
         if reply.text or not reply.tool_calls:
             steps.append({"type": "model_output", "content": [{"type": "text", "text": reply.text}]})

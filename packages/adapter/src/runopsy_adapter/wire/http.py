@@ -5,7 +5,7 @@ import contextlib
 import re
 from urllib.parse import urlsplit
 
-from runopsy_core.redaction import PLACEHOLDER, Redactor, is_secret_field
+from runopsy_core.secrets.redaction import PLACEHOLDER, Redactor, is_secret_field
 
 Headers = list[tuple[str, str]]
 _OTLP = re.compile(r"/v1/(traces|metrics|logs)$")

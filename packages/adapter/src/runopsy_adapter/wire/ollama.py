@@ -5,17 +5,17 @@ from typing import Any
 
 from runopsy_adapter.wire.conversation import Json, ToolCall
 from runopsy_adapter.wire.openai_chat import OpenAIChat, parse_arguments
-from runopsy_adapter.wire.shape import Args, Reply
-from runopsy_core.trees import Tree
+from runopsy_adapter.wire.shape import Reply, RequestArgs
+from runopsy_core.values.trees import Tree
 
 
 class Ollama(OpenAIChat):
     name = "ollama"
 
-    def fits(self, path: str, body: Args) -> bool:
+    def fits(self, path: str, body: RequestArgs) -> bool:
         return path.endswith("/api/chat") and "model" in body and isinstance(body.get("messages"), list)
 
-    def is_streamed(self, args: Args) -> bool:
+    def is_streamed(self, args: RequestArgs) -> bool:
         return args.get("stream") is not False
 
     def read(self, documents: list[Any]) -> Reply:
@@ -31,10 +31,10 @@ class Ollama(OpenAIChat):
         text = "".join(message.get("content") or "" for message in messages)
         return Reply(text, calls, last.get("prompt_eval_count"), last.get("eval_count"))
 
-    def is_response(self, value: Args) -> bool:
+    def is_response(self, value: RequestArgs) -> bool:
         return "message" in value and "done" in value
 
-    def write(self, reply: Reply, args: Args) -> Any:
+    def write(self, reply: Reply, args: RequestArgs) -> Any:
         message: Json = {"role": "assistant", "content": reply.text}
         if reply.tool_calls:
             message["tool_calls"] = [
@@ -42,6 +42,6 @@ class Ollama(OpenAIChat):
             ]
         return {"model": self.model(args), "message": message, "done": True, "done_reason": "stop"}
 
-    def stream(self, reply: Reply, args: Args) -> Tree:
+    def stream(self, reply: Reply, args: RequestArgs) -> Tree:
         line = json.dumps(self.write(reply, args)) + "\n"
         return {"status": 200, "headers": {"content-type": "application/x-ndjson"}, "text": line}

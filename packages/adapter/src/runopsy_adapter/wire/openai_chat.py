@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from runopsy_adapter.wire.conversation import INSTRUCTING, Json, ToolCall
-from runopsy_adapter.wire.shape import UNSIGNED, Args, Reply, Shape, history, provider_tools
+from runopsy_adapter.wire.shape import UNSIGNED, Reply, RequestArgs, Shape, history, provider_tools
 
 
 def parse_arguments(text: Any) -> Any:
@@ -18,14 +18,14 @@ def parse_arguments(text: Any) -> Any:
 class OpenAIChat(Shape):
     name = "openai-chat"
 
-    def fits(self, path: str, body: Args) -> bool:
+    def fits(self, path: str, body: RequestArgs) -> bool:
         return path.endswith("/chat/completions") and isinstance(body.get("messages"), list)
 
-    def effect(self, args: Args) -> tuple[str, str]:
+    def effect(self, args: RequestArgs) -> tuple[str, str]:
         types = [str(tool.get("type", "function")) for tool in args.get("tools") or () if isinstance(tool, dict)]
         return provider_tools(types, ("function", "custom", "web_search"))
 
-    def with_system(self, args: Args, text: str) -> Args:
+    def with_system(self, args: RequestArgs, text: str) -> RequestArgs:
         messages = history(args)
         present = bool(messages) and messages[0].get("role") in INSTRUCTING
         first = {**(messages[0] if present else {"role": "system"}), "content": text}
@@ -53,10 +53,10 @@ class OpenAIChat(Shape):
             tokens_out = max(tokens_out, (usage.get("total_tokens") or 0) - tokens_in)
         return Reply("".join(text), tool_calls, tokens_in, tokens_out)
 
-    def is_response(self, value: Args) -> bool:
+    def is_response(self, value: RequestArgs) -> bool:
         return "choices" in value
 
-    def write(self, reply: Reply, args: Args) -> Any:
+    def write(self, reply: Reply, args: RequestArgs) -> Any:
         message: Json = {"role": "assistant", "content": reply.text or (None if reply.tool_calls else "")}
         if reply.tool_calls:
             message["tool_calls"] = [
@@ -80,7 +80,7 @@ class OpenAIChat(Shape):
             "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
         }
 
-    def write_events(self, reply: Reply, args: Args) -> list[tuple[str | None, Any]]:
+    def write_events(self, reply: Reply, args: RequestArgs) -> list[tuple[str | None, Any]]:
         whole = {**self.write(reply, args), "object": "chat.completion.chunk"}
         choice = whole["choices"][0]
         # One call to a chunk, as the provider sends them: some clients read only the first.

@@ -6,7 +6,7 @@ from typing import Any
 
 from runopsy_adapter.wire.conversation import INSTRUCTING, Json, ToolCall
 from runopsy_adapter.wire.openai_chat import parse_arguments
-from runopsy_adapter.wire.shape import Args, Reply, Shape, at_api_root, history, invented_id, provider_tools
+from runopsy_adapter.wire.shape import Reply, RequestArgs, Shape, at_api_root, history, invented_id, provider_tools
 
 # The client runs these, or they only read.
 _HARMLESS = (
@@ -47,10 +47,10 @@ def _output(documents: list[Any]) -> list[Json]:
 class OpenAIResponses(Shape):
     name = "openai-responses"
 
-    def fits(self, path: str, body: Args) -> bool:
+    def fits(self, path: str, body: RequestArgs) -> bool:
         return path.endswith("/responses") and "model" in body and bool(body.keys() & {"input", "prompt"})
 
-    def effect(self, args: Args) -> tuple[str, str]:
+    def effect(self, args: RequestArgs) -> tuple[str, str]:
         if args.get("conversation"):
             return "external", "it appends to a conversation that the provider keeps"
         if stored := next((key for key in ("prompt", "agent_reference", "agent") if args.get(key)), None):
@@ -63,20 +63,20 @@ class OpenAIResponses(Shape):
                 types.append("mcp")
         return provider_tools(types, _HARMLESS)
 
-    def is_certain(self, endpoint: str, args: Args) -> bool:
+    def is_certain(self, endpoint: str, args: RequestArgs) -> bool:
         return at_api_root(endpoint, "/responses") or bool(args.keys() & {"tools", "instructions", "reasoning"})
 
-    def previous(self, args: Args) -> str | None:
+    def previous(self, args: RequestArgs) -> str | None:
         return args.get("previous_response_id")
 
-    def inlined(self, args: Args, earlier: Args, documents: list[Any]) -> Args:
+    def inlined(self, args: RequestArgs, earlier: RequestArgs, documents: list[Any]) -> RequestArgs:
         said = [{key: value for key, value in item.items() if key != "id"} for item in _output(documents)]
         said = [item for item in said if item.get("type") != "reasoning"]
         rest = {key: value for key, value in args.items() if key != "previous_response_id"}
         chain = {"previous_response_id": self.previous(earlier)} if self.previous(earlier) else {}
         return {**rest, **chain, "input": [*history(earlier), *said, *history(args)]}
 
-    def without_signatures(self, args: Args, stale: Container[str]) -> Args:
+    def without_signatures(self, args: RequestArgs, stale: Container[str]) -> RequestArgs:
         """A provider looks an item up by its id, and has never seen those of a reply that we wrote."""
         items = args.get("input")
         if not isinstance(items, list) or not any("_changed" in str(item.get("id")) for item in items):
@@ -84,10 +84,10 @@ class OpenAIResponses(Shape):
         kept = [{key: it for key, it in item.items() if key != "id" or "_changed" not in str(it)} for item in items]
         return {**args, "input": kept}
 
-    def system(self, args: Args) -> Any:
+    def system(self, args: RequestArgs) -> Any:
         return args.get("instructions")
 
-    def with_system(self, args: Args, text: str) -> Args:
+    def with_system(self, args: RequestArgs, text: str) -> RequestArgs:
         items = args.get("input")
         if (
             not args.get("instructions")
@@ -110,10 +110,10 @@ class OpenAIResponses(Shape):
         text = "".join(part.get("text", "") for part in parts)
         return Reply(text, calls, usage.get("input_tokens"), usage.get("output_tokens"), last.get("id"))
 
-    def is_response(self, value: Args) -> bool:
+    def is_response(self, value: RequestArgs) -> bool:
         return isinstance(value.get("output"), list)
 
-    def write(self, reply: Reply, args: Args) -> Any:
+    def write(self, reply: Reply, args: RequestArgs) -> Any:
         said = {"type": "output_text", "text": reply.text, "annotations": [], "logprobs": []}
         message = {"type": "message", "id": "msg_changed", "role": "assistant", "content": [said]}
         calls = [
@@ -144,7 +144,7 @@ class OpenAIResponses(Shape):
             },
         }
 
-    def write_events(self, reply: Reply, args: Args) -> list[tuple[str | None, Any]]:
+    def write_events(self, reply: Reply, args: RequestArgs) -> list[tuple[str | None, Any]]:
         whole = self.write(reply, args)
         events: list[tuple[str, Json]] = [("created", {"response": {**whole, "status": "in_progress", "output": []}})]
         for index, item in enumerate(whole["output"]):

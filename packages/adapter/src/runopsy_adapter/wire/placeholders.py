@@ -5,7 +5,7 @@ import contextlib
 from urllib.parse import unquote
 
 from runopsy_adapter.wire.http import Headers
-from runopsy_core.redaction import PLACEHOLDERS
+from runopsy_core.secrets.redaction import PLACEHOLDERS
 
 
 def place_of_placeholder(url: str, headers: Headers, body: bytes) -> str | None:

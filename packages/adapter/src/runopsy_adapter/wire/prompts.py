@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from runopsy_adapter.wire.conversation import INSTRUCTING
-from runopsy_adapter.wire.shape import Args, Shape, history_key
+from runopsy_adapter.wire.shape import RequestArgs, Shape, history_key
 
-Place = tuple[str | int, ...]
+PromptPlace = tuple[str | int, ...]
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 
 
-def _texts(content: Any, place: Place) -> Iterator[tuple[Place, str]]:
+def _texts(content: Any, place: PromptPlace) -> Iterator[tuple[PromptPlace, str]]:
     if isinstance(content, str):
         yield place, content
     elif isinstance(content, list):
@@ -21,11 +21,11 @@ def _texts(content: Any, place: Place) -> Iterator[tuple[Place, str]]:
             yield from _texts(content.get(key), (*place, key))
 
 
-def _own_field(args: Args) -> list[tuple[Place, str]]:
+def _own_field(args: RequestArgs) -> list[tuple[PromptPlace, str]]:
     return [found for key in _SYSTEM_KEYS for found in _texts(args.get(key), (key,))]
 
 
-def _in_messages(args: Args, *, leading: bool = False) -> Iterator[tuple[Place, str]]:
+def _in_messages(args: RequestArgs, *, leading: bool = False) -> Iterator[tuple[PromptPlace, str]]:
     items = args.get(key := history_key(args))
     for number, item in enumerate(items if isinstance(items, list) else ()):
         if isinstance(item, dict) and item.get("role") in INSTRUCTING:
@@ -34,11 +34,11 @@ def _in_messages(args: Args, *, leading: bool = False) -> Iterator[tuple[Place, 
             return
 
 
-def system_texts(args: Args) -> list[str]:
+def system_texts(args: RequestArgs) -> list[str]:
     return [text for _, text in (*_own_field(args), *_in_messages(args))]
 
 
-def put(tree: Any, place: Place, value: Any) -> Any:
+def put(tree: Any, place: PromptPlace, value: Any) -> Any:
     """A copy of the tree with another value at one place."""
     if not place:
         return value
@@ -47,7 +47,7 @@ def put(tree: Any, place: Place, value: Any) -> Any:
     return copy
 
 
-def with_appended(shape: Shape, args: Args, text: str) -> Args:
+def with_appended(shape: Shape, args: RequestArgs, text: str) -> RequestArgs:
     """The text becomes the prompt's last paragraph, unless it is that already."""
     texts = _own_field(args) or list(_in_messages(args, leading=True))
     if not texts:
@@ -56,7 +56,7 @@ def with_appended(shape: Shape, args: Args, text: str) -> Args:
     return args if f"\n\n{last}".endswith(f"\n\n{text}") else put(args, place, f"{last}\n\n{text}" if last else text)
 
 
-def with_replaced(args: Args, old: str, new: str) -> Args:
+def with_replaced(args: RequestArgs, old: str, new: str) -> RequestArgs:
     """Every `old` is replaced, except inside a `new` that is there already."""
     texts = [*_own_field(args), *_in_messages(args)]
     for place, text in reversed(texts):

@@ -6,8 +6,8 @@ import orjson
 
 from runopsy_adapter.wire.bodies import parse_json
 from runopsy_adapter.wire.conversation import Json
-from runopsy_core.prefix_cache import LONG_JSON, UNSETTLED_ITEMS, PrefixCache, history_key_of, json_length
-from runopsy_core.trees import Tree
+from runopsy_core.store.prefix_cache import LONG_JSON, UNSETTLED_ITEMS, PrefixCache, history_key_of, json_length
+from runopsy_core.values.trees import Tree
 
 
 class _Known(NamedTuple):

@@ -12,10 +12,10 @@ from urllib.parse import quote
 from runopsy_adapter.wire import bodies
 from runopsy_adapter.wire.conversation import Json, ToolCall
 from runopsy_core.errors import RunopsyError
-from runopsy_core.identity import fingerprint
-from runopsy_core.trees import Tree
+from runopsy_core.run.identity import fingerprint
+from runopsy_core.values.trees import Tree
 
-Args = Json
+RequestArgs = Json
 UNSIGNED = "skip_thought_signature_validator"
 """What Gemini takes in place of the signature of a call that it did not make."""
 _MODEL_IN_URL = re.compile(
@@ -38,15 +38,15 @@ def total(usage: Json, *keys: str) -> int | None:
     return sum(counts) if counts else None
 
 
-def invented_id(prefix: str, args: Args) -> str:
+def invented_id(prefix: str, args: RequestArgs) -> str:
     return f"{prefix}_changed_{fingerprint(args)[:12]}"
 
 
-def history_key(args: Args) -> str:
+def history_key(args: RequestArgs) -> str:
     return next((key for key in ("messages", "contents", "input") if key in args), "messages")
 
 
-def history(args: Args) -> list[Json]:
+def history(args: RequestArgs) -> list[Json]:
     items = args.get(history_key(args)) or []
     if isinstance(items, str):
         return [{"role": "user", "content": items}]
@@ -68,52 +68,52 @@ class Reply(NamedTuple):
 class Shape:
     name: str
 
-    def fits(self, path: str, body: Args) -> bool:
+    def fits(self, path: str, body: RequestArgs) -> bool:
         """Whether a POST is a call of this API. A near miss is a bare POST, which the gate blocks."""
         raise NotImplementedError
 
-    def model(self, args: Args) -> str:
+    def model(self, args: RequestArgs) -> str:
         return str(args.get("model", "model"))
 
-    def is_certain(self, endpoint: str, args: Args) -> bool:
+    def is_certain(self, endpoint: str, args: RequestArgs) -> bool:
         """Whether nothing but a model would be sent this request."""
         return True
 
-    def effect(self, args: Args) -> tuple[str, str]:
+    def effect(self, args: RequestArgs) -> tuple[str, str]:
         """The call's effect, with a reason unless it is `read`."""
         return "read", ""
 
-    def system(self, args: Args) -> Any:
+    def system(self, args: RequestArgs) -> Any:
         """The system prompt, where the API keeps it apart from the messages."""
         return None
 
-    def messages(self, args: Args) -> list[Json]:
+    def messages(self, args: RequestArgs) -> list[Json]:
         """The request's messages in its API's own form, the system prompt included."""
         system = self.system(args)
         return [{"role": "system", "content": system}, *history(args)] if system else history(args)
 
-    def with_model(self, args: Args, name: str) -> Args:
+    def with_model(self, args: RequestArgs, name: str) -> RequestArgs:
         """Azure, Vertex and Bedrock name the model in the URL."""
         url, found = _MODEL_IN_URL.subn(lambda _: quote(name, safe="@"), args.get("url", ""))
         changed = {**args, "url": url} if found else dict(args)
         return {**changed, "model": name} if "model" in args or not found else changed
 
-    def without_signatures(self, args: Args, stale: Container[str]) -> Args:
+    def without_signatures(self, args: RequestArgs, stale: Container[str]) -> RequestArgs:
         """Without the reasoning that was signed for another prompt or model."""
         return args
 
-    def previous(self, args: Args) -> str | None:
+    def previous(self, args: RequestArgs) -> str | None:
         """The id of the reply that this request continues, where the provider keeps the history."""
         return None
 
-    def inlined(self, args: Args, earlier: Args, documents: list[Any]) -> Args:
+    def inlined(self, args: RequestArgs, earlier: RequestArgs, documents: list[Any]) -> RequestArgs:
         """The request with the exchange that it continues spelled out, for a provider that has never seen that."""
         return args
 
-    def with_system(self, args: Args, text: str) -> Args:
+    def with_system(self, args: RequestArgs, text: str) -> RequestArgs:
         return args
 
-    def is_streamed(self, args: Args) -> bool:
+    def is_streamed(self, args: RequestArgs) -> bool:
         return bool(args.get("stream"))
 
     def documents(self, response: Tree) -> list[Any]:
@@ -123,15 +123,15 @@ class Shape:
         """The reply in a response: one JSON document, or one for each streamed event."""
         return Reply()
 
-    def is_response(self, value: Args) -> bool:
+    def is_response(self, value: RequestArgs) -> bool:
         """Whether a user's `--result` is a whole response of this API."""
         return True
 
-    def write(self, reply: Reply, args: Args) -> Any:
+    def write(self, reply: Reply, args: RequestArgs) -> Any:
         """A response document that says `reply`."""
         raise RunopsyError(f"The result of a {self.name} call must be the whole JSON response.")
 
-    def stream(self, reply: Reply, args: Args) -> Tree:
+    def stream(self, reply: Reply, args: RequestArgs) -> Tree:
         """A stored response that says `reply` as a stream."""
         lines = []
         for name, data in self.write_events(reply, args):
@@ -139,7 +139,7 @@ class Shape:
             lines.append(f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n")
         return {"status": 200, "headers": {"content-type": "text/event-stream"}, "text": "".join(lines)}
 
-    def write_events(self, reply: Reply, args: Args) -> list[tuple[str | None, Any]]:
+    def write_events(self, reply: Reply, args: RequestArgs) -> list[tuple[str | None, Any]]:
         """The same as server-sent events: each one's name and data."""
         raise RunopsyError(f"The result of a streamed {self.name} call cannot be changed.")
 

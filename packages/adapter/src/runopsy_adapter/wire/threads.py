@@ -4,7 +4,7 @@ import difflib
 from typing import NamedTuple
 
 from runopsy_adapter.wire.conversation import INSTRUCTING, MALFORMED, as_text, read_message
-from runopsy_adapter.wire.shape import Args, Shape
+from runopsy_adapter.wire.shape import RequestArgs, Shape
 
 _ALIKE = 0.6
 """A prompt that a program rebuilds each turn keeps most of its words. Another agent's does not."""
@@ -29,7 +29,7 @@ class Thread(NamedTuple):
         return difflib.SequenceMatcher(None, self.system.split(), other.system.split()).quick_ratio() >= _ALIKE
 
 
-def thread_of(shape: Shape, args: Args) -> Thread:
+def thread_of(shape: Shape, args: RequestArgs) -> Thread:
     system, opening = [], ""
     for item in shape.messages(args):
         try:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runopsy_adapter import wire
-from runopsy_adapter.wire.conversation import MALFORMED, Message, ToolCall, by_name, read_message, read_messages
-from runopsy_core.model import Step
-from runopsy_core.trees import plain
+from runopsy_adapter.wire.conversation import MALFORMED, ChatMessage, ToolCall, by_name, read_message, read_messages
+from runopsy_core.run.model import Step
+from runopsy_core.values.trees import plain
 
 
 @dataclass
@@ -15,29 +15,29 @@ class ToolUse:
     ask: ToolCall
     step: Step | None = None
     """None if the call was asked for and is no step."""
-    heard: Message | None = None
+    heard: ChatMessage | None = None
     """The result, as the next request gave it to the model."""
 
     @property
-    def answer(self) -> Message | None:
+    def answer(self) -> ChatMessage | None:
         if self.step is None:
             return self.heard
         failed = self.step.status == "error"
-        return Message("tool", self.step.result, (), self.ask.id, failed) if self.step.has_result else None
+        return ChatMessage("tool", self.step.result, (), self.ask.id, failed) if self.step.has_result else None
 
 
 @dataclass
 class Turn:
     step: Step | None
     """The model call; None for a tool call that the program made on its own."""
-    context: list[Message] = field(default_factory=list)
+    context: list[ChatMessage] = field(default_factory=list)
     """What the model was told that no earlier turn holds."""
     text: str = ""
     uses: list[ToolUse] = field(default_factory=list)
 
     @property
-    def reply(self) -> Message:
-        return Message("assistant", self.text, tuple(use.ask for use in self.uses))
+    def reply(self) -> ChatMessage:
+        return ChatMessage("assistant", self.text, tuple(use.ask for use in self.uses))
 
 
 def _raw_request(step: Step) -> list[Any]:
@@ -45,7 +45,7 @@ def _raw_request(step: Step) -> list[Any]:
     return wire.shape_of(step.about).messages(args) if isinstance(args, dict) else []
 
 
-def request(step: Step) -> list[Message]:
+def request(step: Step) -> list[ChatMessage]:
     """All that a model step was sent; nothing if that is no conversation."""
     try:
         return read_messages(map(plain, _raw_request(step)))
@@ -53,9 +53,9 @@ def request(step: Step) -> list[Message]:
         return []
 
 
-def _news(step: Step) -> list[Message]:
+def _news(step: Step) -> list[ChatMessage]:
     """What a request holds after the model's last words."""
-    found: list[Message] = []
+    found: list[ChatMessage] = []
     try:
         for raw in reversed(_raw_request(step)):
             messages = read_message(plain(raw))

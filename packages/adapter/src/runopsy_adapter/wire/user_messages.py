@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from runopsy_adapter.wire.conversation import MALFORMED, Json, Message, as_text, read_message
-from runopsy_adapter.wire.prompts import Place, put
-from runopsy_adapter.wire.shape import Args, Shape, history, history_key
-from runopsy_core.identity import first_difference
+from runopsy_adapter.wire.conversation import MALFORMED, ChatMessage, Json, as_text, read_message
+from runopsy_adapter.wire.prompts import PromptPlace, put
+from runopsy_adapter.wire.shape import RequestArgs, Shape, history, history_key
+from runopsy_core.run.identity import first_difference
 
 _FROM_THE_PROGRAM = re.compile(
     r"\s*(<(system-reminder|environment_context|environment_details|user_instructions|session_context|turn_aborted)>"
@@ -22,11 +22,11 @@ class Spoken(NamedTuple):
     """One text of a user's message."""
 
     item: int
-    place: Place
+    place: PromptPlace
     text: str
 
 
-def user_texts(args: Args) -> Iterator[Spoken]:
+def user_texts(args: RequestArgs) -> Iterator[Spoken]:
     key = history_key(args)
     for number, item in enumerate(history(args)):
         if not any(said.role == "user" for said in _read(item)):
@@ -45,14 +45,14 @@ def user_texts(args: Args) -> Iterator[Spoken]:
                     yield Spoken(number, (*place, index, "text"), block["text"])
 
 
-def _read(item: Json) -> list[Message]:
+def _read(item: Json) -> list[ChatMessage]:
     try:
         return read_message(item)
     except MALFORMED:
         return []
 
 
-def _replies_before(args: Args, item: int) -> list[str]:
+def _replies_before(args: RequestArgs, item: int) -> list[str]:
     """What the model said before an item, latest first."""
     said = [message for earlier in history(args)[:item] for message in _read(earlier) if message.role == "assistant"]
     return [as_text([message.content, [call.name for call in message.asks]]) for message in reversed(said)]
@@ -66,7 +66,7 @@ class UserMessage(NamedTuple):
     previous: str | None
     """The reply that its request continued, where the provider keeps the history."""
 
-    def find(self, shape: Shape, args: Args) -> Spoken | None:
+    def find(self, shape: Shape, args: RequestArgs) -> Spoken | None:
         if shape.previous(args) not in (None, self.previous):
             return None
         scored = [(self._agreement(args, it), it) for it in user_texts(args) if self._is_in(it.text)]
@@ -77,7 +77,7 @@ class UserMessage(NamedTuple):
         is_inside = len(self.text) >= _DISTINCTIVE_CHARS and self.text in text
         return is_inside or first_difference(self.text, text) is None
 
-    def _agreement(self, args: Args, spoken: Spoken) -> int:
+    def _agreement(self, args: RequestArgs, spoken: Spoken) -> int:
         """How many of the replies before a text are those before this message; -1 if it answers another reply."""
         replies, count = _replies_before(args, spoken.item), 0
         for recorded, live in zip(self.replies, replies, strict=False):
@@ -86,11 +86,11 @@ class UserMessage(NamedTuple):
             count += 1
         return -1 if replies and not count else count
 
-    def replaced(self, args: Args, spoken: Spoken, text: str) -> Args:
+    def replaced(self, args: RequestArgs, spoken: Spoken, text: str) -> RequestArgs:
         edited = spoken.text.replace(self.text, text, 1) if self.text in spoken.text else text
         return dict(put(args, spoken.place, edited))
 
-    def is_rebuilt_in(self, args: Args) -> bool:
+    def is_rebuilt_in(self, args: RequestArgs) -> bool:
         """Whether a request has a longer text with all this message's words, as a prompt that is made anew does."""
         words = self.text.split()
         for spoken in user_texts(args) if len(words) >= 8 else ():
@@ -100,7 +100,7 @@ class UserMessage(NamedTuple):
         return False
 
 
-def latest_message(shape: Shape, args: Args) -> UserMessage | None:
+def latest_message(shape: Shape, args: RequestArgs) -> UserMessage | None:
     texts = list(user_texts(args))
     own = [spoken for spoken in texts if spoken.text.strip() and not _FROM_THE_PROGRAM.match(spoken.text)]
     if not own:
@@ -108,5 +108,5 @@ def latest_message(shape: Shape, args: Args) -> UserMessage | None:
     return UserMessage(own[-1].text, _replies_before(args, own[-1].item), shape.previous(args))
 
 
-def has_replies(args: Args) -> bool:
+def has_replies(args: RequestArgs) -> bool:
     return any(message.role == "assistant" for item in history(args) for message in _read(item))

@@ -9,15 +9,15 @@ from typing import Any
 from runopsy_adapter import wire
 from runopsy_adapter.wire.conversation import embedded
 from runopsy_core.errors import RunopsyError
-from runopsy_core.exclusions import is_of_git
-from runopsy_core.model import Checkpoint, Step
-from runopsy_core.restore import first_state
-from runopsy_core.snapshots import Delta, read_delta
-from runopsy_core.store import Run
-from runopsy_core.trees import plain
+from runopsy_core.files.exclusions import is_of_git
+from runopsy_core.files.restore import first_state
+from runopsy_core.files.snapshots import Delta, read_delta
+from runopsy_core.run.model import Checkpoint, Step
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import plain
 from runopsy_replay.app.images import Image, images_of, without_images
-from runopsy_replay.operations.comparison import comparable_result
-from runopsy_replay.operations.transcript import Said, transcript_of
+from runopsy_replay.comparing.comparison import comparable_result
+from runopsy_replay.finding.transcript import Said, transcript_of
 from runopsy_replay.pages.page import Section
 from runopsy_replay.pages.steps import Timeline, stands_out
 from runopsy_replay.pages.texts import as_text, side_by_side

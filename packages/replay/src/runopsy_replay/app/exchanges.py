@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from runopsy_adapter import wire
-from runopsy_adapter.wire.conversation import INSTRUCTING, Message, ToolCall
+from runopsy_adapter.wire.conversation import INSTRUCTING, ChatMessage, ToolCall
 from runopsy_adapter.wire.shape import Reply
-from runopsy_core.model import Step
+from runopsy_core.run.model import Step
 from runopsy_replay.app.cards import readable, readable_result
 from runopsy_replay.app.images import without_images
-from runopsy_replay.operations.transcript import request_messages, text_of
+from runopsy_replay.finding.transcript import request_messages, text_of
 
 _CONVERSATION_KEYS = ("messages", "input", "contents", "system", "instructions", "systemInstruction")
 
@@ -19,17 +19,17 @@ def _calls(calls: Iterable[ToolCall]) -> list[str]:
     return [f"calls {call.name} {json.dumps(call.arguments, ensure_ascii=False)}" for call in calls]
 
 
-def said_in(message: Message) -> str:
+def said_in(message: ChatMessage) -> str:
     text = readable(text_of(message)) if message.role == "tool" else without_images(text_of(message))
     return "\n".join(filter(None, [text, *_calls(message.asks)]))
 
 
-def _script(messages: Iterable[Message]) -> str:
+def _script(messages: Iterable[ChatMessage]) -> str:
     return "\n".join(f"[{message.role}] {said_in(message)}" for message in messages)
 
 
 @dataclass
-class Exchange:
+class ShownRequest:
     step: Step
 
     def __post_init__(self) -> None:

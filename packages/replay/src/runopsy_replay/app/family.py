@@ -4,10 +4,10 @@ import functools
 from dataclasses import dataclass, field
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Run, Store
-from runopsy_replay.operations.finding import Filters, find_runs
-from runopsy_replay.operations.fork_changes import changes_made
-from runopsy_replay.operations.run_index import RunRow
+from runopsy_core.store.runs import Run, Store
+from runopsy_replay.finding.run_index import RunRow
+from runopsy_replay.finding.search import Filters, find_runs
+from runopsy_replay.views.fork_changes import changes_made
 
 _MOST_FORKS = 60
 

@@ -4,16 +4,16 @@ import contextlib
 from dataclasses import dataclass
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Step
-from runopsy_core.records import NearestCall, Stop
-from runopsy_core.store import Run
-from runopsy_replay.operations.going_on import continuations
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import NearestCall, Stop
+from runopsy_core.store.runs import Run
 from runopsy_replay.pages.page import Section
 from runopsy_replay.pages.texts import as_text, side_by_side
+from runopsy_replay.views.going_on import continuations
 
 
 @dataclass
-class Hold:
+class ShownHold:
     stop: Stop
     step: Step | None
     """None for something that passed no seam, from which a fork cannot go on."""
@@ -23,12 +23,12 @@ class Hold:
     command: str | None = None
 
 
-def hold_of(run: Run) -> Hold | None:
+def hold_of(run: Run) -> ShownHold | None:
     if run.status != "held" or not (stop := run.stop):
         return None
     if (step := run.by_index.get(stop["step"] or 0)) is None:
-        return Hold(stop, None)
-    hold = Hold(stop, step, arguments=Section("Arguments", as_text(step.args)), command=continuations(run)["stub"])
+        return ShownHold(stop, None)
+    hold = ShownHold(stop, step, arguments=Section("Arguments", as_text(step.args)), command=continuations(run)["stub"])
     if nearest := step.facts.get("nearest"):
         with contextlib.suppress(RunopsyError):
             recorded = run.store.load(nearest["run"]).step(nearest["step"])

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from runopsy_adapter import wire
 from runopsy_adapter.wire.conversation import MALFORMED, embedded
-from runopsy_core.model import Step
-from runopsy_core.trees import Tree, map_strings
+from runopsy_core.run.model import Step
+from runopsy_core.values.trees import Tree, map_strings
 
 _STARTS = {"iVBORw0KGg": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif", "UklGR": "image/webp"}
 _FIRST = "|".join(_STARTS)

@@ -2,23 +2,53 @@
 
 import functools
 import json
+import time
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlencode
 
+from markupsafe import Markup, escape
 from starlette.requests import Request
 from starlette.responses import Response
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Run
-from runopsy_core.writer import JOURNAL
-from runopsy_replay.app import wording
+from runopsy_core.store.runs import Run
+from runopsy_core.store.writer import JOURNAL
+from runopsy_replay.app.cards import readable
 from runopsy_replay.jobs.board import Board
 from runopsy_replay.jobs.suite_plans import SuitePlan
-from runopsy_replay.operations.command_lines import command
+from runopsy_replay.pages.page import drawable
+from runopsy_replay.pages.texts import LONGEST_TEXT, visible
+from runopsy_replay.planning.costs import dollars
+from runopsy_replay.text.amounts import counted, moment
 from runopsy_replay.text.outline import templates
+from runopsy_replay.views.command_lines import command
 
 _RUNS_KEPT = 16
+
+
+def lines(text: str, most: int = LONGEST_TEXT) -> Markup:
+    """Recorded text with its line breaks, which a template would otherwise spell out."""
+    return escape(visible(text, most))
+
+
+def lasted(microseconds: float) -> str:
+    if not microseconds:
+        return ""  # An imported trace may not say.
+    seconds = microseconds / 1e6
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+def ago(started: float) -> str:
+    minutes = (time.time() - started) / 60
+    if not -1 < minutes < 24 * 60:
+        return moment(started)
+    return "just now" if minutes < 1 else f"{minutes:.0f} min ago" if minutes < 60 else f"{minutes / 60:.0f} h ago"
+
+
+FOR_TEMPLATES = {it.__name__: it for it in (lines, lasted, moment, ago, dollars, counted, drawable, readable)}
 
 
 class Site:
@@ -26,7 +56,7 @@ class Site:
         self.board, self.project, self.store = board, board.project, board.project.store
         self.suite_plans: dict[str, SuitePlan] = {}
         self.templates = templates("runopsy_replay")
-        self.templates.globals.update(wording.FOR_TEMPLATES)
+        self.templates.globals.update(FOR_TEMPLATES)
         self._load_as_of = functools.lru_cache(_RUNS_KEPT)(lambda run_id, stamp: self.store.load(run_id))
 
     def load(self, name: str) -> Run:

@@ -8,8 +8,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.processes import run_process
-from runopsy_core.redaction import Redactor
+from runopsy_core.processes.running import run_process
+from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.user_files import read_variables
 
 KEY_FILE = ".env.runopsy"

@@ -9,8 +9,8 @@ from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_core.errors import RunopsyError, needs_extra
-from runopsy_core.processes import run_process
-from runopsy_core.redaction import Redactor
+from runopsy_core.processes.running import run_process
+from runopsy_core.secrets.redaction import Redactor
 from runopsy_replay.asking.credentials import NO_MODEL, Access, find_access
 from runopsy_replay.operations.stages import stage
 
@@ -39,7 +39,7 @@ def api_access(folder: Path, model: str, redactor: Redactor) -> Access:
     return access
 
 
-class Model:
+class AskedModel:
     def __init__(self, access: Access | None, redactor: Redactor, timeout: float) -> None:
         self._access, self._redactor, self._timeout = access, redactor, timeout
 

@@ -9,12 +9,12 @@ import orjson
 from runopsy_adapter.wire.conversation import as_text
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
-from runopsy_core.identity import fingerprint
-from runopsy_core.store import Run
-from runopsy_replay.asking.models import Model, Unavailable, api_access, check_client
-from runopsy_replay.operations.judge_checks import Question
+from runopsy_core.run.identity import fingerprint
+from runopsy_core.store.runs import Run
+from runopsy_replay.asking.models import AskedModel, Unavailable, api_access, check_client
+from runopsy_replay.comparing.judge_checks import Question
+from runopsy_replay.finding.transcript import Said, transcript_of
 from runopsy_replay.operations.project import Project
-from runopsy_replay.operations.transcript import Said, transcript_of
 from runopsy_replay.text.ranges import shorten
 
 MAX_RUN_CHARS = 200_000
@@ -69,7 +69,7 @@ def opinion_on(project: Project, run: Run, question: Question) -> Opinion:
         return Opinion(kept["passed"], kept["reason"], access.model, cached=True)
     check_client(access)
     try:
-        reply = Model(access, redactor, _TIMEOUT).ask(_SYSTEM, [{"role": "user", "content": prompt}])
+        reply = AskedModel(access, redactor, _TIMEOUT).ask(_SYSTEM, [{"role": "user", "content": prompt}])
     except Unavailable as error:
         raise RunopsyError(f"{error} Try again later.") from None
     if not (found := _VERDICT.match(reply.replace("```json", ""))):

@@ -18,11 +18,11 @@ from pydantic import ValidationError
 
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError, describe_os_error
-from runopsy_core.identity import fingerprint
-from runopsy_core.trees import Tree
+from runopsy_core.run.identity import fingerprint
+from runopsy_core.values.trees import Tree
 from runopsy_replay.bundles import encryption, validation
-from runopsy_replay.bundles.bundle import REPRO_VERSION, Bundle, Recording
-from runopsy_replay.bundles.records import Manifest
+from runopsy_replay.bundles.bundle import REPRO_VERSION, Bundle, BundledRun
+from runopsy_replay.bundles.records import BundleManifest
 from runopsy_replay.bundles.validation import Unusable
 
 MAX_BYTES = 256 << 20
@@ -166,7 +166,7 @@ def read_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
     return content.getvalue()
 
 
-def _unpack(archive: zipfile.ZipFile, name: str) -> tuple[Manifest, dict[str, bytes]]:
+def _unpack(archive: zipfile.ZipFile, name: str) -> tuple[BundleManifest, dict[str, bytes]]:
     infos = archive.infolist()
     if excess := _excess(len(infos), sum(info.file_size for info in infos)):
         raise Unusable(excess)
@@ -185,7 +185,7 @@ def _unpack(archive: zipfile.ZipFile, name: str) -> tuple[Manifest, dict[str, by
             f"{name} has repro_version {version}, newer than version {REPRO_VERSION} that this release reads; "
             "upgrade runopsy-replay."
         )
-    validation.conforms(Manifest, manifest)
+    validation.conforms(BundleManifest, manifest)
     validation.conforms(dict[str, str], manifest["members"])
     if manifest.pop("seal", None) != seal(manifest):
         raise Unusable(f"was altered: {MANIFEST} does not match its seal")
@@ -209,7 +209,7 @@ def _documents(lines: str) -> list[Any]:
     return documents
 
 
-def _assemble(manifest: Manifest, members: dict[str, bytes]) -> Bundle:
+def _assemble(manifest: BundleManifest, members: dict[str, bytes]) -> Bundle:
     unknown: dict[str, Tree] = {}
 
     def take(name: str, *keys: str) -> list[Any]:
@@ -223,8 +223,8 @@ def _assemble(manifest: Manifest, members: dict[str, bytes]) -> Bundle:
     calls = _documents(members.pop("mocks/calls.jsonl").decode())
     bundle = Bundle(
         manifest,
-        Recording(header, entry or None, calls, values, checkpoints, notes, gaps, ending),
-        [Recording(**{part.name: run[part.name] for part in fields(Recording)}) for run in older],
+        BundledRun(header, entry or None, calls, values, checkpoints, notes, gaps, ending),
+        [BundledRun(**{part.name: run[part.name] for part in fields(BundledRun)}) for run in older],
         {name.removeprefix(_FILES): members.pop(name) for name in list(members) if name.startswith(_FILES)},
         databases,
         flags,

@@ -8,17 +8,17 @@ from typing import cast
 
 from runopsy_adapter.seams.sql import unnumbered
 from runopsy_core.errors import RunopsyError
-from runopsy_core.exclusions import is_of_git
-from runopsy_core.journal import Event, read_events
-from runopsy_core.records import FunctionEntry, called_function
-from runopsy_core.snapshots import read_delta
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree, contains_tag
-from runopsy_core.writer import JOURNAL
+from runopsy_core.files.exclusions import is_of_git
+from runopsy_core.files.snapshots import read_delta
+from runopsy_core.run.records import Event, FunctionEntry, called_function
+from runopsy_core.store.journal import read_events
+from runopsy_core.store.runs import Run
+from runopsy_core.store.writer import JOURNAL
+from runopsy_core.values.trees import Tree, contains_tag
 from runopsy_replay.bundles import checkout
-from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, REPRO_VERSION, ROOT, Bundle, Recording
+from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, REPRO_VERSION, ROOT, Bundle, BundledRun
 from runopsy_replay.bundles.expiry import timestamp
-from runopsy_replay.bundles.records import Clock, Ending, Manifest
+from runopsy_replay.bundles.records import BundledEnding, BundleManifest, Clock
 from runopsy_replay.bundles.rerunning import steps_to_rerun
 from runopsy_replay.bundles.signature import recorded_signature
 from runopsy_replay.bundles.validation import is_rooted, link_stays_inside
@@ -50,8 +50,8 @@ def refuse_coding_agent(run: Run) -> None:
         )
 
 
-def _gather(events: Iterable[Event]) -> Recording:
-    run, calls = Recording(), dict[int, Event]()
+def _gather(events: Iterable[Event]) -> BundledRun:
+    run, calls = BundledRun(), dict[int, Event]()
     for event in events:
         kind, fields = event["t"], {key: item for key, item in event.items() if key not in ("t", "h")}
         if kind == "run":
@@ -63,7 +63,7 @@ def _gather(events: Iterable[Event]) -> Recording:
         elif kind == "note":
             run.notes[event["key"]] = event["v"]
         elif kind == "end":
-            run.ending = cast(Ending, fields)
+            run.ending = cast(BundledEnding, fields)
     run.calls = [calls[index] for index in sorted(calls)]
     if "error" in run.notes:
         run.ending.setdefault("error", run.notes.pop("error"))
@@ -72,7 +72,7 @@ def _gather(events: Iterable[Event]) -> Recording:
     return run
 
 
-def _read(run: Run, verbatim: bool) -> Recording:
+def _read(run: Run, verbatim: bool) -> BundledRun:
     found = _gather(read_events(run.store.run_folder(run.id) / JOURNAL))
     found.entry = run.entry
     found.ending.setdefault("status", "interrupted" if run.status == "running" else run.status)
@@ -104,7 +104,7 @@ def _read(run: Run, verbatim: bool) -> Recording:
 
 
 def _finish(
-    recordings: list[Recording],
+    recordings: list[BundledRun],
     databases: list[Fixture],
     complete: bool,
     unhooked: Iterable[str],
@@ -124,7 +124,7 @@ def _finish(
         and not any(contains_tag(run.entry, tag) for tag in ("opaque", "missing"))
     )
     unhooked = [*unhooked, *(gap for database in databases for gap in database.get("gaps", ()))]
-    manifest: Manifest = {
+    manifest: BundleManifest = {
         "repro_version": REPRO_VERSION,
         "signature": recorded_signature(run),
         "commit": os.environ.get(checkout.COMMIT_VARIABLE) or checkout.commit_of(root, before=clock),
@@ -146,7 +146,7 @@ def _timezone() -> str | None:
     return os.environ.get("TZ") or os.path.realpath("/etc/localtime").partition("/zoneinfo/")[2] or None
 
 
-def _made_neutral(run: Recording, root: Path) -> Recording:
+def _made_neutral(run: BundledRun, root: Path) -> BundledRun:
     """With nothing left that says where on this machine the program was."""
     moves = [Relocation(ROOT, str(root))]
     workspace = run.header.get("workspace")

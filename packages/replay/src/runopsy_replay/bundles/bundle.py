@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from runopsy_core.journal import Event
-from runopsy_core.records import Entry
-from runopsy_core.trees import Tree
-from runopsy_replay.bundles.records import Checkpoint, Clock, Ending, Gap, Manifest
+from runopsy_core.run.records import Entry, Event
+from runopsy_core.values.trees import Tree
+from runopsy_replay.bundles.records import BundledCheckpoint, BundledEnding, BundledGap, BundleManifest, Clock
 from runopsy_replay.databases.catalog import Fixture, TableRows
 
 REPRO_VERSION = 1
@@ -20,19 +19,19 @@ NEW_CODE = "ran_new_code"
 
 
 @dataclass
-class Recording:
+class BundledRun:
     """One run. Calls, values, gaps and the ending use the journal's keys."""
 
     header: Event = field(default_factory=dict)
     entry: Entry | None = None
     calls: list[Event] = field(default_factory=list)
     values: list[Event] = field(default_factory=list)
-    checkpoints: list[Checkpoint] = field(default_factory=list)
+    checkpoints: list[BundledCheckpoint] = field(default_factory=list)
     notes: dict[str, Tree] = field(default_factory=dict)
-    gaps: list[Gap] = field(default_factory=list)
-    ending: Ending = field(default_factory=Ending)
+    gaps: list[BundledGap] = field(default_factory=list)
+    ending: BundledEnding = field(default_factory=BundledEnding)
 
-    def mapped(self, change: Callable[[Tree], Tree]) -> "Recording":
+    def mapped(self, change: Callable[[Tree], Tree]) -> "BundledRun":
         """With `change` applied to every part that may hold what the program saw or said."""
 
         def at(holder: Mapping[str, Any], *keys: str) -> Any:
@@ -57,7 +56,7 @@ class Recording:
                 found.add(call["i"])
         return found
 
-    def without(self, indexes: set[int]) -> "Recording":
+    def without(self, indexes: set[int]) -> "BundledRun":
         gone = self.with_inner(indexes)
         return replace(
             self,
@@ -69,9 +68,9 @@ class Recording:
 
 @dataclass
 class Bundle:
-    manifest: Manifest
-    run: Recording
-    ancestors: list[Recording] = field(default_factory=list)
+    manifest: BundleManifest
+    run: BundledRun
+    ancestors: list[BundledRun] = field(default_factory=list)
     """A fork's parent, and so on: they say which effects have already happened."""
     files: dict[str, bytes] = field(default_factory=dict)
     """The contents that checkpoints name, by digest."""
@@ -83,7 +82,7 @@ class Bundle:
     unknown_members: dict[str, bytes] = field(default_factory=dict)
 
     @property
-    def recordings(self) -> list[Recording]:
+    def recordings(self) -> list[BundledRun]:
         return [self.run, *self.ancestors]
 
     @property

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.identity import fingerprint
-from runopsy_core.scratch import scratch_folder
-from runopsy_core.store import Run, Store
+from runopsy_core.files.scratch import scratch_folder
+from runopsy_core.run.identity import fingerprint
+from runopsy_core.store.runs import Run, Store
 from runopsy_replay.bundles import constants
 from runopsy_replay.bundles.bundle import ROOT, Bundle
 from runopsy_replay.bundles.importing import import_bundle
 from runopsy_replay.bundles.signature import recorded_signature
-from runopsy_replay.operations.checks import Judge, Judgement, final_workspace
-from runopsy_replay.operations.judge_checks import question_of
+from runopsy_replay.comparing.checks import Judge, Judgement, final_workspace
+from runopsy_replay.comparing.judge_checks import question_of
 
 
 class Checker(NamedTuple):

@@ -6,8 +6,8 @@ import shlex
 import shutil
 from pathlib import Path
 
-from runopsy_core.records import called_function
-from runopsy_replay.bundles.bundle import ROOT, Bundle, Recording
+from runopsy_core.run.records import called_function
+from runopsy_replay.bundles.bundle import ROOT, Bundle, BundledRun
 from runopsy_replay.bundles.records import Lock
 from runopsy_replay.git import run_git
 
@@ -51,7 +51,7 @@ def is_installed(path: str) -> bool:
     return "/site-packages" in path or "/dist-packages" in path
 
 
-def main_file(run: Recording) -> str | None:
+def main_file(run: BundledRun) -> str | None:
     """The source file by which a checkout of the program can be recognised."""
     if not (entry := run.entry):
         return None
@@ -67,7 +67,7 @@ def main_file(run: Recording) -> str | None:
     return next((path for path in candidates if path and not is_installed(path)), None)
 
 
-def find_root(run: Recording) -> Path:
+def find_root(run: BundledRun) -> Path:
     """The smallest folder that holds the program and where it ran."""
     main, function = main_file(run), called_function(run.entry)
     folders = [Path(path) for path in (run.entry and run.entry["cwd"], run.header.get("workspace")) if path]

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runopsy_adapter.usercode import SOURCE_SUFFIXES
-from runopsy_core.identity import fingerprint
+from runopsy_core.run.identity import fingerprint
 from runopsy_replay.bundles.bundle import ROOT, Bundle
-from runopsy_replay.bundles.phrases import Phrase, Substitution, fold, words_of
 from runopsy_replay.bundles.records import Constant
 from runopsy_replay.bundles.rewriting import rewrite
+from runopsy_replay.privacy.phrases import Phrase, Substitution, fold, words_of
 
 
 def _sources(bundle: Bundle, home: Path) -> Iterator[str]:

@@ -7,8 +7,8 @@ from typing import Any, TypedDict
 
 import orjson
 
-from runopsy_core.databases import MAGIC
-from runopsy_core.trees import Tree, tag_of
+from runopsy_core.files.databases import MAGIC
+from runopsy_core.values.trees import Tree, tag_of
 from runopsy_replay.bundles import sqlite_files
 from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, Bundle
 from runopsy_replay.bundles.pruning import Pruned

@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from runopsy_core.blobs import content_digest
 from runopsy_core.errors import RunopsyError
+from runopsy_core.store.blobs import content_digest
 from runopsy_replay.bundles.bundle import ROOT, Bundle
 from runopsy_replay.bundles.checkout import commit_of
 from runopsy_replay.bundles.validation import is_relative

@@ -4,8 +4,8 @@ import re
 
 import orjson
 
-from runopsy_core.records import protocol_of
-from runopsy_core.redaction import PLACEHOLDER, PLACEHOLDERS, is_secret_variable
+from runopsy_core.run.records import protocol_of
+from runopsy_core.secrets.redaction import PLACEHOLDER, PLACEHOLDERS, is_secret_variable
 from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.forks.protocol import Environment
 

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from runopsy_core.errors import Refused, RunopsyError, needs_extra
-from runopsy_core.journal import read_ends
-from runopsy_core.layout import Layout
 from runopsy_core.maintenance import remove_runs
-from runopsy_core.writer import JOURNAL
+from runopsy_core.store.journal import read_ends
+from runopsy_core.store.layout import Layout
+from runopsy_core.store.writer import JOURNAL
 
 if TYPE_CHECKING:  # `runopsy gc` sweeps without reading a bundle, and starts in half the time so.
     from runopsy_replay.bundles.bundle import Bundle

@@ -8,16 +8,16 @@ from typing import Any
 
 from runopsy_adapter.recording.commands import is_python_alone
 from runopsy_core import disk
-from runopsy_core.blobs import Blobs, ascii_json, content_digest
-from runopsy_core.identity import fingerprint
-from runopsy_core.journal import Event
-from runopsy_core.redaction import Redactor
+from runopsy_core.run.identity import fingerprint
+from runopsy_core.run.records import Event
+from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.settings import load_settings
-from runopsy_core.store import Run, Store
-from runopsy_core.trees import Tree, plain, tag_of
-from runopsy_core.writer import RunWriter
+from runopsy_core.store.blobs import Blobs, ascii_json, content_digest
+from runopsy_core.store.runs import Run, Store
+from runopsy_core.store.writer import RunWriter
+from runopsy_core.values.trees import Tree, plain, tag_of
 from runopsy_replay.bundles import constants
-from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, ROOT, Bundle, Recording
+from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, ROOT, Bundle, BundledRun
 from runopsy_replay.replaying.relocation import Relocation
 
 _HEADER_KEYS = ("kind", "title", "at", "workspace", "checkpoints", "isolation", "format", "gateway")
@@ -46,12 +46,12 @@ def import_bundle(
     return store.load(ids[bundle.run.header["id"]])
 
 
-def _new_id(run: Recording, store: Store, more: list[Any]) -> str:
+def _new_id(run: BundledRun, store: Store, more: list[Any]) -> str:
     files = content_digest(ascii_json(run.checkpoints))
     return fingerprint([{**vars(run), "checkpoints": files}, more], store.key)[:12]
 
 
-def _adopt_entry(run: Recording, python: str) -> None:
+def _adopt_entry(run: BundledRun, python: str) -> None:
     """The interpreter, and whether a command is Python alone, are for this machine to say."""
     if run.entry:
         run.entry = run.entry.copy()
@@ -63,7 +63,7 @@ def _adopt_entry(run: Recording, python: str) -> None:
 
 
 def _store(
-    run: Recording, header: Event, files: dict[str, bytes], ids: dict[str, str], store: Store, redactor: Redactor
+    run: BundledRun, header: Event, files: dict[str, bytes], ids: dict[str, str], store: Store, redactor: Redactor
 ) -> None:
     header.pop("payloads", None)
     hashes_only = run.header.get("payloads") == "hashes"
@@ -79,7 +79,7 @@ def _store(
         writer.close()
 
 
-def _write_files(run: Recording, files: dict[str, bytes], writer: RunWriter) -> None:
+def _write_files(run: BundledRun, files: dict[str, bytes], writer: RunWriter) -> None:
     blobs = Blobs(writer.folder / "objects")
     for point in run.checkpoints:
         for entry in point["files"].values():
@@ -88,7 +88,7 @@ def _write_files(run: Recording, files: dict[str, bytes], writer: RunWriter) -> 
         writer.write({"t": "files", "when": point["when"], "i": point["i"], "ref": blobs.put_json(point["files"])})
 
 
-def _write_events(run: Recording, ids: dict[str, str], writer: RunWriter) -> None:
+def _write_events(run: BundledRun, ids: dict[str, str], writer: RunWriter) -> None:
     def stored(holder: Mapping[str, Any], *keys: str) -> Event:
         def kept(tree: Tree) -> Any:
             return tree if tag_of(tree) == "hash" else writer.payload(tree)

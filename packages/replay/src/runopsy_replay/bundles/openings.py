@@ -11,7 +11,7 @@ from pathlib import Path
 import orjson
 
 from runopsy_core import disk
-from runopsy_core.store import Store
+from runopsy_core.store.runs import Store
 from runopsy_replay.bundles import archive, expiry
 from runopsy_replay.bundles.bundle import Bundle
 

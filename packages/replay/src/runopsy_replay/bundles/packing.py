@@ -1,17 +1,17 @@
 """From a run to the bytes of a bundle: build, pseudonymise, check, encrypt."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.redaction import is_secret_variable
+from runopsy_core.secrets.redaction import is_secret_variable
 from runopsy_core.settings import load_settings
-from runopsy_core.store import Run
+from runopsy_core.store.runs import Run
 from runopsy_replay.bundles import archive, building, checkout, encryption, expiry
-from runopsy_replay.bundles.addresses import address_variables
-from runopsy_replay.bundles.bundle import Bundle, Recording
+from runopsy_replay.bundles.bundle import Bundle, BundledRun
 from runopsy_replay.bundles.checking import Checker
 from runopsy_replay.bundles.minimising import minimise
 from runopsy_replay.bundles.pruning import Pruned, prune
@@ -22,6 +22,24 @@ from runopsy_replay.databases.fixtures import collect_fixtures
 from runopsy_replay.operations.project import Project
 
 KEY_VARIABLE = "RUNOPSY_PSEUDONYM_KEY"
+_SERVER = re.compile(r"https?://[^/?#@]+[^?#]*")
+_POSTGRES = re.compile(r"(postgres(?:ql)?(?:\+\w+)?)://[^?]*/([^/?]+)(?:\?.*)?")
+
+
+def address_variables(run: BundledRun, environment: Mapping[str, str]) -> dict[str, str]:
+    """Each value says no more than the run's calls do: the start of a URL, or a database's name."""
+    requests = (call.get("args") for call in run.calls if call["k"] in ("http", "model"))
+    urls = {f"{str(request.get('url')).partition('?')[0]}/" for request in requests if isinstance(request, dict)}
+    facts = (call.get("m", {}) for call in run.calls if call["k"] == "sql")
+    databases = {fact.get("database") for fact in facts if fact.get("dialect") == "postgres"}
+    found = {}
+    for name, value in sorted(environment.items()):
+        if _SERVER.fullmatch(value) and any(url.startswith(f"{value.rstrip('/')}/") for url in urls):
+            found[name] = value
+        elif (match := _POSTGRES.fullmatch(value)) and match[2] in databases:
+            # A repro's SQL goes to its scratch database, whatever the host and the login.
+            found[name] = f"{match[1]}://localhost/{match[2]}"
+    return found
 
 
 @dataclass(frozen=True)
@@ -69,7 +87,7 @@ def pack_run(
     if recipients:
         encryption.parse_recipients(recipients)
     first = run.lineage[-1]
-    home = checkout.find_root(Recording(first.header.model_dump(), first.entry, notes=first.notes))
+    home = checkout.find_root(BundledRun(first.header.model_dump(), first.entry, notes=first.notes))
     redactor = load_settings(first.entry["cwd"] if first.entry else run.store.path.parent).redactor()
     bundle = raw = building.from_run(run, expires_in=expires, databases=fixtures, unhooked=gaps)
     pruned = prune(raw, run, keep)
@@ -121,19 +139,19 @@ def _check(
             result.verdict == "reproduced" if result.expected else result.verdict == "passed" and not result.divergence
         )
 
-    with Reproducer(home, isolation=isolation, timeout=timeout, checker=checker) as bench:
+    with Reproducer(home, isolation=isolation, timeout=timeout, checker=checker) as reproducer:
         try:
-            result = bench.replay(bundle)
+            result = reproducer.replay(bundle)
             if as_recorded(result):
                 return SelfCheck(result.verdict, result.reason)
-            original = bench.reproduce(raw)
+            original = reproducer.reproduce(raw)
             if original.rerun != raw.manifest["rerun"]:
                 bundle.manifest["rerun"] = raw.manifest["rerun"] = original.rerun
-                result = bench.replay(bundle)
+                result = reproducer.replay(bundle)
         except RunopsyError as error:
             return SelfCheck("incomplete", str(error))
         if found is None or as_recorded(result) or not as_recorded(original):
             return SelfCheck(result.verdict, result.reason)
         suspects = [*found.fields, *found.left_out]
-        needed = minimise(suspects, lambda kept: as_recorded(bench.replay(found.apply([*keep, *kept]))))
+        needed = minimise(suspects, lambda kept: as_recorded(reproducer.replay(found.apply([*keep, *kept]))))
         return SelfCheck(result.verdict, result.reason, needed)

@@ -4,9 +4,9 @@ import fnmatch
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runopsy_core.blobs import content_digest
-from runopsy_core.databases import MAGIC, SIDE_FILES
-from runopsy_core.store import Run
+from runopsy_core.files.databases import MAGIC, SIDE_FILES
+from runopsy_core.store.blobs import content_digest
+from runopsy_core.store.runs import Run
 from runopsy_replay.bundles import sqlite_files
 from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.databases.catalog import QueryFailed

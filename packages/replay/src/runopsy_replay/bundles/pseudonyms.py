@@ -11,13 +11,13 @@ from pathlib import Path
 
 from blake3 import blake3
 
-from runopsy_core.databases import MAGIC
-from runopsy_core.redaction import Redactor
+from runopsy_core.files.databases import MAGIC
+from runopsy_core.secrets.redaction import Redactor
 from runopsy_replay.bundles import constants, sqlite_files
 from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, Bundle
-from runopsy_replay.bundles.personal import Finder, Finding, passes_luhn, snake
-from runopsy_replay.bundles.phrases import MAX_PHRASE_WORDS, Phrase, Substitution, fold, is_unspaced, words_of
 from runopsy_replay.bundles.rewriting import across_events, as_text, rewrite
+from runopsy_replay.privacy.personal import Finder, PersonalValue, passes_luhn, snake
+from runopsy_replay.privacy.phrases import MAX_PHRASE_WORDS, Phrase, Substitution, fold, is_unspaced, words_of
 
 _NOT_NAMES = frozenset({"mr", "mrs", "ms", "dr", "prof", "jr", "sr", "the", "and", "of"})
 _MADE_UP = re.compile(r":(clock|random|uuid)[^:]*$")
@@ -66,7 +66,7 @@ class Inventor:
             self._taken.add(new)
         return self._words[word, letters]
 
-    def phrases(self, finding: Finding) -> Iterator[tuple[Phrase, Phrase]]:
+    def phrases(self, finding: PersonalValue) -> Iterator[tuple[Phrase, Phrase]]:
         spelled = words_of(finding.value)
         words = tuple(map(fold, spelled))
         if words:

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import AfterValidator, AwareDatetime, Field, TypeAdapter
 from typing_extensions import TypedDict
 
-from runopsy_core.model import RunStatus
-from runopsy_core.trees import Tree
-from runopsy_replay.bundles.phrases import MAX_PHRASE_WORDS
+from runopsy_core.run.model import RunStatus
+from runopsy_core.values.trees import Tree
+from runopsy_replay.privacy.phrases import MAX_PHRASE_WORDS
 
-Moment = Annotated[str, AfterValidator(lambda text: TypeAdapter(AwareDatetime).validate_python(text) and text)]
+Timestamp = Annotated[str, AfterValidator(lambda text: TypeAdapter(AwareDatetime).validate_python(text) and text)]
 Variables = dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, Field(pattern=r"^[^\x00]*$")]]
 FileEntry = tuple[Literal["f", "r", "d", "l", "u"], int, str]
 
@@ -37,14 +37,14 @@ class CheckedAs(TypedDict):
     changed_by: list[str]
 
 
-class Manifest(TypedDict):
+class BundleManifest(TypedDict):
     repro_version: int | float | str
     signature: Signature | None
     commit: Annotated[str, Field(pattern=r"^\w[\w./+-]*$")] | None
     folder: NotRequired[str]
     lock: Lock | None
-    created: Moment
-    expires: Moment | None
+    created: Timestamp
+    expires: Timestamp | None
     complete: bool
     unhooked: list[str]
     rerun: NotRequired[list[int]]
@@ -63,19 +63,19 @@ class Clock(TypedDict):
     random_seed: NotRequired[int | None]
 
 
-class Checkpoint(TypedDict):
+class BundledCheckpoint(TypedDict):
     when: str
     i: int
     files: dict[str, Any]
     """Each path's `FileEntry` as a list, or None."""
 
 
-class Gap(TypedDict):
+class BundledGap(TypedDict):
     why: str
     i: NotRequired[int | None]
 
 
-class Ending(TypedDict, total=False):
+class BundledEnding(TypedDict, total=False):
     status: RunStatus
     exit_code: int | None
     output: Tree

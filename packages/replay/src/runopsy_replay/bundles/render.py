@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runopsy_core.trees import plain, preview
+from runopsy_core.values.trees import plain, preview
 from runopsy_replay.bundles import checkout, contents, environment, rerunning
 from runopsy_replay.bundles.bundle import ROOT, Bundle
 from runopsy_replay.bundles.signature import describe

@@ -9,11 +9,11 @@ from typing import IO, Any, Literal
 
 from runopsy_adapter.usercode import source_digest
 from runopsy_core import disk
-from runopsy_core.processes import Ended
-from runopsy_core.records import Stop
+from runopsy_core.processes.running import Ended
+from runopsy_core.run.records import Stop
 from runopsy_core.settings import load_settings
-from runopsy_core.store import Run, Store
-from runopsy_core.values import encode
+from runopsy_core.store.runs import Run, Store
+from runopsy_core.values.encoding import encode
 from runopsy_replay.bundles import checkout, constants, edited_files, rerunning
 from runopsy_replay.bundles.bundle import NEW_CODE, ROOT, Bundle
 from runopsy_replay.bundles.checking import Checker
@@ -28,18 +28,18 @@ from runopsy_replay.bundles.signature import (
     recorded_signature,
     signature_of,
 )
+from runopsy_replay.comparing.checks import set_apart
+from runopsy_replay.comparing.endings import replaced_results
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.effects.policy import read_policy
-from runopsy_replay.forks.parent.ending import replaced_results
-from runopsy_replay.forks.parent.fork import RunOptions, run_fork, start_cold
-from runopsy_replay.forks.parent.launch import Launch
+from runopsy_replay.forks.owner.fork import RunOptions, run_fork, start_cold
+from runopsy_replay.forks.owner.launch import Launch
 from runopsy_replay.isolation.sandbox import choose_isolation
 from runopsy_replay.isolation.survey import survey
-from runopsy_replay.operations.checks import set_apart
 from runopsy_replay.planning.caveats import obstacle
 from runopsy_replay.routing.spec import ReplaySpec
 
-Verdict = Literal["reproduced", "passed", "different", "incomplete"]
+ReproVerdict = Literal["reproduced", "passed", "different", "incomplete"]
 EXIT_CODES = {"passed": 0, "reproduced": 1, "different": 2, "incomplete": 2}
 _ALWAYS_DONE = {f"redis {verb}": True for verb in ("SET", "SETEX", "PSETEX", "MSET", "PING")}
 """Their answer does not depend on what Redis holds. Fixed code goes on to fill its cache."""
@@ -48,7 +48,7 @@ _NOT_REACHED = "NotReached"
 
 @dataclass(frozen=True)
 class Reproduction:
-    verdict: Verdict
+    verdict: ReproVerdict
     reason: str
     expected: Signature | None
     found: Signature | None = None
@@ -237,7 +237,7 @@ class Reproducer:
 
     def _checked(
         self, bundle: Bundle, expected: Signature | None, replay: Run, crash: Signature | None
-    ) -> tuple[Verdict, str, Signature | None]:
+    ) -> tuple[ReproVerdict, str, Signature | None]:
         checker, own = self.checker or Checker(Store(), self.home), ending_signature(bundle.run)
         try:
             if apart := set_apart(replay, judge_holds=False):
@@ -288,8 +288,8 @@ class Reproducer:
 
 def reproduce(bundle: Bundle, home: str | Path, **options: Any) -> Reproduction:
     """`options` are the fields of `Reproducer`. This asks nobody: get approval first for a bundle from elsewhere."""
-    with Reproducer(Path(home).resolve(), **options) as bench:
-        return bench.reproduce(bundle)
+    with Reproducer(Path(home).resolve(), **options) as reproducer:
+        return reproducer.reproduce(bundle)
 
 
 def code_is_as_recorded(bundle: Bundle, home: Path) -> bool:
@@ -329,7 +329,7 @@ def _needs_model(replay: Run) -> bool:
     return replay.step(stop["step"]).kind == "model"
 
 
-def _judge(bundle: Bundle, expected: Signature | None, replay: Run) -> tuple[Verdict, str, Signature | None]:
+def _judge(bundle: Bundle, expected: Signature | None, replay: Run) -> tuple[ReproVerdict, str, Signature | None]:
     stop = replay.stop
     error = replay.vault.get(replay.notes.get("error"))
     found = signature_of(replay.status, error, replay.ending.get("exit_code"), stop and stop["name"])

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from runopsy_adapter.seams.sql import unnumbered
 from runopsy_core.errors import RunopsyError
-from runopsy_core.journal import Event
-from runopsy_core.trees import Tree, tag_of
-from runopsy_replay.bundles.bundle import Bundle, Recording
+from runopsy_core.run.records import Event
+from runopsy_core.values.trees import Tree, tag_of
+from runopsy_replay.bundles.bundle import Bundle, BundledRun
 from runopsy_replay.effects.classification import ToolFacts, classify_tool
 from runopsy_replay.effects.names import classify
 from runopsy_replay.effects.policy import Policy, matching
@@ -71,7 +71,7 @@ def also_rerun(bundle: Bundle, names: Sequence[str]) -> None:
         bundle.manifest["rerun"] = sorted({*bundle.manifest.get("rerun", ()), *steps})
 
 
-def steps_to_rerun(run: Recording) -> list[int]:
+def steps_to_rerun(run: BundledRun) -> list[int]:
     """The tools that raised the failure or hold SQL, and the harmless ones whose inputs the bundle holds."""
     # Statements on a SQLite file of the workspace are not steps, so any tool may have made them.
     has_database = any(point["when"] == "opened" for point in run.checkpoints)

@@ -6,17 +6,17 @@ from dataclasses import replace
 from typing import Any, cast
 
 from runopsy_adapter.wire import bodies
-from runopsy_core.blobs import content_digest
-from runopsy_core.databases import MAGIC
-from runopsy_core.records import Entry, called_function
-from runopsy_core.redaction import Redactor
-from runopsy_core.trees import Tree
+from runopsy_core.files.databases import MAGIC
+from runopsy_core.run.records import Entry, called_function
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.blobs import content_digest
+from runopsy_core.values.trees import Tree
 from runopsy_replay.bundles import sqlite_files
-from runopsy_replay.bundles.bundle import Bundle, Recording
-from runopsy_replay.bundles.phrases import Substitution
-from runopsy_replay.bundles.records import Manifest
+from runopsy_replay.bundles.bundle import Bundle, BundledRun
+from runopsy_replay.bundles.records import BundleManifest
 from runopsy_replay.bundles.signature import recorded_signature
 from runopsy_replay.databases.catalog import Fixture, TableRows
+from runopsy_replay.privacy.phrases import Substitution
 
 _REQUEST_FRAME = ("method", "scheme", "root_path")
 _SQL_FRAME = ("columns", "types", "status", "zone", "python")
@@ -54,7 +54,7 @@ def _except(holder: Tree, frame: tuple[str, ...], change: Callable[[Tree], Tree]
     return {**changed, **{key: holder[key] for key in frame if key in holder}} if type(holder) is dict else changed
 
 
-def _rewritten_run(run: Recording, substitution: Substitution) -> Recording:
+def _rewritten_run(run: BundledRun, substitution: Substitution) -> BundledRun:
     change = substitution.tree
     calls = [{**call, "r": across_events(call["r"], substitution)} if "r" in call else call for call in run.calls]
     new = replace(run, calls=calls).mapped(change)
@@ -121,7 +121,7 @@ def rewrite(
         for database in bundle.databases
     ]
     unread = [f"{path} is not text, so it could not be pseudonymised and was left out" for path in left_out]
-    manifest: Manifest = {**bundle.manifest, "signature": recorded_signature(runs[0])}
+    manifest: BundleManifest = {**bundle.manifest, "signature": recorded_signature(runs[0])}
     manifest["unhooked"] = substitution.tree([*manifest["unhooked"], *unread])
     return replace(
         bundle,

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runopsy_core.blobs import content_digest
-from runopsy_core.databases import MAGIC
 from runopsy_core.errors import RunopsyError
-from runopsy_core.records import called_function
-from runopsy_core.trees import TAG, Tree
+from runopsy_core.files.databases import MAGIC
+from runopsy_core.run.records import called_function
+from runopsy_core.store.blobs import content_digest
+from runopsy_core.values.trees import TAG, Tree
 from runopsy_replay.bundles import sqlite_files
 from runopsy_replay.bundles.bundle import ROOT, Bundle
 from runopsy_replay.bundles.minimising import minimise
@@ -81,9 +81,11 @@ def measure(bundle: Bundle) -> dict[str, int]:
 class _Shrinker:
     """Edits its own copy of the bundle in place, and replays it after each edit."""
 
-    def __init__(self, bundle: Bundle, bench: Reproducer, first: Reproduction, limit: int, tick: Callable[[], None]):
+    def __init__(
+        self, bundle: Bundle, reproducer: Reproducer, first: Reproduction, limit: int, tick: Callable[[], None]
+    ):
         self.bundle, self.replays, self.removed = bundle, 1, 0
-        self._bench, self._first, self._limit, self._tick = bench, first, limit, tick
+        self._bench, self._first, self._limit, self._tick = reproducer, first, limit, tick
 
     def _still_fails(self) -> bool:
         if self.replays >= self._limit:
@@ -196,9 +198,9 @@ def _without_copies_of_rows(bundle: Bundle) -> None:
 
 
 def shrink(
-    bundle: Bundle, bench: Reproducer, limit: int = MAX_REPLAYS, tick: Callable[[], None] = lambda: None
+    bundle: Bundle, reproducer: Reproducer, limit: int = MAX_REPLAYS, tick: Callable[[], None] = lambda: None
 ) -> Shrunk:
-    first = bench.reproduce(bundle)
+    first = reproducer.reproduce(bundle)
     if first.verdict != "reproduced":
         raise RunopsyError(
             f"Only a bundle that reproduces can be shrunk, and this one's verdict is `{first.verdict}`. "
@@ -207,7 +209,7 @@ def shrink(
     small = bundle.copy()
     small.manifest["rerun"] = first.rerun
     _without_copies_of_rows(small)
-    shrinker = _Shrinker(small, bench, first, limit, tick)
+    shrinker = _Shrinker(small, reproducer, first, limit, tick)
     passes = (shrinker.rows, shrinker.mocks, shrinker.replies, shrinker.request, shrinker.files, shrinker.rows_in_files)
     # Round and round, until every pass has run since the last one that took something away.
     number = idle = 0

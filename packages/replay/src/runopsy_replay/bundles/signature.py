@@ -2,11 +2,11 @@
 
 import re
 
-from runopsy_core.identity import fingerprint
-from runopsy_core.trees import Tree, tag_of
-from runopsy_replay.bundles.bundle import ROOT, Recording
+from runopsy_core.run.identity import fingerprint
+from runopsy_core.values.trees import Tree, tag_of
+from runopsy_replay.bundles.bundle import ROOT, BundledRun
 from runopsy_replay.bundles.records import Signature
-from runopsy_replay.operations.judge_checks import describe_check
+from runopsy_replay.comparing.judge_checks import describe_check
 
 CHECK = "a failed check"
 _WORD = re.compile(r"[\w@%+/.-]*\w")
@@ -42,19 +42,19 @@ def signature_of(status: str, error: Tree, exit_code: int | None = None, held: s
     return Signature(id=digest[:12], type=name, message=message, at=at)
 
 
-def check_signature(command: str, run: Recording) -> Signature:
+def check_signature(command: str, run: BundledRun) -> Signature:
     """Two wrong answers are two failures, so the run's id is part of the name."""
     said = describe_check(command).replace(f"{ROOT}/", "")
     return Signature(id=fingerprint(["check", run.header["id"]])[:12], type=CHECK, message=said, at=None)
 
 
-def recorded_signature(run: Recording) -> Signature | None:
+def recorded_signature(run: BundledRun) -> Signature | None:
     if check := run.notes.get("check"):
         return check_signature(check["command"], run) if check["fails"] else None
     return ending_signature(run)
 
 
-def ending_signature(run: Recording) -> Signature | None:
+def ending_signature(run: BundledRun) -> Signature | None:
     ending = run.ending
     held = run.notes.get("stop", {}).get("name")
     return signature_of(ending.get("status", "unknown"), ending.get("error"), ending.get("exit_code"), held)

@@ -7,15 +7,14 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
-from runopsy_core.blobs import content_digest
-from runopsy_core.journal import Event
-from runopsy_core.model import Header, Step
-from runopsy_core.records import CommandEntry, FunctionEntry, entry_paths
-from runopsy_core.trees import plain
-from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, ROOT, Bundle, Recording
-from runopsy_replay.bundles.records import Checkpoint, Clock, Ending, FileEntry, Gap, Variables
+from runopsy_core.run.model import Header, Step
+from runopsy_core.run.records import CommandEntry, Event, FunctionEntry, entry_paths
+from runopsy_core.store.blobs import content_digest
+from runopsy_core.values.trees import plain
+from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, ROOT, Bundle, BundledRun
+from runopsy_replay.bundles.records import BundledCheckpoint, BundledEnding, BundledGap, Clock, FileEntry, Variables
 from runopsy_replay.bundles.signature import recorded_signature
-from runopsy_replay.databases.catalog import Row
+from runopsy_replay.databases.catalog import TableRow
 
 
 class Unusable(Exception):
@@ -73,7 +72,7 @@ def check(bundle: Bundle) -> None:
     """Raises `Unusable`, or what pydantic or a missing key raises."""
     conforms(Clock, bundle.env)
     conforms(Variables, bundle.settings | bundle.flags)
-    conforms(list[dict[Literal["rows"], list[Row]]], [{"rows": table["rows"]} for table in bundle.tables])
+    conforms(list[dict[Literal["rows"], list[TableRow]]], [{"rows": table["rows"]} for table in bundle.tables])
     if (folder := bundle.manifest.get("folder")) and not is_relative(folder):
         raise outside(folder)
     for run in bundle.recordings:
@@ -91,13 +90,13 @@ def check(bundle: Bundle) -> None:
             raise Unusable(f"was altered: the file {digest} does not hold what its name says")
 
 
-def _check_shapes(run: Recording) -> None:
+def _check_shapes(run: BundledRun) -> None:
     conforms(Header, run.header)
     conforms(list[_Value], run.values)
-    conforms(list[Checkpoint], run.checkpoints)
+    conforms(list[BundledCheckpoint], run.checkpoints)
     conforms(list[dict[str, FileEntry | None]], [point["files"] for point in run.checkpoints])
-    conforms(list[Gap], run.gaps)
-    conforms(Ending, {**run.ending, "status": run.ending["status"]})
+    conforms(list[BundledGap], run.gaps)
+    conforms(BundledEnding, {**run.ending, "status": run.ending["status"]})
     conforms(_Notes, run.notes)
     if entry := run.entry:
         conforms(CommandEntry if entry["kind"] == "command" else FunctionEntry, entry)
@@ -114,7 +113,7 @@ def _check_calls(calls: list[Event]) -> None:
     plain([call.get(key) for call in calls for key in PAYLOAD_KEYS])
 
 
-def _check_paths(run: Recording) -> None:
+def _check_paths(run: BundledRun) -> None:
     places = [run.header.get("workspace"), *entry_paths(run.entry)]
     for path in (*places, *run.notes.get("code", ())):
         if path is not None and not is_rooted(path):

@@ -9,12 +9,12 @@ from urllib.parse import unquote
 
 import orjson
 
-from runopsy_core.redaction import PLACEHOLDERS, Span
-from runopsy_core.trees import TAG, Tree
+from runopsy_core.secrets.redaction import PLACEHOLDERS, Span
+from runopsy_core.values.trees import TAG, Tree
 from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, Bundle
-from runopsy_replay.bundles.phrases import Substitution
 from runopsy_replay.bundles.rewriting import rewrite
 from runopsy_replay.databases.catalog import Fixture, TableRows
+from runopsy_replay.privacy.phrases import Substitution
 
 _FRAME = frozenset({"status", "style", "rowcount", "types", "headers", "method", "scheme", "root_path"})
 _VALUE = re.compile(r"[\w@.+-]{1,80}")

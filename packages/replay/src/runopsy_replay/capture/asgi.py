@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from runopsy_replay.capture.failures import ERROR_KEY
-from runopsy_replay.capture.middleware import Middleware, Visit
+from runopsy_replay.capture.middleware import CapturedVisit, Middleware
 
 
-class _Visit(Visit):
+class _Visit(CapturedVisit):
     def request(self) -> tuple[dict[str, str], Iterable[tuple[str, str]], list[object]]:
         scope = self.given
         line = {

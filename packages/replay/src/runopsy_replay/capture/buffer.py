@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from runopsy_adapter.calls import Call, CallContext, Handler, PendingCall
-from runopsy_core.trees import Tree
+from runopsy_core.values.trees import Tree
 
 NOTE_BYTES = 900
 """What Python spends on a note besides its payload, generously."""

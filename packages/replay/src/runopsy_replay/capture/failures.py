@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from http import HTTPStatus
 from typing import Any
 
-Code = int | str
+StatusCode = int | str
 ERROR_KEY = "runopsy.error"
 """In a request's scope or environ: the exception that a framework turned into a response."""
 UNREAD_BODY = "the application did not read all of the request's body"
@@ -21,7 +21,7 @@ class NotReached(Exception):
     """In a replay: the request did not fail, and neither did it get to where it had failed."""
 
 
-def listed_code(value: Any, codes: Collection[Code], depth: int = 0) -> Code | None:
+def listed_code(value: Any, codes: Collection[StatusCode], depth: int = 0) -> StatusCode | None:
     """A listed code in a result such as `{"error": {"code": "card_declined"}}`."""
     for name in _CODE_FIELDS if codes and depth < 3 else ():
         field = value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
@@ -32,17 +32,17 @@ def listed_code(value: Any, codes: Collection[Code], depth: int = 0) -> Code | N
     return None
 
 
-def failure_of_result(name: str, result: Any, codes: Collection[Code]) -> FailedResponse | None:
+def failure_of_result(name: str, result: Any, codes: Collection[StatusCode]) -> FailedResponse | None:
     code = listed_code(result, codes)
     return None if code is None else FailedResponse(f"{name} gave the code {str(code).lower()}")
 
 
-def is_failing(status: int, codes: Collection[Code]) -> bool:
+def is_failing(status: int, codes: Collection[StatusCode]) -> bool:
     return status >= 500 or status in codes
 
 
 def failure_of_response(
-    endpoint: str | None, status: int, body: bytes, codes: Collection[Code]
+    endpoint: str | None, status: int, body: bytes, codes: Collection[StatusCode]
 ) -> FailedResponse | None:
     name = f"the endpoint {endpoint}" if endpoint else "the application"
     if is_failing(status, codes):

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from runopsy_adapter.wire import bodies
 from runopsy_adapter.wire.http import is_secret_header
-from runopsy_core.records import FunctionEntry
-from runopsy_core.redaction import PLACEHOLDER
-from runopsy_core.secret_rules.names import is_random
-from runopsy_core.values import encode
+from runopsy_core.run.records import FunctionEntry
+from runopsy_core.secrets.names import is_random
+from runopsy_core.secrets.redaction import PLACEHOLDER
+from runopsy_core.values.encoding import encode
 from runopsy_replay.capture import caught, reach
 from runopsy_replay.capture.failures import UNREAD_BODY, failure_of_response
 from runopsy_replay.capture.policy import Capture, Watch
@@ -32,7 +32,7 @@ class Middleware:
         self.made_in = calling_place()
 
 
-class Visit:
+class CapturedVisit:
     """One request through the middleware. Whatever can wait for a failure does."""
 
     def __init__(self, middleware: Middleware, watch: Watch, given: dict[str, Any]) -> None:

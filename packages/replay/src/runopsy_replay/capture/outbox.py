@@ -15,15 +15,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.frameworks.sources import ToolSources
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.usercode import source_digest
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError, needs_extra
-from runopsy_core.records import FunctionEntry
+from runopsy_core.run.records import FunctionEntry
 from runopsy_core.settings import load_settings
-from runopsy_core.store import Store
-from runopsy_core.trees import Tree
+from runopsy_core.store.runs import Store
+from runopsy_core.values.trees import Tree
 from runopsy_replay.bundles import encryption, expiry
 from runopsy_replay.bundles.packing import pack_run
 from runopsy_replay.capture import playback

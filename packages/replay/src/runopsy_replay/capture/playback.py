@@ -8,9 +8,9 @@ from runopsy_adapter.calls import CallContext, PendingCall
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.seams.sql import unnumbered
 from runopsy_adapter.wire.http import learn_secrets
-from runopsy_core.redaction import Redactor
-from runopsy_core.trees import tagged
-from runopsy_core.writer import RunWriter
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.writer import RunWriter
+from runopsy_core.values.trees import tagged
 from runopsy_replay.capture.buffer import Buffer, Note
 from runopsy_replay.capture.failures import UNREAD_BODY
 from runopsy_replay.databases.fixtures import Made

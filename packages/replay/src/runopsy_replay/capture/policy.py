@@ -16,12 +16,12 @@ from runopsy_adapter.recording import hooks
 from runopsy_adapter.recording.agents import function_entry
 from runopsy_adapter.seams.values import rebind_user_imports
 from runopsy_core.errors import RunopsyError
-from runopsy_core.records import FunctionEntry
+from runopsy_core.run.records import FunctionEntry
 from runopsy_core.settings import load_settings
-from runopsy_core.values import encode
+from runopsy_core.values.encoding import encode
 from runopsy_replay.capture import caught, reach, sign_in
 from runopsy_replay.capture.buffer import Budget, Buffer, compact_json
-from runopsy_replay.capture.failures import Code, failure_of_result
+from runopsy_replay.capture.failures import StatusCode, failure_of_result
 from runopsy_replay.capture.targets import calling_place
 
 log = logging.getLogger("runopsy.capture")
@@ -43,7 +43,7 @@ class Capture:
         self,
         to: str | os.PathLike[str],
         *,
-        codes: Collection[Code] = (),
+        codes: Collection[StatusCode] = (),
         max_request_bytes: int = 4 << 20,
         max_process_bytes: int = 64 << 20,
         interval: float = 3600,

@@ -13,8 +13,8 @@ from types import CodeType, FrameType
 from typing import Any
 
 from runopsy_adapter import usercode
-from runopsy_core.records import FailedIn
-from runopsy_core.trees import Tree, tag_of
+from runopsy_core.run.records import FailedIn
+from runopsy_core.values.trees import Tree, tag_of
 
 _DISPATCH = re.compile(
     r"(starlette\.(routing|middleware)|fastapi\.routing|django\.core\.handlers)\b.*|flask\.app:.*(dispatch_request|wsgi_app)"

@@ -15,12 +15,12 @@ import orjson
 
 from runopsy_adapter import calls
 from runopsy_adapter.wire import bodies
-from runopsy_core.records import FunctionEntry
-from runopsy_core.redaction import PLACEHOLDER, PLACEHOLDERS
-from runopsy_core.trees import Tree
+from runopsy_core.run.records import FunctionEntry
+from runopsy_core.secrets.redaction import PLACEHOLDER, PLACEHOLDERS
+from runopsy_core.values.trees import Tree
 from runopsy_replay.bundles.bundle import NEW_CODE
 from runopsy_replay.capture import caught, failures, sign_in
-from runopsy_replay.capture.failures import ERROR_KEY, Code, FailedResponse, NotReached
+from runopsy_replay.capture.failures import ERROR_KEY, FailedResponse, NotReached, StatusCode
 from runopsy_replay.capture.patching import wrap_on_import
 from runopsy_replay.capture.reach import Reach
 
@@ -97,7 +97,7 @@ def sender(found: Any, entry: FunctionEntry) -> Callable[..., Any]:
     return lambda **given: send(app, _Request(cast(CapturedRequest, given), entry))
 
 
-def _call(function: Callable[..., Any], codes: list[Code], args: Any, kwargs: Any) -> Any:
+def _call(function: Callable[..., Any], codes: list[StatusCode], args: Any, kwargs: Any) -> Any:
     result = function(*args, **kwargs)
     result = asyncio.run(result) if inspect.iscoroutine(result) else result
     if failure := failures.failure_of_result(function.__name__, result, codes):

@@ -9,20 +9,20 @@ from typing import Any, Literal, NamedTuple
 from runopsy_adapter import usercode
 from runopsy_adapter.recording.agents import function_entry
 from runopsy_core.errors import RunopsyError
-from runopsy_core.records import FunctionEntry
+from runopsy_core.run.records import FunctionEntry
 
 
-class Place(NamedTuple):
+class FunctionPlace(NamedTuple):
     module: str
     function: str
 
 
-def calling_place() -> Place | None:
+def calling_place() -> FunctionPlace | None:
     """The nearest of the user's frames."""
     frame: Any = sys._getframe(1)
     while frame and not usercode.user_module_name(frame.f_globals):
         frame = frame.f_back
-    return frame and Place(frame.f_globals["__name__"], frame.f_code.co_qualname)
+    return frame and FunctionPlace(frame.f_globals["__name__"], frame.f_code.co_qualname)
 
 
 def check_target(target: str | None) -> None:
@@ -30,7 +30,7 @@ def check_target(target: str | None) -> None:
         raise RunopsyError(f"target={target!r} is not valid; write 'module:app', or 'module:create_app()'.")
 
 
-def find_target(objects: Sequence[object], places: Sequence[Place | None]) -> str:
+def find_target(objects: Sequence[object], places: Sequence[FunctionPlace | None]) -> str:
     """A global that holds one of `objects`, outermost first; failing that, the function that made them."""
     made_in = [place.module for place in places if place]
     modules = sorted(usercode.user_modules(), key=lambda it: (it.__name__ not in made_in, it.__name__ == "__main__"))
@@ -45,7 +45,7 @@ def find_target(objects: Sequence[object], places: Sequence[Place | None]) -> st
     raise RunopsyError("no module holds the application; give the middleware target='module:app'")
 
 
-def _factory(places: Sequence[Place | None]) -> str | None:
+def _factory(places: Sequence[FunctionPlace | None]) -> str | None:
     for place in filter(None, places):
         function = getattr(sys.modules.get(place.module), place.function, None)
         code = getattr(function, "__code__", None)

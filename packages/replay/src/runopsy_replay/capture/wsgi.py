@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from runopsy_replay.capture.failures import ERROR_KEY, flask_endpoint, is_failing, listen_to_flask
-from runopsy_replay.capture.middleware import Middleware, Visit
+from runopsy_replay.capture.middleware import CapturedVisit, Middleware
 
 _UNREAD_BYTES = 64 << 10
 
@@ -19,7 +19,7 @@ def _owners(app: Any, depth: int = 8) -> Iterator[object]:
             yield from _owners(inner, depth - 1)
 
 
-class _Visit(Visit):
+class _Visit(CapturedVisit):
     def request(self) -> tuple[dict[str, str], Iterable[tuple[str, str]], list[object]]:
         environ, inner = self.given, self.middleware.app
         root, path = (
@@ -43,7 +43,7 @@ class _Visit(Visit):
 
 
 class _Input:
-    def __init__(self, stream: Any, visit: Visit) -> None:
+    def __init__(self, stream: Any, visit: CapturedVisit) -> None:
         self._stream, self._visit = stream, visit
 
     def read(self, *size: Any) -> bytes:
@@ -67,7 +67,7 @@ class _Input:
 class _Body:
     """A body that is made as it is sent may still make calls, and fail."""
 
-    def __init__(self, body: Any, visit: Visit) -> None:
+    def __init__(self, body: Any, visit: CapturedVisit) -> None:
         self._body, self._visit = body, visit
 
     def __iter__(self) -> Iterator[bytes]:

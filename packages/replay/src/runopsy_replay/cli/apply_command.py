@@ -6,16 +6,15 @@ import sys
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store
+from runopsy_core.store.runs import Store
 from runopsy_replay.cli import experiment_flags, page_flags
-from runopsy_replay.cli.common import EXIT_CODES, add_yes, prose_stream, report, seek_approval
-from runopsy_replay.cli.worker_flags import add_workers
-from runopsy_replay.forks.parent.fork import RunOptions
+from runopsy_replay.cli.common import EXIT_CODES, add_workers, add_yes, prose_stream, report, seek_approval
+from runopsy_replay.forks.owner.fork import RunOptions
 from runopsy_replay.operations.applying import SAMPLED, apply_plan
 from runopsy_replay.operations.project import Project
-from runopsy_replay.operations.render_outcome import fork_document, render_fork, render_hold
 from runopsy_replay.planning.documents import Document, read_document
 from runopsy_replay.text.terminal import ask_about_call
+from runopsy_replay.views.outcome import fork_document, render_fork, render_hold
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

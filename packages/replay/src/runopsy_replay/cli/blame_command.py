@@ -4,9 +4,8 @@ import argparse
 
 from runopsy_replay.cli import experiment_flags, page_flags
 from runopsy_replay.cli.check_flags import read_check
-from runopsy_replay.cli.common import add_isolation, add_run, add_yes, count
+from runopsy_replay.cli.common import add_isolation, add_run, add_workers, add_yes, count
 from runopsy_replay.cli.fork_flags import read_stubs
-from runopsy_replay.cli.worker_flags import add_workers
 from runopsy_replay.experiments.proposal import propose_blame
 from runopsy_replay.operations.proposing import Asked
 from runopsy_replay.planning.documents import to_document

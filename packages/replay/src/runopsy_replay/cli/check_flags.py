@@ -3,7 +3,7 @@
 import argparse
 
 from runopsy_core.errors import RunopsyError
-from runopsy_replay.operations.judge_checks import Question
+from runopsy_replay.comparing.judge_checks import Question
 
 
 def question_text(text: str) -> str:

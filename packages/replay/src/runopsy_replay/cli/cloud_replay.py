@@ -12,7 +12,7 @@ from runopsy_replay.cli.replay_report import present, replay_options
 from runopsy_replay.cloud import cargo, workflow
 from runopsy_replay.cloud.replaying import Cloud, check_sendable
 from runopsy_replay.cloud.repository import Repository
-from runopsy_replay.cloud.requests import JobOrder, Request, Shown, checked_id
+from runopsy_replay.cloud.requests import CloudRequest, JobOrder, Shown, checked_id
 from runopsy_replay.cloud.snapshot import Snapshot
 from runopsy_replay.cloud.variables import plain_variables
 from runopsy_replay.isolation.sandbox import choose_isolation
@@ -44,9 +44,9 @@ def _check_options(options: argparse.Namespace) -> None:
         raise RunopsyError("--ref sends no files and no runs; name only a --dataset that is committed there.")
 
 
-def _new_request(options: argparse.Namespace, repository: Repository) -> Request:
+def _new_request(options: argparse.Namespace, repository: Repository) -> CloudRequest:
     junit, html = (path and str(path.absolute()) for path in (options.junit, options.html))
-    return Request(
+    return CloudRequest(
         id=os.urandom(6).hex() if options.request_id is None else checked_id(options.request_id),
         root=str(repository.root),
         remote=repository.remote,
@@ -94,7 +94,9 @@ def _order(options: argparse.Namespace, dataset: str, env: dict[str, str]) -> Jo
     return JobOrder(words=[*words, "--fail-on-error"] if options.fail_on_error else words, approved=approved, env=env)
 
 
-def _preview(options: argparse.Namespace, request: Request, snapshot: Snapshot | None, env: dict[str, str]) -> None:
+def _preview(
+    options: argparse.Namespace, request: CloudRequest, snapshot: Snapshot | None, env: dict[str, str]
+) -> None:
     changes, base = (snapshot.changes, snapshot.base) if snapshot else ([], None)
     total = sum(change.size for change in changes)
     heading = f"Would push {request.branch}, with these changes to {base[:8] if base else 'an empty tree'}:"
@@ -111,7 +113,7 @@ def _preview(options: argparse.Namespace, request: Request, snapshot: Snapshot |
     report(options, lambda: document, lambda _: "\n".join([*lines, f"{total:,} bytes. Nothing was sent."]))
 
 
-def conclude(options: argparse.Namespace, request: Request) -> int:
+def conclude(options: argparse.Namespace, request: CloudRequest) -> int:
     if request.replay:
         return present(options, history.find(options.project.store, request.replay).document())
     report(options, request.summary, lambda _: f"Started. Get the result with `runopsy cloud watch {request.id}`.")

@@ -9,12 +9,17 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.trees import MAX_DEPTH
+from runopsy_core.values.trees import MAX_DEPTH
 from runopsy_replay.text.json_output import document_printed, slices, write_line
 from runopsy_replay.text.terminal import at_terminal, confirm, wants_colour
 
 EXIT_CODES = {"ok": 0, "held": 3}
 """By run status; any other is 1."""
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    add_jobs(parser)
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, such as tcp://127.0.0.1:8786")
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store
+from runopsy_core.store.runs import Store
 from runopsy_replay.text.terminal import clean
 
 Offers = dict[str, str]

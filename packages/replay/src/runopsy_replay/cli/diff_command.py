@@ -4,8 +4,8 @@ import argparse
 
 from runopsy_replay.cli import page_flags
 from runopsy_replay.cli.common import add_run, report
-from runopsy_replay.operations.diff import diff_document, diff_runs, render_diff
 from runopsy_replay.pages.markdown import diff_markdown
+from runopsy_replay.views.diff import diff_document, diff_runs, render_diff
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,14 +7,14 @@ import shlex
 from pathlib import Path
 
 from runopsy_replay.cli.common import count, duration, size
-from runopsy_replay.drills.hosting import TOKEN_VARIABLE, Address, Hosting, Limits, megabytes
+from runopsy_replay.drills.hosting import TOKEN_VARIABLE, Binding, Hosting, Limits, megabytes
 
 
-def _address(text: str) -> Address:
+def _address(text: str) -> Binding:
     match = re.fullmatch(r"(?:\[([\da-fA-F:.]+)\]|([\w.-]+)):(\d{1,5})", text.strip())
     if match is None or int(match[3]) > 65535:
         raise argparse.ArgumentTypeError(f"{text!r} is not like 127.0.0.1:8700")
-    return Address(match[1] or match[2], int(match[3]))
+    return Binding(match[1] or match[2], int(match[3]))
 
 
 def _command(text: str) -> list[str]:

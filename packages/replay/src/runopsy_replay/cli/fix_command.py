@@ -14,7 +14,7 @@ from runopsy_replay.cli.common import add_isolation, add_jobs, add_yes, count, r
 from runopsy_replay.fix import job, resuming
 from runopsy_replay.fix.intake import named_run
 from runopsy_replay.fix.render import render_fix, render_fix_plan
-from runopsy_replay.fix.request import STAGES, Request
+from runopsy_replay.fix.request import STAGES, FixRequest
 from runopsy_replay.isolation.sandbox import choose_isolation
 
 
@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_yes(parser)
 
 
-def _request(options: argparse.Namespace) -> Request:
+def _request(options: argparse.Namespace) -> FixRequest:
     flags = {name: getattr(options, name) for name in ("test", "setup", "build", "model", "candidates", "max_commits")}
     return job.make_request(
         options.project,

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 
 from runopsy_core.errors import RunopsyError, describe_os_error
-from runopsy_core.store import Run
+from runopsy_core.store.runs import Run
 from runopsy_replay.cli.common import add_isolation, parse_json
 from runopsy_replay.operations.proposing import Asked, make_spec
 from runopsy_replay.planning import changes

@@ -6,8 +6,8 @@ A run stays while it is being recorded, or while a fork that stays needs it. A f
 import argparse
 from collections.abc import Sequence
 
-from runopsy_core.layout import Layout
 from runopsy_core.maintenance import Removal, collect
+from runopsy_core.store.layout import Layout
 from runopsy_replay.cli.common import duration, report, size
 from runopsy_replay.text.terminal import clean
 

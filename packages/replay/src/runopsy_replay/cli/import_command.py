@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runopsy_adapter.importers.files import FORMATS, Imported, NotATrace, find_traces, format_named, import_file
 from runopsy_core.errors import RunopsyError
-from runopsy_core.redaction import Redactor
+from runopsy_core.secrets.redaction import Redactor
 from runopsy_replay.cli.common import add_identities, report
 from runopsy_replay.operations.project import Project
 from runopsy_replay.text.progress import progress

@@ -3,11 +3,11 @@
 import argparse
 import os
 
-from runopsy_core.store import Store
+from runopsy_core.store.runs import Store
 from runopsy_replay.asking.opinions import opinion_on
 from runopsy_replay.cli.check_flags import question_text
 from runopsy_replay.cli.common import report
-from runopsy_replay.operations.judge_checks import OPINION, Question
+from runopsy_replay.comparing.judge_checks import OPINION, Question
 from runopsy_replay.text.terminal import clean
 
 

@@ -162,7 +162,7 @@ def _dispatch(words: list[str], *, owns_process: bool) -> int:
 
 def _point_to_store_above(options: argparse.Namespace) -> None:
     """In a subfolder every run seems to be gone. Another folder's store is never used unasked."""
-    from runopsy_core.layout import STORE_VARIABLE
+    from runopsy_core.store.layout import STORE_VARIABLE
 
     if options.store or os.environ.get(STORE_VARIABLE) or os.path.exists(".runopsy"):
         return
@@ -205,7 +205,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, exit_code: int, code: str, *, as_json: bool) -> int:
-    from runopsy_core.redaction import Redactor
+    from runopsy_core.secrets.redaction import Redactor
 
     _say(message)
     if as_json and not document_printed.get():
@@ -215,7 +215,7 @@ def _fail(message: str, exit_code: int, code: str, *, as_json: bool) -> int:
 
 
 def _say(message: str) -> None:
-    from runopsy_core.redaction import Redactor
+    from runopsy_core.secrets.redaction import Redactor
     from runopsy_replay.text.terminal import clean
 
     print("runopsy:", "\n".join(map(clean, Redactor().text(message).split("\n"))), file=sys.stderr)

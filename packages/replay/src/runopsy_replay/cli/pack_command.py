@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.redaction import is_secret_variable
+from runopsy_core.secrets.redaction import is_secret_variable
 from runopsy_replay.bundles import archive, contents, expiry
 from runopsy_replay.bundles.checking import Checker
 from runopsy_replay.bundles.packing import fixtures_for, pack_run

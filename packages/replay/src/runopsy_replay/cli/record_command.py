@@ -5,11 +5,11 @@ import contextlib
 import sys
 
 from runopsy_adapter.gateway.choosing import needs_gateway
-from runopsy_adapter.recording.commands import Order, record_command
+from runopsy_adapter.recording.commands import RecordOrder, record_command
 from runopsy_adapter.tags import read_tags
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import Layout
-from runopsy_replay.operations.run_summary import summary_lines
+from runopsy_core.store.layout import Layout
+from runopsy_replay.views.run_summary import summary_lines
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
     command = options.command[options.command[:1] == ["--"] :]
     if not command:
         raise RunopsyError("Name the command to record, as in `runopsy record -- python agent.py`.")
-    order = Order(
+    order = RecordOrder(
         command,
         store=Layout(options.store),
         workspace=None if options.no_workspace else options.workspace,

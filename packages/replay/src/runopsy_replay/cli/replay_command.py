@@ -8,11 +8,19 @@ import sys
 from functools import partial
 
 from runopsy_core.errors import RunopsyError
-from runopsy_replay.cli import cloud_flags, page_flags
+from runopsy_replay.cli import page_flags
 from runopsy_replay.cli.check_flags import add_check, read_check
-from runopsy_replay.cli.common import add_isolation, add_yes, count, money, report, seek_approval
+from runopsy_replay.cli.common import (
+    add_isolation,
+    add_variables,
+    add_workers,
+    add_yes,
+    count,
+    money,
+    report,
+    seek_approval,
+)
 from runopsy_replay.cli.replay_report import present, replay_options
-from runopsy_replay.cli.worker_flags import add_workers
 from runopsy_replay.planning.documents import to_document
 from runopsy_replay.suites import history
 from runopsy_replay.suites import render as view
@@ -21,6 +29,29 @@ from runopsy_replay.suites.replaying import ReplayJob, resumable
 from runopsy_replay.text.amounts import counted
 from runopsy_replay.text.progress import progress
 from runopsy_replay.workers import open_workers
+
+_ONLY_WITH_CLOUD = ("detach", "preview", "ref", "env", "allow_file", "request_id", "remote")
+
+
+def add_cloud_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("on GitHub Actions")
+    group.add_argument("--cloud", action="store_true", help="replay there, and bring the result home")
+    group.add_argument("--preview", action="store_true", help="list what would be sent, and send nothing")
+    group.add_argument("--detach", action="store_true", help="start it and return; `runopsy cloud watch` fetches it")
+    group.add_argument("--ref", help="run this branch or tag of the remote instead of the working tree")
+    add_variables(group)
+    group.add_argument(
+        "--allow-file", action="append", default=[], metavar="PATH", help="send a file that looks like a credential"
+    )
+    group.add_argument("--request-id", metavar="ID", help="a repeated command attaches to this request's run")
+    group.add_argument("--remote", metavar="NAME", help="the git remote (default: origin)")
+
+
+def wanted(options: argparse.Namespace) -> bool:
+    stray = [name for name in _ONLY_WITH_CLOUD if getattr(options, name)]
+    if stray and not options.cloud:
+        raise RunopsyError(f"--{stray[0].replace('_', '-')} is for a replay on GitHub Actions; add --cloud.")
+    return bool(options.cloud)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,11 +74,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     past.add_argument("--show", metavar="ID", help="report one again")
     past.add_argument("--compare", nargs=2, metavar="ID", help="list the items that ended differently in two")
     past.add_argument("--resume", nargs="?", const="last", metavar="ID", help="finish one that was interrupted")
-    cloud_flags.add_cloud_flags(parser)
+    add_cloud_flags(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    if cloud_flags.wanted(options):
+    if wanted(options):
         if read_check(options) or options.max_cost:
             raise RunopsyError("--check, --judge and --max-cost work only on this machine; leave them out.")
         from runopsy_replay.cli.cloud_replay import replay_in_cloud

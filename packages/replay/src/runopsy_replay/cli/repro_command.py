@@ -44,17 +44,17 @@ def run(options: argparse.Namespace) -> int:
     check, files = read_check(options), dict(read_files(options.files))
     if options.max_tokens and not options.live_model:
         raise RunopsyError("An offline repro uses no tokens; add --live-model, or leave --max-tokens out.")
-    bundle, bench, warned = approved_bundle(
+    bundle, reproducer, warned = approved_bundle(
         options, "repro", "Run this bundle?", options.rerun, check, options.live_model, files
     )
-    bench.stubs, bench.max_tokens = stubs, options.max_tokens
-    with bench:
-        result = bench.reproduce(bundle)
-    test, said = (None, "") if options.emit_test is None else _write_test(options, bundle, bench, result)
+    reproducer.stubs, reproducer.max_tokens = stubs, options.max_tokens
+    with reproducer:
+        result = reproducer.reproduce(bundle)
+    test, said = (None, "") if options.emit_test is None else _write_test(options, bundle, reproducer, result)
     for line in result.errors.splitlines()[-60:]:
         print(clean(line), file=sys.stderr)
-    same_code = code_is_as_recorded(bundle, bench.home) and not files
-    edited = [path for path in edited_since(bundle, bench.home) if path not in map(os.path.normpath, files)]
+    same_code = code_is_as_recorded(bundle, reproducer.home) and not files
+    edited = [path for path in edited_since(bundle, reproducer.home) if path not in map(os.path.normpath, files)]
     mocked = [] if same_code else mocked_tools(bundle)
     document = {
         "verdict": result.verdict,
@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _write_test(
-    options: argparse.Namespace, bundle: Bundle, bench: Reproducer, result: Reproduction
+    options: argparse.Namespace, bundle: Bundle, reproducer: Reproducer, result: Reproduction
 ) -> tuple[Path | None, str]:
     """Only a test that fails while the bug is there."""
     if result.expected is None:
@@ -80,11 +80,15 @@ def _write_test(
         return None, "\nNo test was written: this replay does not show the bundle's failure."
     flags = [f"--{flag}={value}" for flag in ("stub", "rerun") for value in getattr(options, flag)]
     for path, _, source in (text.partition("=") for text in options.files):
-        flags.append(f"--file={path}={os.path.relpath(source, bench.home)}")
+        flags.append(f"--file={path}={os.path.relpath(source, reproducer.home)}")
     flags += ["--live-model"] * options.live_model + [f"--max-tokens={options.max_tokens}"] * bool(options.max_tokens)
-    if bench.checker and bench.checker.is_trusted(bundle) and (check := bench.checker.command_for(bundle, bench.home)):
+    if (
+        reproducer.checker
+        and reproducer.checker.is_trusted(bundle)
+        and (check := reproducer.checker.command_for(bundle, reproducer.home))
+    ):
         flags.append(f"--check={check}")  # So that it runs alike in a teammate's store.
     destination = Path(options.emit_test) if options.emit_test else None
-    test, expires = emit_test(bundle, options.file, bench.home, destination, flags), bundle.manifest["expires"]
+    test, expires = emit_test(bundle, options.file, reproducer.home, destination, flags), bundle.manifest["expires"]
     said = f"\nWrote {test}." + f" It needs the bundle, which expires at {expires}." * bool(expires)
     return test, said + f" Set {IDENTITY_VARIABLE} where it runs, as it holds no key." * bool(options.identity)

@@ -2,8 +2,8 @@
 
 import argparse
 
-from runopsy_core.layout import Layout
 from runopsy_core.maintenance import remove_runs
+from runopsy_core.store.layout import Layout
 from runopsy_replay.cli.gc_command import report_removal
 
 

@@ -4,11 +4,11 @@ import argparse
 import dataclasses
 
 from runopsy_adapter.tags import read_tags
-from runopsy_core.layout import INNER_KINDS
+from runopsy_core.store.layout import INNER_KINDS
 from runopsy_replay.cli.common import count, report
-from runopsy_replay.operations.finding import Filters, find_runs
-from runopsy_replay.operations.render_runs import render_runs
+from runopsy_replay.finding.search import Filters, find_runs
 from runopsy_replay.text.progress import progress
+from runopsy_replay.views.runs import render_runs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,14 +9,13 @@ from pathlib import Path
 
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError, needs_extra
-from runopsy_core.store import Store
-from runopsy_replay.cli.common import add_action, add_yes, count, prose_stream, report, seek_approval
+from runopsy_core.store.runs import Store
+from runopsy_replay.cli.common import add_action, add_workers, add_yes, count, prose_stream, report, seek_approval
 from runopsy_replay.cli.drill_flags import add_hosting, add_remote, hosting_from
-from runopsy_replay.cli.worker_flags import add_workers
 from runopsy_replay.drills.remote import RemoteHost
 from runopsy_replay.isolation.relay import relay_addresses
 from runopsy_replay.scenarios import attempts, matrix, packs
-from runopsy_replay.scenarios.attempts import Agent, Result
+from runopsy_replay.scenarios.attempts import Agent, AttemptResult
 from runopsy_replay.scenarios.definition import load_scenario
 from runopsy_replay.scenarios.export import export_results
 from runopsy_replay.scenarios.local_terminal import play_here
@@ -194,7 +193,7 @@ def _result_paths(options: argparse.Namespace, store: Store) -> list[Path]:
     return paths
 
 
-def _keep_and_compare(options: argparse.Namespace, result: Result, paths: list[Path]) -> int:
+def _keep_and_compare(options: argparse.Namespace, result: AttemptResult, paths: list[Path]) -> int:
     matrix.keep_result(result, paths)
     if not options.session:
         _report_results(options, [r for r in matrix.read_results(paths[0]) if r["scenario"] == result["scenario"]])
@@ -223,7 +222,7 @@ def _serve(options: argparse.Namespace, store: Store) -> int:
     return 0
 
 
-def _report_results(options: argparse.Namespace, results: list[Result]) -> int:
+def _report_results(options: argparse.Namespace, results: list[AttemptResult]) -> int:
     scores = matrix.score(results)
     report(options, lambda: {"table": scores, "results": results}, lambda _: render_scores(scores, results))
     return 0

@@ -5,12 +5,12 @@ import sys
 
 from runopsy_replay.cli import page_flags
 from runopsy_replay.cli.common import add_run, report
-from runopsy_replay.operations.finding import thread_turns
-from runopsy_replay.operations.render_runs import render_run, run_document, step_document
-from runopsy_replay.operations.render_transcript import render_transcripts
-from runopsy_replay.operations.transcript import transcript_of
+from runopsy_replay.finding.search import thread_turns
+from runopsy_replay.finding.transcript import transcript_of
 from runopsy_replay.text.json_output import json_pieces, write_line
 from runopsy_replay.text.terminal import clean
+from runopsy_replay.views.conversation import render_transcripts
+from runopsy_replay.views.runs import render_run, run_document, step_document
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

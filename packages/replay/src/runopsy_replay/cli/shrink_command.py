@@ -30,11 +30,11 @@ def run(options: argparse.Namespace) -> int:
     elif encryption.is_encrypted(archive.load(options.file)):
         raise RunopsyError(f"{options.file} is encrypted, so its smaller copy must be too; add --recipient KEY.")
     question = f"Run this bundle, up to {options.max_replays} times?"
-    bundle, bench, _ = approved_bundle(options, "shrink", question)
-    bench.timeout = bench.timeout or _TIMEOUT_SECONDS
-    with bench, contextlib.closing(WarmParents()) as warm, progress("Shrinking", None) as advance:
-        bench.start = warm.start
-        shrunk = shrink(bundle, bench, options.max_replays, lambda: advance(1))
+    bundle, reproducer, _ = approved_bundle(options, "shrink", question)
+    reproducer.timeout = reproducer.timeout or _TIMEOUT_SECONDS
+    with reproducer, contextlib.closing(WarmParents()) as warm, progress("Shrinking", None) as advance:
+        reproducer.start = warm.start
+        shrunk = shrink(bundle, reproducer, options.max_replays, lambda: advance(1))
     path = options.output or options.file.with_suffix(".min.repro")
     archive.write(shrunk.bundle, path, options.recipient)
     document = {

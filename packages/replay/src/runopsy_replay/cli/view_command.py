@@ -6,7 +6,7 @@ import webbrowser
 from runopsy_core import disk
 from runopsy_replay.cli import page_flags
 from runopsy_replay.cli.common import add_run, report
-from runopsy_replay.operations.comparison import compare
+from runopsy_replay.comparing.comparison import compare
 from runopsy_replay.pages.timelines import diff_page, run_page
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.processes import run_process
+from runopsy_core.processes.running import run_process
 from runopsy_replay.cloud.repository import Repository
 from runopsy_replay.git import run_git
 
@@ -19,7 +19,7 @@ _ADDRESS = re.compile(
 _NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "SSH_ASKPASS": "", "GCM_INTERACTIVE": "never"}
 
 
-class Place(NamedTuple):
+class RemoteRepository(NamedTuple):
     host: str
     name: str
     """OWNER/REPO."""
@@ -41,21 +41,21 @@ class Place(NamedTuple):
         return api.rstrip("/")
 
 
-def locate(repository: Repository) -> Place:
+def locate(repository: Repository) -> RemoteRepository:
     match = _ADDRESS.fullmatch(repository.address)
     host = (match["web"] or match["ssh"] or match["scp"]).lower() if match else os.environ.get("GH_HOST", "github.com")
     host = "github.com" if host.endswith(".github.com") else host
     if named := re.fullmatch(r"(?:([^/]+)/)?([\w.-]+/[\w.-]+)", os.environ.get("GH_REPO", "")):
-        return Place(named[1] or host, named[2])
+        return RemoteRepository(named[1] or host, named[2])
     if match is None:
         raise RunopsyError(
             f"The remote {repository.remote!r} does not look like a GitHub repository; "
             "choose another with --remote, or set GH_REPO=[HOST/]OWNER/REPO."
         )
-    return Place(host, match["name"])
+    return RemoteRepository(host, match["name"])
 
 
-def _tokens(place: Place, repository: Repository) -> Iterator[str]:
+def _tokens(place: RemoteRepository, repository: Repository) -> Iterator[str]:
     env = os.environ
     if not place.is_hosted:
         yield env.get("GH_ENTERPRISE_TOKEN", "")
@@ -70,7 +70,7 @@ def _tokens(place: Place, repository: Repository) -> Iterator[str]:
     yield from re.findall(r"^password=(.*)", said.stdout, re.MULTILINE)
 
 
-def find_token(place: Place, repository: Repository) -> str:
+def find_token(place: RemoteRepository, repository: Repository) -> str:
     token = next(filter(None, map(str.strip, _tokens(place, repository))), None)
     if token is None:
         variable = "GH_TOKEN" if place.is_hosted else f"GH_TOKEN and GH_HOST={place.host}"

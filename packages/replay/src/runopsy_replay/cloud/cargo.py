@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from runopsy_core.blobs import ascii_json, content_digest
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store
+from runopsy_core.store.blobs import ascii_json, content_digest
+from runopsy_core.store.runs import Store
 from runopsy_replay.bundles import archive
 from runopsy_replay.bundles.building import from_run
 from runopsy_replay.bundles.importing import import_bundle

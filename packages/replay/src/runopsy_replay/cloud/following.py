@@ -16,11 +16,11 @@ import pyrage
 
 from runopsy_adapter.wire.conversation import Json
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.layout import FORMAT_VERSION, check_version
+from runopsy_core.store.layout import FORMAT_VERSION, check_version
 from runopsy_replay.cloud import workflow
 from runopsy_replay.cloud.github import GitHub, Rejected, Unanswered
 from runopsy_replay.cloud.repository import Repository
-from runopsy_replay.cloud.requests import JobOrder, JobResult, Request, Requests
+from runopsy_replay.cloud.requests import CloudRequest, JobOrder, JobResult, Requests
 from runopsy_replay.cloud.snapshot import Snapshot
 
 APPEARS_WITHIN = 600.0
@@ -75,7 +75,7 @@ def _ending_as_ctrl_c() -> Iterator[None]:
 
 @dataclass
 class Follower:
-    request: Request
+    request: CloudRequest
     requests: Requests
     repository: Repository
     github: GitHub

@@ -9,7 +9,7 @@ import httpx
 
 from runopsy_adapter.wire.conversation import Json
 from runopsy_core.errors import RunopsyError
-from runopsy_replay.cloud.access import Place
+from runopsy_replay.cloud.access import RemoteRepository
 
 ATTEMPTS = 5
 LONGEST_WAIT = 300
@@ -46,7 +46,7 @@ def _rate_limit_wait(response: httpx.Response, attempt: int) -> float | None:
 
 
 class GitHub:
-    def __init__(self, place: Place, token: str, say: Callable[[str], None]) -> None:
+    def __init__(self, place: RemoteRepository, token: str, say: Callable[[str], None]) -> None:
         self.place, self._token, self._say = place, token, say
         self._url = f"{place.api}/repos/{place.name}"
         headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}

@@ -10,11 +10,11 @@ from typing import cast
 import pyrage
 
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.layout import FORMAT_VERSION, check_version
-from runopsy_core.processes import run_process
-from runopsy_core.redaction import Redactor
-from runopsy_core.store import Store
-from runopsy_core.trees import map_strings
+from runopsy_core.processes.running import run_process
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.layout import FORMAT_VERSION, check_version
+from runopsy_core.store.runs import Store
+from runopsy_core.values.trees import map_strings
 from runopsy_replay.cloud import cargo, workflow
 from runopsy_replay.cloud.requests import JobOrder, JobResult
 

@@ -15,7 +15,7 @@ from runopsy_replay.cloud.access import find_token, locate
 from runopsy_replay.cloud.following import APPEARS_WITHIN, Follower
 from runopsy_replay.cloud.github import GitHub
 from runopsy_replay.cloud.repository import Repository
-from runopsy_replay.cloud.requests import JobOrder, Request, Requests
+from runopsy_replay.cloud.requests import CloudRequest, JobOrder, Requests
 from runopsy_replay.cloud.snapshot import Snapshot, take_snapshot
 from runopsy_replay.operations.project import Project
 from runopsy_replay.suites import history, working_tree
@@ -44,13 +44,13 @@ class Cloud:
         place = locate(repository)
         return GitHub(place, find_token(place, repository), self.say)
 
-    def follower(self, request: Request) -> Follower:
+    def follower(self, request: CloudRequest) -> Follower:
         repository = Repository.around(Path(request.root), request.remote)
         return Follower(request, self.requests, repository, self.connect(repository), self.say)
 
     @contextlib.contextmanager
     def packed(
-        self, request: Request, repository: Repository, items: list[Item], allowed_files: list[str]
+        self, request: CloudRequest, repository: Repository, items: list[Item], allowed_files: list[str]
     ) -> Iterator[tuple[str, Snapshot]]:
         """The dataset's name in the job, and the working tree that carries it."""
         request.names, request.git = [item.name for item in items], working_tree.describe_checkout(self.project)
@@ -60,8 +60,8 @@ class Cloud:
                 yield dataset, snapshot
 
     def send(
-        self, request: Request, snapshot: Snapshot | None, approve: Callable[[], JobOrder], detach: bool
-    ) -> Request:
+        self, request: CloudRequest, snapshot: Snapshot | None, approve: Callable[[], JobOrder], detach: bool
+    ) -> CloudRequest:
         follower = self.follower(request)
         if snapshot:
             snapshot.check(public=follower.github.get("").get("private") is not True)
@@ -80,7 +80,7 @@ class Cloud:
             self._follow(follower, detach)
         return follower.request
 
-    def attach(self, repeat: Request, detach: bool) -> Request:
+    def attach(self, repeat: CloudRequest, detach: bool) -> CloudRequest:
         request = self.requests.load(repeat.id)
         if request.asked != repeat.asked:
             raise RunopsyError(
@@ -89,7 +89,7 @@ class Cloud:
         self.say(f"Attaching to request {request.id}; nothing new is sent.")
         return self.resume(request, detach)
 
-    def resume(self, request: Request, detach: bool = False) -> Request:
+    def resume(self, request: CloudRequest, detach: bool = False) -> CloudRequest:
         if request.replay:
             return request
         follower = self.follower(request)
@@ -113,7 +113,7 @@ class Cloud:
         }
         follower.keep(history.keep(store, document)["id"])
 
-    def update(self, request: Request) -> tuple[Request, bool]:
+    def update(self, request: CloudRequest) -> tuple[CloudRequest, bool]:
         """The request as it is now, and whether its branch has just been removed."""
         if request.commit is None and request.state in ("success", "failure", "cancelled", "timed_out"):
             return request, False

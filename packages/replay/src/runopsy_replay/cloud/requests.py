@@ -13,8 +13,8 @@ from typing_extensions import TypedDict
 
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import FORMAT_VERSION, check_version
-from runopsy_core.store import Store
+from runopsy_core.store.layout import FORMAT_VERSION, check_version
+from runopsy_core.store.runs import Store
 from runopsy_replay.cloud.repository import BRANCH_PREFIX
 from runopsy_replay.suites.records import Checkout
 
@@ -50,7 +50,7 @@ class JobResult(TypedDict, total=False):
     runs: list[str]
 
 
-class Request(BaseModel):
+class CloudRequest(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     version: int | float | str = FORMAT_VERSION
@@ -103,7 +103,7 @@ class Requests:
     def _path(self, request_id: str) -> Path:
         return self.folder / f"{checked_id(request_id)}.json"
 
-    def claim(self, request: Request) -> bool:
+    def claim(self, request: CloudRequest) -> bool:
         """Save a new request; False if another command got its id first."""
         _ = self.store.key
         with self.store.lock(exclusive=True):
@@ -112,29 +112,29 @@ class Requests:
             self.save(request)
         return True
 
-    def save(self, request: Request) -> None:
+    def save(self, request: CloudRequest) -> None:
         disk.replace(self._path(request.id), request.model_dump_json().encode())
 
-    def forget(self, request: Request) -> None:
+    def forget(self, request: CloudRequest) -> None:
         os.unlink(self._path(request.id))
 
-    def get(self, request_id: str) -> Request | None:
+    def get(self, request_id: str) -> CloudRequest | None:
         path = self._path(request_id)
         try:
             document = json.loads(path.read_bytes())
             check_version(document["version"], str(path))
-            return Request.model_validate(document)
+            return CloudRequest.model_validate(document)
         except FileNotFoundError:
             return None
         except (ValueError, KeyError, TypeError):
             raise RunopsyError(f"{path} is damaged; remove it, and replay again.") from None
 
-    def all(self) -> list[Request]:
+    def all(self) -> list[CloudRequest]:
         """Newest first."""
         found = (self.get(path.stem) for path in self.folder.glob("*.json"))
         return sorted(filter(None, found), key=lambda request: -request.made)
 
-    def load(self, name: str) -> Request:
+    def load(self, name: str) -> CloudRequest:
         request = next(iter(self.all()), None) if name == "last" else self.get(name)
         if request is None:
             raise RunopsyError(f"There is no request {name!r} in {self.store.path}; `runopsy cloud status` lists them.")

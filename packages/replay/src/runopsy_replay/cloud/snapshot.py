@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.exclusions import is_credential_file
+from runopsy_core.files.exclusions import is_credential_file
 from runopsy_replay.cloud.repository import Repository
 from runopsy_replay.text.ranges import some
 
@@ -22,7 +22,7 @@ _AUTHOR = {
 }
 
 
-class Change(NamedTuple):
+class ChangedFile(NamedTuple):
     path: str
     change: str
     size: int
@@ -37,7 +37,7 @@ class Snapshot:
     allowed: Sequence[str]
     extra: Mapping[str, Path]
     """Files to send that are not in the working tree, by the path that they get."""
-    changes: list[Change] = field(default_factory=list)
+    changes: list[ChangedFile] = field(default_factory=list)
 
     def git(self, *words: str) -> str:
         return self.repository.git(*words, env=self.env)
@@ -52,8 +52,8 @@ class Snapshot:
         for letter, path in zip(fields[::2], fields[1::2], strict=False):
             file = self.repository.root / path
             size = file.lstat().st_size if letter != "D" and os.path.lexists(file) else 0
-            self.changes.append(Change(path, {"A": "added", "D": "removed"}.get(letter, "changed"), size))
-        self.changes += [Change(path, "added", file.stat().st_size) for path, file in self.extra.items()]
+            self.changes.append(ChangedFile(path, {"A": "added", "D": "removed"}.get(letter, "changed"), size))
+        self.changes += [ChangedFile(path, "added", file.stat().st_size) for path, file in self.extra.items()]
 
     def check(self, *, public: bool = False) -> None:
         sent = [change for change in self.changes if change.change != "removed"]

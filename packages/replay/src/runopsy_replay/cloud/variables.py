@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from nacl.public import PublicKey, SealedBox
 
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.redaction import Redactor, is_secret_field, is_secret_variable
+from runopsy_core.secrets.redaction import Redactor, is_secret_field, is_secret_variable
 from runopsy_replay.cloud.github import GitHub
 
 _LARGEST_SECRET = 48 * 1024

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from runopsy_core.layout import STORE_VARIABLE
-from runopsy_core.model import Step
-from runopsy_core.processes import Ended, run_process
-from runopsy_core.store import Run, Store
+from runopsy_core.processes.running import Ended, run_process
+from runopsy_core.run.model import Step
+from runopsy_core.store.layout import STORE_VARIABLE
+from runopsy_core.store.runs import Run, Store
 from runopsy_replay.conformance.stand_in import Move, StandIn
 
 _CHARGE = ("charge_card", {"order_id": "42", "cents": 499})

@@ -7,9 +7,9 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from runopsy_adapter.seams.sql.postgres_values import cell_bytes
-from runopsy_core.trees import Tree, tag_of
+from runopsy_core.values.trees import Tree, tag_of
 
-Row = dict[str, Tree]
+TableRow = dict[str, Tree]
 _TABLE_NAME = r'^([\w$]+|"([^"]|"")+")(\.([\w$]+|"([^"]|"")+"))?$'
 
 OWN_SCHEMA = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
@@ -36,7 +36,7 @@ class TableRows(TypedDict, total=False):
     foreign_keys: list[ForeignKey]
     serial: str | None
     next_serial: int | None
-    rows: Required[list[Row]]
+    rows: Required[list[TableRow]]
 
 
 class Fixture(TypedDict):
@@ -58,7 +58,7 @@ class QueryFailed(Exception):
 
 
 @dataclass(eq=False)
-class Table:
+class DatabaseTable:
     name: str
     """As SQL spells it."""
     columns: list[Column] = field(default_factory=list)
@@ -88,12 +88,12 @@ class Catalog(Protocol):
     dialect: str
     row_id: str
     """Tells apart the rows of a table that has no primary key."""
-    tables: list[Table]
+    tables: list[DatabaseTable]
     schema: list[str]
     after_rows: list[str]
     settings: dict[str, str]
 
-    def find(self, name: str) -> Table | None: ...
+    def find(self, name: str) -> DatabaseTable | None: ...
     def select(self, sql: str) -> list[list[Tree]]: ...
     def use(self, setting: str | None) -> None:
         """Resolve names as a connection did that had made this setting."""

@@ -9,9 +9,9 @@ import orjson
 from sqlglot import exp
 
 from runopsy_adapter.seams.sql.results import cells
-from runopsy_core.trees import Tree, tag_of
+from runopsy_core.values.trees import Tree, tag_of
 from runopsy_replay.databases import queries
-from runopsy_replay.databases.catalog import Catalog, QueryFailed, Row, Table, identifier, literal
+from runopsy_replay.databases.catalog import Catalog, DatabaseTable, QueryFailed, TableRow, identifier, literal
 
 MAX_TABLE_ROWS = 10_000
 MAX_BYTES = 32 << 20
@@ -20,7 +20,7 @@ _READ_AT_START = ("alembic_version", "django_migrations", "django_content_type",
 """A server has read these long before the request, and a repro reads them again. They are about the application."""
 
 
-def _key(row: Row, columns: Iterable[str]) -> tuple[str, ...]:
+def _key(row: TableRow, columns: Iterable[str]) -> tuple[str, ...]:
     return tuple(_spelled(str(row.get(column))) for column in columns)
 
 
@@ -37,16 +37,16 @@ def _blank(value: Tree, number: int) -> Tree:
 class Collector:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog, self.dialect = catalog, catalog.dialect
-        self.rows: dict[Table, dict[tuple[str, ...], Row]] = {table: {} for table in catalog.tables}
-        self.first_inserted: dict[Table, int] = {}
+        self.rows: dict[DatabaseTable, dict[tuple[str, ...], TableRow]] = {table: {} for table in catalog.tables}
+        self.first_inserted: dict[DatabaseTable, int] = {}
         self.gaps: list[str] = []
-        self._seen: dict[Table, dict[tuple[str, ...], Row]] = {}
+        self._seen: dict[DatabaseTable, dict[tuple[str, ...], TableRow]] = {}
         """What the program saw first of each row. It may have changed the row since."""
-        self._inserted: dict[Table, list[Row]] = {}
-        self._added: dict[tuple[Table, tuple[str, ...]], dict[str, int]] = {}
+        self._inserted: dict[DatabaseTable, list[TableRow]] = {}
+        self._added: dict[tuple[DatabaseTable, tuple[str, ...]], dict[str, int]] = {}
         """What upserts have added so far to each row's counters."""
-        self._updated: set[Table] = set()
-        self._read_from: set[Table] = set()
+        self._updated: set[DatabaseTable] = set()
+        self._read_from: set[DatabaseTable] = set()
         self._asked: set[str] = set()
         self._bytes = 0
 
@@ -67,13 +67,13 @@ class Collector:
             elif isinstance(statement, exp.Delete) and (table := self._table(statement.this)):
                 self._note_delete(statement, table, result)
 
-    def _table(self, source: Any) -> Table | None:
+    def _table(self, source: Any) -> DatabaseTable | None:
         return self.catalog.find(queries.table_name(source, self.dialect)) if isinstance(source, exp.Table) else None
 
-    def _identity(self, table: Table) -> list[str]:
+    def _identity(self, table: DatabaseTable) -> list[str]:
         return table.primary_key or [self.catalog.row_id]
 
-    def _columns(self, table: Table) -> list[str]:
+    def _columns(self, table: DatabaseTable) -> list[str]:
         return list(dict.fromkeys([*table.names, *self._identity(table)]))
 
     def _read(self, statement: Any) -> None:
@@ -89,7 +89,7 @@ class Collector:
                     tries = queries.row_queries(statement, select, source, columns, self.dialect, MAX_TABLE_ROWS + 1)
                     self._fetch(table, tries, functools.partial(self._narrowed, table, select, source))
 
-    def _narrowed(self, table: Table, select: Any, source: Any) -> str | None:
+    def _narrowed(self, table: DatabaseTable, select: Any, source: Any) -> str | None:
         """For a query that only the program's own connection can run: its conditions that work on this table alone.
 
         With none of them left, the table would be kept whole, and so nothing is.
@@ -105,11 +105,13 @@ class Collector:
         columns = ", ".join(map(identifier, self._columns(table)))
         return f"SELECT {columns} FROM {named} WHERE {' AND '.join(usable) or 'TRUE'} LIMIT {MAX_TABLE_ROWS + 1}"
 
-    def _query(self, table: Table, condition: str, limit: int = MAX_TABLE_ROWS + 1) -> str:
+    def _query(self, table: DatabaseTable, condition: str, limit: int = MAX_TABLE_ROWS + 1) -> str:
         columns = ", ".join(map(identifier, self._columns(table)))
         return f"SELECT {columns} FROM {table.name} WHERE {condition} LIMIT {limit}"
 
-    def _fetch(self, table: Table, tries: list[str], last_resort: Callable[[], str | None] = lambda: None) -> None:
+    def _fetch(
+        self, table: DatabaseTable, tries: list[str], last_resort: Callable[[], str | None] = lambda: None
+    ) -> None:
         if tries[0] in self._asked:
             return
         self._asked.add(tries[0])
@@ -134,7 +136,7 @@ class Collector:
                 kept[key] = row
 
     def _fetch_by(
-        self, table: Table, columns: list[str], keys: Iterable[Iterable[Tree]], limit: int = MAX_TABLE_ROWS + 1
+        self, table: DatabaseTable, columns: list[str], keys: Iterable[Iterable[Tree]], limit: int = MAX_TABLE_ROWS + 1
     ) -> None:
         written = (", ".join(literal(value, self.dialect) for value in key) for key in keys)
         listed = [f"({key})" if len(columns) > 1 else key for key in dict.fromkeys(written)]
@@ -145,7 +147,7 @@ class Collector:
             condition = f"({', '.join(map(identifier, columns))}) IN ({opening}{some})"
             self._fetch(table, [self._query(table, condition, limit)])
 
-    def _note_seen(self, select: Any, result: Row) -> bool:
+    def _note_seen(self, select: Any, result: TableRow) -> bool:
         """Whether the key of each row of the result is now known."""
         if not queries.clause(select, exp.From) or select.args.get("group"):
             return False
@@ -155,7 +157,7 @@ class Collector:
             if table is None or not table.primary_key or table in self._updated:
                 continue
 
-            def own(node: Any, table: Table = table, alias: str = source.alias_or_name) -> str | None:
+            def own(node: Any, table: DatabaseTable = table, alias: str = source.alias_or_name) -> str | None:
                 mine = isinstance(node, exp.Column) and (node.table == alias or (not node.table and len(sources) == 1))
                 return table.column(node.name) if mine else None
 
@@ -185,11 +187,11 @@ class Collector:
                     identified = False
         return identified
 
-    def _before_upserts(self, table: Table, key: tuple[str, ...], row: Row) -> Row:
+    def _before_upserts(self, table: DatabaseTable, key: tuple[str, ...], row: TableRow) -> TableRow:
         added = self._added.get((table, key), {})
         return row | {name: row[name] - step for name, step in added.items() if type(row.get(name)) is int}
 
-    def _only_match(self, table: Table, select: Any, source: Any) -> Row | None:
+    def _only_match(self, table: DatabaseTable, select: Any, source: Any) -> TableRow | None:
         """The key of a row that was read without it, if its conditions still pick out one row."""
         whole = select.copy()
         whole.set("limit", None)
@@ -199,7 +201,7 @@ class Collector:
                 return dict(zip(table.primary_key, found[0], strict=True))
         return None
 
-    def _note_update(self, update: Any, result: Row) -> None:
+    def _note_update(self, update: Any, result: TableRow) -> None:
         """Works back to what the rows held: from the conditions, and from what `SET n = n + 1` returned."""
         select, returning = next(queries.selects(update)), queries.clause(update, exp.Returning)
         assigned = {part.this.name: part.expression for part in update.expressions if isinstance(part, exp.EQ)}
@@ -231,7 +233,7 @@ class Collector:
             if result.get("rowcount") == 1 or {*row} >= {*getattr(self._table(update.this), "primary_key", ())}:
                 self._note_seen(select, {"columns": list(row), "rows": [row]})
 
-    def _note_delete(self, delete: Any, table: Table, result: Row | None) -> None:
+    def _note_delete(self, delete: Any, table: DatabaseTable, result: TableRow | None) -> None:
         if result is None:  # A row that refers to one of these may have stood in its way.
             for child in self.rows:
                 for key in child.foreign_keys:
@@ -244,7 +246,7 @@ class Collector:
             select.set("expressions", [node.copy() for node in returning.expressions])
             self._note_seen(select, result)
 
-    def _note_insert(self, insert: Any, result: Row | None) -> None:
+    def _note_insert(self, insert: Any, result: TableRow | None) -> None:
         listed = isinstance(insert.this, exp.Schema)
         table = self._table(insert.this.this if listed else insert.this)
         if table is None or table.view:
@@ -275,7 +277,7 @@ class Collector:
         new = [row for row in keys or rows if row and _key(row, table.primary_key) not in seen]
         self._inserted.setdefault(table, []).extend(new)
 
-    def _note_upsert(self, insert: Any, table: Table, given: Row, returned: list[Row]) -> None:
+    def _note_upsert(self, insert: Any, table: DatabaseTable, given: TableRow, returned: list[TableRow]) -> None:
         """Works back from `DO UPDATE SET n = n + 1`, by what it returned or by what the run next sees of the row."""
         keys = [key for key in (table.primary_key, *table.unique_keys) if key and given.keys() >= {*key}]
         met = [own for own, row in self.rows[table].items() if any(_key(row, it) == _key(given, it) for it in keys)]
@@ -291,7 +293,7 @@ class Collector:
                 identity = {name: own[name] for name in table.primary_key}
                 seen[key] = identity | self._before_upserts(table, key, counters) | seen.get(key, {})
 
-    def _fetch_parents(self, table: Table, rows: list[Row]) -> None:
+    def _fetch_parents(self, table: DatabaseTable, rows: list[TableRow]) -> None:
         for key in table.foreign_keys:
             if (parent := self.catalog.find(key["table"])) in self.rows and parent:
                 references = parent.referred_to(key)
@@ -316,7 +318,7 @@ class Collector:
                     if row.keys() >= table.required:
                         kept[key], gap = row, f"{gap}, so the columns that the run did not see are NULL"
                     self.gaps.append(gap)
-        counts: dict[Table, int] = {}
+        counts: dict[DatabaseTable, int] = {}
         while grown := [table for table, rows in self.rows.items() if len(rows) != counts.get(table, 0)]:
             for table in grown:
                 done, counts[table] = counts.get(table, 0), len(self.rows[table])
@@ -328,7 +330,7 @@ class Collector:
         for table, number in self.first_inserted.items() if self.dialect == "sqlite" else ():
             self._hold_place(table, number - 1)
 
-    def _hold_place(self, table: Table, number: int) -> None:
+    def _hold_place(self, table: DatabaseTable, number: int) -> None:
         """SQLite numbers a new row after the last. That row is somebody else's, so a blank one stands for it."""
         if (str(number),) in self.rows[table]:
             return

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from sqlglot.errors import SqlglotError
 
-from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.sql.clock import at_moment
 from runopsy_adapter.seams.sql.results import cells
-from runopsy_core.journal import Event
-from runopsy_core.trees import Tree, tag_of
+from runopsy_core.run.records import Event
+from runopsy_core.values.trees import Tree, tag_of
 from runopsy_replay.databases import loading, queries
 from runopsy_replay.databases.catalog import Fixture, first_line
 
@@ -23,28 +23,28 @@ _LOST_TYPE = ("22", "42725", "42804", "42846", "42P18")
 """What Postgres may say of a parameter that is written in as text."""
 
 
-class Answer(NamedTuple):
+class SqlAnswer(NamedTuple):
     error: str | None = None
     rows: Sequence[Sequence[Any]] | None = None
     changed: int = -1
 
 
-Ask = Callable[[str], Answer | None]
+RunStatement = Callable[[str], SqlAnswer | None]
 """None if the statement cannot be put as it was."""
 
 
 @contextlib.contextmanager
-def _sqlite(fixture: Fixture) -> Iterator[Ask]:
+def _sqlite(fixture: Fixture) -> Iterator[RunStatement]:
     """In memory and with nothing attached, where a stranger's statements reach no file."""
     with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
         database.deserialize(loading.sqlite_image(fixture))
         database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         loading.limit_work(database)
 
-        def ask(sql: str) -> Answer | None:
+        def ask(sql: str) -> SqlAnswer | None:
             try:
                 cursor = database.execute(sql)
-                return Answer(rows=cursor.fetchall() if cursor.description else None, changed=cursor.rowcount)
+                return SqlAnswer(rows=cursor.fetchall() if cursor.description else None, changed=cursor.rowcount)
             except (sqlite3.Error, ValueError):
                 return None  # Functions, and whether foreign keys hold, are up to the program's own connection.
 
@@ -52,18 +52,18 @@ def _sqlite(fixture: Fixture) -> Iterator[Ask]:
 
 
 @contextlib.contextmanager
-def _postgres(login: Keywords) -> Iterator[Ask]:
+def _postgres(login: Keywords) -> Iterator[RunStatement]:
     import psycopg
 
     with contextlib.closing(psycopg.connect(**login, autocommit=True)) as database:
         database.execute("SET statement_timeout = '10s'")
 
-        def ask(sql: str) -> Answer | None:
+        def ask(sql: str) -> SqlAnswer | None:
             try:
                 cursor = database.execute(sql.encode())
-                return Answer(rows=cursor.fetchall() if cursor.description else None, changed=cursor.rowcount)
+                return SqlAnswer(rows=cursor.fetchall() if cursor.description else None, changed=cursor.rowcount)
             except psycopg.Error as error:
-                return None if (error.sqlstate or "22").startswith(_LOST_TYPE) else Answer(first_line(error))
+                return None if (error.sqlstate or "22").startswith(_LOST_TYPE) else SqlAnswer(first_line(error))
 
         yield ask
 
@@ -72,7 +72,7 @@ def _integers(rows: Sequence[Sequence[Any]], places: list[int]) -> list[str]:
     return sorted(str([row[place] for place in places if place < len(row)]) for row in rows)
 
 
-def _difference(sql: str, step: Event, now: Answer) -> str | None:
+def _difference(sql: str, step: Event, now: SqlAnswer) -> str | None:
     then: Tree = step.get("r")
     if step.get("s") == "error":
         # SQLite's errors come from the connection's settings too.

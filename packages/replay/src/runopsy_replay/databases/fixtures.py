@@ -9,12 +9,12 @@ from typing import NamedTuple
 from runopsy_adapter import calls
 from runopsy_adapter.seams.sql import unnumbered
 from runopsy_core.errors import needs_extra
-from runopsy_core.records import About
-from runopsy_core.redaction import PLACEHOLDER, Redactor, from_environment
-from runopsy_core.snapshots import read_delta
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree, tag_of
-from runopsy_replay.databases.catalog import Catalog, Fixture, QueryFailed, Row, Table, TableRows
+from runopsy_core.files.snapshots import read_delta
+from runopsy_core.run.records import About
+from runopsy_core.secrets.redaction import PLACEHOLDER, Redactor, from_environment
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import Tree, tag_of
+from runopsy_replay.databases.catalog import Catalog, DatabaseTable, Fixture, QueryFailed, TableRow, TableRows
 
 FIXTURE_VERSION = 1
 _ABOUT_ROWS = ("SELECT", "INSERT", "UPDATE", "DELETE", "REPLACE")
@@ -158,7 +158,7 @@ def collect(
     }
 
 
-def _redacted(table: Table, rows: Iterable[Row], redactor: Redactor | None) -> list[Row]:
+def _redacted(table: DatabaseTable, rows: Iterable[TableRow], redactor: Redactor | None) -> list[TableRow]:
     """The first secret read from a column still matches its placeholder in the request. The others are numbered."""
     kept = [{name: row.get(name) for name in table.names} for row in rows]
     if redactor is None:

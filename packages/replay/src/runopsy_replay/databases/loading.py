@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from runopsy_adapter.seams.sql.postgres_values import cell_bytes
 from runopsy_core.errors import RunopsyError
-from runopsy_core.trees import Tree, plain, tag_of
+from runopsy_core.values.trees import Tree, plain, tag_of
 from runopsy_replay.databases.catalog import Fixture, TableRows, first_line, identifier, literal
 from runopsy_replay.databases.fixtures import FIXTURE_VERSION
 

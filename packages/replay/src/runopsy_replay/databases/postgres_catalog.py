@@ -2,13 +2,13 @@
 
 import os
 
-from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.seams.sql import postgres_values
 from runopsy_adapter.seams.sql.postgres_statement import logins
 from runopsy_adapter.seams.sql.results import cells
-from runopsy_core.trees import Tree
-from runopsy_replay.databases.catalog import OWN_SCHEMA, QueryFailed, Table, first_line, identifier, literal
+from runopsy_core.values.trees import Tree
+from runopsy_replay.databases.catalog import OWN_SCHEMA, DatabaseTable, QueryFailed, first_line, identifier, literal
 
 _NOT_OF_EXTENSION = "NOT EXISTS (SELECT FROM pg_depend WHERE objid = {} AND deptype = 'e')"
 _RELATIONS = f"""
@@ -83,7 +83,7 @@ class PostgresCatalog:
         self.select("SET search_path = ''")  # So that every name below comes with its schema.
         self.schema: list[str] = [sql for _, sql in self.select(_BEFORE_TABLES)]
         self.after_rows: list[str] = []
-        self._by_oid = {oid: Table(name, view=view) for oid, name, view in self.select(_RELATIONS)}
+        self._by_oid = {oid: DatabaseTable(name, view=view) for oid, name, view in self.select(_RELATIONS)}
         stored = {oid: table for oid, table in self._by_oid.items() if table.view is None}
         self.tables = list(stored.values())
         self._read_columns(stored)
@@ -91,7 +91,7 @@ class PostgresCatalog:
         self.after_rows += [f"CREATE VIEW {it.name} AS {it.view}" for it in self._by_oid.values() if it.view]
         self.use(None)
 
-    def _read_columns(self, tables: dict[int, Table]) -> None:
+    def _read_columns(self, tables: dict[int, DatabaseTable]) -> None:
         definitions: dict[int, list[str]] = {oid: [] for oid in tables}
         listing = _COLUMNS.format(f"ARRAY{list(tables)}::oid[]")
         for oid, name, kind, keep, required, identity, generated, default in self.select(listing):
@@ -111,7 +111,7 @@ class PostgresCatalog:
             table.columns.append({"name": name, "type": kind, "keep": keep})
         self.schema += [f"CREATE TABLE {tables[oid].name} ({', '.join(parts)})" for oid, parts in definitions.items()]
 
-    def _read_keys(self, tables: dict[int, Table]) -> None:
+    def _read_keys(self, tables: dict[int, DatabaseTable]) -> None:
         for oid, sql, columns in self.select(_UNIQUE_INDEXES):
             if oid in tables:
                 self.after_rows.append(sql)
@@ -129,7 +129,7 @@ class PostgresCatalog:
             suffix = " NOT VALID" if kind in "fc" and not definition.endswith("NOT VALID") else ""
             self.after_rows.append(f"ALTER TABLE {table.name} ADD CONSTRAINT {identifier(name)} {definition}{suffix}")
 
-    def find(self, name: str) -> Table | None:
+    def find(self, name: str) -> DatabaseTable | None:
         return self._by_oid.get(self.select(f"SELECT to_regclass({literal(name, 'postgres')})::oid")[0][0])
 
     def select(self, sql: str) -> list[list[Tree]]:

@@ -9,10 +9,10 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_core.errors import RunopsyError
-from runopsy_core.processes import run_process, start_process
-from runopsy_core.scratch import make_scratch
+from runopsy_core.files.scratch import make_scratch
+from runopsy_core.processes.running import run_process, start_process
 
 _PLACES = ["/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin", "/opt/homebrew/opt/postgresql*/bin"]
 _PLACES += ["/usr/local/opt/postgresql*/bin"]

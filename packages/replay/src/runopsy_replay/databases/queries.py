@@ -8,7 +8,7 @@ from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import SqlglotError
 
 from runopsy_adapter.seams.sql.statements import tokenize
-from runopsy_core.trees import Tree
+from runopsy_core.values.trees import Tree
 from runopsy_replay.databases.catalog import QueryFailed, literal
 
 _CLAUSES = ("expressions", "order", "limit", "offset", "group", "having", "distinct", "locks", "windows", "into")

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_core.errors import RunopsyError, needs_extra
-from runopsy_core.journal import Event
+from runopsy_core.run.records import Event
 from runopsy_replay.databases.catalog import OWN_SCHEMA, Fixture, first_line
 from runopsy_replay.forks.protocol import ScratchDatabases, Services, offline_error
 
@@ -43,7 +43,7 @@ class Scratch(contextlib.ExitStack):
     def loaded(self, fixtures: Sequence[Fixture]) -> Iterator[tuple[ScratchDatabases, Services]]:
         """Fresh rows for one replay."""
         from runopsy_replay.databases import loading
-        from runopsy_replay.forks.parent.sql_service import sessions
+        from runopsy_replay.forks.owner.sql_service import sessions
 
         checked = [loading.checked_fixture(fixture) for fixture in fixtures]
         postgres = [fixture for fixture in checked if fixture["dialect"] == "postgres"]

@@ -5,9 +5,9 @@ import sqlite3
 import time
 from urllib.parse import quote
 
-from runopsy_core.trees import Tree
-from runopsy_core.values import encode
-from runopsy_replay.databases.catalog import ForeignKey, QueryFailed, Table, identifier
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree
+from runopsy_replay.databases.catalog import DatabaseTable, ForeignKey, QueryFailed, identifier
 
 QUERY_SECONDS = 5
 
@@ -23,10 +23,10 @@ class SqliteCatalog:
     def __init__(self, source: str | bytes) -> None:
         """`source` is a file's path, or its content."""
         self.settings: dict[str, str] = {}
-        self.tables: list[Table] = []
+        self.tables: list[DatabaseTable] = []
         self.schema: list[str] = []
         self.after_rows: list[str] = []
-        self._by_name: dict[str, Table] = {}
+        self._by_name: dict[str, DatabaseTable] = {}
         self._deadline = 0.0
         try:
             if isinstance(source, str):
@@ -44,12 +44,12 @@ class SqliteCatalog:
             (self.schema if kind == "table" else self.after_rows).append(sql)
             if kind == "view":
                 query = re.split(r"(?i)\bAS\b", sql, maxsplit=1)[-1]
-                self._by_name[name.lower()] = Table(identifier(name), view=query)
+                self._by_name[name.lower()] = DatabaseTable(identifier(name), view=query)
             elif kind == "table":
                 self.tables.append(self._by_name.setdefault(name.lower(), self._describe(name)))
 
-    def _describe(self, name: str) -> Table:
-        table = Table(identifier(name))
+    def _describe(self, name: str) -> DatabaseTable:
+        table = DatabaseTable(identifier(name))
         try:
             columns = self.select(f"PRAGMA table_info({table.name})")
         except QueryFailed:
@@ -71,7 +71,7 @@ class SqliteCatalog:
                 table.unique_keys.append([row[2] for row in self.select(f"PRAGMA index_info({identifier(index)})")])
         return table
 
-    def find(self, name: str) -> Table | None:
+    def find(self, name: str) -> DatabaseTable | None:
         return self._by_name.get(name.removeprefix("main.").strip('"`[]').lower())
 
     def select(self, sql: str) -> list[list[Tree]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from runopsy_adapter.boot import package_folders
 from runopsy_core.errors import Refused
-from runopsy_core.processes import run_process
+from runopsy_core.processes.running import run_process
 from runopsy_replay.isolation import sandbox
 
 NOBODY = 65534

@@ -6,7 +6,7 @@ import os
 from typing import Protocol
 
 from runopsy_replay.scenarios import person
-from runopsy_replay.scenarios.transcript import Size, Transcript
+from runopsy_replay.scenarios.transcript import Size, TerminalLog
 from runopsy_replay.text.terminal import clean
 
 _SHOWN_AGAIN_BYTES = 16 << 10
@@ -29,7 +29,7 @@ def notice(text: str) -> bytes:
 
 
 class Console:
-    def __init__(self, size: Size, transcript: Transcript) -> None:
+    def __init__(self, size: Size, transcript: TerminalLog) -> None:
         self._ours, self.shell_end = person.open_terminal(size)
         self._transcript, self._size = transcript, size
         self._viewer: Viewer | None = None

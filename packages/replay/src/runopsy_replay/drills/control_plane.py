@@ -16,7 +16,7 @@ from starlette.routing import Route
 
 from runopsy_core.errors import Refused, RunopsyError, describe_os_error
 from runopsy_replay.drills.hosting import TOKEN_VARIABLE
-from runopsy_replay.drills.records import Session
+from runopsy_replay.drills.records import DrillSession
 from runopsy_replay.drills.sessions import ENDED_BY_OPERATOR, Sessions
 from runopsy_replay.drills.ssh_endpoint import read_public_key
 
@@ -65,11 +65,11 @@ class ControlPlane:
         refusal.headers["WWW-Authenticate"] = "Bearer"
         return refusal
 
-    def _document(self, session: Session) -> dict[str, Any]:
+    def _document(self, session: DrillSession) -> dict[str, Any]:
         private = {"version", "folder", "public_key"}
         return session.model_dump(mode="json", exclude=private) | {"ssh": {**self._endpoint, "user": session.id}}
 
-    def _named(self, request: Request) -> Session:
+    def _named(self, request: Request) -> DrillSession:
         if session := self._sessions.by_id.get(request.path_params["id"]):
             return session
         raise HTTPException(404, "There is no such session; GET /v1/sessions lists them.")

@@ -15,13 +15,15 @@ import psutil
 
 from runopsy_replay.drills import cell
 from runopsy_replay.drills.console import Console, notice
-from runopsy_replay.drills.player import Order, Report
+from runopsy_replay.drills.player import PlayerOrder, PlayerReport
 from runopsy_replay.scenarios.attempts import Attempt
 
 _PLAYER = [sys.executable, "-P", "-m", "runopsy_replay.drills.player"]
 
 
-async def run_drill(order: Order, console: Console, shown: list[Path], on_hints: Callable[[int], None]) -> Report:
+async def run_drill(
+    order: PlayerOrder, console: Console, shown: list[Path], on_hints: Callable[[int], None]
+) -> PlayerReport:
     """Play to the end. However that comes, cancellation included, no process of the cell is left."""
     if cell.is_root():
         os.fchown(order.terminal, cell.NOBODY, cell.NOBODY)
@@ -43,7 +45,7 @@ async def run_drill(order: Order, console: Console, shown: list[Path], on_hints:
             if not line.startswith(b'{"'):
                 last_line = line.decode(errors="replace").strip()
                 continue
-            report: Report = json.loads(line)
+            report: PlayerReport = json.loads(line)
             if "outcome" in report:
                 return report
             if "hints" in report:

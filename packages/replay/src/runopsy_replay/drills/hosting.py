@@ -13,7 +13,7 @@ TOKEN_VARIABLE = "RUNOPSY_CONTROL_TOKEN"
 _SHORTEST_EXPOSED_TOKEN = 16
 
 
-class Address(NamedTuple):
+class Binding(NamedTuple):
     host: str
     port: int
 
@@ -43,9 +43,9 @@ def megabytes(size: int) -> str:
 @dataclass(frozen=True)
 class Hosting:
     token: str = field(repr=False)
-    control: Address
-    ssh: Address
-    advertised: Address | None
+    control: Binding
+    ssh: Binding
+    advertised: Binding | None
     beyond_loopback: bool
     folders: list[Path]
     shown: list[Path]
@@ -63,7 +63,7 @@ class Hosting:
             if not path.exists():
                 raise RunopsyError(f"There is no {path}; check the path.")
 
-    def resolve(self, address: Address) -> tuple[socket.AddressFamily, Address]:
+    def resolve(self, address: Binding) -> tuple[socket.AddressFamily, Binding]:
         """The very address to listen on, if it is allowed."""
         try:
             family, _, _, _, (host, *_) = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
@@ -74,4 +74,4 @@ class Hosting:
                 f"Other machines could reach {address}. Read the security model in docs/drills.md, "
                 "then add --beyond-loopback."
             )
-        return family, Address(str(host), address.port)
+        return family, Binding(str(host), address.port)

@@ -25,7 +25,7 @@ _OPEN_FILES = 1024
 _reporting = threading.Lock()
 
 
-class Order(NamedTuple):
+class PlayerOrder(NamedTuple):
     attempt: Attempt
     terminal: int
     term: str
@@ -33,7 +33,7 @@ class Order(NamedTuple):
     limits: Limits
 
 
-class Report(TypedDict, total=False):
+class PlayerReport(TypedDict, total=False):
     hints: int
     notice: str
     outcome: str
@@ -41,12 +41,12 @@ class Report(TypedDict, total=False):
     seconds: float
 
 
-def _report(report: Report) -> None:
+def _report(report: PlayerReport) -> None:
     with _reporting:
         print(json.dumps(report), flush=True)
 
 
-def _leave(report: Report) -> NoReturn:
+def _leave(report: PlayerReport) -> NoReturn:
     try:
         _report(report)
     finally:
@@ -54,7 +54,7 @@ def _leave(report: Report) -> NoReturn:
 
 
 def _guard(limits: Limits) -> None:
-    last_word: Report = {"outcome": "broken", "reason": "its limits could not be watched"}
+    last_word: PlayerReport = {"outcome": "broken", "reason": "its limits could not be watched"}
     try:
         last_word = {"outcome": "failed", "reason": watch(limits, lambda notice: _report({"notice": notice}))}
     finally:
@@ -68,7 +68,7 @@ def _end_with_server() -> None:
 
 
 def main() -> None:
-    order: Order = pickle.load(sys.stdin.buffer)
+    order: PlayerOrder = pickle.load(sys.stdin.buffer)
     Path("/proc/self/oom_score_adj").write_text("1000")  # If the machine runs short, the server is the last to go.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES, _OPEN_FILES))

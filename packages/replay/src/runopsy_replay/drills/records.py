@@ -8,8 +8,8 @@ from pydantic import AwareDatetime, BaseModel
 
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import check_version
-from runopsy_replay.scenarios.attempts import Result
+from runopsy_core.store.layout import check_version
+from runopsy_replay.scenarios.attempts import AttemptResult
 from runopsy_replay.scenarios.transcript import read_cast, was_cut
 
 FILE_NAME = "session.json"
@@ -20,7 +20,7 @@ class _Versioned(BaseModel):
     version: int = 1
 
 
-class Session(_Versioned):
+class DrillSession(_Versioned):
     id: str
     scenario: str
     scenario_version: str
@@ -47,14 +47,14 @@ class Session(_Versioned):
         return self.is_open and now >= self.expires_at
 
 
-def save_session(root: Path, session: Session) -> None:
+def save_session(root: Path, session: DrillSession) -> None:
     disk.replace(root / session.id / FILE_NAME, session.model_dump_json(indent=2).encode() + b"\n")
 
 
-def load_session(path: Path) -> Session:
+def load_session(path: Path) -> DrillSession:
     try:
         check_version(_Versioned.model_validate_json(data := path.read_bytes()).version, str(path))
-        session = Session.model_validate_json(data)
+        session = DrillSession.model_validate_json(data)
     except ValueError:
         raise RunopsyError(f"{path} is damaged; restore it, or remove its folder.") from None
     if session.id != path.parent.name:
@@ -62,9 +62,9 @@ def load_session(path: Path) -> Session:
     return session
 
 
-def result_of_session(session: Session, transcript: bytes) -> Result:
+def result_of_session(session: DrillSession, transcript: bytes) -> AttemptResult:
     cast = read_cast(transcript)
-    return Result(
+    return AttemptResult(
         version=1,
         scenario=session.scenario,
         scenario_version=session.scenario_version,

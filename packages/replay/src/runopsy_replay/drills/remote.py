@@ -8,9 +8,9 @@ from typing import IO, Any, Literal, cast
 from pydantic import BaseModel, ConfigDict
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import check_version
-from runopsy_core.processes import run_process, start_process
-from runopsy_replay.scenarios.attempts import Result
+from runopsy_core.processes.running import run_process, start_process
+from runopsy_core.store.layout import check_version
+from runopsy_replay.scenarios.attempts import AttemptResult
 from runopsy_replay.scenarios.person import new_session_id
 
 _SSH_FAILED, _NOT_FOUND = 255, 127
@@ -48,7 +48,7 @@ class RemoteHost:
     """A piece of a shell command, so that it may begin with `~`."""
     folder: str | None
 
-    def play(self, scenario: str, variants: list[str], screen: IO[str]) -> Result:
+    def play(self, scenario: str, variants: list[str], screen: IO[str]) -> AttemptResult:
         session = new_session_id()
         words = ["play", f"--session={session}", *(f"--variant={name}" for name in variants), "--", scenario]
         command = self._command("-t" if os.isatty(0) else "-T", words)
@@ -71,7 +71,7 @@ class RemoteHost:
             script = f"cd -- {shlex.quote(self.folder.removeprefix('~/'))} || exit 2; {script}"
         return [*self.ssh, terminal_flag, "--", self.host, script]
 
-    def _fetch(self, session: str) -> Result:
+    def _fetch(self, session: str) -> AttemptResult:
         words = ["list", "--results", f"--session={session}", "--json"]
         # In the foreground, where ssh can ask for a password.
         answer = run_process(self._command("-T", words), stdin=b"", foreground=True).stdout
@@ -83,4 +83,4 @@ class RemoteHost:
                 f"{self.host} gave no result; look for it there with `runopsy scenario {shlex.join(words)}`."
             ) from None
         check_version(result.version, f"The result from {self.host}")
-        return cast(Result, result.model_dump())
+        return cast(AttemptResult, result.model_dump())

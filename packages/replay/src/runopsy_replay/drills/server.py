@@ -17,7 +17,7 @@ from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.drills import cell, ssh_endpoint
 from runopsy_replay.drills.control_plane import ControlPlane, Endpoint
-from runopsy_replay.drills.hosting import Address, Hosting
+from runopsy_replay.drills.hosting import Binding, Hosting
 from runopsy_replay.drills.sessions import Sessions, log
 from runopsy_replay.operations.project import Project
 
@@ -46,7 +46,7 @@ def _only_server(root: Path) -> Iterator[None]:
         yield
 
 
-def _listen(family: socket.AddressFamily, address: Address) -> socket.socket:
+def _listen(family: socket.AddressFamily, address: Binding) -> socket.socket:
     try:
         return socket.create_server(tuple(address), family=family)
     except OSError as error:
@@ -54,9 +54,9 @@ def _listen(family: socket.AddressFamily, address: Address) -> socket.socket:
         raise RunopsyError(f"Cannot listen on {address} ({cause}); choose another address.") from None
 
 
-def _reachable_at(listener: socket.socket) -> Address:
+def _reachable_at(listener: socket.socket) -> Binding:
     host, port = listener.getsockname()[:2]
-    return Address(socket.gethostname() if ipaddress.ip_address(host).is_unspecified else host, port)
+    return Binding(socket.gethostname() if ipaddress.ip_address(host).is_unspecified else host, port)
 
 
 async def _serve(

@@ -5,7 +5,9 @@ Everything here runs on the server's one event loop.
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
+import os
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -15,38 +17,67 @@ from typing import IO
 from runopsy_core import disk
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_replay.drills import records
-from runopsy_replay.drills.catalogue import Catalogue
 from runopsy_replay.drills.console import Console, Viewer
 from runopsy_replay.drills.drill import run_drill
 from runopsy_replay.drills.hosting import Hosting, megabytes
-from runopsy_replay.drills.player import Order, Report
-from runopsy_replay.drills.records import Session
+from runopsy_replay.drills.player import PlayerOrder, PlayerReport
+from runopsy_replay.drills.records import DrillSession
 from runopsy_replay.operations.project import Project
-from runopsy_replay.scenarios import matrix
+from runopsy_replay.scenarios import matrix, packs
+from runopsy_replay.scenarios.attempts import Attempt, out_of_reach
+from runopsy_replay.scenarios.definition import FILE_NAME
 from runopsy_replay.scenarios.person import new_session_id
-from runopsy_replay.scenarios.transcript import Size, Transcript, as_cast, read_cast, was_cut
+from runopsy_replay.scenarios.transcript import Size, TerminalLog, as_cast, read_cast, was_cut
 from runopsy_replay.text.amounts import counted
 
 log = logging.getLogger("runopsy.drills")
-_OUT_OF_TIME: Report = {"outcome": "failed", "reason": "the session expired"}
+_OUT_OF_TIME: PlayerReport = {"outcome": "failed", "reason": "the session expired"}
 # Nothing was verified and the trainee is not at fault, so these do not count toward a pass rate.
-ENDED_BY_OPERATOR: Report = {"outcome": "unavailable", "reason": "the operator ended the session"}
-_SERVER_STOPPED: Report = {"outcome": "unavailable", "reason": "the server stopped"}
+ENDED_BY_OPERATOR: PlayerReport = {"outcome": "unavailable", "reason": "the operator ended the session"}
+_SERVER_STOPPED: PlayerReport = {"outcome": "unavailable", "reason": "the server stopped"}
 _USUAL_TTL = 3600
+
+
+class Catalogue:
+    def __init__(self, project: Project, folders: list[Path]) -> None:
+        self._project = project
+        self._given = [(pack.resolve().name, found) for pack in folders for found in packs.scenario_folders(pack)]
+
+    def _offered(self) -> list[tuple[str, Path]]:
+        return [*self._given, *packs.known_scenarios(self._project)]
+
+    def find(self, name: str) -> Path:
+        offered = self._offered()
+        named = {folder.resolve(): pack for pack, folder in offered if name in (folder.name, f"{pack}/{folder.name}")}
+        if len(named) > 1:
+            raise RunopsyError(f"Several packs have {name!r}; name one, as in '{next(iter(named.values()))}/{name}'.")
+        if named:
+            return next(iter(named))
+        path = Path(os.path.realpath(self._project.folder / name))
+        is_allowed = path.is_relative_to(self._project.folder.resolve()) or any(path == f.resolve() for _, f in offered)
+        if is_allowed and os.path.isfile(path / FILE_NAME):
+            return path
+        names = ", ".join(dict.fromkeys(folder.name for _, folder in offered))
+        raise RunopsyError(f"There is no scenario {name!r}; use one of {names}, or a folder in the server's project.")
+
+    def attempt(self, folder: Path, variant: str | None) -> Attempt:
+        attempt = matrix.plan_for_person(self._project, str(folder), [variant] if variant else [])
+        others = out_of_reach([other for _, other in self._offered()], self._project.store.path)
+        return dataclasses.replace(attempt, hidden=(*attempt.hidden, *others))
 
 
 @dataclass
 class _Running:
     console: Console
     cast: IO[bytes]
-    stop: "asyncio.Future[Report]" = field(default_factory=asyncio.Future)
+    stop: "asyncio.Future[PlayerReport]" = field(default_factory=asyncio.Future)
     finished: asyncio.Event = field(default_factory=asyncio.Event)
     task: "asyncio.Task[None] | None" = None
 
 
 class Sessions:
     def __init__(self, project: Project, hosting: Hosting, root: Path) -> None:
-        self.by_id: dict[str, Session] = {}
+        self.by_id: dict[str, DrillSession] = {}
         self._catalogue = Catalogue(project, hosting.folders)
         self._hosting, self._root, self._results = hosting, root, matrix.results_path(project.store)
         self._running: dict[str, _Running] = {}
@@ -69,7 +100,7 @@ class Sessions:
 
     async def create(
         self, scenario: str, variant: str | None, public_key: str, ttl: float | None, trainee: str | None
-    ) -> Session:
+    ) -> DrillSession:
         limits = self._hosting.limits
         if ttl and ttl > limits.ttl:
             raise RunopsyError(f"A session may live {limits.ttl:.0f} s at most; ask for less, or raise --max-ttl.")
@@ -79,7 +110,7 @@ class Sessions:
         if sum(session.is_open for session in self.by_id.values()) >= limits.sessions:
             raise Refused(f"The limit of {limits.sessions} open sessions is reached; end one, or raise --max-sessions.")
         now = datetime.now(UTC)
-        session = Session(
+        session = DrillSession(
             id=new_session_id(),
             scenario=attempt.scenario.name,
             scenario_version=attempt.scenario.version,
@@ -95,15 +126,15 @@ class Sessions:
         log.info("%s is waiting", session.id)
         return session
 
-    def enterable(self, session_id: str) -> Session | None:
+    def enterable(self, session_id: str) -> DrillSession | None:
         session = self.by_id.get(session_id)
         return session if session and session.is_open and not session.is_due(datetime.now(UTC)) else None
 
-    def attach(self, session: Session, viewer: Viewer, size: Size, term: str) -> Console:
+    def attach(self, session: DrillSession, viewer: Viewer, size: Size, term: str) -> Console:
         """The first connection starts the drill, and its clock."""
         if session.id not in self._running:
             cast = open(disk.open_for_append(self._root / session.id / records.TRANSCRIPT), "ab")  # noqa: SIM115
-            console = Console(size, Transcript(cast, size, term, session.scenario, self._hosting.limits.transcript))
+            console = Console(size, TerminalLog(cast, size, term, session.scenario, self._hosting.limits.transcript))
             session.status = "active"
             running = self._running[session.id] = _Running(console, cast)
             running.task = asyncio.create_task(self._run(session, running, term))
@@ -111,7 +142,7 @@ class Sessions:
         console.attach(viewer, size)
         return console
 
-    async def _play(self, session: Session, console: Console, term: str) -> Report:
+    async def _play(self, session: DrillSession, console: Console, term: str) -> PlayerReport:
         def count_hints(taken: int) -> None:
             if taken != session.hints:
                 session.hints = taken
@@ -122,12 +153,12 @@ class Sessions:
             attempt = await asyncio.to_thread(self._catalogue.attempt, session.folder, session.variant)
             session.scenario_version = attempt.scenario.version
             self._save(session)
-            order = Order(attempt, console.shell_end, term, session.expires_at.timestamp(), self._hosting.limits)
+            order = PlayerOrder(attempt, console.shell_end, term, session.expires_at.timestamp(), self._hosting.limits)
             return await run_drill(order, console, self._hosting.shown, count_hints)
         except (RunopsyError, OSError, ValueError) as error:
             return {"outcome": "broken", "reason": str(error)}
 
-    async def _run(self, session: Session, running: _Running, term: str) -> None:
+    async def _run(self, session: DrillSession, running: _Running, term: str) -> None:
         log.info("%s is active", session.id)
         began, playing = time.monotonic(), asyncio.create_task(self._play(session, running.console, term))
         try:
@@ -148,26 +179,26 @@ class Sessions:
             with contextlib.suppress(OSError):
                 running.cast.close()
 
-    def _conclude(self, session: Session, report: Report, seconds: float) -> None:
+    def _conclude(self, session: DrillSession, report: PlayerReport, seconds: float) -> None:
         session.status = "expired" if report in (_OUT_OF_TIME, ENDED_BY_OPERATOR) else "ended"
         session.outcome, session.reason, session.seconds = report["outcome"], report["reason"], round(seconds, 2)
         session.transcript_truncated = was_cut(read_cast(self.transcript(session)))
         self._save(session)
         log.info("%s has %s: %s", session.id, session.status, session.outcome)
 
-    def _keep_result(self, session: Session) -> None:
+    def _keep_result(self, session: DrillSession) -> None:
         matrix.keep_result(records.result_of_session(session, self.transcript(session)), [self._results])
 
-    def _save(self, session: Session) -> None:
+    def _save(self, session: DrillSession) -> None:
         records.save_session(self._root, session)
 
-    def transcript(self, session: Session) -> bytes:
+    def transcript(self, session: DrillSession) -> bytes:
         """Whole lines only. Before anyone has come, it is a header alone."""
         path = self._root / session.id / records.TRANSCRIPT
         data = path.read_bytes() if path.exists() else b""
         return data[: data.rfind(b"\n") + 1] or as_cast([{"version": 2, "width": 80, "height": 24}])
 
-    async def end(self, session: Session, why: Report) -> None:
+    async def end(self, session: DrillSession, why: PlayerReport) -> None:
         """Returns when its processes are gone."""
         if running := self._running.get(session.id):
             if not running.stop.done():
@@ -177,7 +208,7 @@ class Sessions:
             session.status, session.reason = "expired", "nobody connected"
             self._save(session)
 
-    async def delete(self, session: Session) -> None:
+    async def delete(self, session: DrillSession) -> None:
         await self.end(session, ENDED_BY_OPERATOR)
         if self.by_id.pop(session.id, None):
             await asyncio.to_thread(matrix.forget_transcript, self._results, session.id)
@@ -195,6 +226,6 @@ class Sessions:
         await asyncio.gather(*[self.end(self.by_id[session_id], _SERVER_STOPPED) for session_id in self._running])
 
 
-def _last_words(report: Report, seconds: float, hints: int) -> str:
+def _last_words(report: PlayerReport, seconds: float, hints: int) -> str:
     reason = f": {report['reason']}" if report["reason"] else ""
     return f"{report['outcome'].capitalize()} after {seconds:.0f} s and {counted(hints, 'hint')}{reason}"

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from runopsy_core.model import Step
-from runopsy_core.records import About
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree, plain
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import About
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import Tree, plain
 from runopsy_replay.effects.commands import classify_command, command_text
 from runopsy_replay.effects.names import classify
 from runopsy_replay.effects.policy import Policy, matching, rules_for

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from runopsy_core.trees import Tree
+from runopsy_core.values.trees import Tree
 from runopsy_replay.effects.policy import Record, matching
 from runopsy_replay.effects.verdict import Verdict
 

@@ -74,7 +74,7 @@ class StepEffect(Contrast):
     effect: float | None
 
 
-class Candidate(_Fields):
+class CandidateStep(_Fields):
     step: int
     kind: str
     name: str
@@ -138,7 +138,7 @@ class BlameReport(Report):
     name: str | None
     how: How | None
     good: str | None
-    candidates: list[Candidate]
+    candidates: list[CandidateStep]
     effects: list[StepEffect]
     search_effects: list[StepEffect]
     """As `effects`, without the samples of the confirmation."""

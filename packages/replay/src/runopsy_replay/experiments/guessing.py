@@ -6,14 +6,14 @@ import re
 from typing_extensions import TypedDict
 
 from runopsy_adapter.wire.conversation import as_text
-from runopsy_core.model import Step
-from runopsy_core.store import Run
-from runopsy_replay.asking.models import Model, Unavailable, api_access
+from runopsy_core.run.model import Step
+from runopsy_core.store.runs import Run
+from runopsy_replay.asking.models import AskedModel, Unavailable, api_access
+from runopsy_replay.comparing.comparison import comparable_result
 from runopsy_replay.experiments.plans import BlamePlan
 from runopsy_replay.experiments.search import How, Suspect
-from runopsy_replay.operations.comparison import comparable_result
+from runopsy_replay.finding.transcript import transcript_of
 from runopsy_replay.operations.project import Project
-from runopsy_replay.operations.transcript import transcript_of
 from runopsy_replay.text.ranges import shorten
 
 INSTRUCTIONS = (
@@ -55,7 +55,7 @@ def question_about(run: Run, steps: list[int]) -> str:
 def ask_for_guess(project: Project, run: Run, plan: BlamePlan, model: str) -> Guess:
     steps = sorted({suspect["step"] for suspects in plan.suspects.values() for suspect in suspects})
     redactor = project.settings.redactor()
-    asked = Model(api_access(project.folder, model, redactor), redactor, _TIMEOUT)
+    asked = AskedModel(api_access(project.folder, model, redactor), redactor, _TIMEOUT)
     try:
         reply = asked.ask(INSTRUCTIONS, [{"role": "user", "content": question_about(run, steps)}])
     except Unavailable as error:

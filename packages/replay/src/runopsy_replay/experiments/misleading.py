@@ -10,9 +10,9 @@ from typing import Literal
 from runopsy_replay.experiments.search import Sample, Suspect, tally
 from runopsy_replay.experiments.statistics import p_greater
 
-Standing = Literal["untested", "under test", "cleared"]
+Suspicion = Literal["untested", "under test", "cleared"]
 _CLEAR_DROP = 0.25
-_BARS: dict[Standing, tuple[float, float]] = {
+_BARS: dict[Suspicion, tuple[float, float]] = {
     "untested": (_CLEAR_DROP, 0.25),
     "under test": (0.1, 1),
     "cleared": (_CLEAR_DROP, 0.03),
@@ -32,7 +32,7 @@ def _answers_anew(forks: list[Sample]) -> bool:
     return all(fork["differed"] == "result" for fork in forks if tally([fork]).total)
 
 
-def misleader_of(reply: Suspect, forks_at: ForksAt, standing: dict[int, Standing]) -> int | None:
+def misleader_of(reply: Suspect, forks_at: ForksAt, standing: dict[int, Suspicion]) -> int | None:
     """The step whose recorded result seems to have made this reply go wrong so often."""
     for step in reply.get("heard", ()):
         if not (forks := forks_at(step)):

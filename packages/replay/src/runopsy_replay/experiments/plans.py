@@ -4,9 +4,9 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from runopsy_core.store import Run
+from runopsy_core.store.runs import Run
+from runopsy_replay.comparing.judge_checks import describe_check
 from runopsy_replay.experiments.search import Arm, How, Suspect
-from runopsy_replay.operations.judge_checks import describe_check
 from runopsy_replay.planning.changes import Model, Resample, borrowed
 from runopsy_replay.planning.costs import dollars
 from runopsy_replay.planning.plan import Plan

@@ -12,8 +12,8 @@ from blake3 import blake3
 
 from runopsy_core import disk
 from runopsy_core.errors import Refused
-from runopsy_core.layout import FORMAT_VERSION, check_version
-from runopsy_core.store import Store
+from runopsy_core.store.layout import FORMAT_VERSION, check_version
+from runopsy_core.store.runs import Store
 from runopsy_replay.experiments.plans import SampledPlan
 from runopsy_replay.experiments.search import Sample
 from runopsy_replay.operations import approvals

@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.store import Run
+from runopsy_core.store.runs import Run
 from runopsy_replay.asking.models import api_access, check_client
+from runopsy_replay.comparing import checks
+from runopsy_replay.comparing.checks import Check
+from runopsy_replay.comparing.judge_checks import OPINION, question_of
 from runopsy_replay.experiments import suspects
 from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.statistics import Count, verdict
-from runopsy_replay.operations import checks
 from runopsy_replay.operations.approvals import seal
-from runopsy_replay.operations.checks import Check
-from runopsy_replay.operations.judge_checks import OPINION, question_of
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.proposing import Asked, make_spec, propose
 from runopsy_replay.planning.changes import Resample, borrowed

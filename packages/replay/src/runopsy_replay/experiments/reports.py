@@ -4,13 +4,14 @@ from collections import Counter
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from runopsy_core.store import Run
+from runopsy_core.store.runs import Run
+from runopsy_replay.comparing.judge_checks import describe_check, question_of
 from runopsy_replay.experiments import statistics
 from runopsy_replay.experiments.findings import (
     ArmResult,
     ArmRow,
     BlameReport,
-    Candidate,
+    CandidateStep,
     Contrast,
     ExperimentReport,
     Report,
@@ -19,7 +20,6 @@ from runopsy_replay.experiments.findings import (
 from runopsy_replay.experiments.guessing import Guess
 from runopsy_replay.experiments.plans import MODEL_ARM, BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.search import Arm, Finding, Sample, Search, control_of, tally
-from runopsy_replay.operations.judge_checks import describe_check, question_of
 from runopsy_replay.planning.costs import total_cost
 from runopsy_replay.text.ranges import some
 
@@ -157,9 +157,9 @@ def _effects(source: Run, search: Search, samples: list[Sample]) -> list[StepEff
     return rows
 
 
-def _candidates(source: Run, search: Search, finding: Finding) -> list[Candidate]:
+def _candidates(source: Run, search: Search, finding: Finding) -> list[CandidateStep]:
     rows = [
-        Candidate(step=step.index, kind=step.kind, name=step.name, how=how, probability=probability)
+        CandidateStep(step=step.index, kind=step.kind, name=step.name, how=how, probability=probability)
         for how, suspects in search.suspects.items()
         if finding.how in (None, how) and search.samples
         for suspect, probability in zip(suspects, search.belief(how).causes, strict=True)

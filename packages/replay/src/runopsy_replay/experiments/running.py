@@ -2,24 +2,35 @@
 
 import contextlib
 import json
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_core.errors import Refused
-from runopsy_core.store import Run, Store
+from runopsy_core.store.runs import Run, Store
+from runopsy_replay.comparing import checks
 from runopsy_replay.experiments import reports
-from runopsy_replay.experiments.bisection import Bisection
 from runopsy_replay.experiments.findings import Report
 from runopsy_replay.experiments.first_search import FirstSearch
 from runopsy_replay.experiments.guessing import Guess, ask_for_guess, with_guess
 from runopsy_replay.experiments.plans import KINDS, BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.progress import open_progress
 from runopsy_replay.experiments.sampler import Sampler
-from runopsy_replay.experiments.search import Arm, Draw, Finding, Sample, Search, tally
+from runopsy_replay.experiments.search import (
+    UNUSABLE_AFTER,
+    Arm,
+    Draw,
+    Finding,
+    Over,
+    Sample,
+    Search,
+    control_of,
+    tally,
+)
 from runopsy_replay.experiments.statistics import is_settled
 from runopsy_replay.experiments.thrifty_search import ThriftySearch
-from runopsy_replay.operations import approvals, checks
+from runopsy_replay.operations import approvals
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.stages import Program, already_spent, recording_stages, stage
 from runopsy_replay.planning.documents import Document
@@ -27,6 +38,26 @@ from runopsy_replay.text.progress import Meter, silent
 from runopsy_replay.workers import Workers
 
 _SEARCHES: dict[int, type[Search]] = {1: FirstSearch, 2: ThriftySearch}
+
+
+class StepBisection(Search):
+    def _seek(self) -> None:
+        live = self.suspects.get("live", [])
+        lost = bisect_left(live, True, key=lambda suspect: not self._passes(Arm("live", suspect["step"])))
+        if lost:
+            # If every fork passed, the last step may be the cause, or the failure may not come again at all.
+            if lost < len(live) or not self._passes(control_of(live[-1])):
+                raise Over(Finding("found", live[lost - 1]["step"], "live"))
+            return
+        for suspect in self.suspects.get("borrowed", []):
+            if self._passes(Arm("borrowed", suspect["step"])):
+                raise Over(Finding("found", suspect["step"], "borrowed"))
+
+    def _passes(self, arm: Arm) -> bool:
+        for _ in range(UNUSABLE_AFTER):
+            if (count := tally(self._take("bisect", [arm]))).total:
+                return bool(count.passed)
+        raise Over(Finding("unusable"))
 
 
 def _compare_arms(plan: ExperimentPlan, draw: Draw, jobs: int) -> tuple[list[Sample], bool]:
@@ -60,7 +91,7 @@ def _stages(plan: SampledPlan, source: Run, work: dict[str, Callable[..., Any]])
     assert isinstance(plan, BlamePlan)
     passes = stage("check", "external", work["check"], run=source.id) == "passed"
     guess = stage("guess", "external", work["guess"], model=plan.guess) if plan.guess and not passes else None
-    searcher = Bisection if plan.deterministic else _SEARCHES[plan.search]
+    searcher = StepBisection if plan.deterministic else _SEARCHES[plan.search]
     search = searcher(with_guess(plan.suspects, guess), draw, width)
     return judged(reports.blame_report(plan, source, search, Finding("passes") if passes else search.run(), guess))
 

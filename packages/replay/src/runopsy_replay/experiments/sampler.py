@@ -2,22 +2,60 @@
 
 import itertools
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from typing import cast
+from typing import Literal, cast
 
 from runopsy_core import disk
+from runopsy_core.run.identity import canonical, fingerprint
+from runopsy_core.run.model import Step
 from runopsy_core.settings import load_settings
-from runopsy_core.store import Run
-from runopsy_replay.experiments.courses import how_it_differed, unchanged_steps
+from runopsy_core.store.runs import Run
+from runopsy_replay.comparing.checks import Judge, set_apart
+from runopsy_replay.comparing.comparison import aligned, comparable_result
 from runopsy_replay.experiments.plans import BlamePlan, SampledPlan
 from runopsy_replay.experiments.progress import Progress
 from runopsy_replay.experiments.search import Arm, Sample
-from runopsy_replay.forks.parent.fork import RunOptions, raise_if_unusable
+from runopsy_replay.forks.owner.fork import RunOptions, raise_if_unusable
 from runopsy_replay.forks.protocol import Services
-from runopsy_replay.operations.checks import Judge, set_apart
 from runopsy_replay.planning.costs import spending, total_cost
 from runopsy_replay.workers import Workers
+
+
+def _call(step: Step) -> str:
+    return fingerprint([step.name, canonical(step.kind, step.args_tree)])
+
+
+class _Outcomes:
+    def __init__(self, run: Run) -> None:
+        self._files = defaultdict(list)
+        for point in run.checkpoints:
+            if point.when == "after":
+                self._files[point.step].append(point.ref)
+
+    def of(self, step: Step) -> str:
+        """Its result, and the files that it changed."""
+        return fingerprint([comparable_result(step), self._files[step.index]])
+
+
+def how_it_differed(source: Run, fork: Run, at: int) -> Literal["call", "result"] | None:
+    """What of the fork step first went otherwise, if anything did."""
+    recorded, live = source.step(at), next((step for step in fork.steps if step.counterpart == at), None)
+    if live is None or _call(recorded) != _call(live):
+        return "call"
+    return None if _Outcomes(source).of(recorded) == _Outcomes(fork).of(live) else "result"
+
+
+def unchanged_steps(source: Run, fork: Run, among: set[int]) -> list[int]:
+    before, after, unchanged = _Outcomes(source), _Outcomes(fork), []
+    for recorded, live in aligned(source, fork):
+        if recorded is None or live is None or recorded.index not in among:
+            continue
+        # A reply is all that the run gets from a model, so the same reply to another request changes nothing.
+        if before.of(recorded) == after.of(live) and (recorded.kind == "model" or _call(recorded) == _call(live)):
+            unchanged.append(recorded.index)
+    return unchanged
 
 
 def tokens_paid(fork: Run) -> int:

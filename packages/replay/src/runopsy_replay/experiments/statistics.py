@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 ALPHA = 0.05
 _Z = 1.959964
 
-Verdict = Literal["helps", "hurts", "inconclusive"]
+ExperimentVerdict = Literal["helps", "hurts", "inconclusive"]
 
 
 class Count(NamedTuple):
@@ -65,7 +65,7 @@ def p_different(first: Count, second: Count) -> float:
     return sum(way for way in ways if way <= ways[first.passed]) / sum(ways)
 
 
-def verdict(treatment: Count, control: Count) -> Verdict:
+def verdict(treatment: Count, control: Count) -> ExperimentVerdict:
     if p_different(treatment, control) > ALPHA:
         return "inconclusive"
     return "helps" if treatment.rate > control.rate else "hurts"

@@ -5,13 +5,13 @@ from itertools import accumulate
 from math import inf
 from typing import Any
 
-from runopsy_core.causal import causal_graph
-from runopsy_core.identity import canonical, fingerprint
-from runopsy_core.model import Step
-from runopsy_core.store import Run
+from runopsy_core.run.causal import causal_graph
+from runopsy_core.run.identity import canonical, fingerprint
+from runopsy_core.run.model import Step
+from runopsy_core.store.runs import Run
+from runopsy_replay.comparing.comparison import comparable_result, compare
 from runopsy_replay.effects import gate
 from runopsy_replay.experiments.search import Suspect
-from runopsy_replay.operations.comparison import comparable_result, compare
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.routing.prefix import replayable
 

@@ -5,7 +5,7 @@ from collections import Counter
 from runopsy_replay.experiments.alibis import Conduct, conduct, explained, suspicion
 from runopsy_replay.experiments.beliefs import PRIORS, Belief
 from runopsy_replay.experiments.confirmation import LOOKS, THRESHOLDS, Confirmation
-from runopsy_replay.experiments.misleading import Standing, misleader_of, next_to_try
+from runopsy_replay.experiments.misleading import Suspicion, misleader_of, next_to_try
 from runopsy_replay.experiments.search import Arm, Draw, Finding, How, Over, Sample, Search, Suspect, tally
 from runopsy_replay.experiments.statistics import Count
 
@@ -42,7 +42,7 @@ class ThriftySearch(Search):
     def __init__(self, suspects: dict[How, list[Suspect]], draw: Draw, width: int) -> None:
         super().__init__(suspects, draw, width)
         self._thresholds = list(THRESHOLDS)
-        self._standing: dict[int, Standing] = {}
+        self._standing: dict[int, Suspicion] = {}
 
     @property
     def _first_step(self) -> int:
@@ -70,7 +70,7 @@ class ThriftySearch(Search):
             if how == "live" and belief.causes[belief.leader] > 0.5:
                 self._end_if_decided_before(belief.leader)
 
-    def _note(self, how: How, place: int, standing: Standing) -> None:
+    def _note(self, how: How, place: int, standing: Suspicion) -> None:
         if how == "live":
             self._standing[self.suspects[how][place]["step"]] = standing
             self._beliefs.clear()

@@ -51,7 +51,7 @@ def search_back(count: int, verdict_at: Callable[[int], str]) -> tuple[int, int 
     return oldest_bad(count), None
 
 
-class Bisection:
+class CommitBisection:
     def __init__(self, work: Work, reproduced: StageResult, good: str | None) -> None:
         self._work, self._reproduced, self._good = work, reproduced, good
         self._config = work.request.config
@@ -61,12 +61,12 @@ class Bisection:
 
     def run(self) -> StageResult:
         try:
-            culprit = self._work.bench("describe", commit=self._narrow(*self._bounds()))
+            culprit = self._work.workshop("describe", commit=self._narrow(*self._bounds()))
             self._recheck(culprit["commit"], culprit["parents"])
             result = StageResult(status="ok", culprit=culprit)
         except _GiveUp as stop:
             result = stop.result
-        return {**result, "probes": self._probes, "log": self._work.bench("bisect_log") if self._started else ""}
+        return {**result, "probes": self._probes, "log": self._work.workshop("bisect_log") if self._started else ""}
 
     def _probe(self, commit: str, phase: str) -> str:
         if phase != "recheck" and len(self._probes) >= (ceiling := self._config.max_probes):
@@ -80,7 +80,7 @@ class Bisection:
         """A bad commit and a good ancestor. `--good` is believed, as git believes it, until the re-check."""
         if self._good:
             return self._work.request.head, self._good
-        mainline = self._work.bench("mainline", limit=self._config.max_commits)
+        mainline = self._work.workshop("mainline", limit=self._config.max_commits)
         commits = mainline["commits"]
         bad, good = search_back(len(commits), lambda index: self._probe(commits[index], "search"))
         if good is not None:
@@ -96,11 +96,11 @@ class Bisection:
         raise _GiveUp("no_good_commit", f"No good commit is among the last {limit}; give --good, or --max-commits.")
 
     def _narrow(self, bad: str, good: str) -> str:
-        state = self._work.bench("bisect", words=["start", "--no-checkout", bad, good, "--"])
+        state = self._work.workshop("bisect", words=["start", "--no-checkout", bad, good, "--"])
         self._started = True
         while commit := state.get("next"):
             verdict = self._verdicts.get(commit) or self._probe(commit, "bisect")
-            state = self._work.bench("bisect", words=[verdict, commit])
+            state = self._work.workshop("bisect", words=[verdict, commit])
         if suspects := state.get("suspects"):
             listed = ", ".join(commit[:10] for commit in suspects[:8])
             message = f"No convergence: it is one of {len(suspects)} commits, and all but one cannot be tested"

@@ -10,12 +10,12 @@ from pydantic import BaseModel, Field
 
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.fix import varying
-from runopsy_replay.fix.dialogue import Dialogue, Work, section
+from runopsy_replay.fix.dialogue import Interview, Work, section
 from runopsy_replay.fix.edits import Edit, Malformed
 from runopsy_replay.fix.localize import evidence
 from runopsy_replay.fix.outputs import suite_objection
 from runopsy_replay.fix.reconstruct import last_line, probe
-from runopsy_replay.fix.results import Candidate, Culprit, ReproData, StageResult, Suite
+from runopsy_replay.fix.results import CandidatePatch, Culprit, ReproData, StageResult, SuiteRun
 from runopsy_replay.operations.stages import stage
 
 _TASK = """Stage: fix. Write the smallest change that removes the cause and keeps what the first bad commit was for.
@@ -41,12 +41,12 @@ class Proposal(BaseModel):
     edits: list[Replacement] = Field(min_length=1, max_length=100)
 
 
-def _suite(work: Work, edits: list[Edit]) -> Suite:
-    def perform(edits: list[Edit]) -> Suite:
-        result: Suite = work.bench("suite", edits=edits)
+def _suite(work: Work, edits: list[Edit]) -> SuiteRun:
+    def perform(edits: list[Edit]) -> SuiteRun:
+        result: SuiteRun = work.workshop("suite", edits=edits)
         if not edits and (result["timed_out"] or result["exit_code"] in (125, 126, 127)):
             cause = result.get("why") or ("it ran out of time" if result["timed_out"] else "it did not start")
-            cause = last_line(Suite({**result, "why": cause}))
+            cause = last_line(SuiteRun({**result, "why": cause}))
             raise RunopsyError(f"The suite cannot be run on HEAD ({cause}); correct `test` or its timeout in [fix].")
         return result
 
@@ -71,21 +71,21 @@ def _side_by_side(jobs: list[Callable[[], Any]]) -> list[Any]:
 
 def fix(work: Work, reproduced: StageResult, culprit: Culprit, location: StageResult) -> StageResult:
     baseline = _suite(work, [])
-    blamed = work.bench("blamed", commit=culprit["commit"])
+    blamed = work.workshop("blamed", commit=culprit["commit"])
     place = f"{location['file']}:{location['line']}"
     places = [place, *(other for other in blamed["places"] if not other.startswith(f"{location['file']}:"))]
     opening = evidence(reproduced, culprit, blamed["diff"]) + section("cause", f"{place}: {location.get('cause', '')}")
-    opening += work.bench("show", places=places, numbered=False)
+    opening += work.workshop("show", places=places, numbered=False)
 
-    def candidate(number: int) -> Candidate:
+    def candidate(number: int) -> CandidatePatch:
         angle = f"\n\nYou write candidate {number}. {_ANGLES[(number - 1) % len(_ANGLES)]}"
         try:
-            proposal = Dialogue(work, _TASK, opening + angle, Proposal).answer()
+            proposal = Interview(work, _TASK, opening + angle, Proposal).answer()
         except Malformed as problem:
             return {"number": number, "outcome": "malformed", "reason": str(problem)}
         edits: list[Edit] = [[edit.path, edit.old, edit.new] for edit in proposal.edits]
-        vetted = work.bench("vet", edits=edits, repro=reproduced["repro"], culprit=culprit["commit"])
-        verdict: Candidate = (
+        vetted = work.workshop("vet", edits=edits, repro=reproduced["repro"], culprit=culprit["commit"])
+        verdict: CandidatePatch = (
             vetted if "outcome" in vetted else _gates(work, reproduced["repro"], baseline, edits, vetted)
         )
         return {"number": number, "summary": proposal.summary[:200], "edits": edits, **verdict}
@@ -101,14 +101,14 @@ def fix(work: Work, reproduced: StageResult, culprit: Culprit, location: StageRe
     return {"status": "ok", "winner": winner["number"], "edits": winner["edits"], **result}
 
 
-def _gates(work: Work, repro: ReproData, baseline: Suite, edits: list[Edit], size: Candidate) -> Candidate:
+def _gates(work: Work, repro: ReproData, baseline: SuiteRun, edits: list[Edit], size: CandidatePatch) -> CandidatePatch:
     # A test file that the candidate adds could rig the others, so both gates are first met without it.
     code = [edit for edit in edits if edit[0] not in size["added_tests"]]
     if not code:
         return {**size, "outcome": "fails_repro", "reason": "it only adds tests"}
     if (result := probe(work, work.request.head, repro, code))["outcome"] != "passed":
         return {**size, "outcome": "fails_repro", "reason": f"the repro does not pass ({last_line(result)})"}
-    varied = stage("vary", "read", functools.partial(work.bench, "vary"), repro=repro, edits=code)
+    varied = stage("vary", "read", functools.partial(work.workshop, "vary"), repro=repro, edits=code)
     size = {**size, "variations": varied}
     if any(it["outcome"] == "fails" for it in varied):
         return {**size, "outcome": "cheats", "reason": f"it special-cases the repro ({varying.describe(varied)})"}

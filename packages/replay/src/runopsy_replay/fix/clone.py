@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.processes import Ended
+from runopsy_core.processes.running import Ended
 from runopsy_replay.git import run_git
 
 _UNCONFIGURED = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}

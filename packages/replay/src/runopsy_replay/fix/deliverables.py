@@ -6,7 +6,7 @@ from typing import Any
 
 from runopsy_core import disk
 from runopsy_replay.fix.edits import safe_path
-from runopsy_replay.fix.request import STAGES, Request
+from runopsy_replay.fix.request import STAGES, FixRequest
 from runopsy_replay.fix.results import FixReport, Results, StageResult
 from runopsy_replay.fix.workspace import FixWorkspace
 
@@ -18,7 +18,7 @@ def _fenced(text: str) -> str:
     return f"{fence}\n{text.strip()}\n{fence}"
 
 
-def root_cause(request: Request, results: Results) -> str:
+def root_cause(request: FixRequest, results: Results) -> str:
     """Text from commits, commands and the model is fenced, so that it stays text wherever this is shown."""
     culprit, place, reproduced = results["bisect"]["culprit"], results["localize"], results["reconstruct"]
     commit = f"{culprit['commit']}\n{culprit['author']}, {culprit['date']}\n{culprit['subject']}"
@@ -45,10 +45,10 @@ def _repro_files(results: Results) -> list[str]:
     return [safe_path(path) for path, _ in (*repro.get("written", ()), *repro.get("pinned", ()))]
 
 
-def write_files(folder: Path, request: Request, results: Results, bench: FixWorkspace) -> None:
+def write_files(folder: Path, request: FixRequest, results: Results, workshop: FixWorkspace) -> None:
     files: dict[str, bytes] = {}
     if "repro" in results.get("reconstruct", {}):
-        files |= {f"repro/{path}": content for path, (_, content) in bench.pinned.items()}
+        files |= {f"repro/{path}": content for path, (_, content) in workshop.pinned.items()}
         written = results["reconstruct"]["repro"].get("written", ())
         files |= {f"repro/{safe_path(path)}": text.encode() for path, text in written}
     if "bisect" in results:
@@ -56,7 +56,7 @@ def write_files(folder: Path, request: Request, results: Results, bench: FixWork
     if "file" in results.get("localize", {}):
         files[FILES["localize"]] = root_cause(request, results).encode()
     if "edits" in results.get("fix", {}):
-        files[FILES["fix"]] = bench.patch(results["fix"]["edits"])
+        files[FILES["fix"]] = workshop.patch(results["fix"]["edits"])
     for name, content in files.items():
         disk.replace(folder / name, content)
     # What an earlier attempt left must not pass for this one's, unless this one was not asked to go that far.

@@ -7,11 +7,11 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from runopsy_replay.asking.models import Messages, Model, Unavailable
+from runopsy_replay.asking.models import AskedModel, Messages, Unavailable
 from runopsy_replay.fix.edits import Malformed
 from runopsy_replay.fix.reading import MAX_SHOWN
-from runopsy_replay.fix.request import Request, Stop
-from runopsy_replay.fix.workspace import Hands
+from runopsy_replay.fix.request import FixRequest, StagePaused
+from runopsy_replay.fix.workspace import Workshop
 
 MAX_READS = 2
 A = TypeVar("A", bound=BaseModel)
@@ -25,9 +25,9 @@ Answer with one JSON object and nothing else. To see more first, answer {"read":
 class Work:
     """What every stage works with."""
 
-    request: Request
-    bench: Hands
-    model: Model
+    request: FixRequest
+    workshop: Workshop
+    model: AskedModel
 
 
 def section(name: str, text: str) -> str:
@@ -46,7 +46,7 @@ def _object(reply: str) -> object:
     raise Malformed("the reply is not a JSON object")
 
 
-class Dialogue(Generic[A]):
+class Interview(Generic[A]):
     def __init__(self, work: Work, task: str, opening: str, answer: type[A], *, numbered: bool = False) -> None:
         self._work, self._answer, self._numbered = work, answer, numbered
         self._system = f"{_PREAMBLE}\n\n{task}"
@@ -60,14 +60,14 @@ class Dialogue(Generic[A]):
             try:
                 reply = self._work.model.ask(self._system, self._messages)
             except Unavailable as error:
-                raise Stop(str(error)) from None
+                raise StagePaused(str(error)) from None
             self._messages.append({"role": "assistant", "content": reply.strip() or "(nothing)"})
             found = _object(reply)
             wanted = found.get("read") if isinstance(found, dict) else None
             if not (wanted and isinstance(wanted, list)) or self._reads == MAX_READS:
                 break
             self._reads += 1
-            files = self._work.bench("show", places=list(map(str, wanted[:MAX_SHOWN])), numbered=self._numbered)
+            files = self._work.workshop("show", places=list(map(str, wanted[:MAX_SHOWN])), numbered=self._numbered)
             self.say(f"{files}\n\nNo more can be read; answer now." if self._reads == MAX_READS else files)
         try:
             return self._answer.model_validate(found)

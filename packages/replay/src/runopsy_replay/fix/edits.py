@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runopsy_core.redaction import PLACEHOLDERS
+from runopsy_core.secrets.redaction import PLACEHOLDERS
 from runopsy_replay.fix.clone import Clone
 
 Edit = Sequence[str]

@@ -7,7 +7,7 @@ from runopsy_replay.fix.clone import Clone, checked
 from runopsy_replay.fix.results import Culprit
 
 
-class History:
+class CommitHistory:
     def __init__(self, clone: Clone, head: str) -> None:
         self._clone, self._head = clone, head
 

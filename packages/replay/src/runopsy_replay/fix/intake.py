@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
-from runopsy_core.blobs import content_digest
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.exclusions import is_credential_file, is_environment
-from runopsy_core.store import Run, Store
+from runopsy_core.files.exclusions import is_credential_file, is_environment
+from runopsy_core.store.blobs import content_digest
+from runopsy_core.store.runs import Run, Store
 from runopsy_core.user_files import read_text
 from runopsy_replay.fix.cheating import is_test_file
 from runopsy_replay.fix.clone import checked, names

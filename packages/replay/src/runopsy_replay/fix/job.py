@@ -7,23 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runopsy_core.blobs import content_digest
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.redaction import Redactor
+from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.settings import Settings
-from runopsy_core.store import Run, Store
-from runopsy_core.trees import preview
+from runopsy_core.store.blobs import content_digest
+from runopsy_core.store.runs import Run, Store
+from runopsy_core.values.trees import preview
 from runopsy_replay.asking.credentials import NO_MODEL, Access, find_access
-from runopsy_replay.asking.models import Model, check_client
+from runopsy_replay.asking.models import AskedModel, check_client
+from runopsy_replay.comparing.judge_checks import describe_check
 from runopsy_replay.fix import deliverables, intake, recordings, resuming
 from runopsy_replay.fix.config import guess_test_command, read_config
 from runopsy_replay.fix.dialogue import Work
 from runopsy_replay.fix.pipeline import run_stages
-from runopsy_replay.fix.request import NOTES_FILE, STAGES, Repro, Request, Stop
+from runopsy_replay.fix.request import NOTES_FILE, STAGES, FixRequest, Repro, StagePaused
 from runopsy_replay.fix.results import FixReport, Results
 from runopsy_replay.fix.workspace import open_workspace
 from runopsy_replay.isolation import sandbox
-from runopsy_replay.operations.judge_checks import describe_check
 from runopsy_replay.operations.project import Project
 
 
@@ -77,7 +77,7 @@ def make_request(
     allow_paths: Sequence[str],
     flags: dict[str, object],
     **fields: Any,
-) -> Request:
+) -> FixRequest:
     root, settings = intake.find_root(project.folder), project.settings
     head, config = intake.resolve_commit(root, "HEAD"), read_config(settings, flags)
     folder = settings.path.parent.resolve() if settings.path else Path(root)
@@ -97,7 +97,7 @@ def make_request(
         if check
         else _read_bug(project, bug, repro_command, repro_files, root)
     )
-    return Request(
+    return FixRequest(
         root=root,
         head=head,
         report=report,
@@ -111,15 +111,15 @@ def make_request(
     )
 
 
-def default_folder(store: Store, request: Request) -> Path:
+def default_folder(store: Store, request: FixRequest) -> Path:
     return store.path / "fixes" / request.key
 
 
 @dataclass
-class Job:
+class FixJob:
     """All that the user approves."""
 
-    request: Request
+    request: FixRequest
     store: Store
     redactor: Redactor
     access: Access | None
@@ -128,11 +128,11 @@ class Job:
     redo: str | None
     out: Path
     uncommitted: list[str]
-    recording: recordings.Recording | None
+    recording: recordings.RecordedFailure | None
     """The run or bundle that is the repro."""
 
 
-def plan_job(project: Project, request: Request, *, redo: str | None, fresh: bool, out: Path | None) -> Job:
+def plan_job(project: Project, request: FixRequest, *, redo: str | None, fresh: bool, out: Path | None) -> FixJob:
     """Checks all that can be checked before anything runs."""
     if redo and not request.reaches(redo):
         raise RunopsyError(f"--from {redo} comes after --until {request.until}; the order is {', '.join(STAGES)}.")
@@ -162,11 +162,13 @@ def plan_job(project: Project, request: Request, *, redo: str | None, fresh: boo
     out = out.absolute() if out else default_folder(store, request)
     if out.exists() and not out.is_dir():
         raise RunopsyError(f"--output {out} is a file; name a folder.")
-    recording = recordings.Recording(request.repro, store) if request.repro and not request.repro.command else None
-    return Job(request, store, redactor, access, source, redo, out, intake.uncommitted(request.root), recording)
+    recording = (
+        recordings.RecordedFailure(request.repro, store) if request.repro and not request.repro.command else None
+    )
+    return FixJob(request, store, redactor, access, source, redo, out, intake.uncommitted(request.root), recording)
 
 
-def run_job(job: Job, announce: Callable[[str], None]) -> tuple[FixReport, Results]:
+def run_job(job: FixJob, announce: Callable[[str], None]) -> tuple[FixReport, Results]:
     """Only once its plan is approved."""
     request, store, stopped = job.request, job.store, None
     results: Results = {}
@@ -175,30 +177,30 @@ def run_job(job: Job, announce: Callable[[str], None]) -> tuple[FixReport, Resul
     try:
         with (
             resuming.recording(store, request, job.redactor, job.source, job.redo, results) as run_id,
-            open_workspace(request, store, run_id, job.redactor, online=True) as bench,
+            open_workspace(request, store, run_id, job.redactor, online=True) as workshop,
         ):
             try:
                 run_stages(
-                    Work(request, bench, Model(job.access, job.redactor, request.config.model_timeout)),
+                    Work(request, workshop, AskedModel(job.access, job.redactor, request.config.model_timeout)),
                     results,
                     announce,
                 )
             finally:
-                deliverables.write_files(job.out, request, results, bench)
-    except Stop as stop:
+                deliverables.write_files(job.out, request, results, workshop)
+    except StagePaused as stop:
         stopped = f"{stop} The same command resumes, and repeats nothing that is finished."
     return deliverables.describe(run_id, results, job.out, stopped), results
 
 
-def export(project: Project, run: Run, request: Request, out: Path | None) -> tuple[FixReport, Results]:
+def export(project: Project, run: Run, request: FixRequest, out: Path | None) -> tuple[FixReport, Results]:
     """Write the files of a finished run of the pipeline, or of a fork of one. Nothing is run but git."""
     results, folder = resuming.finished(run), out.absolute() if out else run.store.path / "fixes" / run.id
-    with open_workspace(request, run.store, run.id, project.settings.redactor(), online=False) as bench:
-        deliverables.write_files(folder, request, results, bench)
+    with open_workspace(request, run.store, run.id, project.settings.redactor(), online=False) as workshop:
+        deliverables.write_files(folder, request, results, workshop)
     return status(run, folder)
 
 
-def status_of(project: Project, request: Request | None, out: Path | None) -> tuple[FixReport, Results]:
+def status_of(project: Project, request: FixRequest | None, out: Path | None) -> tuple[FixReport, Results]:
     """Where a bug stands or, with no request, the last one."""
     store = project.store
     runs = resuming.earlier_runs(store, request)

@@ -4,7 +4,7 @@ import posixpath
 
 from pydantic import BaseModel
 
-from runopsy_replay.fix.dialogue import Dialogue, Work, section
+from runopsy_replay.fix.dialogue import Interview, Work, section
 from runopsy_replay.fix.edits import Malformed
 from runopsy_replay.fix.results import Culprit, StageResult
 
@@ -27,14 +27,16 @@ def evidence(reproduced: StageResult, culprit: Culprit, diff: str) -> str:
 
 
 def localize(work: Work, reproduced: StageResult, culprit: Culprit) -> StageResult:
-    blamed = work.bench("blamed", commit=culprit["commit"])
-    opening = evidence(reproduced, culprit, blamed["diff"]) + work.bench("show", places=blamed["places"], numbered=True)
-    dialogue, problem = Dialogue(work, _TASK, opening, Location, numbered=True), ""
+    blamed = work.workshop("blamed", commit=culprit["commit"])
+    opening = evidence(reproduced, culprit, blamed["diff"]) + work.workshop(
+        "show", places=blamed["places"], numbered=True
+    )
+    dialogue, problem = Interview(work, _TASK, opening, Location, numbered=True), ""
     for _ in range(work.request.config.attempts):
         try:
             found = dialogue.answer()
             path = posixpath.normpath(found.file.removeprefix(f"{work.request.root}/"))
-            if (text := work.bench("line", path=path, number=found.line)) is not None:
+            if (text := work.workshop("line", path=path, number=found.line)) is not None:
                 return {"status": "ok", "file": path, "line": found.line, "text": text, "cause": found.explanation}
             problem = f"HEAD has no line {found.line} in {path[:200]}"
         except Malformed as malformed:

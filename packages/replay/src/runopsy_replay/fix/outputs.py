@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from runopsy_replay.fix.results import Suite, SuiteCounts
+from runopsy_replay.fix.results import SuiteCounts, SuiteRun
 
 _LOAD_ERRORS = re.compile(
     r"(?<!except )\b(?:SyntaxError|IndentationError|TabError|ImportError|ModuleNotFoundError|NameError|ReferenceError)"
@@ -54,7 +54,7 @@ def read_suite(output: str) -> SuiteCounts:
     return {"failed": failed, "passed": passed, "complete": not _CUT_SHORT.search(output)}
 
 
-def suite_objection(before: Suite, after: Suite) -> str | None:
+def suite_objection(before: SuiteRun, after: SuiteRun) -> str | None:
     """Gate B. Where it cannot tell old failures from new ones, it objects."""
     if after["timed_out"]:
         return "the suite ran out of time"

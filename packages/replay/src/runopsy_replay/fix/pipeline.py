@@ -8,13 +8,13 @@ from typing import Any, cast
 from runopsy_adapter import calls
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_replay.asking.credentials import find_access
-from runopsy_replay.asking.models import Model
-from runopsy_replay.fix.bisection import Bisection
+from runopsy_replay.asking.models import AskedModel
+from runopsy_replay.fix.bisection import CommitBisection
 from runopsy_replay.fix.candidates import fix
 from runopsy_replay.fix.dialogue import Work
 from runopsy_replay.fix.localize import localize
 from runopsy_replay.fix.reconstruct import reconstruct
-from runopsy_replay.fix.request import Request, Stop
+from runopsy_replay.fix.request import FixRequest, StagePaused
 from runopsy_replay.fix.results import Results, StageResult
 from runopsy_replay.operations.stages import stage
 
@@ -56,7 +56,7 @@ def run_stages(work: Work, results: Results, announce: Callable[[str], None] = l
     known = {"repro": reproduced["repro"], "conditions": request.conditions}
     if not passes(
         "bisect",
-        lambda good, **_: Bisection(work, reproduced, good).run(),
+        lambda good, **_: CommitBisection(work, reproduced, good).run(),
         good=request.good,
         max_commits=config.max_commits,
         rechecks=config.rechecks,
@@ -77,23 +77,23 @@ def run_stages(work: Work, results: Results, announce: Callable[[str], None] = l
 
 def fix_again(request: object) -> Results:
     """The program of a fork of the pipeline's run. Its parent process has the clone, and runs the commands."""
-    position = calls.current()
-    if position is None or position.handler is None or not os.environ.get("RUNOPSY_FORK"):
+    context = calls.current()
+    if context is None or context.handler is None or not os.environ.get("RUNOPSY_FORK"):
         raise Refused("The pipeline runs only from an approved plan; use `runopsy fix`.")
-    handler, asked = position.handler, Request.model_validate(request)
+    handler, asked = context.handler, FixRequest.model_validate(request)
 
-    def bench(operation: str, /, **args: Any) -> Any:
+    def workshop(operation: str, /, **args: Any) -> Any:
         reply = handler.ask_parent("fix", (operation, args))
         if "problem" in reply:
-            raise Stop(reply["problem"])
+            raise StagePaused(reply["problem"])
         return reply["result"]
 
     redactor = handler.redactor
     access = find_access(Path(asked.root, asked.folder), asked.model, redactor, local_agents=False)
     results: Results = {}
     try:
-        run_stages(Work(asked, bench, Model(access, redactor, asked.config.model_timeout)), results)
-    except (Stop, RunopsyError) as problem:
+        run_stages(Work(asked, workshop, AskedModel(access, redactor, asked.config.model_timeout)), results)
+    except (StagePaused, RunopsyError) as problem:
         # A fork prints a traceback for any other exception.
         print(f"runopsy: {problem}")
         raise SystemExit(str(problem)) from None

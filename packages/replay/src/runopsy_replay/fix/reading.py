@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections import Counter
 
-from runopsy_core.exclusions import is_credential_file
+from runopsy_core.files.exclusions import is_credential_file
 from runopsy_replay.fix.cheating import is_test_file
 from runopsy_replay.fix.clone import Clone, names
 from runopsy_replay.text.ranges import shorten

@@ -3,12 +3,12 @@
 from pydantic import BaseModel, Field
 
 from runopsy_core.errors import RunopsyError
-from runopsy_replay.fix.dialogue import Dialogue, Work, section
+from runopsy_replay.fix.dialogue import Interview, Work, section
 from runopsy_replay.fix.edits import Edit, Malformed
 from runopsy_replay.fix.intake import named_paths
 from runopsy_replay.fix.outputs import load_errors
 from runopsy_replay.fix.request import Repro
-from runopsy_replay.fix.results import Probe, ReproData, StageResult, Suite
+from runopsy_replay.fix.results import Probe, ReproData, StageResult, SuiteRun
 from runopsy_replay.operations.stages import stage
 
 MARKER = "BUG-REPRODUCED"
@@ -27,11 +27,11 @@ class WrittenTest(BaseModel):
 
 def probe(work: Work, commit: str, repro: ReproData, edits: list[Edit] | None = None) -> Probe:
     """One run of the repro, as a step."""
-    perform = lambda **args: work.bench("probe", **args)  # noqa: E731
+    perform = lambda **args: work.workshop("probe", **args)  # noqa: E731
     return stage("probe", "read", perform, commit=commit, repro=repro, edits=edits or [])  # type: ignore[no-any-return]
 
 
-def last_line(result: Probe | Suite) -> str:
+def last_line(result: Probe | SuiteRun) -> str:
     why, lines = result["why"], result["output"].strip().splitlines()
     return f"{why}: {lines[-1].strip()[:200]}" if lines else why
 
@@ -51,14 +51,14 @@ def reconstruct(work: Work) -> StageResult:
 
 def _write_test(work: Work) -> StageResult:
     request, config = work.request, work.request.config
-    if (config.setup or config.build) and (unbuilt := work.bench("build")):
+    if (config.setup or config.build) and (unbuilt := work.workshop("build")):
         raise RunopsyError(f"HEAD does not build ({last_line(unbuilt)}); correct `setup` or `build` in [fix].")
-    overview = work.bench("overview", report=request.report)
+    overview = work.workshop("overview", report=request.report)
     opening = section("files", "\n".join([*overview["listed"], f"({overview['count']} in all)"]))
-    opening += work.bench("show", places=overview["shown"], numbered=False) + "\n\n"
+    opening += work.workshop("show", places=overview["shown"], numbered=False) + "\n\n"
     opening += section("suite_command", config.test)
     opening += f"Your path is from the top of the repository. Your command runs in {request.folder}/."
-    dialogue, problems = Dialogue(work, _TASK, opening, WrittenTest), []
+    dialogue, problems = Interview(work, _TASK, opening, WrittenTest), []
     for _ in range(config.attempts):
         output = ""
         try:
@@ -80,7 +80,7 @@ def _write_test(work: Work) -> StageResult:
 
 
 def _as_repro(work: Work, test: WrittenTest) -> ReproData:
-    vetted = work.bench("vet_test", path=test.path)
+    vetted = work.workshop("vet_test", path=test.path)
     if "problem" in vetted:
         raise Malformed(vetted["problem"])
     if MARKER in test.command:

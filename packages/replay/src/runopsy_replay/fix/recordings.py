@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Run, Store
-from runopsy_core.trees import error_text
+from runopsy_core.store.runs import Run, Store
+from runopsy_core.values.trees import error_text
 from runopsy_replay.fix.outputs import readable
-from runopsy_replay.fix.request import Repro, Request
+from runopsy_replay.fix.request import FixRequest, Repro
 from runopsy_replay.routing.prefix import replayable
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def _went_past_the_failure(replay: Run) -> bool:
     return {step.index for step in recorded} <= {step.counterpart for step in replay.steps}
 
 
-class Recording:
+class RecordedFailure:
     def __init__(self, repro: Repro, store: Store) -> None:
         from runopsy_replay.bundles import building, openings
 
@@ -57,18 +57,18 @@ class Recording:
         else:
             self.bundle = openings.open_bundle(Path(repro.bundle), store, "fix")
 
-    def fails_alike(self, variation: "Bundle", worktree: Path, request: Request) -> bool:
+    def fails_alike(self, variation: "Bundle", worktree: Path, request: FixRequest) -> bool:
         from runopsy_replay.bundles import checkout, reproducing
 
         home, isolation = checkout.find_home(self.bundle, worktree), "sandbox" if request.sandboxed else "guard"
         store, timeout = Store(worktree.parent / "store"), request.config.repro_timeout
         try:
-            with reproducing.Reproducer(home, store, isolation, timeout) as bench:
-                return bench.replay(variation).verdict == "reproduced"
+            with reproducing.Reproducer(home, store, isolation, timeout) as workshop:
+                return workshop.replay(variation).verdict == "reproduced"
         except RunopsyError:  # Such as rows that no longer load.
             return False
 
-    def reproduce(self, worktree: Path, request: Request, *, patched: bool) -> tuple[str, str, str]:
+    def reproduce(self, worktree: Path, request: FixRequest, *, patched: bool) -> tuple[str, str, str]:
         """The outcome, the reason, and what the program printed."""
         from runopsy_replay.bundles import checkout, reproducing
         from runopsy_replay.bundles.checking import Checker

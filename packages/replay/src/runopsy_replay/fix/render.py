@@ -1,12 +1,12 @@
 """The plan and the result of `runopsy fix`, as text."""
 
 from runopsy_replay.asking.models import MAX_REPLY_TOKENS
+from runopsy_replay.comparing.judge_checks import describe_check
 from runopsy_replay.fix.dialogue import MAX_READS
-from runopsy_replay.fix.job import Job
+from runopsy_replay.fix.job import FixJob
 from runopsy_replay.fix.request import STAGES, Repro
 from runopsy_replay.fix.results import FixReport, Results, StageResult
 from runopsy_replay.fix.resuming import finished
-from runopsy_replay.operations.judge_checks import describe_check
 from runopsy_replay.text.ranges import some
 from runopsy_replay.text.terminal import bullet, clean, table
 
@@ -19,7 +19,7 @@ def _repro(repro: Repro) -> str:
     return f"run `{repro.command}`" + (f", with today's {some(pinned, 4)} at every commit" if pinned else "")
 
 
-def _program(job: Job) -> str:
+def _program(job: FixJob) -> str:
     """A bundle may come from a stranger, so the plan says what it starts."""
     if job.recording is None:
         return ""
@@ -28,7 +28,7 @@ def _program(job: Job) -> str:
     return program(job.recording.bundle)
 
 
-def _stage_rows(job: Job) -> list[tuple[str, str, str]]:
+def _stage_rows(job: FixJob) -> list[tuple[str, str, str]]:
     request, config = job.request, job.request.config
     talk = f"at most {config.attempts + MAX_READS} model calls"
     start = f"from {request.good[:10]}" if request.good else f"the last {config.max_commits} commits at most"
@@ -51,7 +51,7 @@ def _stage_rows(job: Job) -> list[tuple[str, str, str]]:
     return rows
 
 
-def _caveats(job: Job) -> list[str]:
+def _caveats(job: FixJob) -> list[str]:
     request, found = job.request, []
     if job.access and job.access.is_local_agent:
         found.append(
@@ -75,7 +75,7 @@ def _caveats(job: Job) -> list[str]:
     return found
 
 
-def render_fix_plan(job: Job, colour: bool = False) -> str:
+def render_fix_plan(job: FixJob, colour: bool = False) -> str:
     request, config = job.request, job.request.config
     offline = "no network" if request.sandboxed else "not sandboxed"
     facts = [

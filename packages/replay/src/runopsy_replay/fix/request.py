@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from runopsy_core.identity import fingerprint
+from runopsy_core.run.identity import fingerprint
 from runopsy_replay.effects.policy import Record
 from runopsy_replay.fix.results import ReproData
 
@@ -63,7 +63,7 @@ class Repro(Record):
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
-class Request(Record):
+class FixRequest(Record):
     root: str
     head: Commit
     report: str
@@ -98,5 +98,5 @@ class Request(Record):
         return STAGES.index(stage) <= STAGES.index(self.until)
 
 
-class Stop(Exception):
+class StagePaused(Exception):
     """A stage cannot go on for now, and a later run can resume it."""

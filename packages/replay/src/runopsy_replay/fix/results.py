@@ -24,7 +24,7 @@ class SuiteCounts(TypedDict):
     complete: bool
 
 
-class Suite(SuiteCounts):
+class SuiteRun(SuiteCounts):
     exit_code: int
     timed_out: bool
     output: str
@@ -47,7 +47,7 @@ class Variation(TypedDict):
     """With the patch it `passes` or `fails`. It is `not failing` if the unpatched code does not show the bug on it."""
 
 
-class Candidate(TypedDict, total=False):
+class CandidatePatch(TypedDict, total=False):
     number: int
     summary: str
     edits: list[Edit]
@@ -77,7 +77,7 @@ class StageResult(TypedDict, total=False):
     cause: str
     edits: list[Edit]
     winner: int
-    candidates: list[Candidate]
+    candidates: list[CandidatePatch]
     failing_before: list[str]
 
 
@@ -97,6 +97,6 @@ class FixReport(TypedDict):
     repro_command: str | None
     probes: int
     suspects: list[str]
-    candidates: list[Candidate]
+    candidates: list[CandidatePatch]
     winner: int | None
     files: dict[str, str]

@@ -8,15 +8,15 @@ from runopsy_adapter import calls, wire
 from runopsy_adapter.recording import hooks
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.session import outcome
-from runopsy_core.decoding import decode
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.model import Step
-from runopsy_core.records import called_function
-from runopsy_core.redaction import Redactor, from_environment
-from runopsy_core.store import Run, Store
-from runopsy_core.trees import contains_tag
-from runopsy_core.values import encode
-from runopsy_replay.fix.request import STAGES, Request
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import called_function
+from runopsy_core.secrets.redaction import Redactor, from_environment
+from runopsy_core.store.runs import Run, Store
+from runopsy_core.values.decoding import decode
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import contains_tag
+from runopsy_replay.fix.request import STAGES, FixRequest
 from runopsy_replay.fix.results import Results
 from runopsy_replay.fix.workspace import remove_scratch
 from runopsy_replay.operations.stages import Program, stages_entry
@@ -25,12 +25,12 @@ from runopsy_replay.replaying.resuming import resume
 _START_AGAIN = "add --fresh to start again"
 
 
-def request_of(run: Run) -> Request | None:
+def request_of(run: Run) -> FixRequest | None:
     """What a run of the pipeline, or a fork of one, was asked. None for any other run."""
     if (entry := called_function(run.entry)) is None or entry["target"] != Program.FIX:
         return None
     try:
-        return Request.model_validate(decode(from_environment(entry["kwargs"]["request"])))
+        return FixRequest.model_validate(decode(from_environment(entry["kwargs"]["request"])))
     except (ValueError, KeyError, TypeError):
         raise RunopsyError(f"Run {run.id} does not say what it was asked to do; run `runopsy fix` again.") from None
 
@@ -43,13 +43,13 @@ def finished(run: Run | None) -> Results:
     return {name: step.result for name, step in stage_steps(run).items() if step.status == "ok"}
 
 
-def earlier_runs(store: Store, request: Request | None) -> list[str]:
+def earlier_runs(store: Store, request: FixRequest | None) -> list[str]:
     """About this bug, or with None any bug, newest first."""
     keys = ((summary.id, summary.job_key) for summary in store.summaries())
     return [run_id for run_id, key in keys if key and (request is None or key == request.key)]
 
 
-def runs_with_report(store: Store, request: Request) -> list[str]:
+def runs_with_report(store: Store, request: FixRequest) -> list[str]:
     """About this report, whatever the repro command and HEAD were."""
     runs = ((run_id, request_of(store.load(run_id))) for run_id in earlier_runs(store, None))
     return [run_id for run_id, asked in runs if asked and (asked.root, asked.report) == (request.root, request.report)]
@@ -87,7 +87,7 @@ def _is_worth_serving(step: Step) -> bool:
 
 @contextlib.contextmanager
 def recording(
-    store: Store, request: Request, redactor: Redactor, source: Run | None, redo: str | None, results: Results
+    store: Store, request: FixRequest, redactor: Redactor, source: Run | None, redo: str | None, results: Results
 ) -> Iterator[str]:
     """Only for an approved request: what `source` cannot answer runs live. Gives the new run's id."""
     hooks.install()

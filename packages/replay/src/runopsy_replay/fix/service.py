@@ -1,4 +1,4 @@
-"""The bench, served to a fork of the pipeline's run by its parent.
+"""The workshop, served to a fork of the pipeline's run by its parent.
 
 A fork cannot start a sandbox inside its own, and what a model wrote must not share one with the fork's keys.
 """
@@ -7,11 +7,11 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_core.errors import RunopsyError
 from runopsy_core.settings import load_settings
-from runopsy_core.store import Run
-from runopsy_replay.fix.request import Stop
+from runopsy_core.store.runs import Run
+from runopsy_replay.fix.request import StagePaused
 from runopsy_replay.fix.resuming import request_of
 from runopsy_replay.fix.workspace import open_workspace
 from runopsy_replay.forks.protocol import Service
@@ -30,7 +30,7 @@ def serve(source: Run, spec: ReplaySpec) -> Iterator[Service]:
             request = recorded.model_copy(update={"sandboxed": True, "allow_paths": spec.rules.allow_paths})
             redactor = load_settings(os.path.join(request.root, request.folder)).redactor()
             online = SET_UP_RULE in spec.rules.allow
-            bench = opened.enter_context(open_workspace(request, source.store, source.id, redactor, online=online))
+            workshop = opened.enter_context(open_workspace(request, source.store, source.id, redactor, online=online))
         except RunopsyError as error:
             refusal = {"problem": str(error)}
             yield lambda asked: refusal
@@ -39,8 +39,8 @@ def serve(source: Run, spec: ReplaySpec) -> Iterator[Service]:
         def answer(asked: tuple[str, Keywords]) -> dict[str, object]:
             operation, args = asked
             try:
-                return {"result": bench(operation, **args)}
-            except (RunopsyError, Stop) as error:
+                return {"result": workshop(operation, **args)}
+            except (RunopsyError, StagePaused) as error:
                 return {"problem": str(error)}
 
         yield answer

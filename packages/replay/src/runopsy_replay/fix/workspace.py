@@ -14,39 +14,39 @@ from typing import Any, Protocol
 
 from runopsy_adapter import calls
 from runopsy_core import disk
-from runopsy_core.blobs import content_digest
 from runopsy_core.errors import RunopsyError
-from runopsy_core.processes import Ended
-from runopsy_core.redaction import Redactor
-from runopsy_core.scratch import scratch_folder, scratch_of
-from runopsy_core.store import Store
+from runopsy_core.files.scratch import scratch_folder, scratch_of
+from runopsy_core.processes.running import Ended
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.blobs import content_digest
+from runopsy_core.store.runs import Store
 from runopsy_replay.fix import cheating, outputs, recordings, varying
 from runopsy_replay.fix.clone import Clone, names
 from runopsy_replay.fix.edits import Edit, Malformed, apply_edits, existing, safe_path
-from runopsy_replay.fix.history import History
+from runopsy_replay.fix.history import CommitHistory
 from runopsy_replay.fix.intake import named_paths
 from runopsy_replay.fix.reading import Reader
-from runopsy_replay.fix.request import Repro, Request
-from runopsy_replay.fix.results import Candidate, Probe, ReproData, Suite, Variation
+from runopsy_replay.fix.request import FixRequest, Repro
+from runopsy_replay.fix.results import CandidatePatch, Probe, ReproData, SuiteRun, Variation
 from runopsy_replay.fix.worktree import Worktree
 from runopsy_replay.text.ranges import shorten
 
 MAX_KEPT_OUTPUT = 6000
 
 
-class Hands(Protocol):
+class Workshop(Protocol):
     def __call__(self, operation: str, /, **args: Any) -> Any: ...
 
 
 class FixWorkspace:
-    def __init__(self, request: Request, store: Store, scratch: Path, redactor: Redactor, *, online: bool) -> None:
+    def __init__(self, request: FixRequest, store: Store, scratch: Path, redactor: Redactor, *, online: bool) -> None:
         self._request, self._store, self._scratch, self._redactor = request, store, scratch, redactor
         self._online = online
         self._slots = threading.Semaphore(request.jobs)
         self._stopping = threading.Event()
         self._numbers = itertools.count(1)
         self.clone = Clone(request.root, scratch / "clone")
-        history, reader = History(self.clone, request.head), Reader(self.clone, request.head)
+        history, reader = CommitHistory(self.clone, request.head), Reader(self.clone, request.head)
         operations: tuple[Any, ...] = (
             *(history.mainline, history.bisect, history.bisect_log, history.describe),
             *(reader.overview, reader.show, reader.line, reader.blamed),
@@ -105,11 +105,11 @@ class FixWorkspace:
 
         return list(varying.of_recording(self._recording.bundle, edits, fails))
 
-    def suite(self, edits: list[Edit]) -> Suite:
+    def suite(self, edits: list[Edit]) -> SuiteRun:
         request = self._request
         with self._worktree(request.head) as tree:
             if unbuilt := self._prepare(tree, self._edited(edits)):
-                return Suite(
+                return SuiteRun(
                     **outputs.read_suite(""),
                     exit_code=125,
                     timed_out=False,
@@ -126,7 +126,7 @@ class FixWorkspace:
             "output": kept,
         }
 
-    def vet(self, edits: list[Edit], repro: ReproData, culprit: str) -> Candidate:
+    def vet(self, edits: list[Edit], repro: ReproData, culprit: str) -> CandidatePatch:
         """Why a candidate is skipped without being run; or else its size, and the test files that it adds."""
         request, test = self._request, Repro.model_validate(repro)
         own = [path for path, _ in (*test.pinned, *test.written)]
@@ -166,9 +166,9 @@ class FixWorkspace:
         return {path: file.entry for path, file in changed.items()}
 
     @functools.cached_property
-    def _recording(self) -> recordings.Recording:
+    def _recording(self) -> recordings.RecordedFailure:
         assert self._request.repro is not None
-        return recordings.Recording(self._request.repro, self._store)
+        return recordings.RecordedFailure(self._request.repro, self._store)
 
     @functools.cached_property
     def pinned(self) -> dict[str, tuple[str, bytes]]:
@@ -234,11 +234,11 @@ def remove_scratch(run_id: str) -> None:
 
 @contextlib.contextmanager
 def open_workspace(
-    request: Request, store: Store, run_id: str, redactor: Redactor, *, online: bool
+    request: FixRequest, store: Store, run_id: str, redactor: Redactor, *, online: bool
 ) -> Iterator[FixWorkspace]:
     """The scratch folder is named as a fork's is, so `gc` removes one that a killed run left."""
     with (
         scratch_folder(run_id) as scratch,
-        contextlib.closing(FixWorkspace(request, store, scratch, redactor, online=online)) as bench,
+        contextlib.closing(FixWorkspace(request, store, scratch, redactor, online=online)) as workshop,
     ):
-        yield bench
+        yield workshop

@@ -6,18 +6,18 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from runopsy_core.exclusions import is_environment
-from runopsy_core.processes import Ended, run_process
-from runopsy_core.redaction import is_secret_variable
+from runopsy_core.files.exclusions import is_environment
+from runopsy_core.processes.running import Ended, run_process
+from runopsy_core.secrets.redaction import is_secret_variable
 from runopsy_replay.fix.intake import named_paths
-from runopsy_replay.fix.request import Request, Stop
+from runopsy_replay.fix.request import FixRequest, StagePaused
 from runopsy_replay.isolation.sandbox import Sandbox, paths_in
 
 
 class Worktree:
     """In the sandbox it lies over the user's checkout, so absolute paths and editable installs lead into it."""
 
-    def __init__(self, request: Request, home: Path, clone: Path, store: Path, stopping: Callable[[], bool]) -> None:
+    def __init__(self, request: FixRequest, home: Path, clone: Path, store: Path, stopping: Callable[[], bool]) -> None:
         self.path = home / home.name
         self._request, self._clone, self._store, self._stopping = request, clone, store, stopping
         self._temporary = home / "tmp"
@@ -64,7 +64,7 @@ class Worktree:
             argv = sandbox.command(["/bin/sh", "-c", f"exec 2>&1\n{command}"], cwd)
             ended = run_process(argv, env=env, timeout=timeout, capture_errors=True, should_stop=self._stopping)
             if ended.stderr.startswith("bwrap:"):
-                raise Stop(f"The sandbox did not start ({ended.stderr.strip()}); put that right.")
+                raise StagePaused(f"The sandbox did not start ({ended.stderr.strip()}); put that right.")
         else:
             argv = ["/bin/sh", "-c", f"exec 2>&1\n{self._relocated(command, cwd, named)}"]
             ended = run_process(argv, cwd=self.path / folder, env=env, timeout=timeout, should_stop=self._stopping)

@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 from pydantic import SkipValidation
 from typing_extensions import TypedDict
 
-from runopsy_core.records import Entry
-from runopsy_core.store import Run
+from runopsy_core.run.records import Entry
+from runopsy_core.store.runs import Run
 from runopsy_replay.effects.policy import Record
 from runopsy_replay.routing.spec import ReplaySpec
 

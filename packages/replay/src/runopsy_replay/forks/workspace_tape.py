@@ -5,11 +5,11 @@ from pathlib import Path
 from runopsy_adapter import boot
 from runopsy_adapter.recording.beginning import ignore_patterns
 from runopsy_adapter.recording.workspace import WorkspaceTracker
-from runopsy_core.blobs import Blobs
+from runopsy_core.files.snapshots import Scanner, read_delta
 from runopsy_core.settings import Settings
-from runopsy_core.snapshots import Scanner, read_delta
-from runopsy_core.store import Run
-from runopsy_core.writer import RunWriter
+from runopsy_core.store.blobs import Blobs
+from runopsy_core.store.runs import Run
+from runopsy_core.store.writer import RunWriter
 from runopsy_replay.forks.protocol import ChildConfig
 from runopsy_replay.replaying import todays_code
 from runopsy_replay.replaying.file_tape import FileTape

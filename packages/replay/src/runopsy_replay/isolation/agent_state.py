@@ -9,9 +9,9 @@ import pathspec
 
 from runopsy_adapter.gateway import coding_agents
 from runopsy_adapter.gateway.state import ITSELF
-from runopsy_core.restore import apply_delta
-from runopsy_core.snapshots import Delta, read_delta
-from runopsy_core.store import Run
+from runopsy_core.files.restore import apply_delta
+from runopsy_core.files.snapshots import Delta, read_delta
+from runopsy_core.store.runs import Run
 from runopsy_replay.isolation.provider_keys import ProviderKeys
 from runopsy_replay.isolation.sandbox import Sandbox
 

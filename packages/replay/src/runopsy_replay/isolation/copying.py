@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from runopsy_core.snapshots import small_folder_files
+from runopsy_core.files.snapshots import small_folder_files
 
 
 def fits_in(path: Path, most_bytes: int) -> bool:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from runopsy_adapter.home_paths import is_housekeeping
-from runopsy_core.blobs import Blobs
-from runopsy_core.exclusions import is_credential_file
-from runopsy_core.restore import apply_delta
-from runopsy_core.snapshots import Delta, file_signature
+from runopsy_core.files.exclusions import is_credential_file
+from runopsy_core.files.restore import apply_delta
+from runopsy_core.files.snapshots import Delta, file_signature
+from runopsy_core.store.blobs import Blobs
 from runopsy_replay.isolation.copying import imitate_layer, is_small
 from runopsy_replay.isolation.sandbox import Sandbox, cache_folder, can_keep_overlay, white_out
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runopsy_adapter.gateway import coding_agents
 from runopsy_adapter.gateway.logins import assignments, files_with_secrets, is_provider_key
-from runopsy_core.redaction import SHORTEST_SECRET, Redactor
+from runopsy_core.secrets.redaction import SHORTEST_SECRET, Redactor
 
 _SHELL_FILES = (
     *(".bashrc", ".bash_profile", ".bash_history", ".profile", ".zshrc", ".zshenv", ".zprofile", ".zsh_history"),

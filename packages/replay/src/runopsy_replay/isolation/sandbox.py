@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.processes import run_process
-from runopsy_core.scratch import scratch_folder
+from runopsy_core.files.scratch import scratch_folder
+from runopsy_core.processes.running import run_process
 from runopsy_replay.effects.gate import Isolation
 from runopsy_replay.isolation.copying import imitate_layer, is_small
 

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from runopsy_core.processes import run_process
-from runopsy_core.restore import state_before
-from runopsy_core.scratch import scratch_folder
+from runopsy_core.files.restore import state_before
+from runopsy_core.files.scratch import scratch_folder
+from runopsy_core.processes.running import run_process
 from runopsy_core.settings import load_settings
-from runopsy_core.store import Run
+from runopsy_core.store.runs import Run
 from runopsy_replay.isolation.sandbox import Sandbox, paths_in
 from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
 

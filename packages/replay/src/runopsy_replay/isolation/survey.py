@@ -6,12 +6,12 @@ from pathlib import Path
 from runopsy_adapter.gateway.coding_agents import BY_NAME
 from runopsy_adapter.recording import agents
 from runopsy_adapter.usercode import source_digest
-from runopsy_core.exclusions import is_git_packs
-from runopsy_core.redaction import is_masked_copy
-from runopsy_core.restore import changes_before, first_state
-from runopsy_core.snapshots import Delta, Manifest, stamp
-from runopsy_core.store import Run
-from runopsy_core.trees import contains_tag
+from runopsy_core.files.exclusions import is_git_packs
+from runopsy_core.files.restore import changes_before, first_state
+from runopsy_core.files.snapshots import Delta, Manifest, stamp
+from runopsy_core.secrets.redaction import is_masked_copy
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import contains_tag
 from runopsy_replay.isolation import sandbox
 from runopsy_replay.planning.host_state import HostState
 

@@ -11,14 +11,14 @@ from pathlib import Path
 from runopsy_adapter.recording.beginning import ignore_patterns, index_path
 from runopsy_adapter.usercode import SOURCE_SUFFIXES
 from runopsy_core import disk
-from runopsy_core.blobs import Blobs
-from runopsy_core.databases import SIDE_FILES
-from runopsy_core.exclusions import CACHES, is_credential_file, is_git_packs
-from runopsy_core.redaction import Redactor, is_masked_copy
-from runopsy_core.restore import apply_delta, changes_before, first_times
+from runopsy_core.files.databases import SIDE_FILES
+from runopsy_core.files.exclusions import CACHES, is_credential_file, is_git_packs
+from runopsy_core.files.restore import apply_delta, changes_before, first_times
+from runopsy_core.files.snapshots import MAX_FILE_BYTES, Manifest, Scanner, file_signature, packs_a_secret
+from runopsy_core.secrets.redaction import Redactor, is_masked_copy
 from runopsy_core.settings import Settings
-from runopsy_core.snapshots import MAX_FILE_BYTES, Manifest, Scanner, file_signature, packs_a_secret
-from runopsy_core.store import Run
+from runopsy_core.store.blobs import Blobs
+from runopsy_core.store.runs import Run
 from runopsy_replay.isolation.copying import copy_entry, fits_in
 from runopsy_replay.isolation.survey import recorded_code
 

@@ -9,9 +9,9 @@ import time
 from typing import Self
 
 from runopsy_core.errors import Refused
-from runopsy_core.processes import start_process, stop_process
+from runopsy_core.processes.running import start_process, stop_process
 from runopsy_replay.experiments.plans import SampledPlan
-from runopsy_replay.jobs.orders import Order, Standing
+from runopsy_replay.jobs.orders import JobOrder, JobState
 from runopsy_replay.operations import approvals
 from runopsy_replay.operations.project import Project
 from runopsy_replay.planning.documents import to_document
@@ -22,8 +22,8 @@ _SECONDS_TO_STOP = 20
 
 
 class Job:
-    def __init__(self, project: Project, order: Order, title: str) -> None:
-        self.title, self.began, self.standing = title, time.time(), Standing()
+    def __init__(self, project: Project, order: JobOrder, title: str) -> None:
+        self.title, self.began, self.standing = title, time.time(), JobState()
         self.run: str | None = (order.plan or {}).get("run")
         self.stopping = False
         self._redactor = project.settings.redactor()
@@ -42,7 +42,7 @@ class Job:
         assert self._process.stdout is not None
         with self._process:
             for line in self._process.stdout:
-                self.standing = Standing.model_validate_json(line)
+                self.standing = JobState.model_validate_json(line)
         if self.is_running and self.stopping:
             self.standing = self.standing.model_copy(update={"state": "stopped"})
         elif self.is_running:
@@ -95,10 +95,10 @@ class Board:
     def apply(self, plan: Plan, max_tokens: int | None = None) -> Job:
         """Only for a plan that a person has approved."""
         self.check(plan)
-        order = Order(store=str(self.project.store.path), plan=to_document(plan), max_tokens=max_tokens)
+        order = JobOrder(store=str(self.project.store.path), plan=to_document(plan), max_tokens=max_tokens)
         return self.start(plan.id, order, f"{plan.kind.capitalize()} of {plan.run[:8]}")
 
-    def start(self, name: str, order: Order, title: str) -> Job:
+    def start(self, name: str, order: JobOrder, title: str) -> Job:
         with self._lock:
             self._check_free(name)
             self.jobs[name] = Job(self.project, order, title)

@@ -9,24 +9,24 @@ from runopsy_replay.suites.items import Item
 from runopsy_replay.suites.records import ReplayOptions
 
 
-class Suite(BaseModel):
+class SuiteOrder(BaseModel):
     items: list[Item]
     options: ReplayOptions
     dataset: str | None
 
 
-class Order(BaseModel):
+class JobOrder(BaseModel):
     """Work that a person has approved."""
 
     store: str
     plan: Document | None
     """Only an offline replay of a suite has none."""
-    suite: Suite | None = None
+    suite: SuiteOrder | None = None
     max_tokens: int | None = None
     """For one fork: a ceiling that the approval adds to the plan."""
 
 
-class Standing(BaseModel):
+class JobState(BaseModel):
     """Where a job stands. The worker writes it as one line whenever it changes."""
 
     state: Literal["running", "finished", "stopped", "failed"] = "running"

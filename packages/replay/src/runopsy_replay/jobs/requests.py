@@ -8,14 +8,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Run, Store
+from runopsy_core.store.runs import Run, Store
 from runopsy_replay.experiments.proposal import propose_blame, propose_experiment
 from runopsy_replay.jobs import shelf
-from runopsy_replay.operations.command_lines import command, flags
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.proposing import Asked, make_spec, propose
 from runopsy_replay.planning import changes
 from runopsy_replay.planning.plan import Plan
+from runopsy_replay.views.command_lines import command, flags
 
 planning = threading.Lock()
 """Planning pauses the process's garbage collector, so one thread does it at a time."""

@@ -11,7 +11,7 @@ import orjson
 
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store
+from runopsy_core.store.runs import Store
 from runopsy_replay.experiments.findings import BlameReport, ExperimentReport, Report, revived
 from runopsy_replay.experiments.plans import KINDS
 from runopsy_replay.planning.documents import check_unedited, read_document, to_document

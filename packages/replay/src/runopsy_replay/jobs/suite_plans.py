@@ -2,17 +2,17 @@
 
 import os
 
-from runopsy_core.store import Store
+from runopsy_core.store.runs import Store
 from runopsy_replay.jobs.board import Board
-from runopsy_replay.jobs.orders import Order, Suite
+from runopsy_replay.jobs.orders import JobOrder, SuiteOrder
 from runopsy_replay.jobs.requests import planning
-from runopsy_replay.operations.command_lines import command, flags
 from runopsy_replay.operations.project import Project
 from runopsy_replay.planning.documents import to_document
 from runopsy_replay.suites.items import select
 from runopsy_replay.suites.records import ReplayOptions
 from runopsy_replay.suites.replaying import ReplayJob
 from runopsy_replay.text.amounts import counted
+from runopsy_replay.views.command_lines import command, flags
 
 
 class SuitePlan:
@@ -30,8 +30,8 @@ class SuitePlan:
     def start(self, board: Board) -> None:
         """Only once a person has approved it."""
         job = self.job
-        suite = Suite(items=job.items, options=job.options, dataset=job.dataset)
-        order = Order(
+        suite = SuiteOrder(items=job.items, options=job.options, dataset=job.dataset)
+        order = JobOrder(
             store=str(board.project.store.path), plan=to_document(job.plan) if job.plan else None, suite=suite
         )
         board.start(self.id, order, f"Replay of {counted(len(job.items))}")

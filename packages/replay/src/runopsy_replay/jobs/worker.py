@@ -1,6 +1,6 @@
 """The process that carries out one order, which it reads from its standard input.
 
-Its standard output is for `Standing` alone. Whatever the agent prints goes to standard error.
+Its standard output is for `JobState` alone. Whatever the agent prints goes to standard error.
 """
 
 import contextlib
@@ -12,9 +12,9 @@ from typing import IO
 
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.experiments.running import run_sampled
-from runopsy_replay.forks.parent.fork import RunOptions
+from runopsy_replay.forks.owner.fork import RunOptions
 from runopsy_replay.jobs import shelf
-from runopsy_replay.jobs.orders import Order, Standing, Suite
+from runopsy_replay.jobs.orders import JobOrder, JobState, SuiteOrder
 from runopsy_replay.opening import open_project
 from runopsy_replay.operations.applying import SAMPLED, apply_plan
 from runopsy_replay.operations.project import Project
@@ -27,8 +27,8 @@ from runopsy_replay.workers import open_workers
 
 
 class _Worker:
-    def __init__(self, order: Order, channel: IO[str]) -> None:
-        self._order, self._channel, self._standing = order, channel, Standing()
+    def __init__(self, order: JobOrder, channel: IO[str]) -> None:
+        self._order, self._channel, self._standing = order, channel, JobState()
 
     def say(self, **news: object) -> None:
         self._standing = self._standing.model_copy(update=news)
@@ -52,7 +52,7 @@ class _Worker:
         else:
             apply_plan(project, order.plan, lambda plan: None, RunOptions(echo=sys.stderr), order.max_tokens)
 
-    def _replay(self, project: Project, suite: Suite) -> None:
+    def _replay(self, project: Project, suite: SuiteOrder) -> None:
         def note_kept(experiment: Experiment) -> None:
             self.say(replay=experiment.id)
 
@@ -67,7 +67,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    worker = _Worker(Order.model_validate_json(sys.stdin.buffer.read()), channel)
+    worker = _Worker(JobOrder.model_validate_json(sys.stdin.buffer.read()), channel)
     try:
         worker.work()
     except KeyboardInterrupt:

@@ -5,16 +5,16 @@ import threading
 from pydantic import BaseModel, Field
 
 from runopsy_core.errors import Refused
-from runopsy_core.store import Store
+from runopsy_core.store.runs import Store
 from runopsy_replay.experiments.plans import SampledPlan
 from runopsy_replay.experiments.sampler import tokens_paid
+from runopsy_replay.finding.search import Filters, find_runs
 from runopsy_replay.jobs import shelf
 from runopsy_replay.jobs.board import Board
-from runopsy_replay.operations.command_lines import command
-from runopsy_replay.operations.finding import Filters, find_runs
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.render import real_acts
 from runopsy_replay.text.terminal import clean
+from runopsy_replay.views.command_lines import command
 
 
 class Consent(BaseModel):

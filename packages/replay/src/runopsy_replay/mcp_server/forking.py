@@ -9,20 +9,20 @@ from mcp.server.mcpserver import Context, Elicit
 from pydantic import Field
 
 from runopsy_core.errors import Refused, RunopsyError
+from runopsy_replay.comparing.comparison import compare
 from runopsy_replay.experiments.plans import SampledPlan
 from runopsy_replay.jobs import shelf
 from runopsy_replay.jobs.board import Board, Job
 from runopsy_replay.jobs.requests import BlameRequest, ForkRequest
 from runopsy_replay.mcp_server import answers
-from runopsy_replay.mcp_server.answers import Answer
+from runopsy_replay.mcp_server.answers import ToolAnswer
 from runopsy_replay.mcp_server.consent import Allowance, Consent, left_to_a_person, question
 from runopsy_replay.mcp_server.reading import RunName, StepName
 from runopsy_replay.operations.approvals import spent_on
-from runopsy_replay.operations.comparison import compare
 from runopsy_replay.planning.plan import Plan
 
 PlanId = Annotated[str, Field(description="The `id` of a plan from plan_fork or plan_blame.")]
-Seconds = Annotated[float, Field(ge=0, le=3600, description="How long to wait for it to end.")]
+WaitSeconds = Annotated[float, Field(ge=0, le=3600, description="How long to wait for it to end.")]
 Check = Annotated[str | None, Field(description="A shell command that judges each fork; exit 0 passes.")]
 Stubs = Annotated[dict[str, Any] | None, Field(description="By tool, a result to give in place of performing it.")]
 
@@ -61,7 +61,7 @@ class Forking:
         samples: Annotated[int | None, Field(description="An experiment: N forks with the change, N without.")] = None,
         check: Check = None,
         max_tokens: Annotated[int | None, Field(description="An experiment's ceiling.")] = None,
-    ) -> Answer:
+    ) -> ToolAnswer:
         """Plan a fork of a run at one step, with a change. Nothing runs. The plan says what the fork would do with
         each recorded step, and has caveats to read. With no change, the step just runs live again."""
         given = {name: value for name, value in locals().items() if name in ForkRequest.model_fields}
@@ -83,7 +83,7 @@ class Forking:
         stub: Stubs = None,
         max_forks: int | None = None,
         max_tokens: int | None = None,
-    ) -> Answer:
+    ) -> ToolAnswer:
         """Plan a search, by many forks, for the step that decided a failed run. Nothing runs. Without `check`, the
         agent's own success judges each fork."""
         ceiling = self._ceiling(max_tokens)
@@ -94,7 +94,7 @@ class Forking:
     def _ceiling(self, asked: int | None) -> int | None:
         return asked or (self._allowance and self._allowance.left) or None
 
-    def _offer(self, request: ForkRequest | BlameRequest) -> Answer:
+    def _offer(self, request: ForkRequest | BlameRequest) -> ToolAnswer:
         plan = request.propose(self._board.project)
         self._plans[plan.id] = plan
         return {
@@ -128,7 +128,7 @@ class Forking:
             raise RunopsyError("This server has not started that plan. If a person applied it, see list_runs.")
         return job
 
-    async def wait_for_plan(self, plan: PlanId, context: Context, seconds: Seconds = 45) -> Answer:
+    async def wait_for_plan(self, plan: PlanId, context: Context, seconds: WaitSeconds = 45) -> ToolAnswer:
         """Wait for an applied plan that is still running, and give its outcome."""
         job, deadline, said = self._job(plan), time.monotonic() + seconds, 0.0
         while job.is_running and time.monotonic() < deadline:
@@ -137,16 +137,16 @@ class Forking:
             await anyio.sleep(0.1)
         return await anyio.to_thread.run_sync(self._outcome, self._plan(plan), job)
 
-    async def stop_plan(self, plan: PlanId, context: Context) -> Answer:
+    async def stop_plan(self, plan: PlanId, context: Context) -> ToolAnswer:
         """Stop an applied plan. An experiment keeps its finished forks, and goes on if it is applied again."""
         self._job(plan).stop()
         return await self.wait_for_plan(plan, context)
 
-    def _outcome(self, plan: Plan, job: Job) -> Answer:
+    def _outcome(self, plan: Plan, job: Job) -> ToolAnswer:
         standing = job.standing
         if standing.error:
             raise RunopsyError(standing.error)
-        answer: Answer = {"plan": plan.id, "status": standing.state}
+        answer: ToolAnswer = {"plan": plan.id, "status": standing.state}
         if standing.state == "running":
             return {**answer, "forks_done": int(standing.done), "next": "Call wait_for_plan, or stop_plan."}
         if self._allowance:

@@ -19,7 +19,7 @@ from runopsy_core.errors import RunopsyError
 from runopsy_replay.jobs.board import Board
 from runopsy_replay.mcp_server import answers
 from runopsy_replay.mcp_server.consent import Allowance, Consent
-from runopsy_replay.mcp_server.forking import Forking, PlanId, Seconds
+from runopsy_replay.mcp_server.forking import Forking, PlanId, WaitSeconds
 from runopsy_replay.mcp_server.reading import Reading
 from runopsy_replay.operations.project import Project
 from runopsy_replay.suites.running import describe_failure
@@ -70,8 +70,8 @@ def build(board: Board, approved_tokens: int | None) -> MCPServer:
         plan: PlanId,
         context: Context,
         consent: Annotated[ElicitationResult[Consent], Resolve(ask)],
-        seconds: Seconds = 45,
-    ) -> answers.Answer:
+        seconds: WaitSeconds = 45,
+    ) -> answers.ToolAnswer:
         """Ask the person to approve a plan, then run it and give its outcome. A plan is good once."""
         approved = isinstance(consent, AcceptedElicitation) and consent.data.approve
         await anyio.to_thread.run_sync(forking.start, plan, approved)

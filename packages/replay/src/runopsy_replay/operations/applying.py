@@ -6,11 +6,11 @@ import os
 import types
 from collections.abc import Callable
 
-from runopsy_core.store import Run, Store
-from runopsy_core.trees import Tree
-from runopsy_replay.forks.parent.fork import RunOptions, prepare_fork, raise_if_unusable
+from runopsy_core.store.runs import Run, Store
+from runopsy_core.values.trees import Tree
+from runopsy_replay.comparing.comparison import compare
+from runopsy_replay.forks.owner.fork import RunOptions, prepare_fork, raise_if_unusable
 from runopsy_replay.operations import approvals
-from runopsy_replay.operations.comparison import compare
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.stages import Program, already_spent, recording_stages, stage
 from runopsy_replay.planning.documents import Document, check_unedited

@@ -10,7 +10,7 @@ from runopsy_adapter.usercode import source_digest
 from runopsy_core import disk
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.settings import load_settings
-from runopsy_core.store import Run, Store
+from runopsy_core.store.runs import Run, Store
 from runopsy_replay.effects.policy import read_policy
 from runopsy_replay.isolation import sandbox
 from runopsy_replay.planning.content import PlanContent, Preconditions

@@ -5,22 +5,44 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import wire
-from runopsy_adapter.wire.conversation import INSTRUCTING, Json, Message, ToolCall, by_name, write_message
+from runopsy_adapter.wire.conversation import INSTRUCTING, ChatMessage, Json, ToolCall, by_name, write_message
 from runopsy_adapter.wire.turns import Turn, request, turns
 from runopsy_adapter.wire.user_messages import latest_message
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Step
-from runopsy_core.records import FunctionEntry, called_function
-from runopsy_core.redaction import PLACEHOLDER, PLACEHOLDERS
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree, map_strings, plain
-from runopsy_core.values import encode
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import FunctionEntry, LaterTurn, called_function
+from runopsy_core.secrets.redaction import PLACEHOLDER, PLACEHOLDERS
+from runopsy_core.store.runs import Run
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree, map_strings, plain
+from runopsy_replay.finding.search import thread_turns
 from runopsy_replay.operations.agent_source import find_agent
 from runopsy_replay.routing.carrying import with_change
 from runopsy_replay.routing.spec import ChangeData
 from runopsy_replay.routing.wire_results import as_said
 
 NO_RESULT = "The trace holds no result of this call; it may or may not have happened."
+
+
+def following_entry(run: Run) -> FunctionEntry:
+    recorded, entry = run.lineage[-1], called_function(run.entry)
+    if entry is None or "handed" in entry or "protocol" in entry:
+        raise RunopsyError("Only the turns of an @rr.agent function can be followed; leave --follow-thread out.")
+    if "thread" not in recorded.tags:
+        raise RunopsyError(f"Run {run.id} is in no thread; call rr.tag(thread=...) in the agent, and record again.")
+    later = [turn for turn in thread_turns(recorded) if turn.header.started > recorded.header.started]
+    if not later:
+        raise RunopsyError(f"Run {recorded.id} is the last turn of its thread; leave --follow-thread out.")
+    turns = []
+    for before, turn in zip([recorded, *later], later, strict=False):
+        called = called_function(turn.entry)
+        if called is None or called["target"] != entry["target"] or turn.status == "running":
+            raise RunopsyError(
+                f"The later turn {turn.id} is not a finished call of {entry['target']} with its payloads, so the "
+                "thread cannot be followed; leave --follow-thread out."
+            )
+        turns.append(LaterTurn(run=turn.id, args=called["args"], kwargs=called["kwargs"], after=before.output_tree))
+    return {**entry, "turns": turns}
 
 
 def continuing_entry(
@@ -43,7 +65,7 @@ def continuing_entry(
     said, handed = _conversation(run, step, given)
     if "system" in given:
         has_prompt = said and said[0].role in INSTRUCTING
-        said = [Message("system", given["system"]), *(said[1:] if has_prompt else said)]
+        said = [ChatMessage("system", given["system"]), *(said[1:] if has_prompt else said)]
     written = _edited(list(map(write_message, said)), changes)
     # A named placeholder would be filled from the environment, and a trace must not be able to ask for secrets.
     messages = map_strings(encode(written), lambda text: PLACEHOLDERS.sub(PLACEHOLDER, text))
@@ -88,7 +110,7 @@ def _check(run: Run, step: Step, given: dict[str, Tree]) -> None:
         raise RunopsyError("A conversation cannot hold a model's failure; give --error to a tool step.")
 
 
-def _conversation(run: Run, step: Step, given: dict[str, Tree]) -> tuple[list[Message], int]:
+def _conversation(run: Run, step: Step, given: dict[str, Tree]) -> tuple[list[ChatMessage], int]:
     bound = "result" in given or "error" in given
     if step.kind == "model":
         said, handed = request(step), step.index - 1
@@ -108,15 +130,15 @@ def _conversation(run: Run, step: Step, given: dict[str, Tree]) -> tuple[list[Me
     return said, max([handed, *inside, *(inner.index for inner in run.descendants(step) if bound)])
 
 
-def _given_reply(step: Step, value: Tree) -> Message:
+def _given_reply(step: Step, value: Tree) -> ChatMessage:
     reply = wire.read_reply(step.about, value)
     if not reply.has_content:
         raise RunopsyError("A model step's result is its text, as in '\"Hello\"', or a message with `tool_calls`.")
     asks = tuple(ToolCall(call.id, call.name, by_name(call.arguments)) for call in reply.tool_calls)
-    return Message("assistant", reply.text, asks)
+    return ChatMessage("assistant", reply.text, asks)
 
 
-def _up_to_tool(run: Run, step: Step, given: dict[str, Tree], bound: bool) -> tuple[list[Message], int]:
+def _up_to_tool(run: Run, step: Step, given: dict[str, Tree], bound: bool) -> tuple[list[ChatMessage], int]:
     """With a given result the turn stays whole. Without one it ends before the call, for the model to decide again."""
     outermost = [other for other in run.steps if other.parent is None]
     models = [n for n, other in enumerate(outermost) if other.kind == "model"]
@@ -132,7 +154,7 @@ def _up_to_tool(run: Run, step: Step, given: dict[str, Tree], bound: bool) -> tu
         if turn.uses:
             said.append(turn.reply)
         for use in turn.uses:
-            answer = use.answer or Message("tool", NO_RESULT, (), use.ask.id)
+            answer = use.answer or ChatMessage("tool", NO_RESULT, (), use.ask.id)
             said.append(answer._replace(content=_given_result(given)) if use.step is step else answer)
     return said, handed
 

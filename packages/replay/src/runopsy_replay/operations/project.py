@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runopsy_core.settings import Settings, load_settings
-from runopsy_core.store import Run, Store
+from runopsy_core.store.runs import Run, Store
 
 if TYPE_CHECKING:  # Most commands need neither, and start sooner without them.
     from runopsy_replay.effects.policy import Policy

@@ -9,10 +9,10 @@ from typing import Any, Literal
 from runopsy_adapter.tools import EFFECTS
 from runopsy_core.errors import RunopsyError
 from runopsy_core.gc_pause import gc_paused
-from runopsy_core.records import called_function
-from runopsy_core.redaction import Redactor
-from runopsy_core.store import Run, Store
-from runopsy_core.values import encode
+from runopsy_core.run.records import called_function
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.runs import Run, Store
+from runopsy_core.values.encoding import encode
 from runopsy_replay.effects.classification import ToolFacts, classify_tool, gather_facts
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.effects.verdict import Verdict
@@ -20,8 +20,7 @@ from runopsy_replay.isolation.relay import relay_addresses
 from runopsy_replay.isolation.sandbox import choose_isolation
 from runopsy_replay.isolation.survey import survey
 from runopsy_replay.operations.approvals import seal
-from runopsy_replay.operations.continuing import continuing_entry
-from runopsy_replay.operations.following import following_entry
+from runopsy_replay.operations.continuing import continuing_entry, following_entry
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.stages import Program, recording_stages, stage
 from runopsy_replay.planning.changes import Change, Resample
@@ -142,16 +141,16 @@ def _plan_stages(folder: Path, run: Run, spec: ReplaySpec) -> tuple[Plan, Any]:
     plans = []
 
     def propose(effects: dict[str, str]) -> Any:
-        plans.append(make_plan(run, spec, facts, machine))
+        plans.append(make_plan(run, spec, facts, host))
         return outline(plans[0])
 
     stage("load", "read", lambda run_id: {"status": run.status, "steps": len(run.steps)}, run_id=run.id)
-    machine = stage("survey", "read", lambda: survey(run, folder))
+    host = stage("survey", "read", lambda: survey(run, folder))
     if continued := called_function(spec.entry):
-        machine.code |= continued.get("code", {})
+        host.code |= continued.get("code", {})
     spec, facts = classify_tools(run, spec)
     output = stage("plan", "read", propose, effects={name: verdict.effect for name, verdict in spec.effects.items()})
-    return (plans or [make_plan(run, spec, facts, machine)])[0], output
+    return (plans or [make_plan(run, spec, facts, host)])[0], output
 
 
 def plan_again(folder: Path, store: str, order: Document) -> Any:

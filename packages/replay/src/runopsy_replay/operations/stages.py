@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Keywords
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.recording.agents import function_entry
 from runopsy_adapter.recording.session import Session
 from runopsy_adapter.tools import ToolSpec, call_tool
 from runopsy_core.errors import Refused
-from runopsy_core.records import FunctionEntry
+from runopsy_core.run.records import FunctionEntry
 from runopsy_replay.operations.project import Project
 
 R = TypeVar("R")
@@ -49,8 +49,8 @@ class Stages:
 @contextlib.contextmanager
 def recording_stages(project: Project, title: str, program: Program, /, **args: Any) -> Iterator[Stages]:
     """Record the stages of the block. A fork of that run calls `program(**args)`, which must make the same ones."""
-    stages, position = Stages(), calls.current()
-    if position is not None and position.handler is not None and position.handler.replaying:
+    stages, context = Stages(), calls.current()
+    if context is not None and context.handler is not None and context.handler.replaying:
         yield stages
         return
     with calls.unrecorded():

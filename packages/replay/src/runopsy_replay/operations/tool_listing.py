@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from runopsy_adapter.frameworks.sources import function_names, is_well_formed
 from runopsy_core.errors import RunopsyError
 from runopsy_core.settings import Settings, editing_settings
-from runopsy_core.store import Run
+from runopsy_core.store.runs import Run
 from runopsy_replay.effects.classification import classify_tool, gather_facts
 from runopsy_replay.effects.policy import Policy
 

@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from typing import IO
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.records import Divergence, Uncompared
-from runopsy_core.store import Run
+from runopsy_core.run.records import Divergence, Uncompared
+from runopsy_core.store.runs import Run
+from runopsy_replay.comparing.endings import Baseline, compare_endings, replaced_results
 from runopsy_replay.effects.gate import Rules
-from runopsy_replay.forks.parent.ending import Baseline, compare_endings, replaced_results
-from runopsy_replay.forks.parent.fork import RunOptions, raise_if_unusable, run_fork
-from runopsy_replay.forks.parent.outcome import outcome_of, place_of
+from runopsy_replay.forks.owner.fork import RunOptions, raise_if_unusable, run_fork
+from runopsy_replay.forks.owner.outcome import outcome_of, place_of
 from runopsy_replay.isolation.sandbox import choose_isolation
 from runopsy_replay.isolation.survey import survey
-from runopsy_replay.operations.render_outcome import describe_place
 from runopsy_replay.planning.caveats import obstacle
 from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.text.ranges import steps_phrase
 from runopsy_replay.text.terminal import clean
+from runopsy_replay.views.outcome import describe_place
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,10 @@ def baseline_of(source: Run, replay: Run, spec: ReplaySpec, run: Callable[[Repla
     """`run` makes the second replay, which is needed only if both the code and what it wrote have changed."""
 
     def baseline() -> Run | None:
-        machine = survey(source)
-        if machine.drifted_code:
+        host = survey(source)
+        if host.drifted_code:
             return None
-        if not machine.changed_code:
+        if not host.changed_code:
             return replay
         again = run(verify_spec(source, spec.isolation, spec.timeout).model_copy(update={"todays_code": False}))
         return None if outcome_of(source, again).divergence else again

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from runopsy_replay.operations.comparison import Comparison
-from runopsy_replay.operations.diff import diff_outline
+from runopsy_replay.comparing.comparison import Comparison
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.render import plan_outline
 from runopsy_replay.text.outline import Outline, Table
 from runopsy_replay.text.terminal import clean
+from runopsy_replay.views.diff import diff_outline
 
 _WORD = re.compile(r"(\(?)`([^`]+)`(?=[\s.,;:)]|$)([.,;:)]?)|\S+")
 _RECORDED_LINE = re.compile(r"((?:Change|Check): )(?!none;)(.*)", re.DOTALL)

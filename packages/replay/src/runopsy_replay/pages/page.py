@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from runopsy_core.summaries import RunSummary
+from runopsy_core.store.summaries import RunSummary
 from runopsy_replay.pages.plot import Plot
 from runopsy_replay.pages.texts import Line, cut_words, visible
 from runopsy_replay.text.outline import templates
@@ -22,7 +22,7 @@ class Section(NamedTuple):
     """One text, or two side by side."""
 
 
-class Row(NamedTuple):
+class PageRow(NamedTuple):
     number: int
     name: str
     action: str
@@ -50,7 +50,7 @@ class Page:
     """The runs of the tree that this page is about."""
     plot: Plot | None = None
     rows_title: str = "Steps"
-    rows: Sequence[Row] = ()
+    rows: Sequence[PageRow] = ()
     focus: int = 0
     """The place in `rows` to open at."""
     sides: tuple[str, str] = ("Before", "After")
@@ -62,7 +62,7 @@ def drawable(sections: Sequence[Section]) -> list[Any]:
     return [(clean(title), visible(content) if isinstance(content, str) else content) for title, content in sections]
 
 
-def _left_out(row: Row) -> dict[str, object]:
+def _left_out(row: PageRow) -> dict[str, object]:
     """For the search: the words that the page cuts from a row, and whether there are others still."""
     words = " ".join(cut_words(content) for _, content in row.sections if isinstance(content, str)).strip()
     folded = any(line[0] == "folded" for _, lines in row.sections if isinstance(lines, list) for line in lines)

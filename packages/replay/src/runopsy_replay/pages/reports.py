@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from runopsy_core.store import Run
+from runopsy_core.store.runs import Run
 from runopsy_replay.experiments.findings import ArmResult, ArmRow, BlameReport, Contrast, ExperimentReport, Report
-from runopsy_replay.pages.page import Page, Row, Section, render
+from runopsy_replay.pages.page import Page, PageRow, Section, render
 from runopsy_replay.pages.plot import Estimate, Plot
 from runopsy_replay.pages.texts import as_text, side_by_side
 from runopsy_replay.pages.timelines import family, first_place, timeline
@@ -167,7 +167,7 @@ def experiment_page(report: ExperimentReport, run: Run) -> str:
     page = experiment_summary(report, run)
     page.tree, page.rows_title = family(run), "Samples"
     page.rows = [
-        Row(
+        PageRow(
             number,
             str(sample["arm"]),
             sample["outcome"],
@@ -188,7 +188,7 @@ def report_page(report: Report, run: Run) -> str:
     return experiment_page(report, run)
 
 
-def item_row(number: int, item: ItemResult) -> Row:
+def item_row(number: int, item: ItemResult) -> PageRow:
     old, new = (None if output is None else as_text(output) for output in (item["old_output"], item["new_output"]))
     held = "\n".join(f"{hold['name']}: {hold['reason']}" for hold in item["held"])
     sections = [
@@ -202,7 +202,7 @@ def item_row(number: int, item: ItemResult) -> Row:
         ),
     ]
     shown = [section for section in sections if section.content]
-    return Row(
+    return PageRow(
         number,
         item["name"],
         item["status"],

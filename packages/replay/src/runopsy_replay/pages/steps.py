@@ -4,19 +4,19 @@ import functools
 from typing import Any
 
 from runopsy_adapter import wire
-from runopsy_core.model import Step
+from runopsy_core.run.model import Step
 from runopsy_core.settings import load_settings
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree, plain, preview, tag_of
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import Tree, plain, preview, tag_of
+from runopsy_replay.comparing.comparison import comparable_result
 from runopsy_replay.effects.policy import read_policy
-from runopsy_replay.operations.comparison import comparable_result
-from runopsy_replay.operations.render_outcome import hold_difference
-from runopsy_replay.operations.render_runs import step_state
 from runopsy_replay.operations.tool_listing import list_tools
-from runopsy_replay.pages.page import Row, Section
+from runopsy_replay.pages.page import PageRow, Section
 from runopsy_replay.pages.texts import as_text
 from runopsy_replay.planning.render import step_label
 from runopsy_replay.planning.result_words import show_result
+from runopsy_replay.views.outcome import hold_difference
+from runopsy_replay.views.runs import step_state
 
 _SOURCES = {
     "changed": "the fork's change applies here",
@@ -108,9 +108,9 @@ class Timeline:
         result = show_result(step, step.result_tree, 200) if step.has_result else ""
         return " \N{RIGHTWARDS ARROW} ".join(filter(None, (given, result)))
 
-    def row(self, step: Step) -> Row:
+    def row(self, step: Step) -> PageRow:
         began, ended = step.began - self.start, (step.ended or step.began) - self.start
-        return Row(
+        return PageRow(
             step.index,
             step_label(step),
             step_state(step),

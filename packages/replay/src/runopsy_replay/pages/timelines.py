@@ -4,20 +4,20 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import UNLISTED_KINDS
-from runopsy_core.restore import entries_before
-from runopsy_core.snapshots import Entry
-from runopsy_core.store import Run
-from runopsy_core.summaries import RunSummary
-from runopsy_replay.operations.comparison import Comparison, StepDiff
-from runopsy_replay.operations.diff import diff_outline, step_detail
-from runopsy_replay.operations.render_outcome import render_hold
-from runopsy_replay.operations.render_runs import error_lines, fork_origin, fork_tree, run_caveats
-from runopsy_replay.pages.page import Page, Row, Section, render
+from runopsy_core.files.restore import entries_before
+from runopsy_core.files.snapshots import FileEntry
+from runopsy_core.store.layout import UNLISTED_KINDS
+from runopsy_core.store.runs import Run
+from runopsy_core.store.summaries import RunSummary
+from runopsy_replay.comparing.comparison import Comparison, StepDiff
+from runopsy_replay.pages.page import Page, PageRow, Section, render
 from runopsy_replay.pages.steps import Timeline
 from runopsy_replay.pages.texts import as_text, side_by_side
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.render import other_rows, plan_outline, real_acts
+from runopsy_replay.views.diff import diff_outline, step_detail
+from runopsy_replay.views.outcome import render_hold
+from runopsy_replay.views.runs import error_lines, fork_origin, fork_tree, run_caveats
 
 FOR_REAL = "FOR REAL"
 _MOST_FILES = 200
@@ -42,7 +42,7 @@ def first_place(marks: Iterable[bool]) -> int:
     return next((place for place, marked in enumerate(marks) if marked), 0)
 
 
-def timeline(run: Run) -> list[Row]:
+def timeline(run: Run) -> list[PageRow]:
     return list(map(Timeline(run).row, run.steps))
 
 
@@ -71,7 +71,7 @@ def run_page(run: Run, at: int | None = None) -> str:
     )
 
 
-def _as_recorded(row: Row) -> Row:
+def _as_recorded(row: PageRow) -> PageRow:
     """In a plan, a bare "Result" would read as what the fork will get."""
     return row._replace(sections=[s._replace(title=s.title.replace("Result", "Recorded result")) for s in row.sections])
 
@@ -105,7 +105,7 @@ def plan_page(plan: Plan, source: Run, notes: Sequence[str] = ()) -> str:
     )
 
 
-def _compared(diff: Comparison, step: StepDiff, left: Timeline, right: Timeline) -> Row:
+def _compared(diff: Comparison, step: StepDiff, left: Timeline, right: Timeline) -> PageRow:
     old = left.texts(diff.left.step(step.left)) if step.left else {}
     row = right.row(diff.right.step(step.right)) if step.right else left.row(diff.left.step(step.index))
     new = {title: str(text) for title, text in row.sections} if step.right else {}
@@ -130,7 +130,7 @@ def _compared(diff: Comparison, step: StepDiff, left: Timeline, right: Timeline)
     )
 
 
-def file_text(run: Run, entry: Entry | None) -> str | None:
+def file_text(run: Run, entry: FileEntry | None) -> str | None:
     if entry is None:
         return None
     kind, _, content = entry

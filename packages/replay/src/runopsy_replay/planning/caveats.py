@@ -7,9 +7,9 @@ from difflib import get_close_matches
 import orjson
 
 from runopsy_adapter.home_paths import is_housekeeping
-from runopsy_core.model import Step
-from runopsy_core.records import later_runs
-from runopsy_core.store import Run
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import later_runs
+from runopsy_core.store.runs import Run
 from runopsy_replay.effects.classification import ToolFacts
 from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL
 from runopsy_replay.effects.names import classify
@@ -33,7 +33,7 @@ class Situation:
     verdicts: list[Verdict]
     enclosed: set[int]
     facts: dict[str, ToolFacts]
-    machine: HostState
+    host: HostState
 
     def where(self, test: Callable[[Step, PlanStep, Verdict], object]) -> list[Step]:
         found = zip(self.run.steps, self.rows, self.verdicts, strict=True)
@@ -44,7 +44,7 @@ def _named(steps: list[Step]) -> str:
     return f"{steps_phrase([step.index for step in steps])} ({some([step.name for step in steps])})"
 
 
-def obstacle(run: Run, spec: ReplaySpec, machine: HostState) -> str | None:
+def obstacle(run: Run, spec: ReplaySpec, host: HostState) -> str | None:
     """Why this run cannot be replayed at all."""
     if run.header.payloads == "hashes":
         return "The run holds hashes only, so there are no results to replay; record it again with payloads."
@@ -59,18 +59,18 @@ def obstacle(run: Run, spec: ReplaySpec, machine: HostState) -> str | None:
     if not entry:
         return "The run does not say how its program was started; record it again."
     if run.header.gateway and spec.isolation != "sandbox":
-        cure = f"{machine.no_sandbox}." if machine.no_sandbox else "Use --isolation sandbox."
+        cure = f"{host.no_sandbox}." if host.no_sandbox else "Use --isolation sandbox."
         return f"The run was recorded through the gateway, and only the sandbox can hold its commands. {cure}"
     if entry["kind"] == "command" and not entry.get("alone") and spec.isolation != "sandbox":
         return (
             "The command does more than run Python, and only the sandbox can hold the rest; install bubblewrap, "
             "or record the Python command itself."
         )
-    return machine.obstacle
+    return host.obstacle
 
 
 def not_executable(s: Situation) -> str | None:
-    return obstacle(s.run, s.spec, s.machine)
+    return obstacle(s.run, s.spec, s.host)
 
 
 def allowed_effects(s: Situation) -> str | None:
@@ -157,7 +157,7 @@ def trace_gaps(s: Situation) -> str | None:
 
 
 def no_checkpoint(s: Situation) -> str | None:
-    if s.machine.files is not None:
+    if s.host.files is not None:
         return None
     return (
         f"There is no file state for step {s.target.index}, so a different outcome may come from the files; "
@@ -166,7 +166,7 @@ def no_checkpoint(s: Situation) -> str | None:
 
 
 def checkpoint_mismatch(s: Situation) -> str | None:
-    if s.machine.files is None:
+    if s.host.files is None:
         return None
     unseen = s.run.header.checkpoints == "start"
     steps = s.where(
@@ -205,11 +205,11 @@ def served_processes(s: Situation) -> str | None:
 
 
 def uncaptured_files(s: Situation) -> str | None:
-    if not s.machine.uncaptured:
+    if not s.host.uncaptured:
         return None
     return (
         "Left out of the checkpoint or masked in it, and changed since, so they cannot be restored: "
-        f"{some(s.machine.uncaptured, 5)}. The fork sees today's; put them back as they were."
+        f"{some(s.host.uncaptured, 5)}. The fork sees today's; put them back as they were."
     )
 
 
@@ -227,26 +227,26 @@ def home_files(s: Situation) -> str | None:
 
 
 def code_changed(s: Situation) -> str | None:
-    machine = s.machine
-    if not machine.changed_code:
+    host = s.host
+    if not host.changed_code:
         return None
     if s.spec.todays_code:
         return (
-            f"Today's {some(machine.changed_code)} runs from the start: a call that differs before step "
+            f"Today's {some(host.changed_code)} runs from the start: a call that differs before step "
             f"{s.target.index} ends the fork as diverged."
         )
-    if machine.drifted_code:
+    if host.drifted_code:
         return (
-            f"No checkpoint holds the old {some(machine.drifted_code)}, so today's runs and may explain a "
+            f"No checkpoint holds the old {some(host.drifted_code)}, so today's runs and may explain a "
             "different outcome; restore it."
         )
-    return f"{some(machine.changed_code)} changed since the run. The fork runs the recorded code; --code runs today's."
+    return f"{some(host.changed_code)} changed since the run. The fork runs the recorded code; --code runs today's."
 
 
 def multiple_variables(s: Situation) -> str | None:
     things = [str(change.get("path", change["kind"])) for change in s.spec.changes if change["kind"] != "resample"]
     things += [f"the stub of {name}" for name in s.spec.rules.stubs]
-    if s.machine.drifted_code and not s.spec.todays_code:
+    if s.host.drifted_code and not s.spec.todays_code:
         things.append("code that has changed since")
     if len(things) < 2:
         return None
@@ -451,7 +451,7 @@ def live_model(s: Situation) -> str | None:
 def weak_isolation(s: Situation) -> str | None:
     if s.spec.isolation == "sandbox":
         return None
-    cure = f"{s.machine.no_sandbox}." if s.machine.no_sandbox else "--isolation sandbox stops them."
+    cure = f"{s.host.no_sandbox}." if s.host.no_sandbox else "--isolation sandbox stops them."
     return f"The guard works inside Python, so C extensions such as database drivers can pass it. {cure}"
 
 

@@ -1,10 +1,10 @@
 """A change in a few words."""
 
 from runopsy_adapter.wire.conversation import embedded
-from runopsy_core.model import Step
-from runopsy_core.redaction import PLACEHOLDER
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree, plain, preview
+from runopsy_core.run.model import Step
+from runopsy_core.secrets.redaction import PLACEHOLDER
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import Tree, plain, preview
 from runopsy_replay.planning.result_words import show_result
 from runopsy_replay.routing.conversations import Conversation, anchor_of
 from runopsy_replay.routing.spec import ChangeData

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Step
-from runopsy_core.trees import contains_tag, tag_of
-from runopsy_core.values import encode
+from runopsy_core.run.model import Step
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import contains_tag, tag_of
 from runopsy_replay.routing.spec import ChangeData, FileChange, ValueChange, ValueKind
 
 _NOT_GIVEN: Any = object()

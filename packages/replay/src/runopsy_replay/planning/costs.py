@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from runopsy_adapter import wire
 from runopsy_adapter.wire.conversation import MALFORMED
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Step, Trace
-from runopsy_core.trees import Tree
+from runopsy_core.run.model import Step, Trace
+from runopsy_core.values.trees import Tree
 
 if TYPE_CHECKING:
     from runopsy_replay.routing.spec import ReplaySpec

@@ -12,8 +12,8 @@ from blake3 import blake3
 from pydantic import BaseModel
 
 from runopsy_core.errors import Refused, RunopsyError, describe_os_error
-from runopsy_core.layout import check_version
-from runopsy_core.store import Store
+from runopsy_core.store.layout import check_version
+from runopsy_core.store.runs import Store
 
 Document = dict[str, Any]
 """A plan of any kind, as JSON."""

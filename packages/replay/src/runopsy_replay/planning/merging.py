@@ -7,8 +7,8 @@ import json
 from runopsy_adapter import wire
 from runopsy_adapter.wire.conversation import embedded
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Step
-from runopsy_core.trees import Tree, plain, preview, shaped_like, tag_of
+from runopsy_core.run.model import Step
+from runopsy_core.values.trees import Tree, plain, preview, shaped_like, tag_of
 
 _BOXES = ("result", "output", "content")
 """Gemini's libraries put a tool's value under one of these keys."""

@@ -1,11 +1,11 @@
-"""The planner: a pure function from a run, a change, a policy and a machine to a plan."""
+"""The planner: a pure function from a run, a change, a policy and the state of this host to a plan."""
 
 from typing import NamedTuple
 
 from runopsy_adapter.calls import Call
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Step
-from runopsy_core.store import Run
+from runopsy_core.run.model import Step
+from runopsy_core.store.runs import Run
 from runopsy_replay.effects.classification import ToolFacts
 from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL, Decision, Grant
 from runopsy_replay.effects.policy import matching
@@ -24,23 +24,23 @@ from runopsy_replay.routing.wire_results import aimed, is_settled, wire_verdict
 _REUSE = Decision("reuse", "the recorded result")
 
 
-def preconditions(run: Run, machine: HostState) -> Preconditions:
+def preconditions(run: Run, host: HostState) -> Preconditions:
     damage = sum(gap.damage for gap in run.gaps)
-    return Preconditions(head=run.head, damage=damage, folder=machine.folder, code=machine.code)
+    return Preconditions(head=run.head, damage=damage, folder=host.folder, code=host.code)
 
 
 def live_model_steps(run: Run, spec: ReplaySpec, rows: list[PlanStep]) -> list[Step]:
     return [run.by_index[row.index] for row in live_model_rows(rows, spec)]
 
 
-def make_plan(run: Run, spec: ReplaySpec, facts: dict[str, ToolFacts], machine: HostState) -> Plan:
+def make_plan(run: Run, spec: ReplaySpec, facts: dict[str, ToolFacts], host: HostState) -> Plan:
     """`spec` holds the changes as fitted, the rules, and a verdict for each tool in `facts`."""
     assert spec.at is not None
     target = run.step(spec.at)
     for index in spec.rules.repeat:
         if run.step(index).index < spec.at:
             raise RunopsyError(f"Step {index} comes before the fork step and cannot be repeated; fork at {index}.")
-    rows = _Rows(run, spec, target, Router(run, aimed(run, spec), has_copy=machine.files is not None))
+    rows = _Rows(run, spec, target, Router(run, aimed(run, spec), has_copy=host.files is not None))
     steps = [rows.row(step) for step in run.steps]
     live_models = live_model_steps(run, spec, steps)
     model = next((change["value"] for change in spec.changes if change["kind"] == "model"), None)
@@ -52,12 +52,12 @@ def make_plan(run: Run, spec: ReplaySpec, facts: dict[str, ToolFacts], machine: 
         steps=steps,
         enclosed=rows.enclosed,
         for_real=rows.for_real,
-        caveats=find_caveats(Situation(run, spec, target, steps, rows.verdicts, set(rows.enclosed), facts, machine)),
-        files=machine.files,
+        caveats=find_caveats(Situation(run, spec, target, steps, rows.verdicts, set(rows.enclosed), facts, host)),
+        files=host.files,
         checkpoint=f"step {spec.at}" if run.header.checkpoints == "steps" else "the start",
         tokens=sum(step.tokens for step in live_models),
         cost=cost_of(live_models, model=model),
-        basis=preconditions(run, machine),
+        basis=preconditions(run, host),
     )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runopsy_core.gc_pause import gc_paused
-from runopsy_core.model import Step, Trace
-from runopsy_core.trees import Tree, preview
+from runopsy_core.run.model import Step, Trace
+from runopsy_core.values.trees import Tree, preview
 from runopsy_replay.effects.policy import matching
 from runopsy_replay.planning.content import PlanContent, PlanStep
 from runopsy_replay.planning.costs import dollars
@@ -17,7 +17,7 @@ from runopsy_replay.text.terminal import bullet, clean, table
 _MOST_ROUTINE_ROWS = {"reuse": 3, "run": 5, "confine": 4}
 
 
-class Row(NamedTuple):
+class PlanRow(NamedTuple):
     indexes: list[int]
     action: str
     name: str
@@ -39,17 +39,17 @@ def _shown_reason(plan: PlanContent, step: PlanStep) -> str:
 
 
 @gc_paused()
-def plan_rows(plan: PlanContent) -> list[Row]:
+def plan_rows(plan: PlanContent) -> list[PlanRow]:
     groups: dict[tuple[str, str, str, str], list[PlanStep]] = {}
     enclosed = set(plan.enclosed)
     for step in plan.steps:
         if step.index not in enclosed:
             groups.setdefault((step.action, step.kind, step.name, step.reason), []).append(step)
-    rows: list[Row] = []
-    routine: dict[str, list[Row]] = {}
+    rows: list[PlanRow] = []
+    routine: dict[str, list[PlanRow]] = {}
     for steps in groups.values():
         first = steps[0]
-        row = Row([step.index for step in steps], first.action, step_label(first), _shown_reason(plan, first))
+        row = PlanRow([step.index for step in steps], first.action, step_label(first), _shown_reason(plan, first))
         reads = first.action == "run" and first.effect == "read" and first.kind != "model"
         if reads or first.action in ("reuse", "confine"):
             routine.setdefault(first.action, []).append(row)
@@ -59,7 +59,7 @@ def plan_rows(plan: PlanContent) -> list[Row]:
         if len(alike) > _MOST_ROUTINE_ROWS[action]:
             indexes = sorted(index for row in alike for index in row.indexes)
             said = {"reuse": "", "run": "reads: ", "confine": "in a copy of the workspace, no network: "}[action]
-            alike = [Row(indexes, action, f"{len(indexes):,} calls", said + some([row.name for row in alike], 4))]
+            alike = [PlanRow(indexes, action, f"{len(indexes):,} calls", said + some([row.name for row in alike], 4))]
         rows += alike
     return sorted(rows, key=lambda row: row.indexes[0])
 

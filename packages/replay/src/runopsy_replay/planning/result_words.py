@@ -2,8 +2,8 @@
 
 from runopsy_adapter import wire
 from runopsy_adapter.seams.processes.results import as_process_result
-from runopsy_core.model import Step
-from runopsy_core.trees import Tree, error_text, plain, preview, tag_of
+from runopsy_core.run.model import Step
+from runopsy_core.values.trees import Tree, error_text, plain, preview, tag_of
 
 
 def show_result(step: Step, tree: Tree, width: int = 60) -> str:

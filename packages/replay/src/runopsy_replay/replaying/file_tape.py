@@ -7,13 +7,13 @@ from collections import deque
 from pathlib import Path
 
 from runopsy_adapter.recording.workspace import WorkspaceTracker, is_git_index
-from runopsy_core.blobs import Blobs
-from runopsy_core.decoding import decode
-from runopsy_core.model import Checkpoint, Step
-from runopsy_core.redaction import from_environment
-from runopsy_core.restore import apply_delta, entries_before, first_state, set_times
-from runopsy_core.snapshots import Delta, Manifest, Times, advance, read_delta, read_times
-from runopsy_core.store import Run
+from runopsy_core.files.restore import apply_delta, entries_before, first_state, set_times
+from runopsy_core.files.snapshots import Delta, Manifest, Times, advance, read_delta, read_times
+from runopsy_core.run.model import Checkpoint, Step
+from runopsy_core.secrets.redaction import from_environment
+from runopsy_core.store.blobs import Blobs
+from runopsy_core.store.runs import Run
+from runopsy_core.values.decoding import decode
 from runopsy_replay.routing.spec import FileChange
 
 

@@ -5,8 +5,8 @@ import itertools
 import time
 from collections.abc import Iterator
 
-from runopsy_core.model import Step
-from runopsy_core.store import Run
+from runopsy_core.run.model import Step
+from runopsy_core.store.runs import Run
 
 _HEAD_START = 0.025
 """Seconds that the program gets to act on one answer before the next is given, if it had so long then."""

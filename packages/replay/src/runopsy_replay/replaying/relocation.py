@@ -4,7 +4,7 @@ import re
 
 import orjson
 
-from runopsy_core.trees import Tree
+from runopsy_core.values.trees import Tree
 
 
 class Relocation:

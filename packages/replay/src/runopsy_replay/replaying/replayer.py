@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import Call, CallContext, Halt, PendingCall
-from runopsy_core.records import HoldCause, Marks, stop
-from runopsy_core.redaction import from_environment
-from runopsy_core.trees import Tree, preview
+from runopsy_core.run.records import HoldCause, Marks, stop
+from runopsy_core.secrets.redaction import from_environment
+from runopsy_core.values.trees import Tree, preview
 from runopsy_replay.effects import gate
 from runopsy_replay.replaying.serving import Serving, call_of, grant_of
 from runopsy_replay.routing.routes import Diverge, Give, Hold, Perform, Reuse, Route, Stub

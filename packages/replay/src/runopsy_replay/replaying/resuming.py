@@ -3,9 +3,9 @@
 import copy
 from collections.abc import Iterable
 
-from runopsy_core.model import Step
-from runopsy_core.store import Run
-from runopsy_core.writer import RunWriter
+from runopsy_core.run.model import Step
+from runopsy_core.store.runs import Run
+from runopsy_core.store.writer import RunWriter
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.routing.spec import ReplaySpec

@@ -11,17 +11,17 @@ from runopsy_adapter.calls import Answer, Call, CallContext, Halt, PendingCall
 from runopsy_adapter.frameworks.sources import NOTE as SOURCES_NOTE
 from runopsy_adapter.frameworks.sources import recorded_sources
 from runopsy_adapter.recording.recorder import Recorder
-from runopsy_adapter.recording.wire_tools import Asked
+from runopsy_adapter.recording.wire_tools import AskedTool
 from runopsy_adapter.seams.uploads import is_digest
 from runopsy_adapter.wire.editing import Answered
-from runopsy_core.decoding import decode
 from runopsy_core.errors import CannotRestore
-from runopsy_core.model import Step
-from runopsy_core.records import Marks, Stop, stop
-from runopsy_core.redaction import from_environment
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree, contains_tag
-from runopsy_core.writer import RunWriter
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import Marks, Stop, stop
+from runopsy_core.secrets.redaction import from_environment
+from runopsy_core.store.runs import Run
+from runopsy_core.store.writer import RunWriter
+from runopsy_core.values.decoding import decode
+from runopsy_core.values.trees import Tree, contains_tag
 from runopsy_replay.effects.gate import Grant
 from runopsy_replay.replaying.file_tape import FileTape
 from runopsy_replay.replaying.finish_order import FinishOrder
@@ -111,7 +111,7 @@ class Serving(Recorder):
         if counterpart := marks.get("x"):
             self.counterparts[pending.index] = counterpart
 
-    def open_wire_step(self, asked: Asked, call: Call) -> PendingCall:
+    def open_wire_step(self, asked: AskedTool, call: Call) -> PendingCall:
         step = PendingCall(self, call, None)
         step.within = asked.asker.within
         marks = self.wire_steps.marks(step, self._served_replies.get(asked.asker.index), asked.place)

@@ -6,7 +6,7 @@ from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_adapter.recording.workspace import WorkspaceTracker
-from runopsy_core.blobs import Blobs
+from runopsy_core.store.blobs import Blobs
 
 
 def swap_on_import(staged: Path, tracker: WorkspaceTracker, blobs: Blobs) -> None:

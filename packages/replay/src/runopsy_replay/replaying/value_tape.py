@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from runopsy_core.decoding import decode
-from runopsy_core.model import ValueRead
-from runopsy_core.store import Run
+from runopsy_core.run.model import ValueRead
+from runopsy_core.store.runs import Run
+from runopsy_core.values.decoding import decode
 
 _Key = tuple[str, str]
 """The caller, and the tool that it was inside."""

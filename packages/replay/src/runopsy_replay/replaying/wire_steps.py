@@ -6,19 +6,19 @@ from runopsy_adapter.calls import Call, PendingCall
 from runopsy_adapter.wire import editing
 from runopsy_adapter.wire.conversation import Json
 from runopsy_adapter.wire.editing import Answered
-from runopsy_core.identity import first_difference
-from runopsy_core.model import Step
-from runopsy_core.records import Marks
-from runopsy_core.redaction import from_environment
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree, tag_of
+from runopsy_core.run.identity import first_difference
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import Marks
+from runopsy_core.secrets.redaction import from_environment
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import Tree, tag_of
 from runopsy_replay.effects.policy import matching
 from runopsy_replay.routing.spec import ReplaySpec
-from runopsy_replay.routing.wire_results import Address, Given, address_of, as_said, is_settled, with_given
+from runopsy_replay.routing.wire_results import Given, ResultAddress, address_of, as_said, is_settled, with_given
 
 
 class _Restored(NamedTuple):
-    address: Address
+    address: ResultAddress
     holder: Json
     """The part of the recorded request that held the result."""
     heard: Tree
@@ -95,7 +95,7 @@ class WireSteps:
             )
 
 
-def _address(pending: PendingCall, answered: Answered, request: Call) -> Address:
+def _address(pending: PendingCall, answered: Answered, request: Call) -> ResultAddress:
     has_id = bool(pending.call.about and pending.call.about.get("call_id"))
     return address_of(request.args, request.about, [answered.item, answered.block], has_id)
 

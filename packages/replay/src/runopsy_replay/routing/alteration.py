@@ -7,10 +7,10 @@ from runopsy_adapter import wire
 from runopsy_adapter.calls import Call
 from runopsy_adapter.wire.http import endpoint
 from runopsy_adapter.wire.shape import history_key
-from runopsy_core.model import Step
-from runopsy_core.records import About
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree, tag_of
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import About
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import Tree, tag_of
 from runopsy_replay.routing.carrying import Carrier
 from runopsy_replay.routing.spec import ReplaySpec
 
@@ -21,7 +21,7 @@ class Altered(NamedTuple):
     """Only those that a change named."""
 
 
-class Alteration:
+class CallAlterer:
     def __init__(self, source: Run, spec: ReplaySpec, reveal: Callable[[Tree], Tree]) -> None:
         self._spec, self._reveal = spec, reveal
         self._carrier = Carrier(source, spec, reveal)

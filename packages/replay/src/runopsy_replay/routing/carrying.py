@@ -7,18 +7,18 @@ from typing import NamedTuple
 from runopsy_adapter import wire
 from runopsy_adapter.wire import prompts
 from runopsy_adapter.wire.conversation import Json
-from runopsy_adapter.wire.shape import Args, Shape, history, history_key
+from runopsy_adapter.wire.shape import RequestArgs, Shape, history, history_key
 from runopsy_adapter.wire.threads import Thread, thread_of
-from runopsy_core.identity import first_difference
-from runopsy_core.model import Step
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree
+from runopsy_core.run.identity import first_difference
+from runopsy_core.run.model import Step
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import Tree
 from runopsy_replay.routing.conversations import Conversation, anchor_of
 from runopsy_replay.routing.spec import STANDING_CHANGES, ReplaySpec
 from runopsy_replay.routing.wire_results import Given, given_results, with_given
 
 
-class Standing(NamedTuple):
+class StandingChange(NamedTuple):
     """A change of the model, the system prompt or a message that is in force."""
 
     kind: str
@@ -28,9 +28,9 @@ class Standing(NamedTuple):
     """With `run`: a request of the conversation that it is for. None means every conversation."""
 
 
-def standing_changes(source: Run, spec: ReplaySpec) -> list[Standing]:
+def standing_changes(source: Run, spec: ReplaySpec) -> list[StandingChange]:
     """Oldest first. A fork's forks inherit them from its fork step on."""
-    found: list[Standing] = []
+    found: list[StandingChange] = []
     for run in reversed(source.lineage):
         if (run.header.at or 0) <= (spec.at or float("inf")):
             found += [standing for standing in _noted_in(run) if standing not in found]
@@ -38,22 +38,22 @@ def standing_changes(source: Run, spec: ReplaySpec) -> list[Standing]:
         if change["kind"] in STANDING_CHANGES:
             # Our own stages are one job, though each has a conversation of its own.
             anchor = anchor_of(source, spec.at) if spec.at and source.lineage[-1].kind != "stages" else None
-            found.append(Standing(change["kind"], change["value"], source.id, anchor.index if anchor else None))
+            found.append(StandingChange(change["kind"], change["value"], source.id, anchor.index if anchor else None))
     return found
 
 
-def _noted_in(run: Run) -> list[Standing]:
+def _noted_in(run: Run) -> list[StandingChange]:
     noted = run.notes.get("standing", [])
     if isinstance(noted, dict):  # The first release kept one value of each kind, for every conversation.
-        return [Standing(kind, value, None, None) for kind, value in noted.items()]
-    return [Standing(*fields) for fields in noted]
+        return [StandingChange(kind, value, None, None) for kind, value in noted.items()]
+    return [StandingChange(*fields) for fields in noted]
 
 
 class Carrier:
     def __init__(self, source: Run, spec: ReplaySpec, reveal: Callable[[Tree], Tree]) -> None:
         self._source, self._spec, self._reveal = source, spec, reveal
 
-    def carried(self, shape: Shape, args: Args, *, edits: bool) -> Args:
+    def carried(self, shape: Shape, args: RequestArgs, *, edits: bool) -> RequestArgs:
         """The request as the changes so far make it. Without `edits`, its history has been given already."""
         if not shape.messages(args):
             return args
@@ -80,9 +80,9 @@ class Carrier:
         return [given._replace(result=self._reveal(given.result)) for given in given_results(self._source, self._spec)]
 
     @functools.cached_property
-    def _standing(self) -> list[tuple[Standing, Conversation | None]]:
+    def _standing(self) -> list[tuple[StandingChange, Conversation | None]]:
         runs = {run.id: run for run in self._source.lineage}
-        found: list[tuple[Standing, Conversation | None]] = []
+        found: list[tuple[StandingChange, Conversation | None]] = []
         for standing in standing_changes(self._source, self._spec):
             # An imported fork's ancestors have new ids. A prefix keeps its step numbers, so its own step serves.
             run = runs.get(standing.run or "", self._source)
@@ -111,7 +111,7 @@ class Carrier:
                 found.append((history(step.asked_tree), self._reveal(history(sent))))
         return found[::-1]
 
-    def _with_edits(self, args: Args) -> Args:
+    def _with_edits(self, args: RequestArgs) -> RequestArgs:
         for asked, sent in self._edits:
             items = history(args)
             if len(items) >= len(asked) and all(map(_is_same_item, asked, items)):
@@ -125,9 +125,9 @@ class Carrier:
         return args
 
     @functools.cached_property
-    def _given(self) -> dict[str | None, tuple[Args, list[Tree]]]:
+    def _given(self) -> dict[str | None, tuple[RequestArgs, list[Tree]]]:
         """By its id, each reply that a change gave: the request that it answered, and its documents."""
-        found: dict[str | None, tuple[Args, list[Tree]]] = {}
+        found: dict[str | None, tuple[RequestArgs, list[Tree]]] = {}
         for step in self._earlier_models:
             change = self._spec.change_at(step.index)
             response = change["value"] if change and change["kind"] == "result" else None
@@ -148,7 +148,7 @@ class Carrier:
         return found - {""}
 
 
-def with_change(shape: Shape, args: Args, kind: str, value: Tree) -> Args:
+def with_change(shape: Shape, args: RequestArgs, kind: str, value: Tree) -> RequestArgs:
     """A request with another model or system prompt."""
     if kind == "system_append":
         return prompts.with_appended(shape, args, value)
@@ -157,7 +157,9 @@ def with_change(shape: Shape, args: Args, kind: str, value: Tree) -> Args:
     return shape.with_model(args, value) if kind == "model" else shape.with_system(args, value)
 
 
-def _with_message(shape: Shape, args: Args, thread: Thread, conversation: Conversation | None, text: str) -> Args:
+def _with_message(
+    shape: Shape, args: RequestArgs, thread: Thread, conversation: Conversation | None, text: str
+) -> RequestArgs:
     found = conversation.find_message(shape, args, thread) if conversation else None
     return found[0].replaced(args, found[1], text) if found else args
 

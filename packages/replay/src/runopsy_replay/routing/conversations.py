@@ -3,11 +3,11 @@
 import functools
 
 from runopsy_adapter import wire
-from runopsy_adapter.wire.shape import Args, Shape
+from runopsy_adapter.wire.shape import RequestArgs, Shape
 from runopsy_adapter.wire.threads import Thread, thread_of
 from runopsy_adapter.wire.user_messages import Spoken, UserMessage, has_replies, latest_message
-from runopsy_core.model import Step, Trace
-from runopsy_core.trees import tag_of
+from runopsy_core.run.model import Step, Trace
+from runopsy_core.values.trees import tag_of
 
 
 def is_conversation(step: Step) -> bool:
@@ -66,7 +66,7 @@ class Conversation:
         shape, trees = wire.shape_of(self.anchor.about), (self.anchor.args_tree, self.anchor.asked_tree)
         return [found for args in trees if (found := latest_message(shape, args))]
 
-    def find_message(self, shape: Shape, args: Args, thread: Thread) -> tuple[UserMessage, Spoken] | None:
+    def find_message(self, shape: Shape, args: RequestArgs, thread: Thread) -> tuple[UserMessage, Spoken] | None:
         """It is also in the requests of an agent that was handed the history, and not in one that starts afresh."""
         for message in self.messages:
             if spoken := message.find(shape, args):

@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 
 from runopsy_adapter.calls import Call
 from runopsy_adapter.gateway.coding_agents import VENDOR_HOSTS
-from runopsy_core.identity import first_difference
-from runopsy_core.model import Step
-from runopsy_core.records import Stop, stop
-from runopsy_core.store import Run
+from runopsy_core.run.identity import first_difference
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import Stop, stop
+from runopsy_core.store.runs import Run
 from runopsy_replay.routing.matching import LiveCall
 from runopsy_replay.routing.prefix import Prefix
 from runopsy_replay.routing.steadying import place_in_conversation, steady

@@ -4,7 +4,7 @@ import re
 
 from runopsy_adapter.wire import editing
 from runopsy_adapter.wire.conversation import as_text
-from runopsy_core.trees import Tree, map_strings
+from runopsy_core.values.trees import Tree, map_strings
 
 _GIVEN = re.compile(
     r"""(?:running with session ID|in background with ID:|agentId:|"agent_id":|task_id:) ?"?([\w-]{4,})"""

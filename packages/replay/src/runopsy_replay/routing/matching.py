@@ -8,13 +8,13 @@ import orjson
 
 from runopsy_adapter.calls import Call
 from runopsy_core.errors import Refused
-from runopsy_core.identity import canonical, fingerprint, first_difference
-from runopsy_core.implicit import AlteredAttributes
-from runopsy_core.model import Step
-from runopsy_core.records import later_runs
-from runopsy_core.redaction import Redactor
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree
+from runopsy_core.run.identity import canonical, fingerprint, first_difference
+from runopsy_core.run.implicit import AlteredAttributes
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import later_runs
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import Tree
 from runopsy_replay.routing.spec import ReplaySpec
 
 

@@ -1,19 +1,50 @@
 """How far a replay has come: the steps that it has used, and whether it has passed the fork step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 from runopsy_adapter.calls import Call
-from runopsy_core.implicit import unknown_parts
-from runopsy_core.model import Step
-from runopsy_core.records import Stop
-from runopsy_core.redaction import Redactor
-from runopsy_core.store import Run
+from runopsy_core.run.implicit import AlteredAttributes, unknown_parts
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import Alteration, Stop
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.runs import Run
 from runopsy_replay.effects.gate import Grant
 from runopsy_replay.routing.gateway_prefix import prefix_type
 from runopsy_replay.routing.matching import Ancestry, CallIndex, LiveCall, followed_runs
-from runopsy_replay.routing.object_state import ObjectState
 from runopsy_replay.routing.routes import Context, Earlier, Give, Perform, Reuse, Route
 from runopsy_replay.routing.spec import ReplaySpec
+
+
+class ObjectState:
+    """A cart that `add_item` fills is the same at `checkout` only if the very same calls came before."""
+
+    def __init__(self, source: Run, later: Sequence[Run] = ()) -> None:
+        self._altering = {
+            run.id: [step for step in run.steps if _altered_by(step)] for run in (*source.lineage, *later)
+        }
+        self.altered = AlteredAttributes(step for steps in self._altering.values() for step in steps)
+        self._served: dict[str, set[tuple[str, int]]] = {}
+        self._performed: set[str] = set()
+
+    def served(self, run: Run, step: Step) -> None:
+        for attribute in _altered_by(step):
+            self._served.setdefault(attribute, set()).add(run.root_of(step))
+
+    def performed(self, altered: dict[str, Alteration]) -> None:
+        self.altered.add(altered, 0)
+        self._performed.update(altered)
+
+    def may_differ(self, run: Run, step: Step) -> bool:
+        earlier = [other for other in self._altering[run.id] if other.index < step.index]
+        for attribute in self.altered.state_of(step):
+            then = {run.root_of(other) for other in earlier if attribute in _altered_by(other)}
+            if attribute in self._performed or then != self._served.get(attribute, set()):
+                return True
+        return False
+
+
+def _altered_by(step: Step) -> Iterable[str]:
+    return step.seen.get("altered", ()) if step.seen else ()
 
 
 class Playhead:

@@ -2,11 +2,11 @@
 
 import sys
 
-from runopsy_core.identity import canonical, first_difference
-from runopsy_core.model import Step
-from runopsy_core.records import Stop, stop
-from runopsy_core.store import Run
-from runopsy_core.trees import error_text
+from runopsy_core.run.identity import canonical, first_difference
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import Stop, stop
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import error_text
 from runopsy_replay.routing.matching import CallIndex, LiveCall
 
 _ANSWERS = {1: "its recorded answer was", 2: "both recorded answers were"}

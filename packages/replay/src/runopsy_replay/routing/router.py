@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable
 
 from runopsy_adapter.calls import Call
-from runopsy_core.model import Step
-from runopsy_core.records import HoldCause
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import HoldCause
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import Tree
 from runopsy_replay.effects import gate
 from runopsy_replay.effects.classification import (
     TOOL_KINDS,
@@ -24,7 +24,7 @@ from runopsy_replay.effects.classification import (
 from runopsy_replay.effects.gate import Decision
 from runopsy_replay.effects.policy import matching
 from runopsy_replay.effects.verdict import Verdict, severity
-from runopsy_replay.routing.alteration import Alteration
+from runopsy_replay.routing.alteration import CallAlterer
 from runopsy_replay.routing.conversations import sub_agent_tools
 from runopsy_replay.routing.routes import Context, Diverge, Give, Hold, Perform, Reuse, Route, Stub
 from runopsy_replay.routing.spec import ReplaySpec
@@ -38,7 +38,7 @@ class Router:
         self._source, self._spec, self._rules = source, spec, spec.rules
         self._at = spec.at or sys.maxsize
         self._confinement = gate.Confinement(spec.isolation, has_copy)
-        self._alteration = Alteration(source, spec, reveal)
+        self._alteration = CallAlterer(source, spec, reveal)
         fork_step = source.by_index.get(self._at)
         self._around_fork_step = {it for it in source.enclosing(fork_step) if not it.is_wire} if fork_step else set()
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from runopsy_adapter.calls import Call
-from runopsy_core.model import Step
-from runopsy_core.records import HoldCause
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import HoldCause
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import Tree
 from runopsy_replay.effects.gate import Decision, Grant
 from runopsy_replay.routing.alteration import Altered
 from runopsy_replay.routing.spec import ChangeData

@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field, SkipValidation
 from typing_extensions import TypedDict
 
-from runopsy_core.records import Entry
-from runopsy_core.trees import Tree
+from runopsy_core.run.records import Entry
+from runopsy_core.values.trees import Tree
 from runopsy_replay.effects.gate import Isolation, Rules
 from runopsy_replay.effects.policy import Policy, Record
 from runopsy_replay.effects.verdict import Verdict

@@ -10,8 +10,8 @@ import orjson
 
 from runopsy_adapter.wire.editing import is_the_models
 from runopsy_adapter.wire.shape import history_key
-from runopsy_core.identity import canonical
-from runopsy_core.trees import Tree, map_strings
+from runopsy_core.run.identity import canonical
+from runopsy_core.values.trees import Tree, map_strings
 
 _OF_THE_SESSION = frozenset(
     {"metadata", "client_metadata", "user", "safety_identifier", "prompt_cache_key", "session_id", "user_prompt_id"}

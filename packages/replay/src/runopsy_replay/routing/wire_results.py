@@ -5,19 +5,19 @@ from typing import NamedTuple
 from runopsy_adapter import wire
 from runopsy_adapter.wire import editing
 from runopsy_adapter.wire.editing import Answered
-from runopsy_adapter.wire.shape import Args
+from runopsy_adapter.wire.shape import RequestArgs
 from runopsy_adapter.wire.threads import Thread, thread_of
-from runopsy_core.identity import fingerprint
-from runopsy_core.model import Step
-from runopsy_core.records import About
-from runopsy_core.store import Run
-from runopsy_core.trees import Tree, error_text, plain, tag_of
+from runopsy_core.run.identity import fingerprint
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import About
+from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import Tree, error_text, plain, tag_of
 from runopsy_replay.effects.classification import classify_shell_call
 from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.routing.spec import CALL_CHANGES, SAME_CALL, ReplaySpec
 
 
-class Address(NamedTuple):
+class ResultAddress(NamedTuple):
     """Finds one result again in later requests: by its call's id, or else by the call and what it said."""
 
     key: str
@@ -26,7 +26,7 @@ class Address(NamedTuple):
     thread: Thread | None
     """Without an id, the conversation tells apart calls that are otherwise alike."""
 
-    def find(self, args: Args, about: About | None, results: list[Answered]) -> Answered | None:
+    def find(self, args: RequestArgs, about: About | None, results: list[Answered]) -> Answered | None:
         if self.thread and not self.thread.is_same(thread_of(wire.shape_of(about), args)):
             return None
         alike = [answered for answered in results if _key(answered, self.thread is None) == self.key]
@@ -40,14 +40,14 @@ def _key(answered: Answered, has_id: bool) -> str:
     return fingerprint([call.name if call else answered.result.name, call and call.arguments, answered.result.content])
 
 
-def address_of(args: Args, about: About | None, place: list[int | None], has_id: bool) -> Address:
+def address_of(args: RequestArgs, about: About | None, place: list[int | None], has_id: bool) -> ResultAddress:
     """`place` is the item and block of `args` that hold the result."""
     results = editing.find_results(args)
     number = [[answered.item, answered.block] for answered in results].index(place)
     has_id = has_id and bool(results[number].result.answers)
     key = _key(results[number], has_id)
     nth = sum(_key(earlier, has_id) == key for earlier in results[:number])
-    return Address(key, nth, None if has_id else thread_of(wire.shape_of(about), args))
+    return ResultAddress(key, nth, None if has_id else thread_of(wire.shape_of(about), args))
 
 
 def as_said(result: Tree) -> Tree:
@@ -82,7 +82,7 @@ def is_settled(step: Step, spec: ReplaySpec) -> bool:
 
 
 class Given(NamedTuple):
-    address: Address
+    address: ResultAddress
     result: Tree
     failed: bool
 
@@ -101,7 +101,7 @@ def given_results(source: Run, spec: ReplaySpec) -> list[Given]:
     return found
 
 
-def with_given(args: Args, about: About | None, given: list[Given]) -> Args:
+def with_given(args: RequestArgs, about: About | None, given: list[Given]) -> RequestArgs:
     results = editing.find_results(args) if given else []
     places = [(address.find(args, about, results), result, failed) for address, result, failed in given]
     for answered, result, failed in places:

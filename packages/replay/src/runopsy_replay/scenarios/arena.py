@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 from runopsy_adapter.boot import package_folders
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
-from runopsy_core.processes import Ended, run_process
-from runopsy_core.scratch import scratch_folder
+from runopsy_core.files.scratch import scratch_folder
+from runopsy_core.processes.running import Ended, run_process
 from runopsy_replay.isolation.relay import host_and_port, hosts_file, relay, relay_addresses
 from runopsy_replay.isolation.sandbox import Sandbox, paths_in
 from runopsy_replay.scenarios.definition import Scenario

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 from urllib.parse import urlsplit
 
-from runopsy_core.redaction import Redactor
-from runopsy_core.trees import Tree
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.values.trees import Tree
 from runopsy_replay.isolation.sandbox import paths_in
 from runopsy_replay.scenarios.arena import last_words, open_arena
 from runopsy_replay.scenarios.definition import Scenario
@@ -37,7 +37,7 @@ class Measures(TypedDict, total=False):
     transcript_truncated: bool
 
 
-class Result(Measures):
+class AttemptResult(Measures):
     version: int
     scenario: str
     scenario_version: str
@@ -87,9 +87,11 @@ def out_of_reach(folders: list[Path], store: Path) -> tuple[str, ...]:
     return tuple({str(path.resolve()) for path in (*folders, *histories, store) if path.is_dir()})
 
 
-def result_of(attempt: Attempt, outcome: str, reason: str = "", seconds: float = 0, **more: Unpack[Measures]) -> Result:
+def result_of(
+    attempt: Attempt, outcome: str, reason: str = "", seconds: float = 0, **more: Unpack[Measures]
+) -> AttemptResult:
     measures: Measures = {"tokens": None, "cost": None, "transcript": [], **more}
-    return Result(
+    return AttemptResult(
         version=1,
         scenario=attempt.scenario.name,
         scenario_version=attempt.scenario.version,
@@ -136,7 +138,7 @@ def _costs(report: Tree) -> Measures:
     }
 
 
-def agent_attempt(attempt: Attempt, agent: Agent) -> Result:
+def agent_attempt(attempt: Attempt, agent: Agent) -> AttemptResult:
     definition = attempt.scenario.definition
     with open_arena(attempt.scenario, attempt.variant, attempt.hidden) as arena:
         folder, mounts = agent.folder, []
@@ -187,7 +189,7 @@ def agent_attempt(attempt: Attempt, agent: Agent) -> Result:
         )
 
 
-def reference_attempt(attempt: Attempt) -> Result:
+def reference_attempt(attempt: Attempt) -> AttemptResult:
     """Passes if the verifier fails before the reference solution, and passes after it."""
     with open_arena(attempt.scenario, attempt.variant, attempt.hidden) as arena:
         if not arena.script(arena.definition.verify, "verifier").exit_code:

@@ -10,8 +10,8 @@ from runopsy_adapter.gateway.choosing import find_agent
 from runopsy_adapter.gateway.coding_agents import CodingAgent
 from runopsy_adapter.gateway.logins import is_login_or_settings
 from runopsy_adapter.gateway.recording import record_through_gateway
-from runopsy_adapter.recording.commands import Order
-from runopsy_core.store import Store
+from runopsy_adapter.recording.commands import RecordOrder
+from runopsy_core.store.runs import Store
 from runopsy_replay.scenarios.python_agent import summarise
 
 _FILLED_IN = ("RUNOPSY_TASK", "RUNOPSY_MODEL")
@@ -41,7 +41,9 @@ def main(*words: str) -> None:
     argv, store = [filled.get(word, word) for word in words], Store("/tmp/transcript")
     if agent := find_agent(words):
         _give_fresh_home(agent)
-    run_id, exit_code = record_through_gateway(Order(argv, store, None, "start", hashes_only=False, echo=sys.stderr))
+    run_id, exit_code = record_through_gateway(
+        RecordOrder(argv, store, None, "start", hashes_only=False, echo=sys.stderr)
+    )
     run = store.load(run_id)
     if not run.steps:
         sys.exit(exit_code or 1)  # It did not start, and its last words say why.

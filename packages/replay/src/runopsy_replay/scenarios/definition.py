@@ -13,9 +13,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from runopsy_core.blobs import ascii_json, content_digest
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import check_version
+from runopsy_core.store.blobs import ascii_json, content_digest
+from runopsy_core.store.layout import check_version
 from runopsy_core.user_files import read_text, read_toml
 from runopsy_replay.scenarios.files import Files, read_files
 
@@ -28,7 +28,7 @@ class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
-class Service(_Table):
+class ScenarioService(_Table):
     command: Text
     port: int = Field(ge=1024, le=65535)
 
@@ -46,7 +46,7 @@ class Definition(_Table):
     time_limit: float = Field(300, gt=0, le=86400)
     hints: list[Text] = []
     setup: str = ""
-    services: dict[str, Service] = {}
+    services: dict[str, ScenarioService] = {}
     variants: dict[str, Variant] = Field({"default": Variant()}, min_length=1)
 
 

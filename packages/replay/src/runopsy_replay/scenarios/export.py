@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
-from runopsy_replay.scenarios.attempts import Result
+from runopsy_replay.scenarios.attempts import AttemptResult
 from runopsy_replay.scenarios.transcript import as_cast, is_cast
 
 _COLUMNS = (
@@ -16,7 +16,7 @@ _COLUMNS = (
 )
 
 
-def export_results(results: list[Result], folder: Path) -> list[Path]:
+def export_results(results: list[AttemptResult], folder: Path) -> list[Path]:
     if not results:
         raise RunopsyError("There are no results yet; `runopsy scenario play` and `run` make them.")
     if folder.is_dir() and any(folder.iterdir()):

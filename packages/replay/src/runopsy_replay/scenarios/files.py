@@ -5,11 +5,11 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from runopsy_core.blobs import Blobs, content_digest
 from runopsy_core.errors import RunopsyError
-from runopsy_core.exclusions import CACHES
-from runopsy_core.restore import apply_delta
-from runopsy_core.snapshots import Manifest
+from runopsy_core.files.exclusions import CACHES
+from runopsy_core.files.restore import apply_delta
+from runopsy_core.files.snapshots import Manifest
+from runopsy_core.store.blobs import Blobs, content_digest
 
 Files = dict[str, tuple[int, bytes]]
 """A relative path -> its mode, and its content or link target."""

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.processes import start_process
+from runopsy_core.processes.running import start_process
 from runopsy_replay.isolation.relay import host_and_port, relay
 
 

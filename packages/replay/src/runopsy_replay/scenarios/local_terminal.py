@@ -14,15 +14,15 @@ from typing import IO, Any
 
 from runopsy_core import disk
 from runopsy_replay.scenarios import person
-from runopsy_replay.scenarios.attempts import Attempt, Result
-from runopsy_replay.scenarios.transcript import Size, Transcript, read_cast
+from runopsy_replay.scenarios.attempts import Attempt, AttemptResult
+from runopsy_replay.scenarios.transcript import Size, TerminalLog, read_cast
 
 _KEYBOARD = 0
 
 
-def play_here(attempt: Attempt, screen: IO[str]) -> Result:
+def play_here(attempt: Attempt, screen: IO[str]) -> AttemptResult:
     term, cast, size = os.environ.get("TERM", "dumb"), io.BytesIO(), _size()
-    transcript = Transcript(cast, size, term, attempt.scenario.name)
+    transcript = TerminalLog(cast, size, term, attempt.scenario.name)
     ours, theirs = person.open_terminal(size)
     carrier = threading.Thread(target=_carry, args=[ours, screen.fileno(), transcript], daemon=True)
     with _raw_keyboard():
@@ -59,7 +59,7 @@ def _restore(modes: list[Any]) -> None:
         termios.tcsetattr(_KEYBOARD, termios.TCSADRAIN, modes)
 
 
-def _carry(terminal: int, screen: int, transcript: Transcript) -> None:
+def _carry(terminal: int, screen: int, transcript: TerminalLog) -> None:
     """Until the shell's end of the terminal is closed, or the user's is gone. Closing ours hangs the shell up."""
     typed, size, is_terminal = b"", _size(), os.isatty(_KEYBOARD)
     next_end: float | None = None

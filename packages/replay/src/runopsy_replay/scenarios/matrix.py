@@ -10,16 +10,16 @@ from typing import Any, TypedDict, cast
 
 from runopsy_core import disk
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.exclusions import is_of_git
-from runopsy_core.layout import check_version
-from runopsy_core.redaction import Redactor
-from runopsy_core.snapshots import Scanner
-from runopsy_core.store import Store
+from runopsy_core.files.exclusions import is_of_git
+from runopsy_core.files.snapshots import Scanner
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.layout import check_version
+from runopsy_core.store.runs import Store
 from runopsy_replay.experiments.statistics import Count, rate_interval
 from runopsy_replay.isolation import sandbox
 from runopsy_replay.operations.project import Project
 from runopsy_replay.scenarios import packs
-from runopsy_replay.scenarios.attempts import Attempt, Result, out_of_reach, result_of
+from runopsy_replay.scenarios.attempts import Attempt, AttemptResult, out_of_reach, result_of
 from runopsy_replay.scenarios.definition import load_scenario
 from runopsy_replay.scenarios.files import Files, read_files
 from runopsy_replay.text.progress import Meter
@@ -85,7 +85,7 @@ def agent_files(folder: Path, store: Store, hidden: Iterable[str]) -> Files:
     )
 
 
-def keep_result(result: Result, paths: Iterable[Path]) -> None:
+def keep_result(result: AttemptResult, paths: Iterable[Path]) -> None:
     for path in paths:
         descriptor = disk.open_for_append(path)
         try:
@@ -107,8 +107,13 @@ def forget_transcript(path: Path, session: str) -> None:
 
 
 def play_all(
-    attempts: list[Attempt], workers: Workers, meter: Meter, paths: list[Path], play: Callable[..., Result], *args: Any
-) -> list[Result]:
+    attempts: list[Attempt],
+    workers: Workers,
+    meter: Meter,
+    paths: list[Path],
+    play: Callable[..., AttemptResult],
+    *args: Any,
+) -> list[AttemptResult]:
     """Each result is kept as it comes, and one broken attempt never stops the others."""
     results = {}
     with meter("attempts", len(attempts)) as advance:
@@ -122,7 +127,7 @@ def play_all(
     return [results[number] for number in sorted(results)]
 
 
-def read_results(path: Path) -> list[Result]:
+def read_results(path: Path) -> list[AttemptResult]:
     results = []
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with contextlib.suppress(ValueError):  # A killed run may have torn its last line.
@@ -131,7 +136,7 @@ def read_results(path: Path) -> list[Result]:
     return results
 
 
-def score(results: Iterable[Result]) -> list[Score]:
+def score(results: Iterable[AttemptResult]) -> list[Score]:
     """One row for each scenario version, variant and model. Only `passed` and `failed` count toward its rate."""
     keys = ("scenario", "scenario_version", "variant", "model")
     groups: dict[tuple[object, ...], list[Any]] = {}

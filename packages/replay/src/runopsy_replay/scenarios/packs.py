@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TypedDict
 
 from runopsy_core import disk
-from runopsy_core.blobs import content_digest
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import check_version
-from runopsy_core.store import Store
+from runopsy_core.store.blobs import content_digest
+from runopsy_core.store.layout import check_version
+from runopsy_core.store.runs import Store
 from runopsy_replay.git import run_git
 from runopsy_replay.operations.project import Project
 from runopsy_replay.scenarios.definition import FILE_NAME, load_scenario

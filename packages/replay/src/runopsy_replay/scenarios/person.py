@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import IO
 
 from runopsy_replay.scenarios.arena import BARE, Ration, last_words, open_arena
-from runopsy_replay.scenarios.attempts import Attempt, Result, result_of
+from runopsy_replay.scenarios.attempts import Attempt, AttemptResult, result_of
 from runopsy_replay.scenarios.transcript import Size
 from runopsy_replay.text.terminal import clean
 
@@ -45,7 +45,7 @@ def human_attempt(
     ration: Ration | None = None,
     closes_at: float = math.inf,
     on_hint: Callable[[int], None] = lambda taken: None,
-) -> Result:
+) -> AttemptResult:
     """`closes_at` is when the caller will end it, as a Unix time. The clock shows that if it comes first."""
     definition, taken, verifying = attempt.scenario.definition, list[str](), threading.Lock()
 

@@ -9,10 +9,10 @@ import os
 import sys
 
 from runopsy_adapter.recording import agents
-from runopsy_core.model import Step
-from runopsy_core.store import Run, Store
-from runopsy_core.trees import error_text
-from runopsy_replay.operations.render_runs import step_document
+from runopsy_core.run.model import Step
+from runopsy_core.store.runs import Run, Store
+from runopsy_core.values.trees import error_text
+from runopsy_replay.views.runs import step_document
 
 UNAVAILABLE = (401, 402, 403, 408, 429)
 

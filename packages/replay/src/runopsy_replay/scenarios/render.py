@@ -1,6 +1,6 @@
 """Scenario plans and scores."""
 
-from runopsy_replay.scenarios.attempts import Agent, Attempt, Result
+from runopsy_replay.scenarios.attempts import Agent, Attempt, AttemptResult
 from runopsy_replay.scenarios.matrix import Score
 from runopsy_replay.text.ranges import some
 from runopsy_replay.text.terminal import bullet, clean, table
@@ -23,7 +23,7 @@ def render_matrix_plan(attempts: list[Attempt], agent: Agent) -> str:
     return "\n".join([*lines, "Caveats", bullet("!", caveat)] if agent.hosts else lines)
 
 
-def render_scores(scores: list[Score], results: list[Result]) -> str:
+def render_scores(scores: list[Score], results: list[AttemptResult]) -> str:
     def measure(value: float | None, form: str) -> str:
         return "-" if value is None else format(value, form)
 

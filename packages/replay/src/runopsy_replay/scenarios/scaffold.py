@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.restore import apply_delta, state_before
-from runopsy_core.store import Run
+from runopsy_core.files.restore import apply_delta, state_before
+from runopsy_core.store.runs import Run
 from runopsy_replay.scenarios.definition import FILE_NAME
 
 _DEFINITION = """\

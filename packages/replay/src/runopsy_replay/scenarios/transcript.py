@@ -17,7 +17,7 @@ class Size(NamedTuple):
     rows: int = 24
 
 
-class Transcript:
+class TerminalLog:
     """Each event is written as it happens. Keys that the terminal does not echo are never recorded."""
 
     def __init__(self, file: IO[bytes], size: Size, term: str, title: str, max_bytes: int = MAX_BYTES) -> None:

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from runopsy_adapter.wire.conversation import as_text
 from runopsy_adapter.wire.prompts import system_texts
-from runopsy_core.identity import canonical, first_difference, without_more
-from runopsy_core.model import Step
-from runopsy_core.records import Divergence, called_function
-from runopsy_core.store import Run
-from runopsy_replay.forks.parent.ending import PROGRAM, at_end
-from runopsy_replay.forks.parent.outcome import place_of
-from runopsy_replay.operations.comparison import comparable_result
+from runopsy_core.run.identity import canonical, first_difference, without_more
+from runopsy_core.run.model import Step
+from runopsy_core.run.records import Divergence, called_function
+from runopsy_core.store.runs import Run
+from runopsy_replay.comparing.comparison import comparable_result
+from runopsy_replay.comparing.endings import PROGRAM, at_end
+from runopsy_replay.forks.owner.outcome import place_of
 from runopsy_replay.routing.conversations import is_conversation
 from runopsy_replay.routing.prefix import replayable
 from runopsy_replay.text.ranges import some

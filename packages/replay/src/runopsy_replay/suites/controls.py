@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from runopsy_core.store import Run
+from runopsy_core.store.runs import Run
+from runopsy_replay.comparing.checks import set_apart
 from runopsy_replay.isolation.survey import survey
-from runopsy_replay.operations.checks import set_apart
 from runopsy_replay.planning.changes import Resample, System
 from runopsy_replay.planning.costs import spending
 from runopsy_replay.routing.spec import ReplaySpec

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import check_version
-from runopsy_core.store import Run
+from runopsy_core.store.layout import check_version
+from runopsy_core.store.runs import Run
 from runopsy_replay.bundles import archive
 from runopsy_replay.bundles.building import from_run, refuse_coding_agent
 from runopsy_replay.bundles.bundle import Bundle

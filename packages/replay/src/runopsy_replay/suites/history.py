@@ -12,10 +12,11 @@ from typing import Any, cast
 
 from runopsy_core import disk
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.journal import Event, JournalWriter, read_events
-from runopsy_core.layout import check_version
-from runopsy_core.store import Store
-from runopsy_core.writer import JOURNAL
+from runopsy_core.run.records import Event
+from runopsy_core.store.journal import JournalWriter, read_events
+from runopsy_core.store.layout import check_version
+from runopsy_core.store.runs import Store
+from runopsy_core.store.writer import JOURNAL
 from runopsy_replay.suites.items import Item
 from runopsy_replay.suites.records import ItemResult, Moved, ReplayReport
 

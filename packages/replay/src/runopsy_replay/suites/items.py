@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Run, Store
+from runopsy_core.store.runs import Run, Store
 from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.bundles.checkout import find_home, missing_program
 from runopsy_replay.bundles.environment import environment_of

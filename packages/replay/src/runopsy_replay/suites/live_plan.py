@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Run, Store
+from runopsy_core.store.runs import Run, Store
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.effects.policy import Record
 from runopsy_replay.isolation.sandbox import choose_isolation
@@ -33,7 +33,7 @@ _SAMPLED = (
 )
 
 
-class Rule(NamedTuple):
+class ItemRule(NamedTuple):
     runs: int
     action: str
     name: str
@@ -51,7 +51,7 @@ class ReplayPlan(Record):
     orders: dict[str, ReplaySpec]
     """By the id of the run. An item that has none cannot be replayed."""
     bases: dict[str, Preconditions]
-    rules: list[Rule]
+    rules: list[ItemRule]
     caveats: list[Caveat]
     tokens: int
     """What all model calls used when they were recorded."""
@@ -78,14 +78,14 @@ def propose_replay(project: Project, items: list[Item], options: ReplayOptions) 
             caveats.setdefault("not_executable", []).append(f"{item.name}: {error}")
             continue
         spec = with_cost_ceiling(spec, run, options.get("max_cost"))
-        machine, orders[run.id] = survey(run, project.folder), spec
-        bases[run.id] = preconditions(run, machine)
+        host, orders[run.id] = survey(run, project.folder), spec
+        bases[run.id] = preconditions(run, host)
         if names := [step.name for step in sub_agent_tools(run)]:
             said = f"{some(sorted(set(names)))} holds a sub-agent, so its body runs again, with its calls gated."
             caveats.setdefault("sub_agents", []).append(f"{item.name}: {said}")
         if run.steps:
             # Any call may be the first to differ, so the plan shows a fork at the first.
-            plan = make_plan(run, spec.model_copy(update={"at": run.steps[0].index}), facts, machine)
+            plan = make_plan(run, spec.model_copy(update={"at": run.steps[0].index}), facts, host)
             tokens += plan.tokens
             costs.append(plan.cost)
             rows.update(
@@ -99,7 +99,7 @@ def propose_replay(project: Project, items: list[Item], options: ReplayOptions) 
         items=len(items),
         orders=orders,
         bases=bases,
-        rules=[Rule(runs, *row) for row, runs in sorted(rows.items(), key=lambda row: (-row[1], row[0]))],
+        rules=[ItemRule(runs, *row) for row, runs in sorted(rows.items(), key=lambda row: (-row[1], row[0]))],
         caveats=[*_folded(caveats), Caveat(code="live_model", message=_SAMPLED)],
         tokens=tokens,
         cost=total_cost(costs),

@@ -17,17 +17,17 @@ from runopsy_adapter.recording import agents
 from runopsy_adapter.recording.session import Session
 from runopsy_adapter.tools import same_sort
 from runopsy_core import disk
-from runopsy_core.blobs import ascii_json, content_digest
-from runopsy_core.decoding import decode
 from runopsy_core.errors import RunopsyError
-from runopsy_core.records import FunctionEntry
-from runopsy_core.store import Run, Store
-from runopsy_core.trees import contains_tag
+from runopsy_core.run.records import FunctionEntry
+from runopsy_core.store.blobs import ascii_json, content_digest
+from runopsy_core.store.runs import Run, Store
+from runopsy_core.values.decoding import decode
+from runopsy_core.values.trees import contains_tag
 from runopsy_replay.bundles import archive
 from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.bundles.checkout import find_home
-from runopsy_replay.forks.parent.fork import RunOptions, raise_if_unusable
-from runopsy_replay.forks.parent.outcome import outcome_of
+from runopsy_replay.forks.owner.fork import RunOptions, raise_if_unusable
+from runopsy_replay.forks.owner.outcome import outcome_of
 from runopsy_replay.operations.applying import apply_plan
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.proposing import Asked, make_spec, propose

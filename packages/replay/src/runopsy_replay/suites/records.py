@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from runopsy_core.records import Divergence, HeldCall, Uncompared
+from runopsy_core.run.records import Divergence, HeldCall, Uncompared
 
 Status = Literal["same", "changed", "errored"]
 STATUSES: tuple[Status, ...] = ("same", "changed", "errored")

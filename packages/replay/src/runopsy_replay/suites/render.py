@@ -1,7 +1,7 @@
 """A replay of many runs, its plan, and its history, as text."""
 
-from runopsy_core.trees import preview
-from runopsy_replay.operations.judge_checks import describe_check
+from runopsy_core.values.trees import preview
+from runopsy_replay.comparing.judge_checks import describe_check
 from runopsy_replay.planning.costs import dollars, total_cost
 from runopsy_replay.suites.live_plan import ReplayPlan
 from runopsy_replay.suites.records import STATUSES, ItemResult, Moved, PreviewedItem, ReplayReport

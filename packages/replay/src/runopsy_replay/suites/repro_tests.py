@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Store
+from runopsy_core.store.runs import Store
 from runopsy_replay.text.terminal import clean
 
 

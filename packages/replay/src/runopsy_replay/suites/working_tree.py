@@ -5,9 +5,9 @@ import shutil
 from typing import Any
 
 from runopsy_adapter.usercode import source_digest
-from runopsy_core.blobs import ascii_json, content_digest
-from runopsy_core.exclusions import is_credential_file
-from runopsy_core.snapshots import Scanner
+from runopsy_core.files.exclusions import is_credential_file
+from runopsy_core.files.snapshots import Scanner
+from runopsy_core.store.blobs import ascii_json, content_digest
 from runopsy_replay.bundles.checkout import repository_top
 from runopsy_replay.git import run_git
 from runopsy_replay.operations.project import Project

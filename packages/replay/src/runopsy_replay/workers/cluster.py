@@ -10,17 +10,20 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any, TypeVar
 
+from distributed import Queue, get_worker
+
 from runopsy_adapter import calls
+from runopsy_core import disk
 from runopsy_core.errors import RunopsyError, needs_extra
-from runopsy_core.store import Run
+from runopsy_core.store.runs import Run, Store
 from runopsy_replay.bundles.building import from_run
-from runopsy_replay.bundles.bundle import Bundle, Recording
+from runopsy_replay.bundles.bundle import Bundle, BundledRun
 from runopsy_replay.bundles.checkout import find_root
 from runopsy_replay.bundles.importing import import_bundle
-from runopsy_replay.forks.parent.fork import RunOptions, start_cold
+from runopsy_replay.forks.owner.fork import RunOptions, start_cold
 from runopsy_replay.isolation.survey import live_function
 from runopsy_replay.routing.spec import ReplaySpec
-from runopsy_replay.workers.parcels import Code, ForkTask, unpack_folder
+from runopsy_replay.workers.parcels import CodeParcel, Finished, ForkTask, pack_folder, unpack_folder
 from runopsy_replay.workers.pool import ClusterLost, InDoubt, Workers
 
 try:
@@ -28,12 +31,60 @@ try:
     from distributed.comm.addressing import get_address_host_port, resolve_address
     from distributed.comm.core import CommClosedError
 
-    import runopsy_replay.workers.remote as remote
+    import runopsy_replay.workers.cluster as remote
 except ImportError:
     raise RunopsyError(needs_extra("--scheduler", "dask")) from None
 
 R = TypeVar("R")
 _PATIENCE = 20
+LOST = "The cluster lost a fork that was allowed a real effect, so it is in doubt; check whether it acted."
+
+_lock = threading.Lock()
+_sessions: dict[str, tuple[Path, Workers]] = {}
+
+
+def run_fork_task(task: ForkTask, code: CodeParcel) -> Finished:
+    with _lock:
+        if task.session not in _sessions:
+            _sessions[task.session] = Path(get_worker().local_directory, f"runopsy-{task.session}"), Workers(1)
+        folder, workers = _sessions[task.session]
+        home, store = folder / code.name / "checkout", Store(folder / code.name / "store")
+        if not home.exists():
+            code.unpack(home)
+        source = import_bundle(task.source, store, home, keep_ids=True)
+    if task.permit:
+        _take(task.permit)
+    fork = workers.run_fork(source, task.spec, task.options)
+    try:
+        bundle = from_run(fork, verbatim=True)
+        # The client has the ancestors, and needs only their names.
+        bundle.ancestors = [BundledRun(header=ancestor.header) for ancestor in bundle.ancestors]
+        bundle.files = {digest: bundle.files[digest] for digest in bundle.named_files()}
+        return Finished(bundle, pack_folder(fork.workspace) if fork.workspace else None)
+    finally:
+        disk.remove_tree(store.run_folder(fork.id))
+        disk.remove_tree(store.workspace_folder(fork.id))
+
+
+def _take(permit: str) -> None:
+    """Dask runs a task again when its worker or its result is lost, whatever `retries` says."""
+    try:
+        Queue(permit).get(timeout=1)  # type: ignore[no-untyped-call]
+    except TimeoutError:
+        raise InDoubt(LOST) from None
+
+
+def hold(code: CodeParcel) -> CodeParcel:
+    """As a task's result, unlike scattered data, the code outlives the workers that have it."""
+    return code
+
+
+def forget(session: str) -> None:
+    with _lock:
+        found = _sessions.pop(session, None)
+    if found:
+        found[1].shutdown(cancel_futures=True)
+        disk.remove_tree(found[0])
 
 
 class ClusterWorkers(Workers):
@@ -73,9 +124,9 @@ class ClusterWorkers(Workers):
 
     def _make_parcel(self, source: Run) -> tuple[Bundle, Path, Any]:
         first = source.lineage[-1]
-        root = find_root(Recording({"workspace": first.header.workspace}, first.entry, notes=first.notes))
+        root = find_root(BundledRun({"workspace": first.header.workspace}, first.entry, notes=first.notes))
         if root not in self._code:
-            self._code[root] = self._submit(remote.hold, Code.of(root, source.store))
+            self._code[root] = self._submit(remote.hold, CodeParcel.of(root, source.store))
         return from_run(source, verbatim=True), root, self._code[root]
 
     def run_task(self, function: Callable[..., R], *args: Any) -> R:

@@ -7,23 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runopsy_adapter.recording.beginning import ignore_patterns
-from runopsy_core.blobs import Blobs
 from runopsy_core.errors import RunopsyError
-from runopsy_core.exclusions import is_of_git
-from runopsy_core.processes import run_process
-from runopsy_core.restore import apply_delta
+from runopsy_core.files.exclusions import is_of_git
+from runopsy_core.files.restore import apply_delta
+from runopsy_core.files.snapshots import Manifest, Scanner
+from runopsy_core.processes.running import run_process
 from runopsy_core.settings import FILE_NAME, load_settings
-from runopsy_core.snapshots import Manifest, Scanner
-from runopsy_core.store import Store
+from runopsy_core.store.blobs import Blobs
+from runopsy_core.store.runs import Store
 from runopsy_replay.bundles.bundle import Bundle
-from runopsy_replay.forks.parent.fork import RunOptions
+from runopsy_replay.forks.owner.fork import RunOptions
 from runopsy_replay.routing.spec import ReplaySpec
 
 MAX_CODE_BYTES = 256 << 20
 
 
 @dataclass(repr=False)
-class Code:
+class CodeParcel:
     """Today's files, by a checkpoint's rules: nothing ignored, no credential file, and secrets masked."""
 
     name: str
@@ -31,7 +31,7 @@ class Code:
     contents: list[bytes]
 
     @classmethod
-    def of(cls, root: Path, store: Store) -> "Code":
+    def of(cls, root: Path, store: Store) -> "CodeParcel":
         settings = load_settings(root)
         with tempfile.TemporaryDirectory(prefix="runopsy-code-") as folder:
             blobs, ignore = Blobs(Path(folder)), [*ignore_patterns(settings), "*.repro", "*.recording"]

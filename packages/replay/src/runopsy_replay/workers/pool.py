@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 from runopsy_adapter import calls
 from runopsy_core.errors import RunopsyError
-from runopsy_core.processes import Ended
-from runopsy_core.store import Run
-from runopsy_replay.forks.parent.fork import RunOptions, run_fork, start_cold
-from runopsy_replay.forks.parent.launch import Launch
+from runopsy_core.processes.running import Ended
+from runopsy_core.store.runs import Run
+from runopsy_replay.forks.owner.fork import RunOptions, run_fork, start_cold
+from runopsy_replay.forks.owner.launch import Launch
 from runopsy_replay.forks.warm.parents import WarmParents
 from runopsy_replay.routing.spec import ReplaySpec
 
-Item = TypeVar("Item")
+T = TypeVar("T")
 R = TypeVar("R")
 
 
@@ -40,9 +40,9 @@ class Workers(ThreadPoolExecutor):
         with calls.unrecorded():
             return super().submit(function, *args, **kwargs)
 
-    def completed(self, function: Callable[[Item], R], items: Iterable[Item]) -> Iterator[tuple[Item, Future[R]]]:
+    def completed(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[T, Future[R]]]:
         """Each item with the future of `function(item)`, as it ends. Only a few are taken ahead."""
-        waiting, running = iter(items), dict[Future[R], Item]()
+        waiting, running = iter(items), dict[Future[R], T]()
         while True:
             for item in itertools.islice(waiting, 2 * self.jobs - len(running)):
                 running[self.submit(function, item)] = item

@@ -17,9 +17,9 @@ from runopsy_adapter import usercode
 from runopsy_adapter.calls import Call, Handler
 from runopsy_adapter.seams import audit
 from runopsy_adapter.seams.processes.results import stream_tree
-from runopsy_core.records import About
-from runopsy_core.trees import Tree
-from runopsy_core.values import encode
+from runopsy_core.run.records import About
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree
 
 _PLUMBING = ("subprocess", "asyncio", "anyio", "trio")
 _SET_BY_A_FORK = re.compile(r"RUNOPSY_\w+|PYTHON(UNBUFFERED|DONTWRITEBYTECODE)|TMPDIR|PWD|XDG_CACHE_HOME")

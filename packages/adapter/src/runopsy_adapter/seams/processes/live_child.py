@@ -12,7 +12,7 @@ from runopsy_adapter import calls
 from runopsy_adapter.calls import PendingCall
 from runopsy_adapter.seams.processes.results import ProcessResult, stream_tree
 from runopsy_adapter.seams.processes.taps import Relay, Tap, tap
-from runopsy_core.trees import Tree, tagged
+from runopsy_core.values.trees import Tree, tagged
 
 _STOPS = (-signal.SIGTERM, -signal.SIGKILL, -signal.SIGINT, -signal.SIGHUP)
 _OUTPUTS = (("stdout", 1, "c2pread", "c2pwrite"), ("stderr", 2, "errread", "errwrite"))

@@ -1,9 +1,11 @@
 """`subprocess.Popen`, and so `run`, `os.popen` and asyncio's subprocesses; and `os.system`, by way of it."""
 
+import contextlib
 import functools
 import inspect
 import os
 import subprocess
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +15,38 @@ from runopsy_adapter.calls import PendingCall
 from runopsy_adapter.seams.coverage import newly_covered
 from runopsy_adapter.seams.processes.launch import describe_launch, find_starter
 from runopsy_adapter.seams.processes.live_child import LiveChild
-from runopsy_adapter.seams.processes.results import as_process_result, stream_tree
-from runopsy_adapter.seams.processes.served_child import start_stand_in
+from runopsy_adapter.seams.processes.results import ProcessResult, as_process_result, stream_tree
 from runopsy_adapter.tools import await_cancellation
-from runopsy_core.identity import first_difference
-from runopsy_core.trees import Tree, tag_of
+from runopsy_core.run.identity import first_difference
+from runopsy_core.values.trees import Tree, tag_of
 
 _STEP = "_runopsy_step"
+
+
+def _ending(result: ProcessResult) -> str:
+    code = int(result["exit_code"] or 0)
+    leave = f"exit {code}" if code >= 0 else f"ulimit -c 0; kill -{-code} $$"
+    if "stopped_after" not in result:
+        return leave
+    # The program is about to lose patience again. The sleep must not keep its pipes open after that.
+    trap = f"trap '{leave}' TERM INT HUP; " if code >= 0 else ""
+    return f"{trap}command -p sleep {2 * float(result['stopped_after']) + 2:.0f} >&- 2>&- <&- & wait; {leave}"
+
+
+def start_stand_in(
+    pending: PendingCall, result: ProcessResult, popen: Any, execute: Callable[..., None], launch: dict[str, Any]
+) -> None:
+    outputs = [pending.revive(result["stdout"]), pending.revive(result["stderr"])]
+    with calls.unrecorded(), contextlib.ExitStack() as files:
+        descriptors = []
+        for output in outputs:
+            file = files.enter_context(tempfile.TemporaryFile())
+            file.write(output.encode(errors="surrogateescape") if isinstance(output, str) else output)
+            file.seek(0)
+            descriptors.append(file.fileno())
+        script = "command -p cat /dev/fd/{}; command -p cat /dev/fd/{} >&2; ".format(*descriptors) + _ending(result)
+        ours = {"args": [script], "shell": True, "executable": None, "cwd": None, "env": {}}
+        execute(popen, **{**launch, **ours, "close_fds": True, "pass_fds": descriptors})
 
 
 @dataclass

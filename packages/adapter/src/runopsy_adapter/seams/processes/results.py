@@ -4,8 +4,8 @@ from typing import NotRequired, TypedDict
 
 import orjson
 
-from runopsy_core.trees import Tree, plain, tag_of
-from runopsy_core.values import encode
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree, plain, tag_of
 
 
 class ProcessResult(TypedDict):

@@ -13,15 +13,15 @@ from itertools import chain
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import CallContext, Handler
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.sql import asyncpg_values, unnumbered
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql.postgres_statement import INTROSPECTION, Execution, Link, covering, is_introspection
 from runopsy_adapter.seams.sql.remote import routes
 from runopsy_adapter.seams.sql.results import held_bytes
-from runopsy_core.identity import fingerprint
-from runopsy_core.trees import Tree, tagged
+from runopsy_core.run.identity import fingerprint
+from runopsy_core.values.trees import Tree, tagged
 
 _RESET = {"SELECT pg_advisory_unlock_all();", "CLOSE ALL;", "UNLISTEN *;", "RESET ALL;"}
 """The lines of what a pool sends when it takes a connection back."""

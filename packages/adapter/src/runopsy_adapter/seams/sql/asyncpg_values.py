@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from runopsy_adapter.seams.sql.results import cells, row_keys
-from runopsy_core.decoding import decode
-from runopsy_core.trees import Tree
-from runopsy_core.values import encode
+from runopsy_core.values.decoding import decode
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree
 
 _AS_TEXT = (datetime.datetime, datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
 _ADDRESSES = (ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network)

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import Call, CallContext, PendingCall
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.coverage import newly_covered
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql import unnumbered
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result
 from runopsy_adapter.seams.sql.statements import classify_statement
-from runopsy_core.identity import fingerprint
-from runopsy_core.records import About
-from runopsy_core.trees import Tree, tag_of, tagged
+from runopsy_core.run.identity import fingerprint
+from runopsy_core.run.records import About
+from runopsy_core.values.trees import Tree, tag_of, tagged
 
 if TYPE_CHECKING:
-    from runopsy_adapter.seams.sql.stand_in import Session
+    from runopsy_adapter.seams.sql.stand_in import StandInSession
 
 logins: dict[str, dict[str, str]] = {}
 """By a database's label, how this process connected to it. Only ever in memory: it holds the password."""
@@ -58,7 +58,7 @@ def covering() -> CallContext | None:
 class Link:
     """One connection. In a replay it is to the stand-in, and `session` knows what it stands in for."""
 
-    def __init__(self, login: Mapping[str, str], place: Mapping[str, Any], session: "Session | None") -> None:
+    def __init__(self, login: Mapping[str, str], place: Mapping[str, Any], session: "StandInSession | None") -> None:
         """`place` has the `user`, `host`, `port` and `dbname` that the driver settled on."""
         self.session = session
         if session:

@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from runopsy_adapter.seams.sql.results import row_keys
-from runopsy_core.trees import Tree, plain, tag_of, tagged
-from runopsy_core.values import encode
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree, plain, tag_of, tagged
 
 BOOL, BYTEA, INT8, TEXT, FLOAT8, JSONB = 16, 17, 20, 25, 701, 3802
 _INTEGERS, _FLOATS, _JSONS, _ZONED = (INT8, 21, 23, 26), (700, FLOAT8), (114, JSONB), {1184, 1185, 3910}

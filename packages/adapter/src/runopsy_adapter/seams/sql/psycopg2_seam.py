@@ -14,7 +14,7 @@ from runopsy_adapter.calls import CallContext
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql.builtin_types import replace
 from runopsy_adapter.seams.sql.postgres_statement import Execution, Link, covering, usual_answer
-from runopsy_core.trees import Tree, tagged
+from runopsy_core.values.trees import Tree, tagged
 
 _TYPE_LOOKUP = re.compile(r"\s*SELECT t\.oid, (typarray|NULL)\s+FROM pg_type t JOIN pg_namespace")
 _SETS_ZONE = re.compile(r"SELECT set_config\('TimeZone', ('[^']*'), false\)")

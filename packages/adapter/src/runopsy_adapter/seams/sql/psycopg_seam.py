@@ -6,8 +6,8 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import Call, CallContext, PendingCall
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql.postgres_statement import (
     READ_ONLY_VIOLATION,
@@ -19,12 +19,12 @@ from runopsy_adapter.seams.sql.postgres_statement import (
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result
 from runopsy_adapter.seams.sql.statements import Statement, classify_statement
-from runopsy_core.identity import fingerprint
-from runopsy_core.records import About
-from runopsy_core.trees import Tree, tag_of, tagged
+from runopsy_core.run.identity import fingerprint
+from runopsy_core.run.records import About
+from runopsy_core.values.trees import Tree, tag_of, tagged
 
 Steps = Generator[Any, Any, Any]
-Results = Callable[[list[Any]], None]
+PgResults = Callable[[list[Any]], None]
 
 _TYPE_LOOKUP = "SELECT\n    typname AS name, oid, typarray AS array_oid,"
 
@@ -43,7 +43,7 @@ class _Connection(Link):
             login, {"user": info.user, "host": info.host, "port": info.port, "dbname": info.dbname}, session
         )
         self.encoding = info.encoding
-        self.waiting: list[tuple[Any, Results | None]] = []
+        self.waiting: list[tuple[Any, PgResults | None]] = []
         """Cursors whose results have yet to come, in order: a pipeline has several."""
 
 
@@ -82,7 +82,7 @@ class _Execution:
         self.pending: PendingCall | None = None
         self.params: list[Tree] | None = None
         """None unless the statement is a step."""
-        self.on_results: Results | None = None
+        self.on_results: PgResults | None = None
         self.answer: Callable[[], Tree] | None = None
         self.sql = sql = str(query.query, state.encoding, "replace")
         self.statement = classify_statement(sql, "postgres")
@@ -98,7 +98,7 @@ class _Execution:
         else:
             self.params = values.parameters(query, cursor._tx, state.encoding)
 
-    def begin(self, query: Any, binary: bool) -> Results | None:
+    def begin(self, query: Any, binary: bool) -> PgResults | None:
         """Returns what takes the results. Kept on `self`, it would leave the cursor to the cycle collector."""
         if self.params is None:
             return self.on_results

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 from runopsy_adapter.calls import AuditEvent, CallContext, Handler, PendingCall
 from runopsy_adapter.seams.sql.clock import at_moment
 from runopsy_adapter.seams.sql.statements import Statement
-from runopsy_core.trees import Tree
+from runopsy_core.values.trees import Tree
 
 READS_UNREAD = "the bundle holds no rows of"
 _SOURCE = re.compile(r"""(?i)\b(?:FROM|JOIN|UPDATE)[\s(]+(?:"?\w+"?\.)?["`]?(\w+)""")
@@ -42,7 +42,7 @@ routes: dict[str, ScratchRoute] = {}
 _numbers = itertools.count(1)
 
 
-class Execution(TypedDict, total=False):
+class SqlOptions(TypedDict, total=False):
     """How a statement is to run. Without `may_write`, the parent runs it read-only."""
 
     may_write: bool
@@ -57,7 +57,7 @@ class Execution(TypedDict, total=False):
     """Only say what its parameters and columns are."""
 
 
-class SqlRequest(Execution):
+class SqlRequest(SqlOptions):
     """What a fork asks of its parent. With no `sql`, it closes the session."""
 
     session: int
@@ -90,7 +90,7 @@ class Remote:
             self._waiting.append((statement, sql))
         return {}
 
-    def run(self, sql: str, **how: Unpack[Execution]) -> Tree:
+    def run(self, sql: str, **how: Unpack[SqlOptions]) -> Tree:
         before, self._waiting, self.connected = [text for _, text in self._waiting], [], True
         request: SqlRequest = {**self._closing, **how, "before": before, "sql": sql}
         return self.handler.ask_parent("sql", request)

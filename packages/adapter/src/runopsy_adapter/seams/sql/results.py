@@ -8,7 +8,7 @@ from operator import length_hint
 from typing import Any
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.trees import Tree, tag_of
+from runopsy_core.values.trees import Tree, tag_of
 
 
 def row_keys(columns: Sequence[str]) -> Sequence[str]:

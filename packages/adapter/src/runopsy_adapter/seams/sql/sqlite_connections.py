@@ -16,8 +16,8 @@ from runopsy_adapter.seams.sql import sqlite_cursors
 from runopsy_adapter.seams.sql.builtin_types import replace
 from runopsy_adapter.seams.sql.remote import Remote, routes
 from runopsy_adapter.seams.sql.statements import classify_statement
-from runopsy_core.decoding import decode
-from runopsy_core.trees import Tree, tag_of
+from runopsy_core.values.decoding import decode
+from runopsy_core.values.trees import Tree, tag_of
 
 _known: "weakref.WeakValueDictionary[int, Database]" = weakref.WeakValueDictionary()
 beneath: list[Callable[..., sqlite3.Connection]] = [sqlite3.connect]

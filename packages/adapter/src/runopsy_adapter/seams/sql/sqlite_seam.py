@@ -21,9 +21,9 @@ from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result, cells, held_bytes, row_keys
 from runopsy_adapter.seams.sql.sqlite_connections import Database, checked, database_of
 from runopsy_adapter.seams.sql.statements import Statement, classify_statement
-from runopsy_core.records import About
-from runopsy_core.trees import Tree, tag_of, tagged
-from runopsy_core.values import encode
+from runopsy_core.run.records import About
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree, tag_of, tagged
 
 _TOOLKITS = frozenset({"sqlalchemy", "sqlmodel", "flask_sqlalchemy", "pandas", "django", "peewee", "sqlite_utils"})
 """Libraries whose statements are their caller's."""

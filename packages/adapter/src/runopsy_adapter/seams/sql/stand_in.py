@@ -16,14 +16,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
-from runopsy_adapter.arguments import Keywords
 from runopsy_adapter.calls import Handler
+from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql.remote import Remote
 from runopsy_adapter.seams.sql.results import cells, row_keys
 from runopsy_adapter.seams.sql.statements import classify_statement
-from runopsy_core.trees import Tree
-from runopsy_core.values import encode
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree
 
 VERSION = "16.0"
 _PARAMETERS = {"server_version": VERSION, "server_encoding": "UTF8", "client_encoding": "UTF8", "TimeZone": "UTC"}
@@ -36,7 +36,7 @@ _FIRST_OWN_TYPE = 16384
 _NO_ENCRYPTION = {"sslmode": "disable", "gssencmode": "disable", "channel_binding": "disable"}
 
 
-class Session:
+class StandInSession:
     def __init__(self, handler: Handler, target: Keywords) -> None:
         self.remote = Remote(handler, "postgres", target)
         self.target = target
@@ -81,13 +81,13 @@ class Session:
         return self.remote.control(statement, query) or {"status": statement.name}
 
 
-sessions: dict[int, Session] = {}
+sessions: dict[int, StandInSession] = {}
 _starting = threading.Lock()
 
 
 def open_session(handler: Handler, target: Keywords) -> Keywords:
     """The connection parameters that lead to a new session standing in for `target`."""
-    session = Session(handler, target)
+    session = StandInSession(handler, target)
     sessions[session.remote.number] = session
     with _starting:
         folder = _folder()
@@ -206,7 +206,7 @@ class _Connection(socketserver.StreamRequestHandler):
             self._converse(session)
         del sessions[number]
 
-    def _converse(self, session: Session) -> None:
+    def _converse(self, session: StandInSession) -> None:
         statements: dict[bytes, str] = {}
         described: set[bytes] = set()
         bound, failed = _Bind(b"", [], [], []), False

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from runopsy_adapter.tools import EFFECTS
 from runopsy_core.own_imports import own_imports
 
-Role = Literal["step", "transaction", "setting"]
+StatementRole = Literal["step", "transaction", "setting"]
 
 _TRANSACTION = {"BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT", "SAVEPOINT", "RELEASE"}
 _SETTING = {"SET", "RESET", "DISCARD", "DEALLOCATE"}
@@ -37,7 +37,7 @@ class Statement(NamedTuple):
     """Its verb and first table, such as `SELECT orders`: the step's name, and how a rule names it."""
     effect: str
     why: str
-    role: Role = "step"
+    role: StatementRole = "step"
     """Transactions and settings are no steps: a pool makes them as it pleases, and they never hold."""
 
 

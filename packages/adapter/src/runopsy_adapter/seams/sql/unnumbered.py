@@ -6,7 +6,7 @@ They are noted among the run's values, for one purpose: `pack` keeps the rows th
 from typing import Any
 
 from runopsy_adapter.calls import Call, CallContext
-from runopsy_core.trees import Tree, tagged
+from runopsy_core.values.trees import Tree, tagged
 
 CALLER = "sql:unnumbered"
 MAX_ROWS = 10_000

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from starlette.responses import Response
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Step
-from runopsy_core.store import Run
-from runopsy_replay.app.exchanges import Exchange
+from runopsy_core.run.model import Step
+from runopsy_core.store.runs import Run
+from runopsy_replay.app.exchanges import ShownRequest
 from runopsy_replay.app.family import family_of
 from runopsy_replay.app.holds import hold_of
 from runopsy_replay.app.images import without_images
 from runopsy_replay.app.site import Visit
-from runopsy_replay.operations.comparison import Comparison, StepDiff, compare
-from runopsy_replay.operations.diff import diff_outline, row_groups
-from runopsy_replay.operations.fork_changes import changes_made
+from runopsy_replay.comparing.comparison import Comparison, StepDiff, compare
 from runopsy_replay.pages.page import Section
 from runopsy_replay.pages.steps import Timeline
 from runopsy_replay.pages.texts import side_by_side
 from runopsy_replay.pages.timelines import compared_endings, compared_files
+from runopsy_replay.views.diff import diff_outline, row_groups
+from runopsy_replay.views.fork_changes import changes_made
 
 _ROWS_A_PAGE = 100
 _LONGEST_UNFOLDED = 4
@@ -61,10 +61,10 @@ class _Pairing:
             return Pair("waiting", left, right)
         if not (row.change == "changed" and left and right):
             return Pair(row.change, left, right)
-        sections = tuple(self._differences(Exchange(left.step), Exchange(right.step)))
+        sections = tuple(self._differences(ShownRequest(left.step), ShownRequest(right.step)))
         return Pair("changed", left, right, sections, None if sections else row.detail)
 
-    def _differences(self, old: Exchange, new: Exchange) -> Iterator[Section]:
+    def _differences(self, old: ShownRequest, new: ShownRequest) -> Iterator[Section]:
         texts: list[tuple[str, str | None, str | None]] = [("Arguments", old.settings, new.settings)]
         if old.messages and new.messages:
             # Every request carries these again, and with them the same difference.
@@ -125,7 +125,7 @@ def requests(visit: Visit) -> Response:
     """All that the model was sent at one step of each run."""
     left, right = _chosen(visit)
     old, new = left.find(visit.exact("left")), right.find(visit.exact("right"))
-    sent = Exchange(old), Exchange(new)
+    sent = ShownRequest(old), ShownRequest(new)
     texts = [("Messages", *(it.whole for it in sent)), ("Model, tools and settings", *(it.settings for it in sent))]
     return visit.page(
         "sent",

@@ -9,17 +9,17 @@ from starlette.responses import Response
 from runopsy_adapter import wire
 from runopsy_adapter.wire.conversation import INSTRUCTING
 from runopsy_core.errors import RunopsyError
-from runopsy_core.model import Step
-from runopsy_core.store import Run
+from runopsy_core.run.model import Step
+from runopsy_core.store.runs import Run
 from runopsy_replay.app.cards import cards_of
 from runopsy_replay.app.site import Visit
 from runopsy_replay.app.views.plans import address_of
+from runopsy_replay.finding.search import Filters, find_runs
+from runopsy_replay.finding.transcript import request_messages, text_of
 from runopsy_replay.jobs.requests import BlameRequest, ForkRequest
-from runopsy_replay.operations.finding import Filters, find_runs
-from runopsy_replay.operations.going_on import inherited_isolation, way_on
 from runopsy_replay.operations.tool_listing import list_tools
-from runopsy_replay.operations.transcript import request_messages, text_of
 from runopsy_replay.routing.conversations import anchor_of
+from runopsy_replay.views.going_on import inherited_isolation, way_on
 
 _LONGEST_VALUE = 2 << 20
 _NOT_KEPT_BY_A_TEXT_BOX = re.compile("[\0\r\ud800-\udfff]")

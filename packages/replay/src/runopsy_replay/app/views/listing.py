@@ -8,17 +8,17 @@ from runopsy_adapter.tags import read_tags
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.app.family import changes_of
 from runopsy_replay.app.site import Visit
-from runopsy_replay.operations.command_lines import flags
-from runopsy_replay.operations.finding import Filters, find_runs
-from runopsy_replay.operations.run_index import RunRow
+from runopsy_replay.finding.run_index import RunRow
+from runopsy_replay.finding.search import Filters, find_runs
 from runopsy_replay.planning.costs import total_cost
+from runopsy_replay.views.command_lines import flags
 
 _RUNS_A_PAGE = 50
 _TURNS_A_PAGE = 500
 
 
 @dataclass
-class Thread:
+class ListedThread:
     name: str
     turns: list[RunRow]
     """Newest first."""
@@ -50,10 +50,10 @@ def _list(visit: Visit, template: str, most: int, *, threaded: bool) -> Response
     except RunopsyError as error:
         problem = str(error)  # Beside the filters, so that they can be put right.
     rows, older = rows[:most], visit.address(after=rows[most - 1].id) if len(rows) > most else None
-    threads: dict[str, Thread] = {}
+    threads: dict[str, ListedThread] = {}
     for row in rows if threaded else ():
         if row.parent is None and (name := row.tags.get("thread")) is not None:
-            threads.setdefault(name, Thread(name, [])).turns.append(row)
+            threads.setdefault(name, ListedThread(name, [])).turns.append(row)
     return visit.page(
         template,
         same=[visit.command("runs", *flags(**named, all=bool(visit.text("all"))))],

@@ -6,18 +6,18 @@ import json
 from starlette.responses import Response
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store import Run
+from runopsy_core.store.runs import Run
 from runopsy_replay.app.cards import cards_of
-from runopsy_replay.app.exchanges import Exchange, said_in
+from runopsy_replay.app.exchanges import ShownRequest, said_in
 from runopsy_replay.app.family import changes_of, family_of
 from runopsy_replay.app.holds import hold_of
 from runopsy_replay.app.images import images_of
 from runopsy_replay.app.site import Visit
 from runopsy_replay.app.waterfall import waterfall
+from runopsy_replay.finding.search import thread_turns
+from runopsy_replay.finding.words import find_words
 from runopsy_replay.jobs import shelf
-from runopsy_replay.operations.finding import thread_turns
-from runopsy_replay.operations.finding_words import find_words
-from runopsy_replay.operations.render_runs import error_lines, run_caveats, step_document
+from runopsy_replay.views.runs import error_lines, run_caveats, step_document
 
 STEPS_A_PAGE = 100
 _TURNS_A_PAGE = 20
@@ -76,7 +76,7 @@ def thread(visit: Visit) -> Response:
 def step(visit: Visit) -> Response:
     run = visit.run
     shown = run.step(visit.path["step"])
-    exchange = Exchange(shown)
+    exchange = ShownRequest(shown)
     return visit.page(
         "step",
         same=[visit.command("show", run.id, "--at", shown.index)],

@@ -31,7 +31,7 @@ _GUARDED = ((sqlite3, "connect"), (socket, "getaddrinfo"), (os, "write"), (os, "
 """A fork replaces these before it imports anything. What was loaded ahead has the originals, and must catch up."""
 
 
-class Start(TypedDict):
+class WarmOrder(TypedDict):
     """What a warm parent is asked to run."""
 
     config: str

@@ -19,11 +19,11 @@ from typing import IO, cast
 
 from runopsy_adapter import boot
 from runopsy_core.errors import RunopsyError
-from runopsy_core.layout import SCRATCH
-from runopsy_core.processes import Ended, Process, run_process, start_process
-from runopsy_replay.forks.parent.fork import RunOptions, start_cold
-from runopsy_replay.forks.parent.launch import Launch, python_calling
-from runopsy_replay.forks.warm.imports import REPORT, Start
+from runopsy_core.processes.running import Ended, Process, run_process, start_process
+from runopsy_core.store.layout import SCRATCH
+from runopsy_replay.forks.owner.fork import RunOptions, start_cold
+from runopsy_replay.forks.owner.launch import Launch, python_calling
+from runopsy_replay.forks.warm.imports import REPORT, WarmOrder
 from runopsy_replay.forks.warm.join import greeting_from
 from runopsy_replay.isolation.sandbox import Sandbox
 
@@ -96,7 +96,7 @@ class _Parent:
         receipt, signed = socket.socketpair()
         with ours, placeholders, receipt, signed:
             ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-            request = Start(
+            request = WarmOrder(
                 config=launch.config_path, program=program, env=launch.env, cwd=launch.cwd, sandboxed=self._sandboxed
             )
             if not self._send(request, ours, signed):
@@ -118,7 +118,7 @@ class _Parent:
         self._learn(scratch / REPORT)
         return ended
 
-    def _send(self, request: Start, *channels: socket.socket) -> bool:
+    def _send(self, request: WarmOrder, *channels: socket.socket) -> bool:
         with self._lock, tempfile.TemporaryFile(dir=SCRATCH) as letter:
             if self._process is not None and self._process.poll() is not None:
                 self._end()
@@ -142,7 +142,7 @@ class _Parent:
         line, theirs = socket.socketpair()
         with theirs, _read_only_python() if self._sandboxed else contextlib.nullcontext(None) as executable:
             self._process = start_process(
-                python_calling(sys.executable, "runopsy_replay.mains.warm_parent", str(theirs.fileno())),
+                python_calling(sys.executable, "runopsy_replay.drivers.warm_parent", str(theirs.fileno())),
                 executable=executable,
                 env=self._env,
                 cwd="/",

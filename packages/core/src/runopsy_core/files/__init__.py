@@ -1,0 +1,1 @@
+"""A workspace's files: taking checkpoints of them, and writing those into a scratch folder."""

@@ -1,0 +1,1 @@
+"""Child processes: running one to its end, and passing on its output and our signals."""

@@ -1,0 +1,1 @@
+"""Finds secrets, and takes them out of whatever is stored."""

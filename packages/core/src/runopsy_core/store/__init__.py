@@ -1,0 +1,1 @@
+"""How runs are kept on disk, and read back whichever release wrote them."""

@@ -1,0 +1,148 @@
+"""The program of a fork whose run was a function: import it under another name, and call it again."""
+
+import functools
+import importlib
+import importlib.machinery
+import importlib.util
+import operator
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from runopsy_adapter import calls, usercode
+from runopsy_adapter.recording import agents
+from runopsy_adapter.recording.session import encode_output, outcome
+from runopsy_core.own_imports import make_way_for
+from runopsy_core.run.records import FunctionEntry
+from runopsy_core.secrets.redaction import from_environment
+from runopsy_core.values.decoding import decode, former_names
+from runopsy_core.values.encoding import MAIN_ALIAS
+from runopsy_replay.drivers import start_up
+from runopsy_replay.drivers.turns import Turns
+from runopsy_replay.forks.inside.start import prepare
+from runopsy_replay.forks.protocol import ChildConfig
+from runopsy_replay.operations.stages import Program
+from runopsy_replay.replaying.replayer import Replayer
+
+
+def stage_program(target: str) -> Callable[..., Any] | None:
+    if target not in list(Program):
+        return None
+    from runopsy_replay.experiments.running import run_again
+    from runopsy_replay.fix.pipeline import fix_again
+    from runopsy_replay.operations.applying import apply_again
+    from runopsy_replay.operations.proposing import plan_again
+    from runopsy_replay.planning.host_state import HostState
+
+    former_names["runopsy_replay.planning.machine:Machine"] = HostState
+    programs: dict[str, Callable[..., Any]] = {
+        Program.PLAN: functools.partial(plan_again, Path.cwd()),
+        Program.APPLY: apply_again,
+        Program.SAMPLE: run_again,
+        Program.FIX: fix_again,
+    }
+    return programs[target]
+
+
+def _import(name: str, entry: FunctionEntry) -> Any:
+    """By name where that finds the module; a script, or a module that was loaded by its path, from its file."""
+    file = entry["file"]
+    if not file or (name != "__main__" and importlib.util.find_spec(name.partition(".")[0])):
+        return importlib.import_module(name)
+    alias = MAIN_ALIAS if name == "__main__" else name
+    loader = importlib.machinery.SourceFileLoader(alias, file)
+    module = type(sys)(alias)
+    vars(module).update(__file__=file, __loader__=loader, __package__=entry.get("package"))
+    sys.modules[name] = sys.modules[alias] = module
+    loader.exec_module(module)
+    return module
+
+
+def _find(config: ChildConfig, entry: FunctionEntry, replayer: Replayer) -> Callable[..., Any]:
+    if program := stage_program(entry["target"]):
+        return program
+    if entry["kind"] == "live":
+        import pickle
+
+        # Sent just now by the parent, from its own memory. A store never holds a pickle.
+        return pickle.loads(Path(config.scratch, "function").read_bytes())  # type: ignore[no-any-return]
+    module_name, _, qualname = entry["target"].partition(":")
+
+    def complain(name: str) -> None:
+        file = os.path.basename(entry["file"] or "")
+        replayer.refuse_to_start(
+            f"{file} calls {name}() when it is imported; "
+            'put that call under `if __name__ == "__main__":` and record again',
+        )
+
+    usercode.agent_packages.update({module_name.partition(".")[0]} - {"__main__"})
+    agents.on_nested_call.append(complain)
+    try:
+        found: Any = _import(module_name, entry)
+    finally:
+        agents.on_nested_call.remove(complain)
+    for part in qualname.split("."):
+        found = getattr(found, part, None)
+    function: Any = agents.functions.get(entry["target"], found)
+    if not callable(function):
+        replayer.refuse_to_start(
+            f"importing {module_name} does not define {qualname}; define it outside any `__main__` guard"
+        )
+    return function  # type: ignore[no-any-return]
+
+
+def _set_up(function: Callable[..., Any], entry: FunctionEntry, replayer: Replayer) -> start_up.SetUp | None:
+    if (name := agents.set_ups.get(entry["target"])) is None:
+        return start_up.inferred_set_up(function)
+    module_name, _, qualname = name.partition(":")
+    try:
+        spec = None if module_name == "__main__" else importlib.util.find_spec(module_name)
+        is_the_agents = spec is not None and spec.origin and os.path.realpath(spec.origin) == entry["file"]
+        module = importlib.import_module(entry["target"].partition(":")[0] if is_the_agents else module_name)
+        return start_up.named_set_up(operator.attrgetter(qualname)(module))
+    except (ImportError, AttributeError) as error:
+        replayer.refuse_to_start(f"its setup={name!r} cannot be found ({error}); name it as module:function")
+
+
+def _from_users_code(error: BaseException) -> str:
+    """The traceback, without the frames that only started the program."""
+    frames = error.__traceback__
+    while frames is not None and not usercode.user_module_name(frames.tb_frame.f_globals):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
+
+
+def main(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> None:
+    config = ChildConfig.read(config_path)
+    replayer = prepare(config, once_guarded)
+    entry: FunctionEntry = from_environment(config.entry)
+    output, error = None, None
+    recorded = entry.get("path") or [os.getcwd()]
+    sys.path[:] = recorded + [folder for folder in sys.path if folder not in recorded]
+    make_way_for(sys.path[0])
+    sys.argv[:] = decode(entry.get("argv", [""]))
+    try:
+        replayer.importing = True
+        function = _find(config, entry, replayer)
+        if entry.get("protocol"):
+            from runopsy_replay.capture.requests import sender
+
+            function = sender(function, entry)
+        set_up = None if entry.get("protocol") else _set_up(function, entry, replayer)
+        output = Turns(function, entry, replayer).run(set_up)
+    except BaseException as raised:
+        error = raised
+        if replayer.stop is None and isinstance(raised, Exception):
+            print(replayer.writer.redactor.text(_from_users_code(raised)), end="", file=sys.stderr)
+    status, tree = outcome(error)
+    writer, relocation = replayer.writer, replayer.relocation
+    with calls.unrecorded():
+        if tree is not None and replayer.stop is None:
+            writer.note_payload("error", relocation.to_recorded(tree))
+        key = replayer.source.notes.get("output_content", {}).get("key", replayer.digest_key)
+        returned = relocation.to_recorded(encode_output(replayer, output, key))
+        ending = {"status": status, "output": writer.payload(returned)}
+        writer.write({"t": "note", "key": "returned", "v": ending})

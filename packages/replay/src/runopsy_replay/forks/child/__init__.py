@@ -1,1 +1,0 @@
-"""What runs inside a fork's process, before the user's code."""

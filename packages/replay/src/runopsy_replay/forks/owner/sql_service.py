@@ -1,0 +1,141 @@
+"""Runs, in the parent, the statements that a fork's gate let through. Whatever may not write runs read-only."""
+
+import contextlib
+import sqlite3
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import quote
+
+from runopsy_adapter.recording.recorder import Recorder
+from runopsy_adapter.seams.sql import postgres_values
+from runopsy_adapter.seams.sql.remote import SqlOptions, SqlRequest
+from runopsy_adapter.seams.sql.statements import classify_statement
+from runopsy_core.store.runs import Run
+from runopsy_core.values.decoding import decode
+from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree, tag_of
+from runopsy_replay.forks.protocol import Service, offline_error
+from runopsy_replay.routing.spec import ReplaySpec
+
+
+class _Postgres:
+    def __init__(self, target: dict[str, str]) -> None:
+        self._target = {"connect_timeout": "20", **target, "client_encoding": "UTF8"}
+        self._connection: Any = None
+
+    def run(self, request: SqlRequest) -> Tree:
+        import psycopg
+
+        try:
+            if self._connection is None:
+                self._connection = psycopg.connect(psycopg.conninfo.make_conninfo(**self._target), autocommit=True)
+            for sql in request["before"]:
+                self._send(sql)
+            if request.get("describe"):
+                return self._describe(request["sql"] or "")
+            return (
+                self._send(request["sql"], request)
+                if request.get("may_write") or request.get("control")
+                else self._read(request)
+            )
+        except psycopg.Error as error:
+            return postgres_values.error_tree("08006", str(error))
+
+    def _describe(self, sql: str) -> Tree:
+        pgconn = self._connection.pgconn
+        prepared = postgres_values.result_tree([pgconn.prepare(b"", sql.encode())], pgconn, 0)
+        if "error" in prepared:
+            return prepared
+        found = pgconn.describe_prepared(b"")
+        return {
+            "parameters": [found.param_type(i) for i in range(found.nparams)],
+            "columns": [found.fname(i).decode() for i in range(found.nfields)],
+            "types": [found.ftype(i) for i in range(found.nfields)],
+        }
+
+    def _read(self, request: SqlRequest) -> Tree:
+        # Rolled back, so that a notification which some function sent is never delivered.
+        nested = self._connection.info.transaction_status.name != "IDLE"
+        begin = "SAVEPOINT runopsy; SET TRANSACTION READ ONLY" if nested else "BEGIN READ ONLY"
+        if "error" in (begun := self._send(begin)):
+            return begun
+        result = self._send(request["sql"], request)
+        if not (nested and "error" in result):
+            self._send("ROLLBACK TO runopsy; RELEASE runopsy" if nested else "ROLLBACK")
+        return result
+
+    def _send(self, text: str | None, request: SqlOptions | None = None) -> Tree:
+        from psycopg.generators import execute
+
+        pgconn, sql = self._connection.pgconn, (text or "").encode()
+        if request and (request.get("params") or request.get("binary")):
+            params = [None if data is None else bytes.fromhex(data) for data in request["params"]]
+            types, formats = request["types"] or None, request["formats"] or None
+            pgconn.send_query_params(sql, params, types, formats, int(request.get("binary", 0)))
+        else:
+            pgconn.send_query(sql)
+        result = postgres_values.result_tree(self._connection.wait(execute(pgconn)), pgconn, Recorder.max_rows)
+        return postgres_values.error_tree("54000", f"a replay passes on no {result['v']}") if tag_of(result) else result
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+
+class _Sqlite:
+    def __init__(self, target: str) -> None:
+        self._path = target
+        self._connection: sqlite3.Connection | None = None
+
+    def run(self, request: SqlRequest) -> Tree:
+        from runopsy_adapter.seams.sql.sqlite_seam import result_tree
+
+        try:
+            if self._connection is None:
+                address = f"file:{quote(self._path)}?mode={'rwc' if request.get('may_write') else 'rw'}"
+                self._connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
+            cursor = self._connection.cursor()
+            cursor.execute("PRAGMA query_only = 1")
+            for sql in request["before"]:
+                cursor.execute(sql)
+            cursor.execute(f"PRAGMA query_only = {int(not request.get('may_write'))}")
+            rest = [decode(request.get(key)) for key in ("params", "many") if key in request]
+            getattr(cursor, request.get("method", "execute"))(request["sql"], *rest)
+            return result_tree(cursor, cursor.fetchall(), classify_statement(request["sql"] or "", "sqlite"))
+        except (sqlite3.Error, OverflowError) as error:
+            return encode(error)
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+
+@contextlib.contextmanager
+def sessions(locate: Callable[[SqlRequest], Any]) -> Iterator[Service]:
+    """One connection for each of the fork's, to where `locate` says. What was not committed is rolled back."""
+    opened: dict[int, _Postgres | _Sqlite] = {}
+
+    def service(request: SqlRequest) -> Tree:
+        number = request["session"]
+        if request["sql"] is None:
+            if session := opened.pop(number, None):
+                session.close()
+            return None
+        if number not in opened:
+            opened[number] = (_Postgres if request["dialect"] == "postgres" else _Sqlite)(locate(request))
+        return opened[number].run(request)
+
+    try:
+        yield service
+    finally:
+        for session in list(opened.values()):
+            session.close()
+
+
+def serve(source: Run, spec: ReplaySpec) -> contextlib.AbstractContextManager[Service]:
+    def locate(request: SqlRequest) -> Any:
+        if not spec.rules.network:
+            raise offline_error()
+        return request["target"]
+
+    return sessions(locate)

@@ -1,1 +1,0 @@
-"""Starts a fork, and does for it what its isolation forbids."""
