@@ -1,112 +1,93 @@
-"""The router, against generated runs in memory. Nothing here starts a process or touches a store."""
+"""The router, against generated runs in memory."""
 
 from collections import Counter
-from pathlib import Path
+from typing import NamedTuple
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runopsy_adapter.calls import Call
-from runopsy_core.run.model import Header, Step
-from runopsy_core.secrets.redaction import Redactor
-from runopsy_core.store.runs import Run, Store
-from runopsy_core.store.vault import Vault
-from runopsy_replay.effects.classification import classify_tool, gather_facts
-from runopsy_replay.effects.gate import Rules
-from runopsy_replay.effects.policy import Policy
+from runopsy_replay.effects.classification import gather_facts
 from runopsy_replay.planning.host_state import HostState
 from runopsy_replay.planning.planner import make_plan
-from runopsy_replay.routing.playhead import Playhead
-from runopsy_replay.routing.router import Router
 from runopsy_replay.routing.routes import Diverge, Give, Hold, Perform, Reuse, Stub
-from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.routing.wire_results import aimed
+from tests.routing.replays import KINDS, RESAMPLE, RESULT, Replay, add_step, again, call_of, new_run, spec_of
 
-NOWHERE = Path("/nonexistent")
-COMMANDS = ["ls", "./build.sh", "git push"]
-KINDS = {
-    "look": ("tool", "read", None),
-    "note": ("tool", "write", None),
-    "pay": ("tool", "external", None),
-    "wipe": ("tool", "destructive", None),
-    "frob": ("tool", None, None),
-    "bash": ("tool", None, {"shell": "command"}),
-    "gpt": ("model", "read", {"shape": "openai-chat"}),
-    "GET shop/a": ("http", "read", None),
-    "POST shop/a": ("http", "external", None),
-}
 OUTSIDE = {"pay", "wipe", "frob", "POST shop/a"}
 NAMES = list(KINDS)
-REDACTOR = Redactor()
+REQUESTS = NAMES[6:]
+TOKENS_A_CALL = 10
 
 
-def call_of(name, variant):
-    kind, effect, about = KINDS[name]
-    args = {"command": COMMANDS[variant]} if name == "bash" else {"n": variant}
-    return Call(
-        kind,
-        name,
-        {"method": name[:4].strip(), "url": "http://shop/a", **args} if kind == "http" else args,
-        effect,
-        about,
-    )
+class Made(NamedTuple):
+    call: Call
+    step: object
+    """None for a call that the recording does not have."""
+    wire_tool: str | None = None
+
+
+def any_call(dice, names):
+    name = dice.choice(names)
+    lacks_a_secret = name in REQUESTS[1:] and dice.random() < 0.1
+    return call_of(name, dice.randrange(3), **({"placeholder": "its header"} if lacks_a_secret else {}))
+
+
+def record(dice, run, names):
+    for _ in range(dice.randint(1, 9)):
+        call, last = any_call(dice, names), run.steps[-1] if run.steps else None
+        parent = last.index if last and last.kind == "tool" and call.kind != "tool" and dice.random() < 0.4 else None
+        if last and last.kind == "model" and not last.parent and call.kind == "http" and dice.random() < 0.6:
+            seen = Call("tool", "fetch", {}, None, {"call_id": f"c{last.index}", "place": 0})
+            parent = add_step(run, seen).index
+        add_step(run, call, s=dice.choice(["ok"] * 6 + ["error", "in_doubt"]), p=parent)
+    return run
 
 
 def generate(dice):
-    """A recording, a spec, and the calls of a program that may stray from the recording."""
-    run = Run(Store(NOWHERE), Header(id="run", kind="agent", started=0.0), Vault(NOWHERE))
-    run.status, program = "ok", []
-    for index in range(1, dice.randint(1, 9) + 1):
-        call = call_of(dice.choice(NAMES), dice.randrange(3))
-        parent = None
-        if run.steps and run.steps[-1].kind == "tool" and call.kind != "tool" and dice.random() < 0.4:
-            parent = index - 1
-        after = parent or max((step.index for step in run.steps if not step.parent), default=0)
-        status = dice.choice(["ok"] * 6 + ["error", "in_doubt"])
-        fields = {"i": index, "k": call.kind, "n": call.name, "args": call.args, "e": call.effect, "m": call.about}
-        run.steps.append(Step(**fields, vault=run.vault, s=status, p=parent, a=after, r=index, t0=index, t1=index))
-    for step in (step for step in run.steps if not step.parent):
-        program.append((Call(step.kind, step.name, step.args_tree, step.declared, step.about), step))
+    """A recording that may have an ancestor, a spec, and the calls of a program that may stray from the recording."""
+    gateway = dice.random() < 0.25
+    names = REQUESTS if gateway else NAMES
+    ancestor = record(dice, new_run("ancestor", gateway=gateway), names) if dice.random() < 0.3 else None
+    run, program = record(dice, new_run(parent=ancestor, gateway=gateway), names), []
+    calls = [step for step in run.steps if not step.is_wire]
+    for step in (step for step in calls if not run.caller_of(step)):
+        program.append(Made(again(step), step, "fetch" if step.parent else None))
         if dice.random() < 0.15:
-            program.append((call_of(dice.choice(NAMES), dice.randrange(3)), None))
-    at = dice.randint(1, len(run.steps))
-    rules = Rules(
-        allow=dice.sample(NAMES, dice.randrange(3)),
+            program.append(Made(any_call(dice, names), None))
+    if ancestor:
+        program += [Made(again(step), None) for step in ancestor.steps if not step.is_wire and dice.random() < 0.5]
+    at = dice.choice(calls).index
+    spec = spec_of(
+        run,
+        at,
+        dice.choice([RESULT, RESAMPLE]),
+        "sandbox" if gateway else dice.choice(["sandbox", "guard"]),
+        allow=dice.sample([*NAMES, "fetch"], dice.randrange(3)),
         confine=dice.sample(NAMES[:6], dice.randrange(2)),
         stubs=dict.fromkeys(dice.sample(NAMES, dice.randrange(2)), 0),
-        repeat=[dice.randint(at, len(run.steps))] if dice.random() < 0.2 else [],
+        repeat=[dice.choice([it.index for it in calls if it.index >= at])] if dice.random() < 0.2 else [],
         on_hold=dice.choice(["stop", "stub"]),
+        max_tokens=TOKENS_A_CALL if dice.random() < 0.3 else None,
     )
-    facts = gather_facts(run, Policy(), rules.allow)
-    spec = ReplaySpec(
-        run=run.id,
-        at=at,
-        isolation=dice.choice(["sandbox", "guard"]),
-        changes=[dice.choice([{"kind": "result", "value": 0}, {"kind": "resample", "value": None}])],
-        rules=rules,
-        effects={name: classify_tool(tool, Policy()) for name, tool in facts.items()},
-    )
-    return run, spec, facts, program
+    return run, spec, program
 
 
 def play(run, spec, program):
     """Each call with its recorded step, its context and its route. The program swallows every stop."""
-    router, playhead = Router(run, spec, has_copy=True), Playhead(run, spec, REDACTOR, lambda *_: False)
+    replay = Replay(run, aimed(run, spec))
 
-    def make(call, step, parent, inside):
-        context = playhead.context(call, parent, inside)
-        route = router.route(call, context)
-        assert router.route(call, context) == route, "asking changes nothing"
-        yield call, step, context, route
-        playhead.follow(route)
-        if isinstance(route, Diverge) or (isinstance(route, Hold) and not route.goes_on):
-            playhead.stop = {"reason": "stopped"}
-        if isinstance(route, Perform) and step:
-            for child in run.children.get(step.index, ()):
-                inner = Call(child.kind, child.name, child.args_tree, child.declared, child.about)
-                yield from make(inner, child, route.counterpart and route.counterpart.index, route.decision.grant)
+    def make(made, parent, inside):
+        route = replay.make(made.call, parent, inside, wire_tool=made.wire_tool)
+        yield made, replay.context, route
+        if isinstance(route, Perform):
+            replay.playhead.tokens += TOKENS_A_CALL * (made.call.kind == "model")
+            for child in run.children.get(made.step.index, ()) if made.step else ():
+                outer = route.counterpart and route.counterpart.index
+                yield from make(Made(again(child), child), outer, route.decision.grant)
 
-    for call, step in program:
-        yield from make(call, step, 0, None)
+    for made in program:
+        yield from make(made, 0, None)
 
 
 def is_as_planned(row, route):
@@ -118,46 +99,68 @@ def is_as_planned(row, route):
     return row.action == route.decision.action and not (promises_reuse and isinstance(route, Perform))
 
 
-def is_made_twice(run, step):
-    return sum((it.name, it.args_tree) == (step.name, step.args_tree) for it in run.steps) > 1
+def times_made(run, call):
+    steps = (step for member in run.lineage for step in member.steps)
+    return sum((step.name, step.args_tree) == (call.name, call.args) for step in steps)
+
+
+def check_performed(run, spec, made, context, route, times_asked):
+    call, recorded, rules = made.call, context.recorded, spec.rules
+    assert not (recorded and recorded.index < spec.at and recorded.has_result), "the prefix is not performed"
+    assert "placeholder" not in (call.about or {}), "a placeholder is never sent"
+    if call.kind == "model" and rules.max_tokens and not route.repeats:
+        assert context.tokens < rules.max_tokens, "a ceiling holds"
+    if (call.name in OUTSIDE or call.args.get("command") == "git push") and route.decision.action != "confine":
+        inside_allowed = context.inside and context.inside.level == "allowed"
+        has_rule = call.name in rules.allow or made.wire_tool in rules.allow or inside_allowed
+        assert has_rule or route.repeats, "an effect needs a rule"
+        if not (route.repeats or rules.repeat):
+            assert times_asked > times_made(run, call), "what an ancestor did is not done again"
 
 
 def test_what_the_router_promises():
     seen = Counter()
 
-    @settings(max_examples=2500)
+    @settings(max_examples=3000)
     @given(st.randoms(use_true_random=True))
     def check(dice):
-        run, spec, facts, program = generate(dice)
+        run, spec, program = generate(dice)
+        facts = gather_facts(run, spec.policy, spec.rules.allow)
         rows = {row.index: row for row in make_plan(run, spec, facts, HostState(files=0)).steps}
-        used, stopped, strayed = [], False, False
+        used, asked, stopped, strayed = [], Counter(), False, False
         seen["runs"] += 1
-        for call, step, context, route in play(run, spec, program):
+        for made, context, route in play(run, spec, program):
+            call, step = made.call, made.step
             seen[type(route)] += 1
+            asked[call.name, str(call.args)] += 1
             strayed = strayed or step is None
             if stopped:
                 assert isinstance(route, Hold) and not route.goes_on, "after a hold nothing passes"
                 continue
             if isinstance(route, Perform) and route.decision.grant.level != "reentered":
-                recorded = context.recorded
-                assert not (recorded and recorded.index < spec.at and recorded.has_result), (
-                    "the prefix is not performed"
-                )
-                acts = call.name in OUTSIDE or call.args.get("command") == "git push"
-                if acts and route.decision.action != "confine":
-                    inside_allowed = context.inside and context.inside.level == "allowed"
-                    assert call.name in spec.rules.allow or route.repeats or inside_allowed, "an effect needs a rule"
-            if isinstance(route, Reuse):
+                check_performed(run, spec, made, context, route, asked[call.name, str(call.args)])
+            if isinstance(route, Reuse | Give):
+                inner = route.run.descendants(route.step) if isinstance(route, Reuse) else []
                 assert route.step not in used, "a recorded result is used once"
                 assert (route.step.name, route.step.args_tree) == (call.name, call.args)
-                used += [route.step, *run.descendants(route.step)]
+                used += [route.step, *inner]
+                asked.update((it.name, str(it.args_tree)) for it in inner)
+            is_over_ceiling = isinstance(route, Hold) and route.cause == "ceiling"
             # Two identical calls can trade places, as can one that the program did not make before.
-            has_double = step and any(is_made_twice(run, it) for it in (step, *run.enclosing(step)))
-            if not (strayed or has_double or isinstance(route, Diverge)):
+            has_double = step and any(times_made(run, again(it)) > 1 for it in (step, *run.enclosing(step)))
+            if not (strayed or has_double or is_over_ceiling or isinstance(route, Diverge)):
                 assert is_as_planned(rows[step.index], route), (rows[step.index], route)
                 seen["rows"] += 1
             stopped = isinstance(route, Diverge) or (isinstance(route, Hold) and not route.goes_on)
+            seen.update(
+                ancestor=isinstance(route, Reuse) and route.run is not run,
+                wire=bool(made.wire_tool),
+                ceiling=is_over_ceiling,
+                placeholder=isinstance(route, Hold) and "placeholder" in route.decision.reason,
+                gateway=run.header.gateway,
+            )
 
     check()
     assert seen["runs"] >= 2000
     assert min(seen[kind] for kind in (Reuse, Give, Perform, Stub, Hold, Diverge, "rows")) > 100
+    assert min(seen[kind] for kind in ("ancestor", "wire", "ceiling", "placeholder", "gateway")) > 20, seen

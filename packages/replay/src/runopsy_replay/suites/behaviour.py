@@ -13,8 +13,7 @@ from runopsy_core.run.model import Step
 from runopsy_core.run.records import Divergence, called_function
 from runopsy_core.store.runs import Run
 from runopsy_replay.comparing.comparison import comparable_result
-from runopsy_replay.comparing.endings import PROGRAM, at_end
-from runopsy_replay.forks.owner.outcome import place_of
+from runopsy_replay.forks.owner.outcome import PROGRAM, at_end, place_of
 from runopsy_replay.routing.conversations import is_conversation
 from runopsy_replay.routing.prefix import replayable
 from runopsy_replay.text.ranges import some
