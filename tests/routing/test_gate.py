@@ -2,8 +2,9 @@
 
 import pytest
 
+from runopsy_adapter.calls import Grant
 from runopsy_replay.effects import gate
-from runopsy_replay.effects.gate import Confinement, Decision, Grant, Rules
+from runopsy_replay.effects.gate import Confinement, Decision, Rules
 from runopsy_replay.effects.verdict import Verdict
 
 SANDBOX, GUARD, NO_COPY = Confinement("sandbox", True), Confinement("guard", True), Confinement("sandbox", False)

@@ -2,8 +2,7 @@
 
 import pytest
 
-from runopsy_adapter.calls import Call
-from runopsy_replay.effects.gate import Grant
+from runopsy_adapter.calls import Call, Grant
 from runopsy_replay.effects.policy import Policy
 from runopsy_replay.routing.gateway_prefix import GatewayPrefix, is_vendors
 from runopsy_replay.routing.prefix import Prefix

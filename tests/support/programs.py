@@ -10,7 +10,7 @@ import tempfile
 
 import pytest
 
-from runopsy_replay.isolation import sandbox
+from runopsy_replay.isolation import bubblewrap
 from tests.support.project import SHARED
 
 
@@ -20,7 +20,7 @@ def missing(reason):
 
 
 def require_sandbox():
-    if problem := sandbox.problem():
+    if problem := bubblewrap.problem():
         missing(problem)
 
 

@@ -9,11 +9,12 @@ the seam gives it to the agent and performs nothing. Otherwise the seam performs
 import functools
 import os
 import sys
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, Unpack
 
-from runopsy_core.store.upgrades import COVERAGE
+from runopsy_core.store.upgrades import Sight
 from runopsy_core.values.encoding import encode
 from runopsy_core.values.trees import Tree
 
@@ -54,6 +55,18 @@ class Answer(NamedTuple):
     """Seconds that the original ran before its task was cancelled."""
 
 
+class Grant(NamedTuple):
+    """What a live call, and the calls inside it, may do."""
+
+    level: Literal["read", "confined", "reentered", "allowed"]
+    network: bool = False
+    """Whether it may open connections itself."""
+    spawn: bool = False
+    """Whether the gate has judged its child process already."""
+    passes_on: bool = False
+    """Whether the calls inside it are allowed too. Those that are made while a request is in flight are not."""
+
+
 class PendingCall:
     """One call in progress."""
 
@@ -75,7 +88,7 @@ class PendingCall:
         """The tool seen on the wire that the call was made for."""
         self.heard = 0
         """For a model request: the last step whose result it is the first to carry."""
-        self.grant: Any = None
+        self.grant: Grant | None = None
         """What the gate lets this call do."""
         self.duplicate_name: str | None = None
         """The name of a call that may come inside this one and is this same call."""
@@ -116,6 +129,10 @@ class PendingCall:
         return self.handler.revive(self, tree)
 
 
+def grant_of(pending: PendingCall | None) -> Grant:
+    return pending.grant if pending and pending.grant else Grant("read")
+
+
 class CallContext:
     """Where in a run a task or thread stands."""
 
@@ -136,6 +153,10 @@ class CallContext:
         return CallContext(self.handler, self.inside, self.after, f"{self.branch}/{self.spawned}")
 
 
+def temporary_folder() -> str:
+    return getattr(sys.modules.get("tempfile"), "tempdir", None) or "/tmp"
+
+
 class AuditEvent(NamedTuple):
     kind: str
     """`write`, `database`, `connect`, `spawn` or `signal`."""
@@ -143,18 +164,19 @@ class AuditEvent(NamedTuple):
     """A real path, an address, a command line or a process id."""
     by_client: bool | None = None
     """For a connection: whether an HTTP client made it to send its request. None where the stack does not tell."""
+    temporary: str | None = None
+    """The program's temporary folder, if the event is judged in another process."""
 
     @property
     def is_scratch(self) -> bool:
         """A file of the `tempfile` module, or of a cache."""
-        temporary = os.path.realpath(getattr(sys.modules.get("tempfile"), "tempdir", None) or "/tmp")
+        temporary = os.path.realpath(self.temporary or temporary_folder())
         return self.target.startswith(f"{temporary}/tmp") or "/.cache/" in self.target
 
 
 class WatchedFolder(Protocol):
-    root: str
-
-    def touch(self, event: AuditEvent, pending: PendingCall | None) -> bool: ...
+    @property
+    def root(self) -> str: ...
 
 
 class ImplicitState(Protocol):
@@ -164,10 +186,10 @@ class ImplicitState(Protocol):
 
 
 class Handler:
-    """The recorder, the replayer that extends it, or the buffer that capture puts in front of the recorder."""
+    """Takes a run's calls: the recorder, the replayer, a fork's line to its replayer, or a capture's buffer."""
 
     replaying = False
-    coverage = COVERAGE
+    sight = Sight()
     uses_adapters = True
     named_functions: Collection[str] = ()
     """The functions that `[tools] functions` makes steps of in this run."""
@@ -177,12 +199,13 @@ class Handler:
     redactor: "Redactor"
     digest_key: str | None = None
     """For the digests of implicit arguments. None where they are not kept."""
+    object_reader: "Callable[[Handler, str, Mapping[str, Any]], ImplicitState] | None" = None
 
     def __init__(self) -> None:
         self.closed = False
         self.shadows: dict[str, Any] = {}
         """For bursts of random draws, by caller."""
-        self._open: dict[int, PendingCall] = {}
+        self.open_calls: dict[int, PendingCall] = {}
 
     @functools.cached_property
     def request_cache(self) -> "RequestCache":
@@ -208,7 +231,7 @@ class Handler:
 
     def keeps_upload(self, size: int) -> bool:
         """Whether a streamed request body of this size is kept, or is known by its digest alone."""
-        return size <= 4 << 20
+        return size <= (4 << 20 if self.sight.upload_digests else self.max_body_bytes)
 
     def implicit_arguments(self, objects: Mapping[str, Any]) -> ImplicitState | None:
         """Reads what a tool call is given beyond its recorded arguments. None where that is not kept."""
@@ -222,6 +245,13 @@ class Handler:
         """The seconds that a task sleeps, one after another, before it takes its answer."""
         return ()
 
+    def wait_for_turn(self, pending: PendingCall) -> None:
+        """A thread waits here for a served call's turn. A task must not block its loop, so its seam awaits `pauses`."""
+        asyncio = sys.modules.get("asyncio")
+        if pending.answer is not None and not (asyncio and asyncio._get_running_loop()):
+            for seconds in self.pauses(pending):
+                time.sleep(seconds)
+
     def admit(self, size: int) -> bool:
         """Whether a seam may hold this many more bytes for us."""
         return True
@@ -230,9 +260,15 @@ class Handler:
         if type(error).__name__ == "CancelledError":
             pending.learn(cancelled=True)
         elif not isinstance(error, Exception | SystemExit):
-            self._open.pop(pending.index, None)  # Interrupted: the call stays in doubt.
-            return
-        self.finish(pending, "error", encode(error))
+            return self.failed(pending, None)
+        return self.failed(pending, encode(error))
+
+    def failed(self, pending: PendingCall, error: Tree) -> None:
+        """With no `error` the call was interrupted, and stays in doubt."""
+        if error is None:
+            self.open_calls.pop(pending.index, None)
+        else:
+            self.finish(pending, "error", error)
 
     def revive(self, pending: PendingCall, tree: Tree) -> Any:
         raise NotImplementedError("a recording has no answers")
@@ -241,9 +277,9 @@ class Handler:
         """End a replay: a call that was served has turned out to differ from the recorded one."""
         raise NotImplementedError("a recording has no answers")
 
-    def ask_parent(self, service: str, request: object) -> Any:
-        """In a fork: have the parent process do what the isolation keeps this one from doing."""
-        raise NotImplementedError("a recording has no parent")
+    def ask_owner(self, service: str, request: object) -> Any:
+        """In a fork: have the `runopsy` process do what the isolation keeps this one from doing."""
+        raise NotImplementedError("a recording has no owner")
 
     def value(self, caller: str, context: CallContext, read: Callable[[], Any]) -> Any:
         """A clock, random or uuid read. Recorded, but not a step."""
@@ -262,7 +298,7 @@ class Handler:
         pending = context.inside
         if event.kind == "connect":
             return self._observe_traffic(event, pending)
-        inside = event.kind != "signal" and self.workspace is not None and self.workspace.touch(event, pending)
+        inside = event.kind != "signal" and self.touches_workspace(event, pending)
         if event.kind == "write" and pending and not inside and not event.is_scratch:
             pending.learn(wrote_outside=event.target)
         elif event.kind == "spawn" and pending:
@@ -270,6 +306,9 @@ class Handler:
         elif event.kind == "spawn":
             self.gap(f"the child process `{event.target.split(' ')[0]}` ran outside any tool, unrecorded")
         return None
+
+    def touches_workspace(self, event: AuditEvent, pending: PendingCall | None) -> bool:
+        return False
 
     def _observe_traffic(self, event: AuditEvent, pending: PendingCall | None) -> None:
         address, kind = event.target, pending and pending.call.kind
@@ -293,7 +332,7 @@ class Handler:
         raise NotImplementedError
 
     def abandon_streams(self) -> None:
-        for pending in list(self._open.values()):
+        for pending in list(self.open_calls.values()):
             if pending.abandon:
                 pending.abandon()
 

@@ -115,7 +115,7 @@ def _fixes_without_runs(store: Layout, summaries: list[RunSummary], going: set[s
     """Each with the time of its last change, oldest first. One is named by a run's id, or by its job's key."""
     staying = [summary for summary in summaries if summary.id not in going]
     named = {summary.id for summary in staying}
-    named |= {key for summary in staying if (key := summary.job_key)}
+    named |= {key for summary in staying if (key := summary.job)}
     folders = (folder for folder in _named_by_us(store.path / "fixes", 12) if folder.name not in named)
     return sorted((max(path.lstat().st_mtime for path in (folder, *folder.rglob("*"))), folder) for folder in folders)
 

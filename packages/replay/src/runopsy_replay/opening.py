@@ -8,7 +8,7 @@ from runopsy_core.store.runs import Run, Store
 from runopsy_replay.operations.project import Project
 
 if TYPE_CHECKING:
-    from runopsy_replay.forks.protocol import Services
+    from runopsy_replay.forks.owner.desk import Services
 
 
 def open_project(store: str | os.PathLike[str] | None = None) -> Project:

@@ -43,8 +43,7 @@ def carrying(context: CallContext, server: Server) -> contextlib.AbstractContext
     assert context.handler is not None
     args = {"url": server.address} if server.transport == "http" else None
     carrier = PendingCall(context.handler, Call("http", CARRIER, args), context.inside)
-    if context.inside is not None and context.inside.grant is not None:
-        carrier.grant = context.inside.grant._replace(network=True)
+    carrier.grant = context.inside.grant if context.inside else None
     return calls.at(CallContext(context.handler, carrier))
 
 
@@ -61,19 +60,19 @@ def _http(connect: Callable[..., Any], url: Any, *args: Any, **kwargs: Any) -> A
 def _stdio(connect: Callable[..., Any], server: Any, *args: Any, **kwargs: Any) -> Any:
     def opened(context: CallContext | None) -> Any:
         handler = context and context.handler
-        parameters = _started_by_parent(handler, server) if handler and handler.replaying else server
+        parameters = _started_by_owner(handler, server) if handler and handler.replaying else server
         return _ends_within(calls.unrecorded, connect(parameters, *args, **kwargs))
 
     return _transport(Server("stdio", command_line(server.command, server.args)), opened)
 
 
-def _started_by_parent(handler: Any, server: Any) -> Any:
+def _started_by_owner(handler: Any, server: Any) -> Any:
     """The isolation would cut the server off from what it serves, so we only relay to it."""
     from mcp.client.stdio import get_default_environment
 
     env = {**get_default_environment(), **(server.env or {})}
     request = StartServer(argv=[server.command, *server.args], env=env, cwd=os.path.abspath(server.cwd or "."))
-    started = handler.ask_parent("mcp", request)
+    started = handler.ask_owner("mcp", request)
     if "refused" in started:
         handler.halt(stop("held", "escape", "an MCP server", started["refused"]))
     relay = {

@@ -69,12 +69,12 @@ def credentials_of(request: HttpRequest) -> set[str]:
 class GatewayRecorder(Recorder):
     def __init__(self, writer: RunWriter, files: WorkspaceTracker | None, token: str) -> None:
         super().__init__(writer)
-        self.wire_tools.sees_code = False
+        self.wire_tools.code = None
         self._files, self._own_servers = files, OwnServers(token)
         self._credentials: set[str] = set()
 
     def context(self) -> CallContext:
-        return CallContext(self, None, self._count)
+        return CallContext(self, None, self.count)
 
     def own_server(self, host: str, port: int) -> socket.socket | None:
         return self._own_servers.connect(host, port)
@@ -105,10 +105,10 @@ class GatewayRecorder(Recorder):
     def close(self) -> None:
         with self.lock:
             super().close()
-            self._open.clear()  # A request that we now cut off stays in doubt.
+            self.open_calls.clear()  # A request that we now cut off stays in doubt.
             try:
                 if self._files:
-                    self._files.checkpoint("between", self._count + 1)
+                    self._files.checkpoint("between", self.count + 1)
             except (OSError, RunopsyError) as error:
                 self.fault(error)
 

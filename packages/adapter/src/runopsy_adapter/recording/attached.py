@@ -47,7 +47,7 @@ class _CommandRecorder(Recorder):
     is_agent = False
 
     def begin(self, call: Call, context: CallContext) -> PendingCall:
-        if not self.sources.digests and not self._count:
+        if not self.sources.digests and not self.count:
             self.list_code()
         self.is_agent = self.is_agent or call.kind in launches.AGENT_KINDS
         return super().begin(call, context)
@@ -55,7 +55,7 @@ class _CommandRecorder(Recorder):
     def give_way(self, journal_size: int) -> None:
         if not self.is_agent and os.getpid() == self.process:
             with contextlib.suppress(OSError):
-                launches.vacate(self.writer.folder, journal_size, made_calls=self._count > 0)
+                launches.vacate(self.writer.folder, journal_size, made_calls=self.count > 0)
 
     def list_code(self) -> None:
         try:

@@ -1,11 +1,11 @@
 """The files that the program opened for writing itself, outside any tool."""
 
 import contextlib
-import fcntl
 import os
+from collections.abc import Callable
 from pathlib import Path
 
-from runopsy_adapter.seams.audit import path_of_descriptor
+from runopsy_adapter.seams.audit import open_for_writing
 from runopsy_core.files.exclusions import CACHES, is_credential_file
 from runopsy_core.files.snapshots import MAX_FILE_BYTES, Scanner, file_signature
 from runopsy_core.store.blobs import content_digest
@@ -16,6 +16,8 @@ _WATCHED = 16
 class OwnFiles:
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
+        self.open_for_writing: Callable[[], list[str]] = open_for_writing
+        """A fork's owner replaces this, since the files are open in the fork's process."""
         self._all: set[str] = set()
         self._latest: dict[str, tuple[int, ...] | None] = {}
 
@@ -35,12 +37,8 @@ class OwnFiles:
         return changed
 
     def still_open(self) -> set[str]:
-        opened = set()
-        for descriptor in map(int, os.listdir("/dev/fd") if self._all else ()):
-            with contextlib.suppress(OSError):
-                if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
-                    opened.add(path_of_descriptor(descriptor).removeprefix(f"{self._scanner.root}/"))
-        return opened & self._all
+        paths = self.open_for_writing() if self._all else ()
+        return {path.removeprefix(f"{self._scanner.root}/") for path in paths} & self._all
 
     def uncaptured(self, *, every_step: bool) -> dict[str, str]:
         """A digest of each that no checkpoint holds, so that a replay's can still be compared with it."""

@@ -1,4 +1,4 @@
-"""The recorder: lets each call through, and writes it down. The replayer extends it."""
+"""The recorder: lets each call through, and writes it down. A replayer holds one, to write its own run."""
 
 import functools
 import os
@@ -12,6 +12,7 @@ import orjson
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, ImplicitState, PendingCall
 from runopsy_adapter.frameworks.sources import ToolSources, report_wrong_names
+from runopsy_adapter.recording.attribution import CodeView
 from runopsy_adapter.recording.beginning import report_fault
 from runopsy_adapter.recording.home import HomeLog
 from runopsy_adapter.recording.wire_tools import AskedTool, WireTools
@@ -32,11 +33,33 @@ MAX_VALUE_READS = 100_000
 """Per caller: a simulation's millions of draws must not fill the store."""
 
 
+OnFault = Callable[[Exception], None]
+
+
+def read_objects(handler: Handler, objects: Mapping[str, Any]) -> ImplicitState | None:
+    """A call's implicit arguments, if the run keeps them."""
+    if handler.digest_key is None:
+        return None
+    try:
+        if handler.object_reader is None:
+            with own_imports():  # On first use, since many programs have no tool that takes an object.
+                from runopsy_adapter.objects.implicit_arguments import ImplicitArguments, KnownParts
+            handler.object_reader = functools.partial(ImplicitArguments, known=KnownParts())
+        return handler.object_reader(handler, handler.digest_key, objects)
+    except Exception as error:
+        handler.fault(error)
+        return None
+
+
 class Recorder(Handler):
     workspace: WorkspaceTracker | None
 
-    def __init__(self, writer: RunWriter, workspace: WorkspaceTracker | None = None) -> None:
+    def __init__(
+        self, writer: RunWriter, workspace: WorkspaceTracker | None = None, on_fault: OnFault | None = None
+    ) -> None:
+        """A replay gives `on_fault`, which stops it, where a recording would warn and carry on."""
         super().__init__()
+        self.replaying, self._on_fault = on_fault is not None, on_fault
         self.writer = writer
         self.redactor = writer.redactor
         self.digest_key = None if writer.hash_key else os.urandom(8).hex()
@@ -46,8 +69,9 @@ class Recorder(Handler):
         self.clock = perf_counter_ns
         self.process = os.getpid()
         self._store = f"{writer.folder.parent.parent}/"
-        self.wire_tools = WireTools(self)
-        self._count = 0
+        self.wire_tools = WireTools(self, CodeView(self))
+        self.count = 0
+        """The number of the latest step."""
         self._origin = perf_counter_ns()
         self._reads: dict[str, int] = {}
         self._gaps: set[str] = set()
@@ -70,25 +94,12 @@ class Recorder(Handler):
         return pending
 
     def implicit_arguments(self, objects: Mapping[str, Any]) -> ImplicitState | None:
-        if self.digest_key is None:
-            return None
-        try:
-            return self._read_objects(self, self.digest_key, objects)
-        except Exception as error:
-            self.fault(error)
-            return None
-
-    @functools.cached_property
-    def _read_objects(self) -> Callable[[Handler, str, Mapping[str, Any]], ImplicitState]:
-        with own_imports():  # On first use, since many programs have no tool that takes an object.
-            from runopsy_adapter.objects.implicit_arguments import ImplicitArguments, KnownParts
-
-        return functools.partial(ImplicitArguments, known=KnownParts())
+        return read_objects(self, objects)
 
     def see_wire_tools(self, pending: PendingCall) -> None:
         if self.wire_tools.waiting and pending.parent is None and os.getpid() == self.process:
             with self.lock:
-                self.wire_tools.place(pending, lambda: self._count + 1)
+                self.wire_tools.place(pending, lambda: self.count + 1)
 
     def open_wire_step(self, asked: AskedTool, call: Call) -> PendingCall:
         step = PendingCall(self, call, None)
@@ -98,7 +109,7 @@ class Recorder(Handler):
 
     def close_wire_step(self, step: PendingCall, answered: "Answered | None", request: Call | None) -> None:
         failed = answered is not None and answered.result.failed
-        Recorder.finish(self, step, "error" if failed else "ok", answered.result.content if answered else None)
+        self.finish(step, "error" if failed else "ok", answered.result.content if answered else None)
 
     def open_step(self, pending: PendingCall, after: int, extra: "Marks | None" = None, live: bool = True) -> None:
         """Write a call's intent, durably unless it is a read."""
@@ -115,9 +126,9 @@ class Recorder(Handler):
                 and call.kind in WORKING_KINDS
                 and not (call.about and "call_id" in call.about)
             ):
-                self.workspace.before(pending, self._count + 1)
-            pending.index = self._count = self._count + 1
-            self._open[pending.index] = pending
+                self.workspace.before(pending, self.count + 1)
+            pending.index = self.count = self.count + 1
+            self.open_calls[pending.index] = pending
             event = {
                 "t": "call",
                 "i": pending.index,
@@ -175,7 +186,7 @@ class Recorder(Handler):
         return Layout(self._store).key
 
     def finish(self, pending: PendingCall, status: str, result: Tree) -> None:
-        if self._open.pop(pending.index, None) is None or os.getpid() != self.process:
+        if self.open_calls.pop(pending.index, None) is None or os.getpid() != self.process:
             return
         try:
             ended = (self.clock() - self._origin) // 1000
@@ -194,7 +205,7 @@ class Recorder(Handler):
             if pending.seen:
                 event["f"] = self.writer.redactor.tree(pending.seen)
             self.writer.write(event)
-            if pending.call.kind == "model" and pending.parent is None and self.coverage > 1:
+            if pending.call.kind == "model" and pending.parent is None and self.sight.wire_tools:
                 with self.lock:
                     self.wire_tools.replied(pending, result)
         except Exception as error:
@@ -223,6 +234,9 @@ class Recorder(Handler):
                     self._home.before(event)
         super().observe(event, context)
 
+    def touches_workspace(self, event: AuditEvent, pending: PendingCall | None) -> bool:
+        return self.workspace is not None and self.workspace.touch(event, pending)
+
     def gap(self, why: str, step: int | None = None, cause: str | None = None) -> None:
         if why not in self._gaps and os.getpid() == self.process:
             self._gaps.add(why)
@@ -249,6 +263,8 @@ class Recorder(Handler):
 
     def fault(self, error: Exception) -> None:
         """Warn once, and leave a gap."""
+        if self._on_fault:
+            self._on_fault(error)
         self._faults += 1
         if self._faults == 1:
             report_fault(self.writer, error)
@@ -265,7 +281,7 @@ class Recorder(Handler):
                 self.wire_tools.end()
             if self.workspace is not None:
                 with self.lock:
-                    self.workspace.finish(self._count + 1)
+                    self.workspace.finish(self.count + 1)
             if self._faults:
                 self.writer.gap(f"recording failed {self._faults} time(s)")
         except Exception as error:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter import calls
@@ -72,21 +73,24 @@ class Session(calls.Scope):
             if self._sources:
                 note_code(self.writer, self._sources)
             status, tree = outcome(error)
-            self.writer.end(status, output=encode_output(self.recorder, output, self.recorder.digest_key), error=tree)
+            returned = encode_output(self.recorder, output, self.recorder.digest_key, self.writer.note)
+            self.writer.end(status, output=returned, error=tree)
         except Exception as fault:
             self.recorder.fault(fault)
         finally:
             self.writer.close()
 
 
-def encode_output(recorder: Recorder, output: Any, digest_key: str | None) -> Tree:
+def encode_output(
+    handler: calls.Handler, output: Any, digest_key: str | None, note: Callable[[str, Tree], None]
+) -> Tree:
     """The tree of what a function returned. The content that it lacks is noted by digest, to compare it by."""
     tree = encode(output)
     if digest_key and not isinstance(output, str) and is_partial(tree):
         with own_imports():
             from runopsy_adapter.objects.implicit_arguments import ImplicitArguments
 
-        recorder.writer.note("output_content", ImplicitArguments(recorder, digest_key, {"output": output}).record)
+        note("output_content", ImplicitArguments(handler, digest_key, {"output": output}).record)
     return tree
 
 

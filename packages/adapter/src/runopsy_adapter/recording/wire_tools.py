@@ -31,8 +31,6 @@ class AskedTool:
 
 
 class StepWriter(Protocol):
-    uses_adapters: bool
-
     def open_wire_step(self, asked: AskedTool, call: Call) -> PendingCall: ...
     def close_wire_step(self, step: PendingCall, answered: "Answered | None", request: Call | None) -> None: ...
 
@@ -40,13 +38,12 @@ class StepWriter(Protocol):
 class WireTools:
     """The recorder holds its lock around each method."""
 
-    def __init__(self, writer: StepWriter) -> None:
+    def __init__(self, writer: StepWriter, code: attribution.CodeView | None) -> None:
         self.waiting: list[AskedTool] = []
         self.is_certain = False
         """Whether the latest call can only have been made for the tool that it was put under."""
-        self.sees_code = True
-        """False behind the gateway, where the program runs in another process."""
-        self._writer = writer
+        self.writer, self.code = writer, code
+        """There is no `code` behind the gateway, which sees only a program's requests."""
 
     def replied(self, pending: PendingCall, response: Tree) -> None:
         for asked in self.waiting:
@@ -77,7 +74,7 @@ class WireTools:
             for (asked, _), (step, answered) in zip(heard, steps, strict=True):
                 self.waiting.remove(asked)
                 step.learn(heard_by=next_index(), heard_at=[answered.item, answered.block])
-                self._writer.close_wire_step(step, answered, call)
+                self.writer.close_wire_step(step, answered, call)
         elif tool := self._working_for(call):
             for sibling in self.waiting:
                 if sibling.asker is tool.asker and sibling.place < tool.place and not self._may_be_claimed(sibling):
@@ -91,7 +88,7 @@ class WireTools:
         for asked in unanswered:
             self.waiting.remove(asked)
             if asked.step:
-                self._writer.close_wire_step(asked.step, None, None)
+                self.writer.close_wire_step(asked.step, None, None)
 
     def _claim(self, call: Call) -> bool:
         unopened = [asked for asked in reversed(self.waiting) if asked.step is None]
@@ -115,7 +112,7 @@ class WireTools:
         return sorted(heard.items(), key=lambda pair: (pair[0].asker.index, pair[0].place))
 
     def _working_for(self, call: Call) -> AskedTool | None:
-        running = attribution.running_functions() if self.sees_code else {}
+        running = self.code.running_functions() if self.code else {}
         on_stack = [asked for asked in self.waiting if attribution.plain_name(asked.call.name) in running]
         # A sub-agent's own request is for the tool that it works in, and not for one that it asked for earlier.
         current = [asked for asked in self.waiting if asked.is_current and not self._may_be_claimed(asked)]
@@ -127,27 +124,22 @@ class WireTools:
         best = max(candidates, key=lambda asked: (asked.is_current, shared[asked], asked.asker.index, -asked.place))
         if call.kind == "model" and not on_stack and shared[best] < 8:
             return None
-        has_evidence = bool(on_stack) or shared[best] > 0 or (not self.sees_code and _names_host(best, call))
+        has_evidence = bool(on_stack) or shared[best] > 0 or (not self.code and _names_host(best, call))
         self.is_certain = len({asked.call.name for asked in candidates}) == 1 and has_evidence
         if on_stack:
             best.served_by = running[attribution.plain_name(best.call.name)]
         return best
 
     def _may_be_claimed(self, asked: AskedTool) -> bool:
-        return (
-            self.sees_code
-            and asked.step is None
-            and attribution.may_become_a_step(asked.call.name, self._writer.uses_adapters)
-        )
+        return self.code is not None and asked.step is None and self.code.may_become_a_step(asked.call.name)
 
     def _open(self, asked: AskedTool) -> PendingCall:
         if asked.step is None:
             about = About(call_id=asked.call.id or "", place=asked.place)
-            asked.step = self._writer.open_wire_step(
+            asked.step = self.writer.open_wire_step(
                 asked, Call("tool", asked.call.name, asked.call.arguments, None, about)
             )
-            function = attribution.user_function(asked.call.name) if self.sees_code else None
-            if served_by := asked.served_by or (function and f"{function.__module__}:{function.__qualname__}"):
+            if served_by := asked.served_by or (self.code and self.code.function_named(asked.call.name)):
                 asked.step.learn(served_by=served_by)
         return asked.step
 

@@ -35,7 +35,7 @@ class WorkspaceTracker:
         self._blobs = scanner.blobs = Blobs(writer.folder / "objects")
         self._touched: set[int] = set()
         """The steps seen to write since their last checkpoint; 0 is the program itself."""
-        self._own_files = OwnFiles(scanner)
+        self.own_files = OwnFiles(scanner)
         self._history_is_checked = False
         self.sharing = Sharing(self.root)
         self._beside: dict[int, set[str]] = {}
@@ -63,7 +63,7 @@ class WorkspaceTracker:
             self.sharing.spawned()
             self._check_history(event.target, pending)
         elif event.kind == "write" and relative and pending is None:
-            self._own_files.add(relative)
+            self.own_files.add(relative)
             for files in list(self._beside.values()):
                 files.add(relative)
         if event.kind == "database" and relative and relative not in self.scanner.databases:
@@ -98,13 +98,13 @@ class WorkspaceTracker:
     def before(self, pending: PendingCall, index: int) -> None:
         """Set apart what the code around a tool wrote, so that it is not taken for the tool's work."""
         owner = pending.parent.index if pending.parent else 0
-        if not owner and self.every_step and self._own_files.have_changed():
+        if not owner and self.every_step and self.own_files.have_changed():
             self._touched.add(0)
         if owner in self._touched or (self.scanner.databases and pending.call.effect != "read"):
             self._touched.discard(owner)
             self.checkpoint("after" if owner else "between", owner or index, step=pending.parent)
         if pending.call.kind == "process":
-            self._beside[index] = self._own_files.still_open() - self.scanner.databases
+            self._beside[index] = self.own_files.still_open() - self.scanner.databases
 
     def after(self, pending: PendingCall) -> None:
         own = self._beside.pop(pending.index, set())
@@ -129,10 +129,10 @@ class WorkspaceTracker:
 
     def finish(self, index: int) -> None:
         self.sharing.leave()
-        if self._touched or self._own_files.have_changed() or self.scanner.databases:
+        if self._touched or self.own_files.have_changed() or self.scanner.databases:
             self.checkpoint("between", index)
         with calls.unrecorded():
-            if digests := self._own_files.uncaptured(every_step=self.every_step):
+            if digests := self.own_files.uncaptured(every_step=self.every_step):
                 self._writer.note("uncaptured_writes", digests)
 
     def checkpoint(self, when: str, index: int, own: Collection[str] = (), step: PendingCall | None = None) -> Delta:
@@ -140,7 +140,7 @@ class WorkspaceTracker:
         if not self.every_step:
             return {}
         with calls.unrecorded():
-            self._own_files.have_changed()
+            self.own_files.have_changed()
             delta = self.scanner.scan()
             manifest = self.scanner.manifest
             retimed: Delta = {path: manifest[path] for path in self.scanner.retimed if path in manifest}

@@ -57,6 +57,15 @@ def path_of_descriptor(descriptor: int) -> str:
     return f"{UNRESOLVED}/{descriptor}"
 
 
+def open_for_writing() -> list[str]:
+    paths = []
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with contextlib.suppress(OSError):
+            if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
+                paths.append(path_of_descriptor(descriptor))
+    return paths
+
+
 def _write(path: Any, folder: Any = None, *, follow: bool = True) -> list[AuditEvent]:
     if isinstance(path, int):
         return _write(path_of_descriptor(path)) if stat.S_IFMT(os.fstat(path).st_mode) in _ON_DISK else []

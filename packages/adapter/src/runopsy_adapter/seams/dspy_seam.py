@@ -6,7 +6,7 @@ import http.client
 from collections.abc import AsyncIterator
 from typing import Any
 
-from runopsy_adapter.seams.coverage import newly_covered
+from runopsy_adapter.seams.coverage import covered
 from runopsy_adapter.seams.exchange import Exchange, Served
 from runopsy_adapter.seams.httpx_seam import LiveBody, ServedBody
 from runopsy_adapter.tools import await_cancellation
@@ -15,7 +15,7 @@ _ITS_OWN = ("host", "content-length")
 
 
 def _open(request: Any) -> tuple[Exchange | None, Any]:
-    if (context := newly_covered()) is None:
+    if (context := covered()) is None:
         return None, request
     exchange = Exchange(context, request.method, request.url, request.headers, request.body)
     if exchange.changed:

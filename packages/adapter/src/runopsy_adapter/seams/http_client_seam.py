@@ -16,7 +16,7 @@ from runopsy_adapter import calls
 from runopsy_adapter.calls import CallContext
 from runopsy_adapter.seams import urllib_seam
 from runopsy_adapter.seams.chunk_file import file_of
-from runopsy_adapter.seams.coverage import newly_covered
+from runopsy_adapter.seams.coverage import covered
 from runopsy_adapter.seams.exchange import Exchange, Served
 from runopsy_adapter.seams.in_flight import handing_down, is_handing_down, was_seen
 from runopsy_adapter.seams.raw_request import RawRequest, head_bytes
@@ -105,7 +105,7 @@ def _watch_connect(connection_class: Any) -> None:
 
     @functools.wraps(connect)
     def connect_in_run(connection: Any, *args: Any, **kwargs: Any) -> Any:
-        context = newly_covered()
+        context = covered()
         if context is None or context.handler is None or is_handing_down():
             return connect(connection, *args, **kwargs)
         if context.handler.replaying:
@@ -133,7 +133,7 @@ def patch(module: Any) -> None:
     def putrequest_in_run(connection: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
         putrequest(connection, method, url, *args, **kwargs)
         vars(connection).pop(_ATTEMPT, None)
-        if (context := newly_covered()) and method != "CONNECT" and not was_seen(method, url):
+        if (context := covered()) and method != "CONNECT" and not was_seen(method, url):
             vars(connection)[_ATTEMPT] = _Attempt(context)
 
     @functools.wraps(send)

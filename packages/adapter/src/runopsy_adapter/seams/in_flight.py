@@ -11,8 +11,8 @@ _SEAMS = "runopsy_adapter.seams."
 _sending: ContextVar[tuple[str, str] | None] = ContextVar("runopsy_sending", default=None)
 
 
-def _line(method: str, target: str) -> tuple[str, str]:
-    """Each layer spells a target in its own way."""
+def request_line(method: str, target: str) -> tuple[str, str]:
+    """A request's method and path in one spelling, since each layer of a client has its own."""
     url = f"http://host{target}" if target.startswith("/") else target
     return method.upper(), unquote(urlsplit(url).path).strip("/")
 
@@ -20,7 +20,7 @@ def _line(method: str, target: str) -> tuple[str, str]:
 @contextlib.contextmanager
 def handing_down(method: str, url: str) -> Iterator[None]:
     """A request that has been seen goes on to a library that has a seam of its own."""
-    token = _sending.set(_line(method, url))
+    token = _sending.set(request_line(method, url))
     try:
         yield
     finally:
@@ -45,4 +45,4 @@ def is_handing_down() -> bool:
 
 
 def was_seen(method: str, target: str) -> bool:
-    return _sending.get() == _line(method, target) and is_handing_down()
+    return _sending.get() == request_line(method, target) and is_handing_down()

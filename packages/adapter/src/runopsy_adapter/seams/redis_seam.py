@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from runopsy_adapter.objects.arguments import Keywords
-from runopsy_adapter.seams.coverage import newly_covered
+from runopsy_adapter.seams.coverage import covered
 from runopsy_adapter.tools import EFFECTS, Changes, ToolSpec, acall_tool, call_tool
 from runopsy_core.run.records import About
 
@@ -40,7 +40,7 @@ def _name(command: Sequence[Any]) -> str:
 
 
 def _spec(client: Any, name: str, commands: Sequence[Sequence[Any]]) -> ToolSpec | None:
-    context = newly_covered()
+    context = covered()
     if context is None or not commands or (context.inside and context.inside.call.kind == "redis"):
         return None
     worst = max(map(_verb, commands), key=lambda verb: EFFECTS.index(_EFFECT_OF.get(verb, "unknown")))

@@ -5,7 +5,7 @@ import http.client
 from typing import Any
 
 from runopsy_adapter.seams import requests_seam, urllib_seam
-from runopsy_adapter.seams.coverage import newly_covered
+from runopsy_adapter.seams.coverage import covered
 from runopsy_adapter.seams.exchange import Exchange, Served
 from runopsy_adapter.seams.in_flight import handing_down, is_handing_down, was_seen
 from runopsy_adapter.seams.uploads import read_body
@@ -20,7 +20,7 @@ def patch(module: Any) -> None:
 
     @functools.wraps(make_request)
     def make_request_in_run(pool: Any, connection: Any, method: str, target: str, **options: Any) -> Any:
-        if (context := newly_covered()) is None or was_seen(method, target):
+        if (context := covered()) is None or was_seen(method, target):
             return make_request(pool, connection, method, target, **options)
         headers = list((options.get("headers") or {}).items())
         content_type = next((value for name, value in headers if name.lower() == "content-type"), None)
@@ -53,7 +53,7 @@ def patch(module: Any) -> None:
     @functools.wraps(prepare_proxy)
     def prepare_proxy_in_run(pool: Any, connection: Any) -> None:
         """The tunnel is opened with the request, which the gate has yet to see."""
-        if newly_covered() is None or is_handing_down():
+        if covered() is None or is_handing_down():
             return prepare_proxy(pool, connection)  # type: ignore[no-any-return]
         connection.connect = lambda: None
         try:

@@ -61,7 +61,7 @@ def _installed_reader(context: calls.CallContext, namespace: dict[str, Any], is_
     """The name of an installed module whose read is replayed."""
     if (
         context.handler is None
-        or context.handler.coverage < 2
+        or not context.handler.sight.library_clock
         or (context.inside and context.inside.call.kind != "tool")
     ):
         return None

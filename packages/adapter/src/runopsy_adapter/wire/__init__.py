@@ -15,7 +15,6 @@ from runopsy_adapter.wire.openai_responses import OpenAIResponses
 from runopsy_adapter.wire.shape import Reply, RequestArgs, Shape
 from runopsy_core.errors import RunopsyError
 from runopsy_core.run.records import About, Seen
-from runopsy_core.store.upgrades import COVERAGE
 from runopsy_core.values.trees import Tree, plain, tag_of
 
 _ANSWER_KEYS = {
@@ -28,10 +27,10 @@ SHAPES: dict[str, Shape] = {
 }
 
 
-def recognise(path: str, body: Any, coverage: int = COVERAGE) -> Shape | None:
+def recognise(path: str, body: Any, *, more_providers: bool = True) -> Shape | None:
     if not isinstance(body, dict) or "url" in body:
         return None
-    known = SHAPES.values() if coverage > 1 else _FIRST
+    known = SHAPES.values() if more_providers else _FIRST
     return next((shape for shape in known if shape.fits(path.rstrip("/"), body)), None)
 
 

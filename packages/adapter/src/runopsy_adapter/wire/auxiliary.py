@@ -47,7 +47,7 @@ class Auxiliary(Shape):
 
 
 class LaterAuxiliary(Auxiliary):
-    """Those that the first release recorded as bare requests."""
+    """A shape of their own, since a recording without `Sight.more_providers` has them as bare requests."""
 
     name = "auxiliary-2"
     required = {

@@ -6,6 +6,7 @@ import re
 from urllib.parse import urlsplit
 
 from runopsy_core.secrets.redaction import PLACEHOLDER, Redactor, is_secret_field
+from runopsy_core.store.upgrades import Sight
 
 Headers = list[tuple[str, str]]
 _OTLP = re.compile(r"/v1/(traces|metrics|logs)$")
@@ -24,12 +25,12 @@ _TELEMETRY_AGENTS = ("otel-otlp", "langsmith", "langfuse", "logfire", "sentry.")
 _TRANSPORT_HEADERS = frozenset({"content-length", "transfer-encoding", "connection", "keep-alive", "date"})
 
 
-def is_telemetry(method: str, url: str, headers: dict[str, str], body: bytes, coverage: int) -> bool:
+def is_telemetry(method: str, url: str, headers: dict[str, str], body: bytes, sight: Sight) -> bool:
     """Whether a request only delivers traces. A vendor's other calls, to its datasets or its gateway, are calls."""
     parts = urlsplit(url)
     agent = headers.get("user-agent", "").lower()
     by_vendor = (parts.hostname or "").endswith(_TELEMETRY_HOSTS) or agent.startswith(_TELEMETRY_AGENTS)
-    if by_vendor and coverage < 2:
+    if by_vendor and not sight.vendor_calls:
         return True
     if method == "GET":
         return by_vendor and parts.path.endswith("/info")  # An exporter's own thread asks this, at any time.
@@ -37,10 +38,10 @@ def is_telemetry(method: str, url: str, headers: dict[str, str], body: bytes, co
         return False
     marked = by_vendor or "protobuf" in headers.get("content-type", "") or "traces=" in headers.get("openai-beta", "")
     if _OTLP.search(parts.path):
-        return marked or b'"resource' in body[:200] or (coverage < 2 and parts.path.endswith("/traces"))
+        return marked or b'"resource' in body[:200] or (not sight.vendor_calls and parts.path.endswith("/traces"))
     if _TRACING.search(parts.path):
         return marked or parts.path.endswith("/ingest")
-    return coverage >= 2 and _ANALYTICS.fullmatch(f"{parts.hostname}{parts.path}") is not None
+    return sight.vendor_calls and _ANALYTICS.fullmatch(f"{parts.hostname}{parts.path}") is not None
 
 
 def endpoint(method: str, url: str) -> str:

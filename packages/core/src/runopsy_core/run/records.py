@@ -127,6 +127,10 @@ def stop(
     return Stop(status=status, cause=cause, step=step, name=name, field=field, reason=reason)
 
 
+def fault_stop(error: Exception) -> Stop:
+    return stop("interrupted", "fault", "runopsy", f"runopsy could not go on safely ({type(error).__name__}: {error})")
+
+
 class Uncompared(TypedDict):
     """Something of which a verdict says nothing."""
 
@@ -185,7 +189,7 @@ class About(TypedDict, total=False):
     place: int
     """Which of its reply's calls that was."""
     attached: bool
-    """A tool that the first release had no step for: one named in the settings, or of a newer adapter."""
+    """A function that has no decorator, and is a tool by the settings or by an adapter."""
     scope: bool
     """The step only groups others, as a hand-off does."""
     at_import: bool

@@ -35,11 +35,11 @@ _RULE_MARKERS = (*shapes.MARKERS, *HINTS)
 Span = tuple[int, int, str]
 
 
-def from_environment(tree: Tree) -> Tree:
+def from_environment(tree: Tree, environment: Mapping[str, str] = os.environ) -> Tree:
     """Put back the secrets that came from environment variables, from today's environment."""
 
     def restored(match: re.Match[str]) -> str:
-        return os.environ.get(match[1], match[0]) if match[1] and is_secret_variable(match[1]) else match[0]
+        return environment.get(match[1], match[0]) if match[1] and is_secret_variable(match[1]) else match[0]
 
     return map_strings(tree, lambda text: PLACEHOLDERS.sub(restored, text))
 

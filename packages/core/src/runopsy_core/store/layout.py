@@ -16,7 +16,7 @@ from runopsy_core.errors import RunopsyError, describe_os_error
 from runopsy_core.run.records import Event
 from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.store.journal import read_ends
-from runopsy_core.store.upgrades import COVERAGE
+from runopsy_core.store.upgrades import COVERAGE, job_of
 from runopsy_core.store.writer import JOURNAL, RunWriter, is_being_written
 from runopsy_core.values.trees import Tree
 
@@ -177,7 +177,7 @@ class Layout:
             return None
         kind, title = str(first.get("kind")), str(first.get("title", ""))
         return RunSummary(
-            run_id, kind, status, first.get("parent"), first.get("at"), first["started"], title, first.get("job")
+            run_id, kind, status, first.get("parent"), first.get("at"), first["started"], title, job_of(first)
         )
 
     def resolve(self, name: str) -> str:

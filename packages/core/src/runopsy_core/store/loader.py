@@ -15,6 +15,7 @@ from runopsy_core.run.model import Checkpoint, Gap, Header, Step, Trace, ValueRe
 from runopsy_core.run.records import Event
 from runopsy_core.store.journal import read_batches, read_ends
 from runopsy_core.store.layout import check_version, stopped_status
+from runopsy_core.store.upgrades import upgrade_notes, upgraded_stage_result
 from runopsy_core.store.vault import Vault
 from runopsy_core.store.writer import JOURNAL, OTHER_PROCESS, OTHER_PROCESS_GAP, VAULT
 
@@ -59,8 +60,11 @@ def _load(folder: Path, make: Callable[[Header, Vault], T]) -> T:
                 _absorb(run, kind, event)
             elif call := begun.pop(event["i"], None):
                 call.update(event)
+                if call["k"] == "stage":
+                    call["r"] = upgraded_stage_result(vault.get(call.get("r")))
                 ended.append(call)
         run.steps += validate(ended)
+    upgrade_notes(run.notes)
     run.head = event.get("h", "")
     run.steps += validate(list(begun.values()))
     run.steps.sort(key=operator.attrgetter("index"))

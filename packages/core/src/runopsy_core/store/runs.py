@@ -8,6 +8,7 @@ from runopsy_core.run.model import Header, Trace
 from runopsy_core.store.blobs import Blobs
 from runopsy_core.store.layout import Layout
 from runopsy_core.store.loader import load_trace
+from runopsy_core.store.upgrades import Sight, sight_of
 from runopsy_core.store.vault import Vault
 from runopsy_core.values.trees import Tree, tag_of
 
@@ -44,6 +45,10 @@ class Run(Trace):
         while (parent := runs[-1].parent) and all(run.id != parent for run in runs):
             runs.append(self.store.load(parent))
         return runs[1:]
+
+    @property
+    def sight(self) -> Sight:
+        return sight_of(self.header.coverage)
 
     @property
     def coding_agent(self) -> str | None:

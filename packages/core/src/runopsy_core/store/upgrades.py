@@ -1,4 +1,65 @@
-"""Which calls a recorder makes steps of."""
+"""What earlier releases stored, in today's terms. Nothing else compares a run's version.
 
-COVERAGE = 2
-"""Grows when recording makes steps of calls that it used to miss. A replay sees only what its recording could."""
+A replay must describe each call as its recording did, or a stored run would lose its step numbers. So an old run
+needs old behaviour as well as old data, and `Sight` names each part of that.
+"""
+
+import re
+from typing import NamedTuple
+
+from runopsy_core.run.records import Event
+from runopsy_core.values.trees import Tree
+
+COVERAGE = 3
+"""A header's `coverage`. It grows when recording makes steps of calls that it used to miss."""
+
+
+class Sight(NamedTuple):
+    """What a recording could see."""
+
+    wire_tools: bool = True
+    """Tools that only the model's requests show."""
+    more_clients: bool = True
+    """urllib3, http.client, Redis, asyncpg, psycopg2, aiosqlite, child processes, and tools without a decorator."""
+    more_providers: bool = True
+    """Bedrock, Ollama and the lesser endpoints, as model calls; a git fetch, as a read."""
+    vendor_calls: bool = True
+    """A tracing vendor's requests that deliver no traces, as calls; an agent's analytics, as telemetry."""
+    library_clock: bool = True
+    """The date that an installed package read."""
+    all_files: bool = True
+    """What was written under the home folder, to an ignored file, or to one that stayed open."""
+    upload_digests: bool = True
+    """A large upload by its digest, and not whole."""
+    inside_tools: bool = True
+    """The calls of `more_clients` that a decorated tool made."""
+
+
+_EARLIER = {1: Sight(*[False] * len(Sight._fields)), 2: Sight(inside_tools=False)}
+_MOVED_TYPES = {
+    "runopsy_replay.planning.machine:Machine": "runopsy_replay.planning.host_state:HostState",
+    "runopsy_replay.fix.request:Stop": "runopsy_replay.fix.request:StagePaused",
+}
+
+
+def sight_of(coverage: int) -> Sight:
+    return _EARLIER.get(coverage, Sight())
+
+
+def upgrade_notes(notes: dict[str, Tree]) -> None:
+    """Coverage 1 kept one standing change of each kind, which held in every conversation."""
+    if isinstance(standing := notes.get("standing"), dict):
+        notes["standing"] = [[kind, value, None, None] for kind, value in standing.items()]
+
+
+def upgraded_stage_result(tree: Tree) -> Tree:
+    """A result of our own stages names a type of ours, which may have moved since."""
+    moved = _MOVED_TYPES.get(str(tree.get("type"))) if isinstance(tree, dict) else None
+    return {**tree, "type": moved} if moved else tree
+
+
+def job_of(header: Event) -> str | None:
+    """Coverage 1 kept a fix's job only in its title."""
+    if header.get("job") is not None or header.get("kind") != "stages":
+        return header.get("job")
+    return found[1] if (found := re.match(r"fix (\w{12}) ", str(header.get("title")))) else None

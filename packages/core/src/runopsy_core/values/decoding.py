@@ -20,9 +20,6 @@ from runopsy_core.values.encoding import BUILTIN_BASES, RECORD_TYPES, TEXT_TYPES
 from runopsy_core.values.http_objects import build_request, build_response
 from runopsy_core.values.trees import MORE, TAG, Tree, contains_tag, tag_of
 
-former_names: dict[str, type] = {}
-"""Types of ours that stored runs know by a name which they no longer have."""
-
 
 def decode(tree: Tree) -> Any:
     if type(tree) is list:
@@ -47,8 +44,6 @@ def decode(tree: Tree) -> Any:
 
 
 def _find_type(name: str) -> Any:
-    if name in former_names:
-        return former_names[name]
     module_name, _, qualname = name.partition(":")
     try:
         found: Any = importlib.import_module(module_name)

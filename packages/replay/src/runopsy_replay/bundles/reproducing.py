@@ -34,7 +34,7 @@ from runopsy_replay.effects.gate import Rules
 from runopsy_replay.effects.policy import read_policy
 from runopsy_replay.forks.owner.fork import RunOptions, run_fork, start_cold
 from runopsy_replay.forks.owner.launch import Launch
-from runopsy_replay.isolation.sandbox import choose_isolation
+from runopsy_replay.isolation.backends import choose_isolation
 from runopsy_replay.isolation.survey import survey
 from runopsy_replay.planning.caveats import obstacle
 from runopsy_replay.routing.spec import ReplaySpec

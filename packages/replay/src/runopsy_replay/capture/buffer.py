@@ -73,7 +73,7 @@ class Buffer(Handler):
     def begin(self, call: Call, context: CallContext) -> PendingCall:
         pending = PendingCall(self, call, context.inside)
         pending.index = next(self._numbers)
-        self._open[pending.index] = pending
+        self.open_calls[pending.index] = pending
         try:
             size = NOTE_BYTES
             if not callable(call.args):
@@ -86,14 +86,18 @@ class Buffer(Handler):
         return pending
 
     def finish(self, pending: PendingCall, status: str, result: Tree) -> None:
-        if self._open.pop(pending.index, None) is not None:
+        if self.open_calls.pop(pending.index, None) is not None:
             pending.abandon = None  # It holds a stream's items a second time.
             self._note_json("done", pending, status, result)
 
     def finish_lazily(
         self, pending: PendingCall, status: str, result: Callable[[], Tree], size: Callable[[], int]
     ) -> None:
-        if self._open.pop(pending.index, None) is not None and not self.truncated and self.admit(NOTE_BYTES + size()):
+        if (
+            self.open_calls.pop(pending.index, None) is not None
+            and not self.truncated
+            and self.admit(NOTE_BYTES + size())
+        ):
             self.notes.append(("done", perf_counter_ns(), pending, status, result))
 
     def keep_value(self, caller: str, context: CallContext, tree: Tree) -> None:
@@ -119,6 +123,6 @@ class Buffer(Handler):
                 self._budget.used -= self._size
                 self._size = self._limit = 0
             self.notes = []
-            self._open.clear()
+            self.open_calls.clear()
 
     __del__ = release

@@ -13,7 +13,7 @@ from runopsy_replay.bundles.render import render_intent, warnings
 from runopsy_replay.bundles.reproducing import Reproducer, code_is_as_recorded
 from runopsy_replay.cli.common import add_identities, add_isolation, add_yes, seek_approval
 from runopsy_replay.comparing.judge_checks import describe_check, question_of
-from runopsy_replay.isolation.sandbox import choose_isolation
+from runopsy_replay.isolation.backends import choose_isolation
 
 
 def add_recipients(parser: argparse.ArgumentParser) -> None:

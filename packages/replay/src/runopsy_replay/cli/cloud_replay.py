@@ -15,7 +15,7 @@ from runopsy_replay.cloud.repository import Repository
 from runopsy_replay.cloud.requests import CloudRequest, JobOrder, Shown, checked_id
 from runopsy_replay.cloud.snapshot import Snapshot
 from runopsy_replay.cloud.variables import plain_variables
-from runopsy_replay.isolation.sandbox import choose_isolation
+from runopsy_replay.isolation.backends import choose_isolation
 from runopsy_replay.suites import history, live_plan
 from runopsy_replay.suites.items import select
 from runopsy_replay.suites.render import render_replay_plan

@@ -11,7 +11,7 @@ from runopsy_adapter.seams.sql import DRIVERS
 from runopsy_core.maintenance import find_damage, size_of
 from runopsy_replay.cli.common import report
 from runopsy_replay.effects.policy import read_policy
-from runopsy_replay.isolation import sandbox
+from runopsy_replay.isolation import bubblewrap
 from runopsy_replay.text.terminal import table
 
 
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    store, problem, settings = options.project.store, sandbox.problem(), options.project.settings
+    store, problem, settings = options.project.store, bubblewrap.problem(), options.project.settings
     read_policy(settings)
     libraries = {name.partition(".")[0] for name in {**hooks.ON_IMPORT, **DRIVERS, **ADAPTERS}} - {"multiprocessing"}
     active = {name: importlib.util.find_spec(name) is not None for name in sorted(libraries)}

@@ -15,7 +15,7 @@ from runopsy_replay.fix import job, resuming
 from runopsy_replay.fix.intake import named_run
 from runopsy_replay.fix.render import render_fix, render_fix_plan
 from runopsy_replay.fix.request import STAGES, FixRequest
-from runopsy_replay.isolation.sandbox import choose_isolation
+from runopsy_replay.isolation.backends import choose_isolation
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -13,7 +13,7 @@ from runopsy_core.store.runs import Store
 from runopsy_replay.cli.common import add_action, add_workers, add_yes, count, prose_stream, report, seek_approval
 from runopsy_replay.cli.drill_flags import add_hosting, add_remote, hosting_from
 from runopsy_replay.drills.remote import RemoteHost
-from runopsy_replay.isolation.relay import relay_addresses
+from runopsy_replay.isolation.inner_network import relay_addresses
 from runopsy_replay.scenarios import attempts, matrix, packs
 from runopsy_replay.scenarios.attempts import Agent, AttemptResult
 from runopsy_replay.scenarios.definition import load_scenario

@@ -23,7 +23,8 @@ from runopsy_core.store.layout import STORE_VARIABLE
 from runopsy_core.store.runs import Run, Store
 from runopsy_core.values.trees import error_text
 from runopsy_replay.comparing.judge_checks import Question, question_of
-from runopsy_replay.isolation.sandbox import Sandbox, paths_in, problem
+from runopsy_replay.isolation import bubblewrap
+from runopsy_replay.isolation.access import Access, paths_in
 from runopsy_replay.planning.result_words import show_result
 from runopsy_replay.text.terminal import clean
 
@@ -176,12 +177,12 @@ class Judge(NamedTuple):
         if not self.confined:
             yield argv
             return
-        if problem():
+        if bubblewrap.problem():
             raise RunopsyError("A bundle's own check runs only in the sandbox; read it, and give it again as --check.")
         with scratch_folder("check") as scratch:
             visible = [sys.prefix, self.folder, str(run.store.path), *paths_in(dict(os.environ))]
             writable = [] if folder == self.folder else [(folder, folder)]
-            yield Sandbox(scratch, visible, writable=writable).command(argv, folder)
+            yield bubblewrap.command(Access(scratch, visible, writable=writable), argv, folder)
 
     def _by_command(self, command: str, run: Run, folder: str) -> Judgement:
         timeout = self.timeout or _DEFAULT_TIMEOUT

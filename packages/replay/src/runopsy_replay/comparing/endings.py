@@ -130,8 +130,7 @@ class _WritingsComparison:
         return None
 
     def _places(self) -> Iterator[Writing]:
-        # The first release missed what went to a file that stayed open, and what went to an ignored one.
-        places = self._then.places | (self._now.places if self._source.header.coverage > 1 else set())
+        places = self._then.places | (self._now.places if self._source.sight.all_files else set())
         if self._concurrent:
             places = {Writing(place.path) for place in places}
         for place in sorted(places, key=lambda place: (place.before, place.path)):

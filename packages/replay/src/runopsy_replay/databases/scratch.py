@@ -11,7 +11,9 @@ from runopsy_adapter.objects.arguments import Keywords
 from runopsy_core.errors import RunopsyError, needs_extra
 from runopsy_core.run.records import Event
 from runopsy_replay.databases.catalog import OWN_SCHEMA, Fixture, first_line
-from runopsy_replay.forks.protocol import ScratchDatabases, Services, offline_error
+from runopsy_replay.forks.owner.connections import offline_error
+from runopsy_replay.forks.owner.desk import Services
+from runopsy_replay.forks.protocol import ScratchDatabases
 
 _NOT_OF_EXTENSION = "NOT EXISTS (SELECT FROM pg_depend WHERE objid = o.oid AND deptype = 'e')"
 _CONTENTS = f"""

@@ -12,7 +12,7 @@ from pathlib import Path
 from runopsy_adapter.boot import package_folders
 from runopsy_core.errors import Refused
 from runopsy_core.processes.running import run_process
-from runopsy_replay.isolation import sandbox
+from runopsy_replay.isolation import bubblewrap
 
 NOBODY = 65534
 """Whom sessions run as under root, for the kernel exempts root from the limit on processes."""
@@ -22,9 +22,9 @@ _SETTINGS = (
     *("os-release", "passwd", "protocols", "services", "ssl/certs", "terminfo"),
 )
 _TRIAL = """
-import subprocess, runopsy_replay.isolation.sandbox as s
-tight = s.Sandbox(s.Path("/tmp"), tight=True)
-raise SystemExit(subprocess.call(tight.command(["nice", "prlimit", "setsid", "bash", "-c", ":"], "/")))
+import subprocess, runopsy_replay.isolation.bubblewrap as b
+tight = b.Access(b.Path("/tmp"), tight=True)
+raise SystemExit(subprocess.call(b.command(tight, ["nice", "prlimit", "setsid", "bash", "-c", ":"], "/")))
 """
 
 
@@ -40,19 +40,11 @@ def cell_command(argv: Sequence[str], disk_bytes: int, shown: Iterable[Path], hi
     python = [sys.prefix, sys.base_prefix, *package_folders()]
     given = [*_SYSTEM, *(f"/etc/{name}" for name in _SETTINGS), *python, *map(os.path.abspath, shown)]
     visible = {form for path in given for form in (path, os.path.realpath(path))}
-    words = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"]
-    words += ["--hostname", "drill", "--dev", "/dev", "--proc", "/proc"]
-    words += ["--perms", "1777", "--size", str(disk_bytes), "--tmpfs", "/tmp"]
     outermost = sorted(path for path in visible if not any(str(above) in visible for above in Path(path).parents))
-    for path in outermost:
-        # Made first, since bubblewrap would keep the folders above a mount from other users.
-        words += ["--dir", os.path.dirname(path), "--ro-bind-try", path, path]
-    for place in _places_of(hidden, outermost):
-        words += ["--tmpfs", place, "--remount-ro", place]
     if is_root():
         # A new /proc too: the kernel refuses the sandboxes theirs while parts of this one are covered.
         argv = ["unshare", "--mount-proc", f"--setuid={NOBODY}", f"--setgid={NOBODY}", "--", *argv]
-    return [*words, "--chdir", "/", "--", *argv]
+    return bubblewrap.cell_command(argv, outermost, _places_of(hidden, outermost), disk_bytes)
 
 
 def _places_of(folders: Iterable[str], mounts: list[str]) -> list[str]:
@@ -67,7 +59,7 @@ def _places_of(folders: Iterable[str], mounts: list[str]) -> list[str]:
 
 
 def check_cells_work(shown: Iterable[Path]) -> None:
-    if problem := sandbox.problem():
+    if problem := bubblewrap.problem():
         raise Refused(f"Drills run only in the sandbox. {problem}.")
     command = cell_command([sys.executable, "-P", "-c", _TRIAL], 1 << 20, shown, [])
     ended = run_process(command, env=environment(), capture_errors=True, timeout=120)

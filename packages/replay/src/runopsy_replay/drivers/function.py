@@ -18,33 +18,32 @@ from runopsy_adapter.recording.session import encode_output, outcome
 from runopsy_core.own_imports import make_way_for
 from runopsy_core.run.records import FunctionEntry
 from runopsy_core.secrets.redaction import from_environment
-from runopsy_core.values.decoding import decode, former_names
+from runopsy_core.values.decoding import decode
 from runopsy_core.values.encoding import MAIN_ALIAS
 from runopsy_replay.drivers import start_up
 from runopsy_replay.drivers.turns import Turns
+from runopsy_replay.forks.inside.remote import RemoteHandler
 from runopsy_replay.forks.inside.start import prepare
-from runopsy_replay.forks.protocol import ChildConfig
-from runopsy_replay.operations.stages import Program
-from runopsy_replay.replaying.replayer import Replayer
+from runopsy_replay.forks.protocol import ChildConfig, read_config
 
 
 def stage_program(target: str) -> Callable[..., Any] | None:
-    if target not in list(Program):
+    """Runs of our own stages name their programs as `Program` does. This finds today's function."""
+    if not target.startswith("runopsy_replay."):
         return None
     from runopsy_replay.experiments.running import run_again
     from runopsy_replay.fix.pipeline import fix_again
     from runopsy_replay.operations.applying import apply_again
     from runopsy_replay.operations.proposing import plan_again
-    from runopsy_replay.planning.host_state import HostState
+    from runopsy_replay.operations.stages import Program
 
-    former_names["runopsy_replay.planning.machine:Machine"] = HostState
     programs: dict[str, Callable[..., Any]] = {
         Program.PLAN: functools.partial(plan_again, Path.cwd()),
         Program.APPLY: apply_again,
         Program.SAMPLE: run_again,
         Program.FIX: fix_again,
     }
-    return programs[target]
+    return programs.get(target)
 
 
 def _import(name: str, entry: FunctionEntry) -> Any:
@@ -61,19 +60,19 @@ def _import(name: str, entry: FunctionEntry) -> Any:
     return module
 
 
-def _find(config: ChildConfig, entry: FunctionEntry, replayer: Replayer) -> Callable[..., Any]:
+def _find(config: ChildConfig, entry: FunctionEntry, remote: RemoteHandler) -> Callable[..., Any]:
     if program := stage_program(entry["target"]):
         return program
     if entry["kind"] == "live":
         import pickle
 
-        # Sent just now by the parent, from its own memory. A store never holds a pickle.
-        return pickle.loads(Path(config.scratch, "function").read_bytes())  # type: ignore[no-any-return]
+        # Sent just now by the owner, from its own memory. A store never holds a pickle.
+        return pickle.loads(Path(config["scratch"], "function").read_bytes())  # type: ignore[no-any-return]
     module_name, _, qualname = entry["target"].partition(":")
 
     def complain(name: str) -> None:
         file = os.path.basename(entry["file"] or "")
-        replayer.refuse_to_start(
+        remote.refuse_to_start(
             f"{file} calls {name}() when it is imported; "
             'put that call under `if __name__ == "__main__":` and record again',
         )
@@ -88,13 +87,13 @@ def _find(config: ChildConfig, entry: FunctionEntry, replayer: Replayer) -> Call
         found = getattr(found, part, None)
     function: Any = agents.functions.get(entry["target"], found)
     if not callable(function):
-        replayer.refuse_to_start(
+        remote.refuse_to_start(
             f"importing {module_name} does not define {qualname}; define it outside any `__main__` guard"
         )
     return function  # type: ignore[no-any-return]
 
 
-def _set_up(function: Callable[..., Any], entry: FunctionEntry, replayer: Replayer) -> start_up.SetUp | None:
+def _set_up(function: Callable[..., Any], entry: FunctionEntry, remote: RemoteHandler) -> start_up.SetUp | None:
     if (name := agents.set_ups.get(entry["target"])) is None:
         return start_up.inferred_set_up(function)
     module_name, _, qualname = name.partition(":")
@@ -104,7 +103,7 @@ def _set_up(function: Callable[..., Any], entry: FunctionEntry, replayer: Replay
         module = importlib.import_module(entry["target"].partition(":")[0] if is_the_agents else module_name)
         return start_up.named_set_up(operator.attrgetter(qualname)(module))
     except (ImportError, AttributeError) as error:
-        replayer.refuse_to_start(f"its setup={name!r} cannot be found ({error}); name it as module:function")
+        remote.refuse_to_start(f"its setup={name!r} cannot be found ({error}); name it as module:function")
 
 
 def _from_users_code(error: BaseException) -> str:
@@ -116,33 +115,30 @@ def _from_users_code(error: BaseException) -> str:
 
 
 def main(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> None:
-    config = ChildConfig.read(config_path)
-    replayer = prepare(config, once_guarded)
-    entry: FunctionEntry = from_environment(config.entry)
+    config = read_config(config_path)
+    remote = prepare(config, once_guarded)
+    entry: FunctionEntry = from_environment(config["entry"])
     output, error = None, None
     recorded = entry.get("path") or [os.getcwd()]
     sys.path[:] = recorded + [folder for folder in sys.path if folder not in recorded]
     make_way_for(sys.path[0])
     sys.argv[:] = decode(entry.get("argv", [""]))
     try:
-        replayer.importing = True
-        function = _find(config, entry, replayer)
+        remote.set_importing(True)
+        function = _find(config, entry, remote)
         if entry.get("protocol"):
             from runopsy_replay.capture.requests import sender
 
             function = sender(function, entry)
-        set_up = None if entry.get("protocol") else _set_up(function, entry, replayer)
-        output = Turns(function, entry, replayer).run(set_up)
+        set_up = None if entry.get("protocol") else _set_up(function, entry, remote)
+        output = Turns(function, entry, remote).run(set_up)
     except BaseException as raised:
         error = raised
-        if replayer.stop is None and isinstance(raised, Exception):
-            print(replayer.writer.redactor.text(_from_users_code(raised)), end="", file=sys.stderr)
+        if not remote.has_stopped and isinstance(raised, Exception):
+            print(remote.redactor.text(_from_users_code(raised)), end="", file=sys.stderr)
     status, tree = outcome(error)
-    writer, relocation = replayer.writer, replayer.relocation
     with calls.unrecorded():
-        if tree is not None and replayer.stop is None:
-            writer.note_payload("error", relocation.to_recorded(tree))
-        key = replayer.source.notes.get("output_content", {}).get("key", replayer.digest_key)
-        returned = relocation.to_recorded(encode_output(replayer, output, key))
-        ending = {"status": status, "output": writer.payload(returned)}
-        writer.write({"t": "note", "key": "returned", "v": ending})
+        if tree is not None and not remote.has_stopped:
+            remote.note("error", tree)
+        returned = encode_output(remote, output, remote.briefing["output_key"], remote.note)
+        remote.note("returned", {"status": status, "output": returned})

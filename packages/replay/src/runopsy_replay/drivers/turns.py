@@ -12,13 +12,13 @@ from runopsy_core.run.records import FunctionEntry
 from runopsy_core.values.decoding import decode
 from runopsy_core.values.trees import Tree, map_strings
 from runopsy_replay.drivers import start_up
-from runopsy_replay.replaying.replayer import Replayer
+from runopsy_replay.forks.inside.remote import RemoteHandler
 
 
 class Turns:
-    def __init__(self, function: Callable[..., Any], entry: FunctionEntry, replayer: Replayer) -> None:
-        self._function, self._entry, self._replayer = function, entry, replayer
-        self._scope = calls.Scope(replayer)
+    def __init__(self, function: Callable[..., Any], entry: FunctionEntry, remote: RemoteHandler) -> None:
+        self._function, self._entry, self._remote = function, entry, remote
+        self._scope = calls.Scope(remote)
         self._output: Any = None
         self._has_set_up = False
 
@@ -57,17 +57,17 @@ class Turns:
     @contextlib.contextmanager
     def _started(self) -> Iterator[None]:
         """Calls of the set-up and its end are, like those of the import, no part of the recording."""
-        self._replayer.importing = False
+        self._remote.set_importing(False)
         try:
             yield
         finally:
-            self._replayer.importing = self._has_set_up
+            self._remote.set_importing(self._has_set_up)
 
     def _arguments(self) -> Iterator[tuple[Any, Any]]:
         entry = self._entry
         first = self._decoded(entry["args"], entry["kwargs"])
         if "handed" in entry:
-            self._replayer.hand_over(entry["handed"])
+            self._remote.request("hand_over", last=entry["handed"])
         yield first
         answers: dict[str, str] = {}
         for turn in entry.get("turns", ()):
@@ -80,7 +80,7 @@ class Turns:
         try:
             return decode(args), decode(kwargs)
         except CannotRestore as problem:
-            self._replayer.refuse_to_start(f"the agent's arguments cannot be rebuilt: {problem}")
+            self._remote.refuse_to_start(f"the agent's arguments cannot be rebuilt: {problem}")
 
 
 async def _drained(result: Any) -> Any:

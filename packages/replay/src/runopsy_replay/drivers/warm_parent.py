@@ -18,12 +18,10 @@ from typing import NoReturn
 
 from runopsy_adapter import boot, calls, usercode
 from runopsy_adapter.recording import hooks
-from runopsy_core.run.model import Header
 from runopsy_core.run.records import called_function
-from runopsy_core.store import loader
 from runopsy_replay.drivers import function
 from runopsy_replay.forks.inside import start
-from runopsy_replay.forks.protocol import ChildConfig
+from runopsy_replay.forks.protocol import NOTES, read_config
 from runopsy_replay.forks.warm.imports import Preloads, WarmOrder
 from runopsy_replay.forks.warm.join import greeting_from, join
 
@@ -32,9 +30,6 @@ def main(descriptor: str) -> None:
     line = socket.socket(fileno=int(descriptor))
     line.sendall(b".")
     hooks.install()
-    ChildConfig.model_rebuild()
-    Header.model_rebuild()
-    loader._steps_adapter().validate_python([])
     preloads = Preloads()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(line, 1, 3)[1]:
@@ -80,7 +75,7 @@ def _supervise(request: WarmOrder, preloads: Preloads, placeholder: socket.socke
 
 def _become(request: WarmOrder, preloads: Preloads, receipt: int) -> NoReturn:
     """Take on what a new interpreter would have had, and run the program."""
-    config, words = ChildConfig.read(request["config"]), request["program"]
+    config, words = read_config(request["config"]), request["program"]
     os.chdir(request["cwd"])
     env, extra = _without_boot(request["env"])
     os.environ.clear()
@@ -88,12 +83,12 @@ def _become(request: WarmOrder, preloads: Preloads, receipt: int) -> NoReturn:
     tempfile.tempdir = None
     sys.path[:0] = map(os.path.abspath, extra)
     first = [os.getcwd() if words[0] == "-m" else os.path.dirname(os.path.realpath(words[0]))] if words else []
-    called = called_function(config.entry)
+    called = called_function(config["entry"])
     if preloads.is_shadowed_in([*first, *extra, *(called.get("path", ()) if called else ())]):
         os._exit(1)
     os.write(receipt, b".")
     os.close(receipt)
-    start.at_exit.callback(_report, preloads, Path(config.scratch), env)
+    start.at_exit.callback(_report, preloads, Path(config["scratch"], NOTES), env)
     try:
         if words:
             start.attach(request["config"], preloads.catch_up)

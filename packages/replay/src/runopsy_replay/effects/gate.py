@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from runopsy_adapter.calls import Grant
 from runopsy_core.values.trees import Tree
 from runopsy_replay.effects.policy import Record, matching
 from runopsy_replay.effects.verdict import Verdict
@@ -56,18 +57,6 @@ class Rules(Record):
         return sum(rate * count for rate, count in zip(self.prices.get(model, ()), tokens, strict=False))
 
 
-class Grant(NamedTuple):
-    """What a live call, and the calls inside it, may do."""
-
-    level: Literal["read", "confined", "reentered", "allowed"]
-    network: bool = False
-    """Whether it may open connections itself."""
-    spawn: bool = False
-    """Whether the gate has judged its child process already."""
-    passes_on: bool = False
-    """Whether the calls inside it are allowed too. Those that are made while a request is in flight are not."""
-
-
 class Decision(NamedTuple):
     action: Action
     reason: str
@@ -105,6 +94,8 @@ def decide(
     if is_tool and matching(rules.confine, name):
         grant = Grant("confined", spawn=verdict.source == "command" and site.isolation == "sandbox")
         return Decision("confine", f"{said}: confined by the plan, {_CONFINED}", grant)
+    if kind == "process" and inside and inside.spawn and level != "allowed":
+        return Decision("confine" if level == "confined" else "run", f"{said}: the command of its tool", inside)
     if level == "confined" and kind in ("http", "model"):
         return Decision("block", f"{said}: a confined tool has no network")
     only_fetches = kind == "process" and not verdict.confinable and verdict.effect not in REUSED_WHEN_IDENTICAL

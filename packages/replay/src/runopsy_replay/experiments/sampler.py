@@ -17,8 +17,8 @@ from runopsy_replay.comparing.comparison import aligned, comparable_result
 from runopsy_replay.experiments.plans import BlamePlan, SampledPlan
 from runopsy_replay.experiments.progress import Progress
 from runopsy_replay.experiments.search import Arm, Sample
+from runopsy_replay.forks.owner.desk import Services
 from runopsy_replay.forks.owner.fork import RunOptions, raise_if_unusable
-from runopsy_replay.forks.protocol import Services
 from runopsy_replay.planning.costs import spending, total_cost
 from runopsy_replay.workers import Workers
 

@@ -23,7 +23,7 @@ from runopsy_replay.fix.pipeline import run_stages
 from runopsy_replay.fix.request import NOTES_FILE, STAGES, FixRequest, Repro, StagePaused
 from runopsy_replay.fix.results import FixReport, Results
 from runopsy_replay.fix.workspace import open_workspace
-from runopsy_replay.isolation import sandbox
+from runopsy_replay.isolation import bubblewrap
 from runopsy_replay.operations.project import Project
 
 
@@ -154,7 +154,7 @@ def plan_job(project: Project, request: FixRequest, *, redo: str | None, fresh: 
     if access and request.reaches("fix") and not request.config.test:
         raise RunopsyError("A patch is checked against the test suite; give --test-cmd CMD, or `test` in [fix].")
     if not request.sandboxed and (request.repro is None or (access and request.reaches("fix"))):
-        cause = sandbox.problem() or "Leave --isolation guard out"
+        cause = bubblewrap.problem() or "Leave --isolation guard out"
         raise Refused(
             f"What a model writes runs only in the sandbox. {cause}; or use --repro-cmd and --until localize."
         )

@@ -83,7 +83,7 @@ def fix_again(request: object) -> Results:
     handler, asked = context.handler, FixRequest.model_validate(request)
 
     def workshop(operation: str, /, **args: Any) -> Any:
-        reply = handler.ask_parent("fix", (operation, args))
+        reply = handler.ask_owner("fix", (operation, args))
         if "problem" in reply:
             raise StagePaused(reply["problem"])
         return reply["result"]

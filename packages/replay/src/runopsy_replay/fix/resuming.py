@@ -1,7 +1,8 @@
 """Runs the pipeline as a recorded run. Resuming is a replay of the last one about the same bug."""
 
 import contextlib
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runopsy_adapter import calls, wire
@@ -13,14 +14,17 @@ from runopsy_core.run.model import Step
 from runopsy_core.run.records import called_function
 from runopsy_core.secrets.redaction import Redactor, from_environment
 from runopsy_core.store.runs import Run, Store
+from runopsy_core.store.writer import RunWriter
 from runopsy_core.values.decoding import decode
 from runopsy_core.values.encoding import encode
 from runopsy_core.values.trees import contains_tag
+from runopsy_replay.effects.gate import Rules
 from runopsy_replay.fix.request import STAGES, FixRequest
 from runopsy_replay.fix.results import Results
 from runopsy_replay.fix.workspace import remove_scratch
 from runopsy_replay.operations.stages import Program, stages_entry
-from runopsy_replay.replaying.resuming import resume
+from runopsy_replay.replaying.replayer import Replayer
+from runopsy_replay.routing.spec import ReplaySpec
 
 _START_AGAIN = "add --fresh to start again"
 
@@ -45,7 +49,7 @@ def finished(run: Run | None) -> Results:
 
 def earlier_runs(store: Store, request: FixRequest | None) -> list[str]:
     """About this bug, or with None any bug, newest first."""
-    keys = ((summary.id, summary.job_key) for summary in store.summaries())
+    keys = ((summary.id, summary.job) for summary in store.summaries())
     return [run_id for run_id, key in keys if key and (request is None or key == request.key)]
 
 
@@ -85,6 +89,24 @@ def _is_worth_serving(step: Step) -> bool:
     return step.status == "ok" and bool(step.facts.get("tokens") or wire.read_reply(step.about, step.result_tree).text)
 
 
+def _resume(writer: RunWriter, source: Run, servable: Iterable[Step]) -> Replayer:
+    """What was finished is served, in any order, and the rest is performed: only for approved work.
+
+    A step that raised runs again; those inside it do not.
+    """
+    kept = Run(source.store, source.header, source.vault)
+    kept.notes, kept.values = source.notes, source.values
+    kept.steps = [copy.copy(step) for step in servable]
+    for step in kept.steps:
+        if step.status == "error":
+            step.status = "in_doubt"
+    replayer = Replayer(
+        writer, kept, ReplaySpec(run=source.id, isolation="guard", strict=False, rules=Rules(allow=["*"]))
+    )
+    replayer.playhead.forked = True
+    return replayer
+
+
 @contextlib.contextmanager
 def recording(
     store: Store, request: FixRequest, redactor: Redactor, source: Run | None, redo: str | None, results: Results
@@ -97,13 +119,14 @@ def recording(
     writer = store.create_run(
         "stages", redactor, title=title, entry=entry, job=request.key, parent=source and source.id, at=at and at.index
     )
-    handler, error = Recorder(writer), None
+    handler: Recorder | Replayer = Recorder(writer)
+    error = None
     try:
         if source is not None:
             servable = (
                 step for step in source.steps if _is_worth_serving(step) and not (at and step.index >= at.index)
             )
-            handler = resume(writer, source, servable)
+            handler = _resume(writer, source, servable)
         with calls.at(calls.CallContext(handler)):
             yield writer.id
     except BaseException as raised:
@@ -121,5 +144,5 @@ def recording(
 def sweep(store: Store) -> None:
     """Remove the clones and worktrees that killed runs of the pipeline left."""
     for run in store.summaries():
-        if run.status == "interrupted" and run.job_key:
+        if run.status == "interrupted" and run.job:
             remove_scratch(run.id)

@@ -14,7 +14,7 @@ from runopsy_core.store.runs import Run
 from runopsy_replay.fix.request import StagePaused
 from runopsy_replay.fix.resuming import request_of
 from runopsy_replay.fix.workspace import open_workspace
-from runopsy_replay.forks.protocol import Service
+from runopsy_replay.forks.owner.desk import Service
 from runopsy_replay.routing.spec import ReplaySpec
 
 SET_UP_RULE = "set_up"

@@ -11,7 +11,8 @@ from runopsy_core.processes.running import Ended, run_process
 from runopsy_core.secrets.redaction import is_secret_variable
 from runopsy_replay.fix.intake import named_paths
 from runopsy_replay.fix.request import FixRequest, StagePaused
-from runopsy_replay.isolation.sandbox import Sandbox, paths_in
+from runopsy_replay.isolation import bubblewrap
+from runopsy_replay.isolation.access import Access, paths_in
 
 
 class Worktree:
@@ -55,13 +56,13 @@ class Worktree:
         if not (self.path / folder).is_dir():
             self._place(f"{folder}/_")
         if request.sandboxed:
-            sandbox = Sandbox(self._temporary, network=online)
-            sandbox.visible = [sys.prefix, *named, *paths_in(env)]
-            sandbox.read_only = [(str(self._clone), str(self._clone))]
-            sandbox.writable = [(str(self.path), request.root), *((path, path) for path in request.allow_paths)]
-            sandbox.layered = [(f"{request.root}/{name}",) * 2 for name in lent]
-            sandbox.hidden = [] if self._store.is_relative_to(request.root) else [str(self._store)]
-            argv = sandbox.command(["/bin/sh", "-c", f"exec 2>&1\n{command}"], cwd)
+            access = Access(self._temporary, network=online)
+            access.visible = [sys.prefix, *named, *paths_in(env)]
+            access.read_only = [(str(self._clone), str(self._clone))]
+            access.writable = [(str(self.path), request.root), *((path, path) for path in request.allow_paths)]
+            access.layered = [(f"{request.root}/{name}",) * 2 for name in lent]
+            access.hidden = [] if self._store.is_relative_to(request.root) else [str(self._store)]
+            argv = bubblewrap.command(access, ["/bin/sh", "-c", f"exec 2>&1\n{command}"], cwd)
             ended = run_process(argv, env=env, timeout=timeout, capture_errors=True, should_stop=self._stopping)
             if ended.stderr.startswith("bwrap:"):
                 raise StagePaused(f"The sandbox did not start ({ended.stderr.strip()}); put that right.")

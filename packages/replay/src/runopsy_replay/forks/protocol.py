@@ -1,77 +1,95 @@
-"""What a fork and its parent tell each other. Paths are as the fork's process sees them."""
+"""What a Python fork's process and its owner tell each other. Paths are as the fork's process sees them.
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import Any, Literal, Self
+The line is a unix socket. A message is a header, some JSON, and perhaps a tree of arguments or of a result. The owner
+only ever parses what comes from the fork as data.
+"""
 
-from pydantic import SkipValidation
-from typing_extensions import TypedDict
+import json
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from runopsy_core.run.records import Entry
-from runopsy_core.store.runs import Run
-from runopsy_replay.effects.policy import Record
-from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_core.run.records import About, Entry
+from runopsy_core.values.trees import Tree
 
-
-class Connect(TypedDict):
-    op: Literal["connect"]
-    socket: tuple[int, int] | None
-    """Its family and type; None to reach a host by its name."""
-    address: Any
-    timeout: float | None
-    permit: Literal["request", "allowed"] | None
-    """What the router gave the call in progress. With none, only a host that the plan allows is reached."""
-    destination: str | None
-    """The host and port of the request that the router let through."""
+_HEADER = struct.Struct("<IQ")
+_CHUNK_BYTES = 1 << 24
 
 
-class Open(TypedDict):
-    """The fork step has come, so the plan's hosts and paths open."""
-
-    op: Literal["open"]
-
-
-class Resolve(TypedDict):
-    op: Literal["resolve"]
-    query: list[Any]
+def packed(fields: object, tree: bytes = b"") -> bytes:
+    # Not orjson, because a path need not be valid Unicode.
+    text = json.dumps(fields).encode()
+    return b"".join((_HEADER.pack(len(text), len(tree)), text, tree))
 
 
-class Ask(TypedDict):
-    op: Literal["ask"]
-    question: str
+class Unpacker:
+    def __init__(self, receive: Callable[[int], bytes]) -> None:
+        self._receive, self._received = receive, bytearray()
+
+    def next(self) -> tuple[Any, bytes]:
+        """Raises `EOFError` once the other side has gone."""
+        sizes = _HEADER.unpack(self._take(_HEADER.size))
+        return json.loads(self._take(sizes[0])), self._take(sizes[1])
+
+    def _take(self, size: int) -> bytes:
+        while len(self._received) < size:
+            if not (data := self._receive(min(max(size - len(self._received), 1 << 16), _CHUNK_BYTES))):
+                raise EOFError
+            self._received += data
+        taken = bytes(self._received[:size])
+        del self._received[:size]
+        return taken
 
 
-class Stopping(TypedDict):
-    """The fork has been halted, and is to be killed if it has not ended in `grace` seconds."""
+class Reply(TypedDict, total=False):
+    """The owner's answer to one message, with what has changed since its last."""
 
-    op: Literal["stopping"]
-    grace: float
-
-
-class Watch(TypedDict):
-    """Answered only when the fork is over."""
-
-    op: Literal["watch"]
-
-
-class UseService(TypedDict):
-    op: Literal["service"]
-    name: str
-    request: object
-
-
-Message = Connect | Open | Resolve | Ask | Stopping | Watch | UseService
-Service = Callable[[Any], object]
-Services = Mapping[str, Callable[[Run, ReplaySpec], AbstractContextManager[Service]]]
-"""What the parent does on a fork's behalf. Each is entered at its first request, and left when the fork has ended."""
+    value: Any
+    halt: str
+    """The call is to raise `Halt`, for this reason."""
+    error: tuple[str, int | None, str]
+    """The call is to raise this `OSError`: its type, number and text."""
+    stopped: bool
+    forked: bool
+    waiting: list[str]
+    """The tools that a model has asked for, and that have no result yet."""
+    unread: list[int]
+    """Recorded steps that were served, whose values the program is not to get."""
+    learned: list[tuple[str, str]]
+    """Secrets that the owner has found, with their placeholders."""
 
 
-def offline_error() -> OSError:
-    return ConnectionRefusedError(111, "this replay is offline")
+class Begun(TypedDict):
+    """The reply's tree is the answer or, if the call is `changed`, its arguments and the new ones among them."""
+
+    index: int
+    counterpart: int | None
+    grant: tuple[str, bool, bool, bool] | None
+    answer: NotRequired[tuple[bool, float | None]]
+    """Whether it failed, and after how long it was cancelled."""
+    raced: NotRequired[bool]
+    changed: NotRequired[tuple[str, About | None]]
 
 
-class Environment(Record):
+class Glimpse(TypedDict):
+    """What `attribution.CodeView` says of the tools that are waiting."""
+
+    running: dict[str, str]
+    functions: dict[str, str | None]
+    claimable: list[str]
+
+
+class TapedRead(NamedTuple):
+    caller: str
+    tool: str
+    """The name of the step that it was read inside, or ""."""
+    value: Tree
+    step: int | None
+    place: str | None
+    """It and `step` are None for a read that only an older ancestor made."""
+
+
+class Environment(TypedDict):
     """What a bundle's program had around it."""
 
     variables: dict[str, str]
@@ -80,37 +98,45 @@ class Environment(Record):
     wsgi: bool
 
 
-class ScratchDatabases(Record):
+class ScratchDatabases(TypedDict):
     postgres: bool
     sqlite: dict[str, str]
     """Each file's content, in base64."""
     unread: list[str]
 
 
-class ChildConfig(Record):
-    spec: ReplaySpec
-    run: str
-    """The fork's own id."""
-    store: str
-    scratch: str
-    entry: SkipValidation[Entry]
-    settings: dict[str, Any]
-    workspace: str | None = None
-    start: str | None = None
-    """The digest of the first checkpoint."""
-    lent: list[str] = []
-    writable: list[str] = []
-    read_only: list[str] = []
-    """Exceptions within `writable`; the longest match decides."""
-    layered_home: list[str] = []
-    """The member of `writable`, if any, that stands in for the home folder. What is written there is thrown away."""
-    closed: list[str] = []
-    """Allowed paths that cannot be written before the fork step."""
-    relays: dict[str, str] = {}
-    """An address inside the sandbox -> the allowed host that it leads to."""
-    environment: Environment | None = None
-    databases: ScratchDatabases | None = None
+class ChildConfig(TypedDict):
+    """What a fork's process is told when it starts. It holds nothing of the plan, since it decides nothing."""
 
-    @classmethod
-    def read(cls, path: str) -> Self:
-        return cls.model_validate_json(Path(path).read_bytes())
+    scratch: str
+    entry: Entry
+    settings: dict[str, Any]
+    workspace: str | None
+    recorded_workspace: str | None
+    has_own_network: bool
+    environment: Environment | None
+    databases: ScratchDatabases | None
+
+
+class Briefing(TypedDict):
+    """What the process that attaches needs of the recording, to describe its calls as the recorder did."""
+
+    sight: list[bool]
+    tool_sources: tuple[bool, list[str]]
+    digest_key: str | None
+    output_key: str | None
+    terminal: Tree
+    recorded_at: float
+    fresh_random: bool
+    staged_code: list[str]
+    """Changed .py files that the recorded run never imported. They are data, until today's code imports them."""
+
+
+LINE, NOTES = "line", "notes"
+"""In the scratch folder: the owner's socket, and the one folder there that the fork may write to."""
+
+
+def read_config(path: str) -> ChildConfig:
+    with open(path, "rb") as file:
+        config: ChildConfig = json.load(file)
+    return config

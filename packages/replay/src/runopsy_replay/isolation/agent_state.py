@@ -12,11 +12,11 @@ from runopsy_adapter.gateway.state import ITSELF
 from runopsy_core.files.restore import apply_delta
 from runopsy_core.files.snapshots import Delta, read_delta
 from runopsy_core.store.runs import Run
+from runopsy_replay.isolation.access import Access
 from runopsy_replay.isolation.provider_keys import ProviderKeys
-from runopsy_replay.isolation.sandbox import Sandbox
 
 
-def mount_state(recorded: Run, folder: Path, sandbox: Sandbox, keys: ProviderKeys) -> list[Path]:
+def mount_state(recorded: Run, folder: Path, access: Access, keys: ProviderKeys) -> list[Path]:
     """Returns the places that are now copies."""
     agent, places = coding_agents.BY_NAME.get(recorded.coding_agent or ""), []
     if agent is None:
@@ -35,11 +35,11 @@ def mount_state(recorded: Run, folder: Path, sandbox: Sandbox, keys: ProviderKey
         elif manifest or today.is_dir():
             copy.mkdir()
             apply_delta(copy, manifest, recorded.blobs)
-            _lend(manifest, agent, today, copy, sandbox, keys)
+            _lend(manifest, agent, today, copy, access, keys)
             _let_its_sandbox_nest(copy / "settings.json")
         else:
             continue
-        sandbox.writable.append((str(copy), str(today)))
+        access.writable.append((str(copy), str(today)))
         places.append(today)
     return places
 
@@ -49,7 +49,7 @@ def _todays(path: Path, keys: ProviderKeys) -> bytes:
 
 
 def _lend(
-    manifest: Delta, agent: coding_agents.CodingAgent, today: Path, copy: Path, sandbox: Sandbox, keys: ProviderKeys
+    manifest: Delta, agent: coding_agents.CodingAgent, today: Path, copy: Path, access: Access, keys: ProviderKeys
 ) -> None:
     withheld = pathspec.GitIgnoreSpec.from_lines([*agent.history, *coding_agents.SCRATCH])
     for relative in (path for path, entry in manifest.items() if entry and entry[0] in "ur"):
@@ -58,7 +58,7 @@ def _lend(
         if os.path.realpath(place) != str(place) or (withheld.match_file(pattern_path) and not place.exists()):
             continue
         if origin.is_dir():
-            sandbox.layered.append((str(origin), str(origin)))
+            access.layered.append((str(origin), str(origin)))
         elif origin.is_file():
             place.write_bytes(_todays(origin, keys))
             place.chmod(0o600)

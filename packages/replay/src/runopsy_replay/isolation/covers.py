@@ -8,19 +8,10 @@ namespace, so this file also runs as a program.
 import ctypes
 import fcntl
 import os
-import socket
-import struct
 import subprocess
 import sys
 
 _NS_GET_USERNS, _MNT_DETACH = 0xB701, 2
-
-
-def peer_of(connection: socket.socket) -> int:
-    """The process at the other end of a unix socket, as the kernel vouches for it. 0 where it does not say."""
-    if sys.platform != "linux":
-        return 0
-    return int(struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0])
 
 
 def uncover(process: int, paths: list[str]) -> None:

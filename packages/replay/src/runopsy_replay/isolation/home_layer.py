@@ -10,8 +10,9 @@ from runopsy_core.files.exclusions import is_credential_file
 from runopsy_core.files.restore import apply_delta
 from runopsy_core.files.snapshots import Delta, file_signature
 from runopsy_core.store.blobs import Blobs
+from runopsy_replay.isolation.access import Access, cache_folder
+from runopsy_replay.isolation.bubblewrap import can_keep_overlay, white_out
 from runopsy_replay.isolation.copying import imitate_layer, is_small
-from runopsy_replay.isolation.sandbox import Sandbox, cache_folder, can_keep_overlay, white_out
 
 _COPIED_BYTES = 1 << 20
 _USUAL_FOLDERS = (".config", ".local", ".local/share", ".local/state")
@@ -30,17 +31,17 @@ class HomeLayer:
         self._cache = Path(cache_folder())
         folder.mkdir(0o700)
 
-    def mount(self, sandbox: Sandbox) -> None:
+    def mount(self, access: Access) -> None:
         """For isolation `sandbox`, where the layer appears at the home folder's own path."""
         if can_keep_overlay(str(self.home)):
             self._seed_overlay()
-            sandbox.overlaid.append((self.folder, str(self.home)))
-            sandbox.layers_cache = not self._cache.is_relative_to(self.home)
+            access.overlaid.append((self.folder, str(self.home)))
+            access.layers_cache = not self._cache.is_relative_to(self.home)
         else:
             self._imitate()
-            sandbox.writable.append((str(self.folder), str(self.home)))
-            sandbox.read_only += [(str(entry), str(entry)) for entry in self.lent]
-            sandbox.layers_cache = not self._restores_cache()
+            access.writable.append((str(self.folder), str(self.home)))
+            access.read_only += [(str(entry), str(entry)) for entry in self.lent]
+            access.layers_cache = not self._restores_cache()
         self._built = self._files()
 
     def link(self, environment: Mapping[str, str]) -> dict[str, str]:

@@ -1,37 +1,51 @@
-"""The first program in a gateway fork's sandbox. It hands our process sockets of the sandbox's network.
+"""The first program in a sandbox that has a way out. It hands our process sockets of the sandbox's network.
 
-It imports nothing of ours, and it becomes the agent as soon as the gateway has its socket.
+It imports nothing of ours, and only the modules that are built in, since every fork waits for it. Each byte that it
+is sent asks for one socket. A zero byte says that the listeners are ready, and the porter then becomes the program.
 """
 
+import _signal  # type: ignore[import-not-found]
+import _socket
 import os
-import signal
-import socket
 import sys
 
 
-def _main(line_path: str, port: str, *argv: str) -> None:
-    line = socket.socket(socket.AF_UNIX)
+def _hand_over(line: _socket.socket, descriptor: int) -> None:
+    line.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptor.to_bytes(4, sys.byteorder))])
+    os.close(descriptor)
+
+
+def _make_sockets(line: _socket.socket) -> bool:
+    """Until a zero byte comes. False if our process has gone instead."""
+    while (asked := line.recv(1)) not in (b"", b"\0"):
+        try:
+            _hand_over(line, _socket.socket(*divmod(asked[0], 4)).detach())
+        except OSError:  # This machine has no IPv6, say.
+            line.send(b"!")
+    return bool(asked)
+
+
+def _main(line_path: str, *argv: str) -> None:
+    line = _socket.socket(_socket.AF_UNIX)
     line.connect(line_path)
     os.unlink(line_path)
-    listener = socket.create_server(("127.0.0.1", int(port)), backlog=1024)
-    socket.send_fds(line, [b"."], [listener.fileno(), os.open("/proc/net/snmp", os.O_RDONLY)])
+    _hand_over(line, os.open("/proc/net/snmp", os.O_RDONLY))
+    if not _make_sockets(line):
+        sys.exit(1)
     if os.fork() == 0:
-        if os.fork() == 0:  # No child of the agent's, which might wait for it.
+        if os.fork() == 0:  # No child of the program's, which might wait for it or signal its group.
+            os.setsid()
             os.closerange(0, 3)
             _make_sockets(line)
         os._exit(0)
     os.wait()
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)
     try:
         os.execvp(argv[0], argv)
     except OSError as error:
-        sys.exit(f"{argv[0]}: {error.strerror}")
-
-
-def _make_sockets(line: socket.socket) -> None:
-    while family := line.recv(1):
-        with socket.socket(family[0]) as made:
-            socket.send_fds(line, [b"."], [made.fileno()])
+        print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
+        sys.exit(127)
 
 
 if __name__ == "__main__":

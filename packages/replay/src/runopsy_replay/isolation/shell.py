@@ -10,7 +10,8 @@ from runopsy_core.files.scratch import scratch_folder
 from runopsy_core.processes.running import run_process
 from runopsy_core.settings import load_settings
 from runopsy_core.store.runs import Run
-from runopsy_replay.isolation.sandbox import Sandbox, paths_in
+from runopsy_replay.isolation import bubblewrap
+from runopsy_replay.isolation.access import Access, paths_in
 from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
 
 
@@ -22,7 +23,7 @@ def open_shell(run: Run, at: int, argv: Sequence[str]) -> int:
         place = str(home) if home.is_dir() else "/tmp/workspace"
         env = {**os.environ, "TMPDIR": "/tmp", "PWD": place, "PS1": f"[{run.id[:8]} at step {at}] \\w $ "}
         (scratch / "tmp").mkdir()
-        sandbox = Sandbox(scratch / "tmp", [sys.prefix, *paths_in(env)], writable=[(str(copy.root), place)])
-        sandbox.layered = [(f"{home}/{path}", f"{place}/{path}") for path in copy.linked]
-        command = sandbox.command(argv or ["bash", "--norc"], place)
+        access = Access(scratch / "tmp", [sys.prefix, *paths_in(env)], writable=[(str(copy.root), place)])
+        access.layered = [(f"{home}/{path}", f"{place}/{path}") for path in copy.linked]
+        command = bubblewrap.command(access, argv or ["bash", "--norc"], place)
         return run_process(command, env=env, foreground=True, capture_output=False).exit_code

@@ -9,10 +9,11 @@ from runopsy_adapter.usercode import source_digest
 from runopsy_core.files.exclusions import is_git_packs
 from runopsy_core.files.restore import changes_before, first_state
 from runopsy_core.files.snapshots import Delta, Manifest, stamp
+from runopsy_core.run.records import Entry
 from runopsy_core.secrets.redaction import is_masked_copy
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import contains_tag
-from runopsy_replay.isolation import sandbox
+from runopsy_replay.isolation import bubblewrap
 from runopsy_replay.planning.host_state import HostState
 
 
@@ -26,6 +27,12 @@ def live_function(run: Run) -> object | None:
     return agents.live_functions.get(run.lineage[-1].id)
 
 
+def interpreter(run: Run, entry: Entry) -> str | None:
+    """The Python that the run was recorded with. None if that is gone, or was never noted."""
+    python = entry.get("python") or run.lineage[-1].notes.get("python") or ""
+    return python if os.path.exists(python) else None
+
+
 def survey(run: Run, folder: Path | str = "") -> HostState:
     manifest, written = first_state(run), changes_before(run)
     recorded, root = recorded_code(run, written), f"{run.header.workspace}/"
@@ -33,13 +40,14 @@ def survey(run: Run, folder: Path | str = "") -> HostState:
     changed = [path for path in recorded if today[path] != recorded[path]]
     held = {root + path for path, entry in (manifest or {}).items() if entry[0] in "fr"}
     return HostState(
-        no_sandbox=sandbox.problem(),
+        no_sandbox=bubblewrap.problem(),
         folder=str(folder),
         code=today,
         changed_code=[path.removeprefix(root) for path in changed],
         drifted_code=[path.removeprefix(root) for path in changed if path not in held],
         uncaptured=_uncaptured(run, root, manifest, written) if manifest is not None else [],
         files=None if manifest is None else _count_files(manifest),
+        python_is_gone=bool(run.entry and not run.header.gateway and not interpreter(run, run.entry)),
         obstacle=_obstacle(run, manifest is not None),
     )
 

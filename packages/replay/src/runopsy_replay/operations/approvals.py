@@ -12,7 +12,7 @@ from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.settings import load_settings
 from runopsy_core.store.runs import Run, Store
 from runopsy_replay.effects.policy import read_policy
-from runopsy_replay.isolation import sandbox
+from runopsy_replay.isolation import bubblewrap
 from runopsy_replay.planning.content import PlanContent, Preconditions
 from runopsy_replay.planning.documents import Document, check_unedited, document_id, to_document
 from runopsy_replay.routing.spec import ReplaySpec
@@ -110,5 +110,5 @@ def check_fresh(spec: ReplaySpec, basis: Preconditions) -> None:
     for path, digest in basis["code"].items():
         if source_digest(path) != digest:
             raise _stale(f"the code in {path} has changed")
-    if spec.isolation == "sandbox" and (problem := sandbox.problem()):
+    if spec.isolation == "sandbox" and (problem := bubblewrap.problem()):
         raise _stale(f"it was approved for the sandbox, and never runs under less isolation. {problem}")

@@ -11,7 +11,7 @@ from runopsy_core.store.runs import Run, Store
 
 if TYPE_CHECKING:  # Most commands need neither, and start sooner without them.
     from runopsy_replay.effects.policy import Policy
-    from runopsy_replay.forks.protocol import Services
+    from runopsy_replay.forks.owner.desk import Services
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from runopsy_core.values.encoding import encode
 from runopsy_replay.effects.classification import ToolFacts, classify_tool, gather_facts
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.effects.verdict import Verdict
-from runopsy_replay.isolation.relay import relay_addresses
-from runopsy_replay.isolation.sandbox import choose_isolation
+from runopsy_replay.isolation.backends import choose_isolation
+from runopsy_replay.isolation.inner_network import relay_addresses
 from runopsy_replay.isolation.survey import survey
 from runopsy_replay.operations.approvals import seal
 from runopsy_replay.operations.continuing import continuing_entry, following_entry

@@ -11,7 +11,7 @@ from runopsy_replay.comparing.endings import Baseline, compare_endings, replaced
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.forks.owner.fork import RunOptions, raise_if_unusable, run_fork
 from runopsy_replay.forks.owner.outcome import outcome_of, place_of
-from runopsy_replay.isolation.sandbox import choose_isolation
+from runopsy_replay.isolation.backends import choose_isolation
 from runopsy_replay.isolation.survey import survey
 from runopsy_replay.planning.caveats import obstacle
 from runopsy_replay.routing.spec import ReplaySpec

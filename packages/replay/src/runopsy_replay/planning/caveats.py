@@ -243,6 +243,15 @@ def code_changed(s: Situation) -> str | None:
     return f"{some(host.changed_code)} changed since the run. The fork runs the recorded code; --code runs today's."
 
 
+def other_python(s: Situation) -> str | None:
+    if not s.host.python_is_gone or s.spec.entry:
+        return None
+    return (
+        "The Python that the run was recorded with is gone, so the fork runs on the one that runopsy has. Its version "
+        "and packages may explain a different outcome; put the environment back, or record again."
+    )
+
+
 def multiple_variables(s: Situation) -> str | None:
     things = [str(change.get("path", change["kind"])) for change in s.spec.changes if change["kind"] != "resample"]
     things += [f"the stub of {name}" for name in s.spec.rules.stubs]
@@ -471,6 +480,7 @@ CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     served_processes,
     home_files,
     code_changed,
+    other_python,
     multiple_variables,
     matches_nothing,
     unused_rules,

@@ -16,5 +16,7 @@ class HostState:
     uncaptured: list[str] = field(default_factory=list)
     """Files left out of the checkpoint that have changed since."""
     files: int | None = None
+    python_is_gone: bool = False
+    """Whether a fork runs on our own Python, for want of the recorded one."""
     obstacle: str | None = None
     """Why the program cannot be started here."""

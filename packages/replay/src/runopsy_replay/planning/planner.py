@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from runopsy_adapter.calls import Call
+from runopsy_adapter.calls import Call, Grant
 from runopsy_core.errors import RunopsyError
 from runopsy_core.run.model import Step
 from runopsy_core.store.runs import Run
 from runopsy_replay.effects.classification import ToolFacts
-from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL, Decision, Grant
+from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL, Decision
 from runopsy_replay.effects.policy import matching
 from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.planning.caveats import Situation, find_caveats

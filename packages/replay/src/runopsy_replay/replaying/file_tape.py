@@ -10,17 +10,15 @@ from runopsy_adapter.recording.workspace import WorkspaceTracker, is_git_index
 from runopsy_core.files.restore import apply_delta, entries_before, first_state, set_times
 from runopsy_core.files.snapshots import Delta, Manifest, Times, advance, read_delta, read_times
 from runopsy_core.run.model import Checkpoint, Step
-from runopsy_core.secrets.redaction import from_environment
 from runopsy_core.store.blobs import Blobs
 from runopsy_core.store.runs import Run
-from runopsy_core.values.decoding import decode
-from runopsy_replay.routing.spec import FileChange
 
 
 class FileTape:
-    def __init__(self, source: Run, tracker: WorkspaceTracker, blobs: Blobs, later: Path) -> None:
+    def __init__(self, source: Run, tracker: WorkspaceTracker, blobs: Blobs, later: Path, mounted: list[str]) -> None:
+        """`mounted` are the lent paths that the sandbox lays over their places."""
         self._source, self.tracker, self._blobs, self._later = source, tracker, blobs, later
-        self._root = Path(tracker.scanner.root)
+        self._root, self._mounted = Path(tracker.scanner.root), mounted
         self._replaced: set[str] = set()
         self._after: dict[tuple[str, int], list[tuple[int, str]]] = {}
         for run in source.lineage:
@@ -82,8 +80,7 @@ class FileTape:
     def _then(self) -> Manifest:
         return first_state(self._source) or {}
 
-    def change(self, change: FileChange, index: int) -> None:
-        path, content = change["path"], decode(from_environment(change["value"]))
+    def change(self, path: str, content: str | bytes | None, index: int) -> None:
         delta: Delta = {path: None}
         if content is not None:
             data = content.encode() if isinstance(content, str) else content
@@ -101,8 +98,13 @@ class FileTape:
         if content is not None and masked is not data:
             (self._root / path).write_bytes(data)
 
+    def take_in(self, path: str, content: bytes, mode: int) -> None:
+        """Put a file into the workspace as if it had been there from the start."""
+        self._apply("opened", 0, {path: ("f", mode, self._blobs.put(self.tracker.scanner.redactor.file(content)))})
+        (self._root / path).write_bytes(content)
+
     def _apply(self, when: str, index: int, delta: Delta, times: Times | None = None) -> None:
-        apply_delta(self._root, {p: e for p, e in delta.items() if not os.path.ismount(self._root / p)}, self._blobs)
+        apply_delta(self._root, {p: e for p, e in delta.items() if p not in self._mounted}, self._blobs)
         for path, entry in delta.items():
             if (
                 entry

@@ -1,5 +1,6 @@
 """Tools seen on the wire, in a replay. Their bodies run again, and the model is told what the plan says."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from runopsy_adapter.calls import Call, PendingCall
@@ -9,7 +10,6 @@ from runopsy_adapter.wire.editing import Answered
 from runopsy_core.run.identity import first_difference
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import Marks
-from runopsy_core.secrets.redaction import from_environment
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import Tree, tag_of
 from runopsy_replay.effects.policy import matching
@@ -26,8 +26,8 @@ class _Restored(NamedTuple):
 
 
 class WireSteps:
-    def __init__(self, source: Run, spec: ReplaySpec) -> None:
-        self._source, self._spec = source, spec
+    def __init__(self, source: Run, spec: ReplaySpec, reveal: Callable[[Tree], Tree]) -> None:
+        self._source, self._spec, self._reveal = source, spec, reveal
         self._recorded = {(step.after, step.facts["place"]): step for step in source.steps if step.is_wire}
         self._counterparts: dict[PendingCall, Step] = {}
         self._restored: list[_Restored] = []
@@ -58,7 +58,7 @@ class WireSteps:
             return step.status, step.result_tree
         if patterns := self._stub(pending):
             value = self._spec.rules.stubs[patterns[0]]
-            self._stubbed.append(Given(_address(pending, answered, request), from_environment(as_said(value)), False))
+            self._stubbed.append(Given(_address(pending, answered, request), self._reveal(as_said(value)), False))
             return "ok", value
         return "error" if said.failed else "ok", said.content
 
@@ -90,9 +90,7 @@ class WireSteps:
         own = editing.holder_of(request.args, answered.item, answered.block)
         if first_difference(editing.with_content_of(own, holder), own):
             pending.learn(body_differed=True)
-            self._restored.append(
-                _Restored(_address(pending, answered, request), from_environment(holder), said.content)
-            )
+            self._restored.append(_Restored(_address(pending, answered, request), self._reveal(holder), said.content))
 
 
 def _address(pending: PendingCall, answered: Answered, request: Call) -> ResultAddress:

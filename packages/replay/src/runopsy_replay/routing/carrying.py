@@ -33,20 +33,13 @@ def standing_changes(source: Run, spec: ReplaySpec) -> list[StandingChange]:
     found: list[StandingChange] = []
     for run in reversed(source.lineage):
         if (run.header.at or 0) <= (spec.at or float("inf")):
-            found += [standing for standing in _noted_in(run) if standing not in found]
+            found += [it for it in map(StandingChange._make, run.notes.get("standing", ())) if it not in found]
     for change in spec.changes:
         if change["kind"] in STANDING_CHANGES:
             # Our own stages are one job, though each has a conversation of its own.
             anchor = anchor_of(source, spec.at) if spec.at and source.lineage[-1].kind != "stages" else None
             found.append(StandingChange(change["kind"], change["value"], source.id, anchor.index if anchor else None))
     return found
-
-
-def _noted_in(run: Run) -> list[StandingChange]:
-    noted = run.notes.get("standing", [])
-    if isinstance(noted, dict):  # The first release kept one value of each kind, for every conversation.
-        return [StandingChange(kind, value, None, None) for kind, value in noted.items()]
-    return [StandingChange(*fields) for fields in noted]
 
 
 class Carrier:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from runopsy_adapter.calls import Call
+from runopsy_adapter.calls import Call, Grant
 from runopsy_core.run.implicit import AlteredAttributes, unknown_parts
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import Alteration, Stop
 from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.store.runs import Run
-from runopsy_replay.effects.gate import Grant
 from runopsy_replay.routing.gateway_prefix import prefix_type
 from runopsy_replay.routing.matching import Ancestry, CallIndex, LiveCall, followed_runs
 from runopsy_replay.routing.routes import Context, Earlier, Give, Perform, Reuse, Route
@@ -131,7 +130,7 @@ class Playhead:
         if step := group.find(live):
             run = self.ancestry.owner[step]
             return Earlier(run, step, step.ran_to_its_end and not self._is_outdated(run, step))
-        # Whatever retries a call may also note that on the tool, in an attribute that we cannot tell from an account.
+        # A framework may count its retries in an attribute of the tool, so a retry is compared without its `self`.
         step = next(
             (done for done in self._replaced if done in group.all and group.same_but_for_self(done, live)), None
         )

@@ -7,7 +7,7 @@ import functools
 import sys
 from collections.abc import Callable
 
-from runopsy_adapter.calls import Call
+from runopsy_adapter.calls import Call, Grant
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import HoldCause
 from runopsy_core.store.runs import Run
@@ -26,7 +26,7 @@ from runopsy_replay.effects.policy import matching
 from runopsy_replay.effects.verdict import Verdict, severity
 from runopsy_replay.routing.alteration import CallAlterer
 from runopsy_replay.routing.conversations import sub_agent_tools
-from runopsy_replay.routing.routes import Context, Diverge, Give, Hold, Perform, Reuse, Route, Stub
+from runopsy_replay.routing.routes import Connection, Context, Diverge, Give, Hold, Perform, Reuse, Route, Stub
 from runopsy_replay.routing.spec import ReplaySpec
 
 
@@ -56,6 +56,19 @@ class Router:
         if step.has_result and not has_rule:
             return Reuse(self._source, step)
         return self._gated(call, context, None)
+
+    def route_connection(self, connection: Connection, *, stopped: bool) -> Perform | Hold:
+        """A live read may reach its own server. Whatever else runs meanwhile, such as a log handler, may not."""
+        target, who, grant = connection.target, connection.who, connection.inside
+        if grant and (grant.level == "allowed" or (grant.network and connection.is_for_its_call)):
+            return Perform(Decision("run", "for a call that may run", grant))
+        if target not in self._rules.allow_hosts:
+            reason = f"{who} tried to reach {target} past the gate, which only --allow-host opens"
+        elif stopped or not connection.is_past_fork_step:
+            reason = f"{who} tried to reach {target} before the fork step, which would repeat the past"
+        else:
+            return Perform(Decision("run", "the plan opens this host", gate.allowed("http")))
+        return Hold(Decision("block", reason), "escape")
 
     def verdict(self, call: Call) -> Verdict:
         policy = self._spec.policy
@@ -150,12 +163,12 @@ class Router:
             return verdict
         return Verdict(ruled.effect, f"made for {tool}: {ruled.reason}", "policy")
 
-    def _inherited(self, context: Context) -> gate.Grant | None:
+    def _inherited(self, context: Context) -> Grant | None:
         tool = context.wire_tool
         if tool and context.surely and matching(self._rules.allow, tool) and not matching(self._rules.stubs, tool):
             return gate.allowed("tool")
         if tool and matching(self._rules.confine, tool):
-            return gate.Grant("confined")
+            return Grant("confined")
         return context.inside
 
     def _unless_it_lacks_a_secret(self, call: Call, route: Route) -> Route:

@@ -3,18 +3,22 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from runopsy_adapter.calls import Call
+from runopsy_adapter.calls import Call, Grant
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import HoldCause
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import Tree
-from runopsy_replay.effects.gate import Decision, Grant
+from runopsy_replay.effects.gate import Decision
 from runopsy_replay.routing.alteration import Altered
 from runopsy_replay.routing.spec import ChangeData
 
 
 class Earlier(NamedTuple):
-    """An identical call that an ancestor made. For one whose result a change replaced, `self` may differ."""
+    """An identical call that an ancestor made.
+
+    A retry of the call that the plan's change answered counts as identical even if its `self` differs: CrewAI, for
+    one, counts a tool's uses on the tool.
+    """
 
     run: Run
     step: Step
@@ -50,6 +54,19 @@ class Context(NamedTuple):
     """False if it may as well be made for another tool that the model asked for at the same time."""
     cost: float = 0.0
     """What live model calls have cost so far, if the plan has a ceiling of cost."""
+
+
+class Connection(NamedTuple):
+    """An attempt to reach an address, by any code in a fork."""
+
+    target: str
+    """`HOST:PORT`, or the path of a unix socket."""
+    who: str
+    """What made it, in words."""
+    inside: Grant | None = None
+    is_for_its_call: bool = False
+    """Whether the client of the call in progress makes it, to that call's server or to a known proxy."""
+    is_past_fork_step: bool = False
 
 
 @dataclass(slots=True, kw_only=True)

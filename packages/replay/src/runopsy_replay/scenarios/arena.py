@@ -1,8 +1,10 @@
-"""One attempt's world: its workspace, its services, and the sandboxes of those who act on them."""
+"""One attempt's world: its workspace, its services, and the sandboxes of those who act on them.
+
+The services have a sandbox to themselves, so a player can neither replace nor outlive them.
+"""
 
 import contextlib
 import functools
-import json
 import os
 import shlex
 import socket
@@ -20,18 +22,23 @@ from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_core.files.scratch import scratch_folder
 from runopsy_core.processes.running import Ended, run_process
-from runopsy_replay.isolation.relay import host_and_port, hosts_file, relay, relay_addresses
-from runopsy_replay.isolation.sandbox import Sandbox, paths_in
+from runopsy_replay.isolation import bubblewrap
+from runopsy_replay.isolation.access import Access, paths_in
+from runopsy_replay.isolation.inner_network import InnerNetwork, host_and_port, hosts_file, relay_addresses
 from runopsy_replay.scenarios.definition import Scenario
 from runopsy_replay.scenarios.files import write_files
-from runopsy_replay.scenarios.inside import Role
 
 WORKSPACE = "/tmp/workspace"
 SERVICE_PATIENCE = 30
 """Seconds for every service to listen."""
 BARE = {"HOME": "/tmp", "LANG": "C.UTF-8"}
 """The environment of a pack's own code, which never sees the user's keys."""
-_INSIDE = [sys.executable, "-P", "-m", "runopsy_replay.scenarios.inside"]
+_ASK = (
+    "import socket, sys; line = socket.socket(socket.AF_UNIX); line.connect('/tmp/runopsy/control'); "
+    "line.sendall(sys.argv[1].encode() + b'\\n'); print(line.makefile().read())"
+)
+"""The program behind `restart-services`, `hint` and `clock`."""
+_SERVICE_LOG = "/tmp/runopsy/ports/services.log"
 
 
 class Ration(NamedTuple):
@@ -47,7 +54,7 @@ class Arena:
         self.scratch, self.workspace = scratch, scratch / "scenario/workspace"
         self._commands: dict[str, Callable[[], str]] = {}
         self._hidden, self._ration = list(hidden), ration
-        self._services: tuple[threading.Thread, threading.Event] | None = None
+        self._services: tuple[threading.Thread, threading.Event, InnerNetwork] | None = None
         self._restarting = threading.RLock()
         write_files(scenario.files, scratch / "scenario")
         for name in ("scenario/workspace", "scenario/verifier", "scenario/solution", "shared/ports", "shared/bin"):
@@ -59,74 +66,73 @@ class Arena:
     def offer(self, name: str, answer: Callable[[], str]) -> None:
         """Give players a command that this process answers."""
         self._commands[name] = answer
-        order = json.dumps({"role": "ask", "ask": name, "control": "/tmp/runopsy/control"})
         script = self.scratch / "shared/bin" / name
-        script.write_text(f"#!/bin/sh\nRUNOPSY_INSIDE={shlex.quote(order)} exec {shlex.join(_INSIDE)}\n")
+        script.write_text(f"#!/bin/sh\nexec {shlex.join([sys.executable, '-ISc', _ASK, name])}\n")
         script.chmod(0o755)
 
-    def _sandbox(self, env: Mapping[str, str], visible: Sequence[str] = ()) -> Sandbox:
-        sandbox = Sandbox(Path(tempfile.mkdtemp(dir=self.scratch)), hidden=self._hidden)
-        mounts = (WORKSPACE, "/tmp/runopsy")
-        installation = [sys.executable, sys.prefix, *package_folders()]
-        sandbox.visible = [path for path in installation if not any(map(Path(path).is_relative_to, mounts))]
-        # By its start, which also keeps out the verifier's mount and the scratch folders of other attempts.
-        sandbox.visible += [path for path in (*paths_in(env), *visible) if not path.startswith(mounts)]
-        sandbox.writable = [(str(self.workspace), WORKSPACE)]
-        sandbox.read_only = [(str(self.scratch / "shared"), "/tmp/runopsy")]
+    def _access(self, env: Mapping[str, str], visible: Sequence[str] = ()) -> Access:
+        access = Access(Path(tempfile.mkdtemp(dir=self.scratch)), hidden=self._hidden)
+        access.visible = [*package_folders(), *paths_in(env), *visible]
+        access.writable = [(str(self.workspace), WORKSPACE)]
+        access.read_only = [(str(self.scratch / "shared"), "/tmp/runopsy")]
         if self._ration:
-            sandbox.tight = True
-            sandbox.writable.append((tempfile.mkdtemp(dir=self.scratch), "/dev/shm"))
-        return sandbox
+            access.tight = True
+            access.writable.append((tempfile.mkdtemp(dir=self.scratch), "/dev/shm"))
+        return access
 
-    def _command(self, sandbox: Sandbox) -> list[str]:
-        if self._ration is None:
-            return sandbox.command(_INSIDE, WORKSPACE)
-        # Set inside the sandbox, where the kernel counts its processes apart from the user's others.
-        limits = [f"--nproc={self._ration.processes}", f"--data={self._ration.bytes_per_process}"]
-        return sandbox.command(["nice", "prlimit", *limits, "--", *_INSIDE], WORKSPACE)
+    def _command(self, access: Access, argv: list[str]) -> list[str]:
+        # By a path's start, which also keeps out the verifier's mount and the scratch folders of other attempts.
+        access.visible = [path for path in access.visible if not path.startswith((WORKSPACE, "/tmp/runopsy"))]
+        if self._ration:
+            # Set inside the sandbox, where the kernel counts its processes apart from the user's others.
+            limits = [f"--nproc={self._ration.processes}", f"--data={self._ration.bytes_per_process}"]
+            argv = ["nice", "prlimit", *limits, "--", *argv]
+        return bubblewrap.command(access, argv, WORKSPACE)
 
-    def _environment(self, order: Role, base: Mapping[str, str]) -> dict[str, str]:
-        path = os.pathsep.join(
-            ["/tmp/runopsy/bin", os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]
-        )
-        fixed = {
-            "PATH": path,
-            "PYTHON": sys.executable,
-            "TMPDIR": "/tmp",
-            "PWD": WORKSPACE,
-            "PYTHONDONTWRITEBYTECODE": "1",
-        }
-        fixed |= {"SERVICE_LOG": "/tmp/runopsy/ports/services.log", "RUNOPSY_INSIDE": json.dumps(order)}
-        return {**base, **fixed}
+    def _environment(self, base: Mapping[str, str]) -> dict[str, str]:
+        path = ["/tmp/runopsy/bin", os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]
+        fixed = {"PATH": os.pathsep.join(path), "PYTHON": sys.executable, "TMPDIR": "/tmp", "PWD": WORKSPACE}
+        return {**base, **fixed, "PYTHONDONTWRITEBYTECODE": "1", "SERVICE_LOG": _SERVICE_LOG}
 
     def start_services(self) -> bool:
         """False if one of them does not come up."""
-        ports = self.scratch / "shared/ports"
-        if not self.definition.services:
+        services, logs = self.definition.services.values(), self.scratch / "shared/ports"
+        if not services:
             return True
-        disk.remove_tree(ports)
-        ports.mkdir()
-        services = [service.model_dump() for service in self.definition.services.values()]
-        inside = "/tmp/runopsy/ports"
-        order: Role = {"role": "services", "services": services, "sockets": inside, "log": f"{inside}/services.log"}
-        env = self._environment(order | {"patience": SERVICE_PATIENCE}, BARE)
-        sandbox, stop = self._sandbox(env), threading.Event()
-        sandbox.writable.append((str(ports), inside))
+        disk.remove_tree(logs)
+        logs.mkdir()
+        env = self._environment(BARE)
+        access, stop = self._access(env), threading.Event()
+        access.writable.append((str(logs), os.path.dirname(_SERVICE_LOG)))
+        network = InnerNetwork(access)
+        network.once_started(lambda: None)
+        script = 'for it; do /bin/sh -c "$it" >>"$SERVICE_LOG" 2>&1 & done; while :; do sleep 3600; done'
+        argv = network.entered(["/bin/sh", "-c", script, "services", *(service.command for service in services)])
         options = {"env": env, "should_stop": stop.is_set, "capture_errors": True}
         # A thread of their own, since bubblewrap dies with the thread that started it.
-        thread = threading.Thread(target=run_process, args=[self._command(sandbox)], kwargs=options, daemon=True)
+        thread = threading.Thread(target=run_process, args=[self._command(access, argv)], kwargs=options, daemon=True)
         thread.start()
-        self._services = thread, stop
-        while thread.is_alive() and not (ports / "ready").exists():
-            time.sleep(0.02)
-        return thread.is_alive()
+        self._services, deadline = (thread, stop, network), time.monotonic() + SERVICE_PATIENCE
+        for service in services:
+            while not (connection := network.own_server("127.0.0.1", service.port)):
+                if time.monotonic() > deadline or not thread.is_alive():
+                    return False
+                time.sleep(0.02)
+            connection.close()
+        return True
+
+    def _connect_to_service(self, port: int) -> socket.socket:
+        if not (connection := self._services and self._services[2].own_server("127.0.0.1", port)):
+            raise ConnectionRefusedError
+        return connection
 
     def stop_services(self) -> None:
         with self._restarting:
             if self._services:
-                thread, stop = self._services
+                thread, stop, network = self._services
                 stop.set()
                 thread.join()
+                network.close()
 
     def restart_services(self) -> bool:
         with self._restarting:
@@ -161,19 +167,20 @@ class Arena:
         **process: Any,
     ) -> Ended:
         """Run a command in the workspace, with the services and `hosts` in reach and nothing else."""
-        relays = {f"127.0.0.1:{s.port}": f"/tmp/runopsy/ports/{s.port}" for s in self.definition.services.values()}
-        addresses = relay_addresses(list(hosts))
-        with contextlib.ExitStack() as stack:
-            for number, (address, target) in enumerate(addresses.items()):
-                listener = stack.enter_context(_listening(self.scratch / f"shared/host{number}"))
-                relay(listener, functools.partial(socket.create_connection, host_and_port(target), 60))
-                relays[address] = f"/tmp/runopsy/host{number}"
-            environment = self._environment({"role": "play", "argv": list(argv), "relays": relays}, env)
-            sandbox = self._sandbox(environment, visible)
-            sandbox.read_only += [*read_only, *hosts_file(addresses, self.scratch)]
-            sandbox.writable += writable
-            sandbox.low_ports = any(host_and_port(address)[1] < 1024 for address in addresses)
-            return run_process(self._command(sandbox), env=environment, **process)
+        addresses, environment = relay_addresses(list(hosts)), self._environment(env)
+        access = self._access(environment, visible)
+        access.read_only += [*read_only, *hosts_file(addresses, self.scratch)]
+        access.writable += writable
+
+        def open_ways_out() -> None:
+            for service in self.definition.services.values():
+                network.relay(f"127.0.0.1:{service.port}", functools.partial(self._connect_to_service, service.port))
+            for address, target in addresses.items():
+                network.relay(address, functools.partial(socket.create_connection, host_and_port(target), 60))
+
+        with contextlib.closing(InnerNetwork(access)) as network:
+            network.once_started(open_ways_out)
+            return run_process(self._command(access, network.entered(argv)), env=environment, **process)
 
     @contextlib.contextmanager
     def answering(self) -> Iterator[None]:
@@ -206,16 +213,6 @@ class Arena:
 def last_words(ended: Ended) -> str:
     lines = (ended.stderr.strip() or ended.stdout.strip()).splitlines()
     return "it ran out of time" if ended.timed_out else lines[-1][:300] if lines else f"exit {ended.exit_code}"
-
-
-@contextlib.contextmanager
-def _listening(path: Path) -> Iterator[socket.socket]:
-    with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
-        try:
-            yield listener
-        finally:
-            listener.shutdown(socket.SHUT_RDWR)
-            path.unlink()
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.values.trees import Tree
-from runopsy_replay.isolation.sandbox import paths_in
+from runopsy_replay.isolation.access import paths_in
 from runopsy_replay.scenarios.arena import last_words, open_arena
 from runopsy_replay.scenarios.definition import Scenario
 from runopsy_replay.scenarios.files import Files, write_files

@@ -16,7 +16,7 @@ from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.store.layout import check_version
 from runopsy_core.store.runs import Store
 from runopsy_replay.experiments.statistics import Count, rate_interval
-from runopsy_replay.isolation import sandbox
+from runopsy_replay.isolation import bubblewrap
 from runopsy_replay.operations.project import Project
 from runopsy_replay.scenarios import packs
 from runopsy_replay.scenarios.attempts import Attempt, AttemptResult, out_of_reach, result_of
@@ -50,7 +50,7 @@ def plan_attempts(
     known = list(dict.fromkeys(name for scenario in scenarios for name in scenario.definition.variants))
     if strange := [name for name in variants if name not in known]:
         raise RunopsyError(f"There is no variant {strange[0]!r}; use one of {', '.join(known)}.")
-    if problem := sandbox.problem():
+    if problem := bubblewrap.problem():
         raise Refused(f"Scenarios run only in the sandbox. {problem}.")
     hidden = out_of_reach([*folders, packs.STARTER], project.store.path)
     return [

@@ -9,7 +9,7 @@ from runopsy_core.errors import RunopsyError
 from runopsy_core.store.runs import Run, Store
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.effects.policy import Record
-from runopsy_replay.isolation.sandbox import choose_isolation
+from runopsy_replay.isolation.backends import choose_isolation
 from runopsy_replay.isolation.survey import survey
 from runopsy_replay.operations import approvals
 from runopsy_replay.operations.project import Project

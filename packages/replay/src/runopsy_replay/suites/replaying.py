@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_replay.isolation.sandbox import choose_isolation
+from runopsy_replay.isolation.backends import choose_isolation
 from runopsy_replay.operations.project import Project
 from runopsy_replay.suites import history, live_plan
 from runopsy_replay.suites.items import Item, open_item

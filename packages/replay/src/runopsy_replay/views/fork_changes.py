@@ -20,8 +20,7 @@ def _of_the_call(new: Step) -> Iterator[ValueChange]:
 
 def _standing(fork: Run) -> Iterator[ValueChange]:
     noted, inherited = fork.notes.get("standing", []), fork.lineage[1].notes.get("standing", [])
-    # The first release kept one value of each kind.
-    own = noted.items() if isinstance(noted, dict) else [it[:2] for it in noted if it not in inherited]
+    own = [it[:2] for it in noted if it not in inherited]
     return (ValueChange(kind=kind, value=value) for kind, value in own if kind in STANDING_CHANGES)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import PendingCall
-from runopsy_adapter.seams.coverage import newly_covered
+from runopsy_adapter.seams.coverage import covered
 from runopsy_adapter.seams.processes.launch import describe_launch, find_starter
 from runopsy_adapter.seams.processes.live_child import LiveChild
 from runopsy_adapter.seams.processes.results import ProcessResult, as_process_result, stream_tree
@@ -59,7 +59,7 @@ class _Step:
 
 
 def _start(popen: Any, execute: Callable[..., None], launch: dict[str, Any]) -> None:
-    context = newly_covered()
+    context = covered()
     if context is None or context.handler is None or os.getpid() != getattr(context.handler, "process", os.getpid()):
         return execute(popen, **launch)
     starter = find_starter()
@@ -153,7 +153,7 @@ def _patch_system() -> None:
 
     @functools.wraps(system)
     def system_in_run(command: Any) -> int:
-        if newly_covered() is None:
+        if covered() is None:
             return system(command)
         child = subprocess.Popen(os.fspath(command), shell=True, close_fds=False)
         while child.returncode is None:

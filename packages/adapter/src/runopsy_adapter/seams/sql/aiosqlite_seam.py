@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.seams.coverage import newly_covered
+from runopsy_adapter.seams.coverage import covered
 from runopsy_adapter.seams.sql.sqlite_seam import is_programs, sent_by_program
 
 
@@ -16,10 +16,9 @@ def patch(aiosqlite: Any) -> None:
     @functools.wraps(queue)
     async def execute(connection: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         context = calls.current()
-        if context is None or context.handler is None or context.handler.coverage < 2:
+        if context is None or context.handler is None or not context.handler.sight.more_clients:
             return await queue(connection, function, *args, **kwargs)
-        # Inside a tool, which was a step before this seam was, a statement takes no number.
-        is_step = newly_covered() is not None and is_programs(sys._getframe(1), context, "outside")
+        is_step = covered() is not None and is_programs(sys._getframe(1), context, "outside")
         scope = calls.Scope(context.handler)
         scope.context = context
 

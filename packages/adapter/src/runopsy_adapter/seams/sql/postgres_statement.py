@@ -8,7 +8,7 @@ from urllib.parse import quote
 from runopsy_adapter import calls
 from runopsy_adapter.calls import Call, CallContext, PendingCall
 from runopsy_adapter.objects.arguments import Keywords
-from runopsy_adapter.seams.coverage import newly_covered
+from runopsy_adapter.seams.coverage import covered
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql import unnumbered
 from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
@@ -52,7 +52,7 @@ def changed(args: Tree) -> Keywords:
 def covering() -> CallContext | None:
     """The current context, unless its run was recorded before asyncpg and psycopg2 had seams."""
     context = calls.current()
-    return context if context and context.handler and context.handler.coverage >= 2 else None
+    return context if context and context.handler and context.handler.sight.more_clients else None
 
 
 class Link:
@@ -104,7 +104,7 @@ class Execution:
             self.live = {"sql": routes["postgres"].prepared(self.sql, "postgres", self.handler), "may_write": True}
         elif housekeeping or is_introspection(self.sql):
             self._begin_value(args)
-        elif self.context.inside and not newly_covered():
+        elif self.context.inside and not covered():
             self._begin_inside(self.context.inside, self.call(args))
         else:
             self._begin_step(self.call(args))
@@ -120,7 +120,7 @@ class Execution:
         self.live = None if self.served else {"sql": self.sql}
 
     def _begin_inside(self, tool: PendingCall, call: Call) -> None:
-        """The tool is the step, and what the gate granted it decides."""
+        """Without `Sight.inside_tools` the tool is the only step, and what the gate granted it decides."""
         if self.link.session:
             if self.statement.effect != "read":
                 hold_write(tool, self.link.label)
@@ -167,7 +167,7 @@ class Execution:
 
     def keep_nothing(self, what: str) -> None:
         """COPY and server-side cursors are steps, so that their effect is known, but keep no result."""
-        if self.context.inside and not (self.handler.replaying or newly_covered()):
+        if self.context.inside and not (self.handler.replaying or covered()):
             return self.handler.gap(f"a {what} was not recorded", self.context.inside.index)
         pending = calls.begin(self.context, self.call({"params": []}))
         if self.handler.replaying:

@@ -1,4 +1,4 @@
-"""A replay's session with a database that only its parent process can reach."""
+"""A replay's session with a database that only its owner, the `runopsy` process, can reach."""
 
 import itertools
 import os
@@ -43,7 +43,7 @@ _numbers = itertools.count(1)
 
 
 class SqlOptions(TypedDict, total=False):
-    """How a statement is to run. Without `may_write`, the parent runs it read-only."""
+    """How a statement is to run. Without `may_write`, the owner runs it read-only."""
 
     may_write: bool
     control: bool
@@ -58,7 +58,7 @@ class SqlOptions(TypedDict, total=False):
 
 
 class SqlRequest(SqlOptions):
-    """What a fork asks of its parent. With no `sql`, it closes the session."""
+    """What a fork asks of its owner. With no `sql`, it closes the session."""
 
     session: int
     dialect: str
@@ -93,12 +93,12 @@ class Remote:
     def run(self, sql: str, **how: Unpack[SqlOptions]) -> Tree:
         before, self._waiting, self.connected = [text for _, text in self._waiting], [], True
         request: SqlRequest = {**self._closing, **how, "before": before, "sql": sql}
-        return self.handler.ask_parent("sql", request)
+        return self.handler.ask_owner("sql", request)
 
     def close(self) -> None:
         if self.connected:
             self.connected = False
-            self.handler.ask_parent("sql", self._closing)
+            self.handler.ask_owner("sql", self._closing)
 
 
 def may_write(pending: PendingCall) -> bool:

@@ -122,7 +122,7 @@ def _open(connect: Callable[..., sqlite3.Connection], handler: Handler, name: An
 
 def is_in_home_layer(path: str, handler: Handler) -> bool:
     """A run with a workspace keeps what it changes under the home folder, and a fork makes its changes on that copy."""
-    return handler.coverage > 1 and handler.workspace is not None and is_home_housekeeping(path)
+    return handler.sight.all_files and handler.workspace is not None and is_home_housekeeping(path)
 
 
 def _is_new(path: str) -> bool:

@@ -1,7 +1,7 @@
 """Sockets in a fork.
 
-In the sandbox there is no network: for a call that the gate let through, the parent opens the
-connection and passes it in. At both levels such a connection stays tied to the gate, so that code
+The sandbox has no network. For a call that the gate let through, the owner makes the connection, and gives us a
+loopback port that leads to it. At both levels of isolation such a connection stays tied to the gate, so that code
 cannot send on one that an earlier, permitted call left open.
 """
 
@@ -15,48 +15,58 @@ from collections.abc import Callable
 from typing import Any
 
 from runopsy_adapter import calls
+from runopsy_adapter.calls import grant_of
 from runopsy_adapter.seams.audit import describe_address
-from runopsy_replay.forks.inside.broker_client import BrokerClient
-from runopsy_replay.forks.inside.guard import Guard, destination_of
-from runopsy_replay.forks.protocol import Connect, Resolve
-from runopsy_replay.isolation.relay import host_and_port, relay
-from runopsy_replay.replaying.serving import grant_of
+from runopsy_adapter.sockets import is_tls_goodbye
+from runopsy_replay.forks.inside.remote import RemoteHandler, call_in_progress
 
 _outside: dict[int, Any] = {}
 """The inode of each socket that leads out -> its address."""
 
 
-def install(guard: Guard, broker: BrokerClient) -> None:
-    _patch_connecting(guard, broker)
-    _patch_lookup(guard, broker)
+def install(remote: RemoteHandler, *, has_own_network: bool) -> None:
+    remote.is_own_address = functools.partial(_is_own, remote, has_own_network)
+    _patch_connecting(remote, has_own_network)
+    _patch_lookup(remote, has_own_network)
     _patch_sending()
 
 
-def _patch_connecting(guard: Guard, broker: BrokerClient) -> None:
+def _is_own(remote: RemoteHandler, has_own_network: bool, address: str) -> bool:
+    """Whether an address is one of the fork's own, such as a server that a confined tool started."""
+    if address.startswith("/"):
+        return bool(remote.request("owns", path=os.path.realpath(address)))
+    host, _, port = address.rpartition(":")
+    if has_own_network and (host in ("localhost", "::1", "0.0.0.0") or host.startswith("127.")):
+        with contextlib.suppress(OSError, ValueError):
+            return _listens("tcp", "sockstat", int(port)) or _listens("tcp6", "sockstat6", int(port))
+    return False
+
+
+def _listens(table: str, counts: str, port: int) -> bool:
+    # To list one sandbox's sockets the kernel walks the whole machine's, which is slow, and mostly there are none.
+    with open(f"/proc/net/{counts}") as lines:
+        if any(line.lower().startswith(f"{table}: inuse 0") for line in lines):
+            return False
+    with open(f"/proc/net/{table}") as rows:
+        return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in map(str.split, rows))
+
+
+def _patch_connecting(remote: RemoteHandler, has_own_network: bool) -> None:
     real_connect = socket.socket.connect
 
     def connect(sock: socket.socket, address: Any) -> None:
-        if (context := calls.current()) is None or guard.is_inside(describe_address(address)):
+        if (context := calls.current()) is None or remote.is_own_address(describe_address(address)):
             return real_connect(sock, address)
-        if not guard.sandboxed:
+        if not has_own_network:
             _outside[os.fstat(sock.fileno()).st_ino] = address
             return real_connect(sock, address)
         sys.audit("socket.connect", sock, address)
-        target = address if isinstance(address, tuple) else os.fsdecode(address)
-        timeout = sock.gettimeout()
-        grant = grant_of(context.inside)
-        permit: Any = "allowed" if grant.level == "allowed" else "request" if grant.network else None
-        message = Connect(
-            op="connect",
-            socket=(sock.family, sock.type),
-            address=target,
-            timeout=timeout,
-            permit=permit,
-            destination=destination_of(context.inside),
-        )
-        _, (descriptor,) = broker.request(message)
-        os.dup2(descriptor, sock.fileno(), inheritable=False)
-        os.close(descriptor)
+        target, timeout = address if isinstance(address, tuple) else os.fsdecode(address), sock.gettimeout()
+        asked = {"address": target, "family": sock.family, "kind": sock.type, "timeout": timeout}
+        port = remote.request_aside("connect", **asked, **call_in_progress(context))
+        with calls.unrecorded(), socket.socket(socket.AF_INET, sock.type) as carried:
+            real_connect(carried, ("127.0.0.1", port))
+            os.dup2(carried.fileno(), sock.fileno(), inheritable=False)
         sock.settimeout(timeout)
         _outside[os.fstat(sock.fileno()).st_ino] = address
         return None
@@ -72,7 +82,7 @@ def _patch_connecting(guard: Guard, broker: BrokerClient) -> None:
         setattr(socket.socket, name, function)
 
 
-def _patch_lookup(guard: Guard, broker: BrokerClient) -> None:
+def _patch_lookup(remote: RemoteHandler, has_own_network: bool) -> None:
     real_lookup = socket.getaddrinfo
 
     def getaddrinfo(host: Any, port: Any, family: int = 0, type: int = 0, proto: int = 0, flags: int = 0) -> Any:
@@ -83,15 +93,15 @@ def _patch_lookup(guard: Guard, broker: BrokerClient) -> None:
         except socket.gaierror:
             if context is None:
                 raise
-            if not grant_of(context.inside).network:
+            if not (grant_of(context.inside).network or call_in_progress(context)["server"]):
                 sys.audit("socket.connect", None, (name, port))
-            if not guard.sandboxed:
+            if not has_own_network:
                 raise
             query = [name, port.decode() if isinstance(port, bytes) else port, family, type, proto, flags]
-            listed = broker.request(Resolve(op="resolve", query=query))[0]
+            listed = remote.request_aside("resolve", query=query)
             found = [(socket.AddressFamily(f), socket.SocketKind(t), p, c, tuple(a)) for f, t, p, c, a in listed]
         for entry in found if name else ():
-            if name not in (known := guard.names.setdefault(entry[4][0], [])):
+            if name not in (known := remote.host_names.setdefault(entry[4][0], [])):
                 known.append(name)
         return found
 
@@ -114,34 +124,8 @@ def _gated(send: Callable[..., Any]) -> Callable[..., Any]:
             address = None
             with contextlib.suppress(OSError):
                 address = _outside.get(os.fstat(channel if isinstance(channel, int) else channel.fileno()).st_ino)
-            if address is not None and not _is_tls_goodbye(data):
+            if address is not None and not is_tls_goodbye(data):
                 sys.audit("socket.sendto", channel, address)
         return send(channel, data, *args, **kwargs)
 
     return gated
-
-
-def _is_tls_goodbye(data: Any) -> bool:
-    """An async client that closes its pool sends a TLS alert, outside any call."""
-    return (
-        isinstance(data, bytes | bytearray | memoryview)
-        and len(data) <= 31
-        and bytes(data[:2]) in (b"\x15\x03", b"\x17\x03")
-    )
-
-
-def start_relays(relays: dict[str, str], broker: BrokerClient, check: Callable[[str], None]) -> None:
-    """Listen inside the sandbox for each allowed host, so that child processes and C libraries reach it."""
-
-    def through_parent(target: str) -> socket.socket:
-        check(target)
-        _, (descriptor,) = broker.request(
-            Connect(
-                op="connect", socket=None, address=host_and_port(target), timeout=None, permit=None, destination=None
-            )
-        )
-        return socket.socket(fileno=descriptor)
-
-    with calls.unrecorded():
-        for address, target in relays.items():
-            relay(socket.create_server(host_and_port(address)), functools.partial(through_parent, target))

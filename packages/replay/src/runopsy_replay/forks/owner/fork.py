@@ -2,48 +2,61 @@
 
 import contextlib
 import functools
+import json
 import os
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from runopsy_adapter import calls
+from runopsy_adapter.recording.beginning import ignore_patterns
+from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_core import disk
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.files.restore import first_state
 from runopsy_core.files.scratch import make_scratch
-from runopsy_core.files.snapshots import write_delta
+from runopsy_core.files.snapshots import Scanner, write_delta
 from runopsy_core.processes.running import Ended, run_process
 from runopsy_core.run.records import Event, Stop
-from runopsy_core.secrets.channel import LearnedSecrets
 from runopsy_core.settings import Settings, load_settings
 from runopsy_core.store.blobs import Blobs
 from runopsy_core.store.runs import Run
 from runopsy_core.store.writer import RunWriter
 from runopsy_replay.forks.owner import mcp_service
-from runopsy_replay.forks.owner.broker import Asking, Broker
-from runopsy_replay.forks.owner.launch import Launch, entry_of, mount_point, plan_launch
-from runopsy_replay.forks.owner.outcome import late_stop
-from runopsy_replay.forks.protocol import Environment, ScratchDatabases, Service, Services
+from runopsy_replay.forks.owner.connections import connect_allowed
+from runopsy_replay.forks.owner.desk import Desk, Service, Services
+from runopsy_replay.forks.owner.launch import Launch, entry_of, plan_launch
+from runopsy_replay.forks.owner.outcome import late_stop, never_started
+from runopsy_replay.forks.protocol import ChildConfig, Environment, ScratchDatabases
+from runopsy_replay.isolation.backends import BACKENDS
+from runopsy_replay.isolation.covers import uncover
+from runopsy_replay.isolation.inner_network import InnerNetwork, relay_addresses
 from runopsy_replay.isolation.survey import live_function
 from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
+from runopsy_replay.replaying.file_tape import FileTape
 from runopsy_replay.replaying.relocation import Relocation
+from runopsy_replay.replaying.replayer import Asking, Replayer
 from runopsy_replay.routing.carrying import standing_changes
 from runopsy_replay.routing.spec import ReplaySpec
-from runopsy_replay.routing.wire_results import aimed
 
+if TYPE_CHECKING:
+    from runopsy_replay.forks.owner.gateway_fork import GatewayFork
+
+_HALTING_SECONDS, _ACTING_SECONDS = 5, 60
+"""How long a stopped fork may go on: to end by itself, and to finish an allowed call."""
 Start = Callable[[Launch, "RunOptions", Callable[[], bool]], Ended]
 
 
 def start_cold(launch: Launch, options: "RunOptions", should_stop: Callable[[], bool]) -> Ended:
-    cwd = None if launch.sandbox else launch.cwd
+    cwd = None if launch.backend.has_mounts else launch.entry["cwd"]
     return run_process(
-        launch.command(),
+        launch.command(launch.argv),
         cwd=cwd,
         env=launch.env,
         stdin=launch.input,
-        timeout=launch.config.spec.timeout,
+        timeout=launch.spec.timeout,
         echo=options.echo,
         capture_errors=options.echo is None,
         should_stop=should_stop,
@@ -67,10 +80,10 @@ class RunOptions:
     start: Start = start_cold
 
 
-def _sql_service(source: Run, spec: ReplaySpec) -> contextlib.AbstractContextManager[Service]:
+def _sql_service(replayer: Replayer, source: Run, spec: ReplaySpec) -> contextlib.AbstractContextManager[Service]:
     from runopsy_replay.forks.owner import sql_service
 
-    return sql_service.serve(source, spec)
+    return sql_service.serve(spec, replayer.is_acting)
 
 
 class PreparedFork:
@@ -80,70 +93,95 @@ class PreparedFork:
         self, source: Run, spec: ReplaySpec, options: RunOptions, scratch: Path, writer: RunWriter, settings: Settings
     ):
         self.source, self.spec, self.options, self.id = source, spec, options, writer.id
-        self._scratch, self._writer = scratch, writer
+        self._scratch, self._writer, self._settings = scratch, writer, settings
         self.copy: WorkspaceCopy | None = None
-        start = None
+        files = None
         if (manifest := first_state(source)) is not None:
             home = Path(spec.home or source.header.workspace or "")
-            blobs = Blobs(writer.folder / "objects", *source.blobs.folders)
             self.copy = WorkspaceCopy(source, manifest, scratch, home, settings)
-            if spec.todays_code:
-                self.copy.take_todays_code(blobs)
-            self.copy.build(
-                blobs,
-                mount=mount_point(source, spec, self.copy) != str(self.copy.root) or spec.isolation == "sandbox",
-            )
-            start = write_delta(blobs, self.copy.manifest, self.copy.times)
-            writer.write({"t": "files", "when": "start", "i": 0, "ref": start})
-        self.launch = plan_launch(
-            source,
-            spec,
-            self.id,
-            scratch,
-            self.copy,
-            settings,
-            start=start,
-            environment=options.environment,
-            databases=options.databases,
-        )
+            files = self._restore(self.copy)
+        self.launch = launch = plan_launch(source, spec, self.id, scratch, self.copy)
+        self._replayer = Replayer(writer, source, spec, files, options.ask)
+        self._replayer.serving.relocation = Relocation(source.header.workspace, launch.workspace)
+        self._door = self._gateway() if source.header.gateway else self._desk()
         self.has_run = False
-        self._gateway = None
-        if source.header.gateway:
-            from runopsy_replay.forks.owner.gateway_fork import GatewayFork
+        self._stopped_at: float | None = None
 
-            self._gateway = GatewayFork(source, self.launch, self.copy, writer, settings)
-        if self.launch.config.entry["kind"] == "live":
+    def _restore(self, copy: WorkspaceCopy) -> FileTape:
+        source, writer, has_mounts = self.source, self._writer, BACKENDS[self.spec.isolation].has_mounts
+        blobs = Blobs(writer.folder / "objects", *source.blobs.folders)
+        if self.spec.todays_code:
+            copy.take_todays_code(blobs)
+        copy.build(blobs, mount=has_mounts)
+        writer.write({"t": "files", "when": "start", "i": 0, "ref": write_delta(blobs, copy.manifest, copy.times)})
+        scanner = Scanner(copy.root, None, writer.redactor, skip=self._scratch, ignore=ignore_patterns(self._settings))
+        scanner.lent.update(copy.lent)
+        every_step = source.header.checkpoints == "steps"
+        tracker = WorkspaceTracker.resume(scanner, writer, {**copy.manifest}, self._scratch / "index", every_step)
+        return FileTape(source, tracker, blobs, self._scratch / "later", copy.linked if has_mounts else [])
+
+    def _gateway(self) -> "GatewayFork":
+        from runopsy_replay.forks.owner.gateway_fork import GatewayFork
+
+        return GatewayFork(self.launch, self._replayer, self.copy, self.options.environment)
+
+    def _desk(self) -> Desk:
+        launch, source = self.launch, self.source
+        config = ChildConfig(
+            scratch=str(self._scratch),
+            entry=launch.entry,
+            settings=self._settings.data,
+            workspace=launch.workspace,
+            recorded_workspace=source.header.workspace,
+            has_own_network=launch.backend.has_own_network,
+            environment=self.options.environment,
+            databases=self.options.databases,
+        )
+        Path(launch.config_path).write_text(json.dumps(config, default=str))
+        if launch.entry["kind"] == "live":
             from runopsy_replay.forks.owner.shipping import ship
 
-            (scratch / "function").write_bytes(ship(live_function(source)))
+            (self._scratch / "function").write_bytes(ship(live_function(source)))
+        services: Services = {
+            "sql": functools.partial(_sql_service, self._replayer),
+            "mcp": functools.partial(mcp_service.serve, launch, self.copy),
+        }
+        return Desk(launch, self._replayer, {**services, **self.options.services})
 
     def run(self) -> Run:
         """Run the program to its end, and return the new run."""
-        self.has_run, ended = True, None
+        self.has_run, ended, network = True, None, self.launch.network
         with calls.unrecorded():
             try:
-                with self._gateway.serving(self.options.ask) if self._gateway else self._brokering() as should_stop:
-                    ended = self.options.start(self.launch, self.options, should_stop)
+                with self._door.serving():
+                    if network:
+                        network.once_started(functools.partial(self._open_ways_out, network))
+                    ended = self.options.start(self.launch, self.options, self._is_over)
             finally:
+                with contextlib.suppress(calls.Halt):
+                    self._replayer.close()
                 self._end(ended)
         return self.source.store.load(self.id)
 
-    @contextlib.contextmanager
-    def _brokering(self) -> Iterator[Callable[[], bool]]:
-        """For a Python program, which has the replayer in its own process."""
-        services: Services = {
-            "sql": _sql_service,
-            "mcp": functools.partial(mcp_service.serve, self.launch.config),
-            **self.options.services,
-        }
-        broker = Broker(self._scratch / "broker", self.source, self.spec, ask=self.options.ask, services=services)
-        with broker.serving(), contextlib.closing(LearnedSecrets(self._scratch)) as learned:
-            yield broker.overdue
-            learned.teach(self._writer.redactor)
+    def _open_ways_out(self, network: InnerNetwork) -> None:
+        rules = self.spec.rules
+        for address, target in relay_addresses(rules.allow_hosts).items():
+            network.relay(address, functools.partial(connect_allowed, self._replayer, target))
+        if rules.allow_paths:
+            self._replayer.at_fork_step = functools.partial(uncover, network.process, rules.allow_paths)
+        if not isinstance(self._door, Desk):
+            self._door.listen(network)
+
+    def _is_over(self) -> bool:
+        """Whether the program is to be killed. A Python program is given time to take its `Halt`, and end itself."""
+        if self._replayer.stop is None:
+            return False
+        self._stopped_at = self._stopped_at or time.monotonic()
+        grace = _ACTING_SECONDS if self._replayer.is_acting() else _HALTING_SECONDS * isinstance(self._door, Desk)
+        return time.monotonic() - self._stopped_at >= grace
 
     def _end(self, ended: Ended | None) -> None:
         writer, store = self._writer, self.source.store
-        writer.reopen()
         if self.copy and self.options.keep_workspace:
             self.copy.keep(store.workspace_folder(self.id), writer.redactor)
         if self.launch.home and (discarded := self.launch.home.discarded()):
@@ -152,8 +190,7 @@ class PreparedFork:
 
     def _judge(self, fork: Run, ended: Ended | None) -> None:
         writer, returned = self._writer, fork.notes.get("returned", {})
-        is_command = self.launch.config.entry["kind"] == "command"
-        relocation = Relocation(self.source.header.workspace, self.launch.config.workspace)
+        is_command, relocation = self.launch.entry["kind"] == "command", self._replayer.serving.relocation
         output = (
             relocation.to_recorded(ended.stdout) if ended and is_command else fork.vault.get(returned.get("output"))
         )
@@ -161,9 +198,9 @@ class PreparedFork:
         if status != "interrupted":
             status = returned.get("status", status)
         stop = fork.stop
-        if stop is None and (
-            stop := late_stop(self.source, aimed(self.source, self.spec), fork, ended, status, output)
-        ):
+        if stop is None and ended and not (self._door.has_attached or status == "interrupted"):
+            stop = self._note(never_started(ended))
+        elif stop is None and (stop := late_stop(self.source, self._replayer.spec, fork, ended, status, output)):
             stop = self._note(stop)
         exit_code = ended.exit_code if ended and is_command else None
         writer.end(stop["status"] if stop else status, output=output, exit_code=exit_code)
@@ -209,6 +246,8 @@ def prepare_fork(source: Run, spec: ReplaySpec, options: RunOptions) -> Iterator
         yield prepared
     finally:
         with calls.unrecorded():
+            if prepared and prepared.launch.network:
+                prepared.launch.network.close()
             if writer is not None:
                 writer.close()
                 if not (prepared and prepared.has_run):

@@ -3,9 +3,9 @@
 import os
 import re
 import sys
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from runopsy_adapter import boot
 from runopsy_adapter.home_paths import home_folder, is_housekeeping
@@ -13,15 +13,16 @@ from runopsy_adapter.recording import launches
 from runopsy_core.files.snapshots import Delta
 from runopsy_core.run.records import Entry
 from runopsy_core.secrets.redaction import from_environment
-from runopsy_core.settings import Settings
 from runopsy_core.store.layout import STORE_VARIABLE
 from runopsy_core.store.runs import Run
 from runopsy_core.values.decoding import decode
 from runopsy_replay.effects.gate import Rules
-from runopsy_replay.forks.protocol import ChildConfig
+from runopsy_replay.forks.protocol import LINE, NOTES
+from runopsy_replay.isolation.access import Access, paths_in
+from runopsy_replay.isolation.backends import BACKENDS, Backend
 from runopsy_replay.isolation.home_layer import HomeLayer
-from runopsy_replay.isolation.relay import host_and_port, hosts_file, relay_addresses
-from runopsy_replay.isolation.sandbox import Sandbox, cache_folder, can_overlay, paths_in
+from runopsy_replay.isolation.inner_network import InnerNetwork, hosts_file, relay_addresses
+from runopsy_replay.isolation.survey import interpreter
 from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
 from runopsy_replay.replaying.relocation import Relocation
 from runopsy_replay.routing.spec import ReplaySpec
@@ -29,26 +30,38 @@ from runopsy_replay.routing.spec import ReplaySpec
 
 @dataclass
 class Launch:
-    config: ChildConfig
-    argv: list[str]
+    spec: ReplaySpec
+    entry: Entry
+    """With the paths at which the program sees its files."""
+    scratch: Path
+    workspace: str | None
+    """Where the program sees its copy of the workspace."""
     env: dict[str, str]
-    cwd: str
-    sandbox: Sandbox | None
+    access: Access
+    argv: list[str] = field(default_factory=list)
+    network: InnerNetwork | None = None
     home: HomeLayer | None = None
     input: bytes | None = None
 
     @property
-    def config_path(self) -> str:
-        return f"{self.config.scratch}/config.json"
+    def backend(self) -> Backend:
+        return BACKENDS[self.spec.isolation]
 
-    def command(self) -> list[str]:
-        return self.sandbox.command(self.argv, self.cwd) if self.sandbox else self.argv
+    @property
+    def config_path(self) -> str:
+        return f"{self.scratch}/config.json"
+
+    def command(self, argv: Sequence[str]) -> list[str]:
+        """The command line that runs `argv` behind this fork's wall."""
+        return self.backend.command(
+            self.access, self.network.entered(argv) if self.network else argv, self.entry["cwd"]
+        )
 
 
 def mount_point(source: Run, spec: ReplaySpec, copy: WorkspaceCopy) -> str:
     """Where the program sees its workspace."""
     home = spec.home or source.header.workspace or ""
-    mountable = spec.isolation == "sandbox" and os.path.isdir(home) and home not in ("/", "/tmp")
+    mountable = BACKENDS[spec.isolation].has_mounts and os.path.isdir(home) and home not in ("/", "/tmp")
     return home if mountable else str(copy.root)
 
 
@@ -58,77 +71,76 @@ def entry_of(source: Run, spec: ReplaySpec) -> Entry:
     return entry
 
 
-def plan_launch(
-    source: Run,
-    spec: ReplaySpec,
-    run_id: str,
-    scratch: Path,
-    copy: WorkspaceCopy | None,
-    settings: Settings,
-    **config_fields: Any,
-) -> Launch:
-    sandboxed = spec.isolation == "sandbox"
+def plan_launch(source: Run, spec: ReplaySpec, run_id: str, scratch: Path, copy: WorkspaceCopy | None) -> Launch:
+    backend, python = BACKENDS[spec.isolation], interpreter(source, entry_of(source, spec)) or sys.executable
     workspace = mount_point(source, spec, copy) if copy else None
     entry: Entry = Relocation(source.header.workspace, workspace).to_actual(entry_of(source, spec))
-    python = _interpreter(source, entry_of(source, spec))
     (scratch / "tmp/cache").mkdir(parents=True)
-    store = scratch / "store" if sandboxed else source.store.path
-    temporary = "/tmp" if sandboxed else str(scratch / "tmp")
+    temporary = "/tmp" if backend.has_mounts else str(scratch / "tmp")
     env = {**os.environ, "TMPDIR": temporary, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
     env |= {STORE_VARIABLE: f"{temporary}/.runopsy", "PWD": entry["cwd"], "RUNOPSY_FORK": run_id}
-    config = ChildConfig(
-        spec=spec,
-        run=run_id,
-        store=str(store),
-        scratch=str(scratch),
-        entry=entry,
-        settings=settings.data,
-        workspace=workspace,
-        lent=copy.lent if copy else [],
-        writable=[str(store / "runs" / run_id), temporary, *filter(None, [workspace]), *spec.rules.allow_paths],
-        closed=[path for path in spec.rules.allow_paths if not (sandboxed and can_overlay(path))],
-        relays=relay_addresses(spec.rules.allow_hosts) if sandboxed else {},
-        **config_fields,
-    )
-    launch = Launch(config, [], env, entry["cwd"], None)
+    env |= {} if backend.has_mounts else {"XDG_CACHE_HOME": f"{temporary}/cache"}
+    launch = Launch(spec, entry, scratch, workspace, env, Access(scratch / "tmp"))
     if source.header.gateway and entry["kind"] == "command":
         launch.argv = decode(from_environment(entry["argv"]))
+        launch.access.hidden = [str(source.store.path), *([] if scratch.is_relative_to("/tmp") else [str(scratch)])]
     else:
-        _set_command(launch, python, source.lineage[-1].notes.get(launches.NOTE, "") if sandboxed else "")
-    if sandboxed:
-        launch.sandbox = _sandbox(source, launch, copy, python)
-        config.read_only.extend(launch.sandbox.shown_folders())
-        config.writable.extend(["/var/tmp", "/dev/shm", cache_folder()])
-    else:
-        launch.env["XDG_CACHE_HOME"] = f"{temporary}/cache"
+        _start_python(launch, python, source.lineage[-1].notes.get(launches.NOTE, "") if backend.has_mounts else "")
+    _grant_access(source, launch, copy, python)
     _layer_home(source, launch, python)
-    Path(launch.config_path).write_text(config.model_dump_json())
+    if backend.has_own_network:
+        launch.access.read_only += hosts_file(relay_addresses(spec.rules.allow_hosts), scratch)
+        launch.network = InnerNetwork(launch.access)
     return launch
 
 
-def _layer_home(source: Run, launch: Launch, python: str) -> None:
-    config, home, recorded = launch.config, home_folder(), source.lineage[-1]
-    holds_scratch = Path(config.scratch).is_relative_to(home)
-    is_in_workspace = config.workspace and Path(home).is_relative_to(config.spec.home or source.header.workspace or "")
-    if holds_scratch or is_in_workspace or not os.access(home, os.R_OK | os.X_OK):
+def _start_python(launch: Launch, python: str, recorded_launch: str) -> None:
+    """A wrapper's other Python processes are left to the sandbox, as its other commands are."""
+    (notes := launch.scratch / NOTES).mkdir()
+    launch.access.visible.append(str(launch.scratch))
+    launch.access.sockets.append(str(launch.scratch / LINE))
+    launch.access.writable.append((str(notes), str(notes)))
+    if launch.entry["kind"] != "command":
+        launch.argv = python_calling(python, "runopsy_replay.drivers.function", launch.config_path)
         return
-    folder = Path(config.scratch, "home")
-    if launch.sandbox:
+    launch.argv = decode(from_environment(launch.entry["argv"]))
+    if re.fullmatch(r"python[\d.]*", os.path.basename(launch.argv[0])):
+        launch.argv[0] = python
+    counted_in = str(notes) if recorded_launch else ""
+    launch.env = boot.attaching(
+        launch.env, "runopsy_replay.forks.inside.start", launch.config_path, launches=counted_in, only=recorded_launch
+    )
+
+
+def _grant_access(source: Run, launch: Launch, copy: WorkspaceCopy | None, python: str) -> None:
+    access = launch.access
+    access.visible += [python, sys.prefix, str(source.store.path), launch.entry["cwd"], *boot.package_folders()]
+    access.visible += filter(os.path.isdir, [boot.dependencies_folder()])
+    access.visible += [*source.notes.get("code", ()), *paths_in(launch.env, launch.argv + _texts(launch.entry))]
+    access.covered = list(dict.fromkeys(launch.spec.rules.allow_paths))
+    if copy and launch.workspace:
+        home = launch.spec.home or source.header.workspace
+        access.writable.append((str(copy.root), launch.workspace))
+        if launch.backend.has_mounts:
+            access.layered += [(f"{home}/{path}", f"{launch.workspace}/{path}") for path in copy.linked]
+
+
+def _layer_home(source: Run, launch: Launch, python: str) -> None:
+    spec, home, recorded = launch.spec, home_folder(), source.lineage[-1]
+    is_in_workspace = launch.workspace and Path(home).is_relative_to(spec.home or source.header.workspace or "")
+    if launch.scratch.is_relative_to(home) or is_in_workspace or not os.access(home, os.R_OK | os.X_OK):
+        return
+    folder = launch.scratch / "home"
+    if launch.backend.has_mounts:
         launch.home = HomeLayer(home, folder, recorded.home_before, source.blobs)
-        launch.home.mount(launch.sandbox)
-        config.read_only.extend(map(str, launch.home.lent))
-        config.writable.append(home)
-        config.layered_home.append(home)
+        launch.home.mount(launch.access)
         # Neither the interpreter nor a project of which the fork has no copy is housekeeping.
-        for path in (os.path.realpath(python), *([] if config.workspace else [launch.cwd])):
-            if Path(home) in Path(path).parents:
-                launch.sandbox.read_only.append((path, path))
-                config.read_only.append(path)
-    elif before := _worth_moving_home_for(recorded.home_before, config.spec.rules, home):
+        paths = (os.path.realpath(python), *([] if launch.workspace else [launch.entry["cwd"]]))
+        launch.access.read_only += [(path, path) for path in paths if Path(home) in Path(path).parents]
+    elif before := _worth_moving_home_for(recorded.home_before, spec.rules, home):
         launch.home = HomeLayer(home, folder, before, source.blobs)
         launch.env |= launch.home.link(os.environ)
-        config.writable.append(str(folder))
-        config.layered_home.append(str(folder))
+        launch.access.writable.append((str(folder), str(folder)))
 
 
 def _worth_moving_home_for(before: Delta, rules: Rules, home: str) -> Delta:
@@ -136,49 +148,6 @@ def _worth_moving_home_for(before: Delta, rules: Rules, home: str) -> Delta:
     if any(Path(path).is_relative_to(home) or Path(home).is_relative_to(path) for path in rules.allow_paths):
         return {}
     return {path: entry for path, entry in before.items() if is_housekeeping(path) or not rules.allows_calls}
-
-
-def _interpreter(source: Run, entry: Entry) -> str:
-    """The recorded one or, where that is gone, ours."""
-    python = entry.get("python") or source.lineage[-1].notes.get("python") or ""
-    return python if os.path.exists(python) else sys.executable
-
-
-def _set_command(launch: Launch, python: str, recorded_launch: str) -> None:
-    """A wrapper's other Python processes are left to the sandbox, as its other commands are."""
-    entry = launch.config.entry
-    if entry["kind"] != "command":
-        launch.argv = python_calling(python, "runopsy_replay.drivers.function", launch.config_path)
-        return
-    launch.argv = decode(from_environment(entry["argv"]))
-    if re.fullmatch(r"python[\d.]*", os.path.basename(launch.argv[0])):
-        launch.argv[0] = python
-    counted_in = launch.config.scratch if recorded_launch else ""
-    launch.env = boot.attaching(
-        launch.env, "runopsy_replay.forks.inside.start", launch.config_path, launches=counted_in, only=recorded_launch
-    )
-
-
-def _sandbox(source: Run, launch: Launch, copy: WorkspaceCopy | None, python: str) -> Sandbox:
-    config, store, scratch = launch.config, source.store, Path(launch.config.scratch)
-    sandbox = Sandbox(scratch / "tmp", low_ports=any(host_and_port(address)[1] < 1024 for address in config.relays))
-    sandbox.visible = [python, sys.prefix, str(store.path), launch.cwd, *boot.package_folders()]
-    sandbox.visible += filter(os.path.isdir, [boot.dependencies_folder()])
-    sandbox.visible += [*source.notes.get("code", ()), *paths_in(launch.env, launch.argv + _texts(config.entry))]
-    sandbox.read_only = hosts_file(config.relays, scratch)
-    if source.header.gateway:
-        # Its replayer runs outside, so nothing in there needs the store.
-        sandbox.hidden = [str(store.path)]
-        sandbox.hidden += [] if scratch.is_relative_to("/tmp") else [str(scratch)]
-    else:
-        sandbox.read_only.append((str(store.path), config.store))
-        sandbox.writable = [(str(scratch), str(scratch)), (str(store.run_folder(config.run)), config.writable[0])]
-    sandbox.covered = list(dict.fromkeys(config.spec.rules.allow_paths))
-    if copy and config.workspace:
-        home = config.spec.home or source.header.workspace
-        sandbox.writable.append((str(copy.root), config.workspace))
-        sandbox.layered += [(f"{home}/{path}", f"{config.workspace}/{path}") for path in copy.linked]
-    return sandbox
 
 
 def python_calling(python: str, module: str, argument: str) -> list[str]:

@@ -6,7 +6,6 @@ from runopsy_core.processes.running import Ended
 from runopsy_core.run.identity import first_difference, without_more
 from runopsy_core.run.records import Cause, Divergence, Stop, called_function, stop
 from runopsy_core.store.runs import Run
-from runopsy_core.store.writer import OTHER_PROCESS
 from runopsy_core.values.trees import Tree, error_text
 from runopsy_replay.routing.gateway_prefix import prefix_type
 from runopsy_replay.routing.spec import ReplaySpec
@@ -44,20 +43,18 @@ def _is_held_alike(then: Stop | None, now: Stop) -> bool:
     )
 
 
+def never_started(ended: Ended) -> Stop:
+    reason = f"it did not start (exit {ended.exit_code}) {ended.stderr[-500:]}".strip()
+    return stop("interrupted", "fault", PROGRAM, reason, field="entry")
+
+
 def late_stop(source: Run, spec: ReplaySpec, fork: Run, ended: Ended | None, status: str, output: Tree) -> Stop | None:
     """What only shows once the program has ended."""
-    folder = fork.store.run_folder(fork.id)
     if ended and ended.timed_out:
         reason = f"it was ended after the time limit of {spec.timeout:g} s"
         return stop("interrupted", "timeout", PROGRAM, reason, field="time")
     if ended is None or status == "interrupted":
         return None
-    if not (folder / "attached").exists():
-        reason = f"it did not start (exit {ended.exit_code}) {ended.stderr[-500:]}".strip()
-        return stop("interrupted", "fault", PROGRAM, reason, field="entry")
-    if (folder / OTHER_PROCESS).exists():
-        reason = "a second process made calls, and a fork gates only one"
-        return stop("held", "escape", PROGRAM, reason, field="process")
     if fork.divergence:
         return None
     never_made = prefix_type(source).never_made

@@ -1,20 +1,23 @@
-"""Runs, in the parent, the statements that a fork's gate let through. Whatever may not write runs read-only."""
+"""Runs, in the owner, the statements that a fork's gate let through. Whatever may not write runs read-only."""
 
 import contextlib
+import re
 import sqlite3
 from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote
 
+import orjson
+
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.seams.sql import postgres_values
 from runopsy_adapter.seams.sql.remote import SqlOptions, SqlRequest
 from runopsy_adapter.seams.sql.statements import classify_statement
-from runopsy_core.store.runs import Run
 from runopsy_core.values.decoding import decode
 from runopsy_core.values.encoding import encode
 from runopsy_core.values.trees import Tree, tag_of
-from runopsy_replay.forks.protocol import Service, offline_error
+from runopsy_replay.forks.owner.connections import offline_error
+from runopsy_replay.forks.owner.desk import Service
 from runopsy_replay.routing.spec import ReplaySpec
 
 
@@ -82,6 +85,13 @@ class _Postgres:
             self._connection.close()
 
 
+def _parameters(tree: Tree) -> Any:
+    """Only what SQLite takes as it is. A tree with a type in it would have us import what the fork names."""
+    if re.search(rb'"\$rr":"(?!(bytes|bytearray|tuple|int|float|surrogates|dict)")', orjson.dumps(tree)):
+        raise sqlite3.ProgrammingError("a replay binds only numbers, text and bytes")
+    return decode(tree)
+
+
 class _Sqlite:
     def __init__(self, target: str) -> None:
         self._path = target
@@ -99,8 +109,10 @@ class _Sqlite:
             for sql in request["before"]:
                 cursor.execute(sql)
             cursor.execute(f"PRAGMA query_only = {int(not request.get('may_write'))}")
-            rest = [decode(request.get(key)) for key in ("params", "many") if key in request]
-            getattr(cursor, request.get("method", "execute"))(request["sql"], *rest)
+            rest = [_parameters(request.get(key)) for key in ("params", "many") if key in request]
+            methods = {"executemany": cursor.executemany, "executescript": cursor.executescript}
+            execute: Callable[..., object] = methods.get(request.get("method", ""), cursor.execute)  # type: ignore[assignment]
+            execute(request["sql"], *rest)
             return result_tree(cursor, cursor.fetchall(), classify_statement(request["sql"] or "", "sqlite"))
         except (sqlite3.Error, OverflowError) as error:
             return encode(error)
@@ -132,10 +144,20 @@ def sessions(locate: Callable[[SqlRequest], Any]) -> Iterator[Service]:
             session.close()
 
 
-def serve(source: Run, spec: ReplaySpec) -> contextlib.AbstractContextManager[Service]:
+@contextlib.contextmanager
+def serve(spec: ReplaySpec, is_acting: Callable[[], bool]) -> Iterator[Service]:
+    """For the user's own databases. Whatever the fork says, a statement may write only during an allowed call."""
+
     def locate(request: SqlRequest) -> Any:
         if not spec.rules.network:
             raise offline_error()
         return request["target"]
 
-    return sessions(locate)
+    def vouched(request: SqlRequest) -> SqlRequest:
+        controls = [*request["before"], *([request["sql"] or ""] if request.get("control") else [])]
+        if any(classify_statement(sql, request["dialect"]).role == "step" for sql in controls):
+            raise PermissionError(1, "that statement did not pass the gate")
+        return {**request, "may_write": bool(request.get("may_write")) and is_acting()}
+
+    with sessions(locate) as service:
+        yield lambda request: service(vouched(request))

@@ -23,9 +23,11 @@ from runopsy_core.processes.running import Ended, Process, run_process, start_pr
 from runopsy_core.store.layout import SCRATCH
 from runopsy_replay.forks.owner.fork import RunOptions, start_cold
 from runopsy_replay.forks.owner.launch import Launch, python_calling
+from runopsy_replay.forks.protocol import NOTES
 from runopsy_replay.forks.warm.imports import REPORT, WarmOrder
 from runopsy_replay.forks.warm.join import greeting_from
-from runopsy_replay.isolation.sandbox import Sandbox
+from runopsy_replay.isolation import bubblewrap
+from runopsy_replay.isolation.access import Access
 
 _PLACEHOLDER = ["/bin/sh", "-c", 'exec 3>&1 4>&2; echo >&0; read code; exit "${code:-137}"']
 """Offers its output pipes as 3 and 4, says that it has started, and waits for an exit code."""
@@ -48,11 +50,11 @@ class WarmParents:
     def _parent(self, launch: Launch, program: list[str]) -> "_Parent":
         env = {name: value for name, value in launch.env.items() if not name.startswith(_PER_FORK)}
         # Not the whole path: under `guard` that is in each fork's own copy.
-        name = os.path.basename(program[program[0] == "-m"] if program else str(launch.config.entry.get("file") or ""))
-        key = repr((name, launch.sandbox is None, env))
+        name = os.path.basename(program[program[0] == "-m"] if program else str(launch.entry.get("file") or ""))
+        key = repr((name, launch.spec.isolation, env))
         with self._lock:
             known = self._parents.pop(key, None)
-            parent = self._parents[key] = known or _Parent(env, launch.sandbox is not None)
+            parent = self._parents[key] = known or _Parent(env, launch.backend.has_mounts)
             for old in list(self._parents)[:-_MAX_PARENTS]:
                 self._parents.pop(old).close()
         return parent
@@ -70,7 +72,7 @@ def _program(launch: Launch) -> list[str] | None:
         return None
     if not os.path.samefile(python, sys.executable):
         return None
-    if launch.config.entry["kind"] != "command":
+    if launch.entry["kind"] != "command":
         return []
     while words[:1] in (["-u"], ["-B"]):
         del words[0]
@@ -91,23 +93,26 @@ class _Parent:
 
     def start(self, launch: Launch, program: list[str], should_stop: Callable[[], bool]) -> Ended | None:
         """None if nothing of the program has run, and it must be started cold."""
-        scratch = Path(launch.config.scratch)
         ours, placeholders = socket.socketpair()
         receipt, signed = socket.socketpair()
         with ours, placeholders, receipt, signed:
             ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
             request = WarmOrder(
-                config=launch.config_path, program=program, env=launch.env, cwd=launch.cwd, sandboxed=self._sandboxed
+                config=launch.config_path,
+                program=program,
+                env=launch.env,
+                cwd=launch.entry["cwd"],
+                sandboxed=self._sandboxed,
             )
             if not self._send(request, ours, signed):
                 return None
             ours.close()
             signed.close()
             ended = run_process(
-                launch.sandbox.command(_PLACEHOLDER, launch.cwd) if launch.sandbox else _PLACEHOLDER,
+                launch.command(_PLACEHOLDER),
                 env={},
                 stdin=cast(IO[bytes], placeholders),
-                timeout=launch.config.spec.timeout,
+                timeout=launch.spec.timeout,
                 capture_errors=True,
                 should_stop=should_stop,
             )
@@ -115,7 +120,7 @@ class _Parent:
             with contextlib.suppress(BlockingIOError):
                 if not receipt.recv(1) and not ended.timed_out and not should_stop():
                     return None
-        self._learn(scratch / REPORT)
+        self._learn(launch.scratch / NOTES / REPORT)
         return ended
 
     def _send(self, request: WarmOrder, *channels: socket.socket) -> bool:
@@ -183,7 +188,7 @@ def _read_only_python() -> Iterator[str]:
     ours, theirs = socket.socketpair()
     ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
     with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, theirs:
-        command = Sandbox(Path(folder), visible=[python, *boot.package_folders()]).command(_PLACEHOLDER, "/")
+        command = bubblewrap.command(Access(Path(folder), visible=[python, *boot.package_folders()]), _PLACEHOLDER, "/")
         with start_process(command, stdin=theirs.fileno(), stderr=subprocess.DEVNULL), ours:
             theirs.close()
             yield f"/proc/{greeting_from(ours)}/root{python}"

@@ -1,0 +1,113 @@
+"""Joins a fork's gateway to its replayer, and makes up for what varies in a program that we see only from outside."""
+
+import contextlib
+import socket
+
+from runopsy_adapter.calls import CallContext, Halt, PendingCall
+from runopsy_adapter.gateway.client import HttpRequest
+from runopsy_adapter.gateway.recording import credentials_of
+from runopsy_core.values.trees import Tree
+from runopsy_replay.effects.gate import Decision
+from runopsy_replay.isolation.inner_network import InnerNetwork
+from runopsy_replay.isolation.provider_keys import ProviderKeys
+from runopsy_replay.replaying.replayer import Replayer
+from runopsy_replay.routing.gateway_prefix import GatewayPrefix, is_vendors
+from runopsy_replay.routing.handles import Handles
+from runopsy_replay.routing.routes import Connection, Route, Stub
+from runopsy_replay.routing.steadying import RecordedSurroundings
+
+
+class GatewayKeeper:
+    """It is the gateway's `Keeper`, and the replayer's `Drift`."""
+
+    def __init__(self, replayer: Replayer, network: InnerNetwork, keys: ProviderKeys) -> None:
+        self._replayer, self._network, self._keys, self._source = replayer, network, keys, replayer.source
+        self._surroundings, self._handles = RecordedSurroundings(), Handles()
+        models = (step for run in self._source.lineage for step in run.steps if step.kind == "model")
+        self._providers = {_origin(step.facts.get("endpoint", "").removeprefix("POST ")) for step in models}
+        replayer.drift, replayer.recorder.wire_tools.code = self, None
+        replayer.recorder.workspace = None  # Checkpoints are taken at model requests, as in the recording.
+        replayer.roll_files_forward()
+
+    def context(self) -> CallContext:
+        return CallContext(self._replayer, None, self._replayer.recorder.count)
+
+    def steady(self, request: PendingCall, asked: Tree) -> None:
+        call, prefix, files, spec = (
+            request.call,
+            self._replayer.playhead.prefix,
+            self._replayer.files,
+            self._replayer.spec,
+        )
+        assert isinstance(prefix, GatewayPrefix)
+        if call.args is not asked and self._source.coding_agent:
+            self._handles.learn(asked, call.args)
+            call.args = self._handles.for_model(call.args)
+        step = prefix.resembling(call)
+        if step:
+            self._surroundings.learn(call.args, step.asked_tree)
+        call.args = self._surroundings.put_back(call.args)
+        if files and files.tracker.every_step and request.heard:
+            is_recorded = step and step.index <= prefix.at and (spec.strict or not spec.todays_code)
+            # While a tool is still at work, its files are not yet as the checkpoint has them.
+            if step and is_recorded and (step.index == prefix.at or not self._is_a_tool_at_work(request)):
+                files.catch_up(step.index, request.heard)
+            else:
+                files.tracker.checkpoint("after", request.heard)
+
+    def _is_a_tool_at_work(self, request: PendingCall) -> bool:
+        around, outer = set(), request.within
+        while outer:
+            around.add(outer)
+            outer = outer.within
+        waiting = self._replayer.recorder.wire_tools.waiting
+        return any(asked.is_current and asked.step not in around for asked in waiting)
+
+    def overlook(self, pending: PendingCall) -> Route | None:
+        call = pending.call
+        is_housekeeping = call.effect == "read" and pending.within is None and self._source.coding_agent is not None
+        if call.kind != "http" or not (is_housekeeping or is_vendors(self._source, str(call.args.get("url")))):
+            return None
+        self._replayer.gap(f"{call.name} is not in the recording, and was answered with 503")
+        return Stub(Decision("stub", "the agent's own housekeeping"), {"status": 503, "json": {}})
+
+    def own_server(self, host: str, port: int) -> socket.socket | None:
+        return self._network.own_server(host, port)
+
+    def pass_unseen(self, host: str, port: int, what: str) -> None:
+        self._replayer.admit_connection(Connection(f"{host}:{port}", f"a command that sends {what}"))
+
+    def outgoing(self, request: HttpRequest, pending: PendingCall | None) -> HttpRequest:
+        """Only a provider that the recording spoke to is sent the real key."""
+        if (
+            pending is None
+            or pending.call.kind != "model"
+            or _origin(request.url.partition("://")[2]) not in self._providers
+        ):
+            return request
+        if not all(map(self._keys.is_placeholder, credentials_of(request))):
+            self._replayer.gap(
+                "the agent took its provider's key from a place that we do not know, so its commands could read it"
+            )
+        headers = [(name, self._keys.revealed(value)) for name, value in request.headers]
+        return request._replace(url=self._keys.revealed(request.url), headers=headers)
+
+    def incoming(self, chunk: bytes) -> bytes:
+        return self._handles.for_program(chunk)
+
+    def while_waiting(self, pending: PendingCall) -> None:
+        return None
+
+    def close(self) -> None:
+        replayer = self._replayer
+        with replayer.lock, contextlib.suppress(Halt):
+            replayer.close()
+            replayer.open_calls.clear()  # A request that we now cut off stays in doubt.
+            if replayer.files:
+                replayer.files.tracker.checkpoint("between", replayer.recorder.count + 1)
+        if refused := self._network.refused():
+            self._replayer.gap(f"{refused} attempt(s) to reach the network without the gateway were refused")
+
+
+def _origin(address: str) -> str:
+    return address.partition("/")[0]
