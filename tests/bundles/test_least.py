@@ -101,6 +101,6 @@ def test_a_database_that_was_never_read_is_its_schema_alone_unless_it_is_kept(pr
         database.executescript("create table notes (text); insert into notes values ('not-for-the-bundle')")
     project.record("@rr.agent(workspace='.')\ndef main():\n    1 / 0\n", code=1)
     for flags, is_whole in ((["--no-pseudonyms"], False), (["--keep", "crm.db"], True)):
-        listed = project.json("pack", "last", "-o", "../a.repro", "--no-check", *flags)["contents"]
+        listed = project.json("pack", "last", "-o", "../a.repro", "--no-self-check", *flags)["contents"]
         assert (b"not-for-the-bundle" in unpacked(project.folder.parent / "a.repro")) == is_whole
         assert listed[1]["detail"] == ("crm.db: WHOLE" if is_whole else "crm.db: at most 0 of its 1 rows")

@@ -181,7 +181,7 @@ def test_a_streaming_sdk_agent_reproduces_with_no_key_and_its_data_files_pseudon
     project.write("customer.json", json.dumps(PLANTED))
     project.world.brain = lambda request: f"Dear {PLANTED['name']}, we wrote to {PLANTED['email']}."
     project.record(source, code=1)
-    project.cli("pack", "last", "-o", "bug.repro", "--no-check")
+    project.cli("pack", "last", "-o", "bug.repro", "--no-self-check")
     assert b"quintanilla" not in b"".join(members((project.folder / "bug.repro").read_bytes()).values()).lower()
     del project.env["OPENAI_API_KEY"], project.env["OPENAI_BASE_URL"]
     (project.folder / "customer.json").unlink()
@@ -211,8 +211,8 @@ def test_the_variables_that_named_its_servers_travel_and_say_no_more_than_its_ca
 def test_a_setting_that_the_bundle_lacks_is_named_as_the_likely_cause(project):
     project.env["REGION"] = "eu"
     project.record("@rr.agent\ndef main(): return get('/' + os.environ['REGION'])['missing']", code=1)
-    project.cli("pack", "last", "-o", "bug.repro", "--no-check")
-    project.cli("pack", "last", "-o", "set.repro", "--no-check", "--env", "REGION")
+    project.cli("pack", "last", "-o", "bug.repro", "--no-self-check")
+    project.cli("pack", "last", "-o", "set.repro", "--no-self-check", "--env", "REGION")
     project.env |= {"REGION": "us", "WORLD": "http://laptop.invalid"}
     said = project.cli(*REPRO, code=2).stdout
     assert "--env NAME" in " ".join(said.split()) and "--stub" not in said

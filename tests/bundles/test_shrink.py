@@ -44,7 +44,7 @@ def test_rows_of_a_sqlite_file_in_the_workspace_are_shrunk_and_a_fixed_query_pas
     with contextlib.closing(sqlite3.connect(project.folder / "shop.db")) as database, database:
         database.execute("CREATE TABLE plans AS SELECT column1 AS seats FROM (VALUES (3), (0), (5), (2))")
     project.record(source, "main({'cents': 900, 'note': 'soon'})", code=1)
-    project.cli("pack", "last", "-o", "bug.repro", "--no-check")
+    project.cli("pack", "last", "-o", "bug.repro", "--no-self-check")
     (project.folder / "shop.db").unlink()
     assert project.json("shrink", "bug.repro", "--yes")["after"]["rows"] == 1
     assert archive.read(project.folder / "bug.min.repro").run.entry["args"] == [{"cents": 900}]

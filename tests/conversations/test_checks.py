@@ -41,7 +41,7 @@ def test_a_wrong_answer_is_red_and_then_green(wrong):
 
 
 def test_no_test_is_written_that_cannot_fail(wrong):
-    wrong.cli("pack", "last", "--no-check", "-o", "a.repro")
+    wrong.cli("pack", "last", "--no-self-check", "-o", "a.repro")
     for check in ([], ["--check", "true"], ["--check", "python gone.py"]):
         wrong.cli("repro", "a.repro", "--yes", "--emit-test", *check, code=2)
         assert not (wrong.folder / "tests").exists()
@@ -49,7 +49,7 @@ def test_no_test_is_written_that_cannot_fail(wrong):
 
 def test_a_strangers_check_stays_in_the_sandbox(wrong, sandboxed, tmp_path):
     mark = wrong.folder / "mark"
-    wrong.cli("pack", "last", "--no-check", "--check", f"touch {mark}; python check.py", "-o", "a.repro")
+    wrong.cli("pack", "last", "--no-self-check", "--check", f"touch {mark}; python check.py", "-o", "a.repro")
     mark.unlink()
     found = wrong.json("repro", "a.repro", "--yes", "--store", tmp_path / "theirs", code=1)
     assert "wrong amount" in found["reason"] and not mark.exists()

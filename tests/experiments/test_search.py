@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from runopsy_replay.experiments.first_search import FirstSearch
 from runopsy_replay.experiments.guessing import with_guess
 from runopsy_replay.experiments.running import StepBisection
 from runopsy_replay.experiments.thrifty_search import ThriftySearch
@@ -79,12 +78,10 @@ def test_noisy_rates():
 
 
 def test_noise_is_seldom_blamed_and_is_dismissed_from_the_cheap_end():
-    def searches(kind):
-        return [search(12, lambda arm, seed=seed: 0.15 + seed / 60, seed, kind=kind) for seed in range(40)]
-
-    now, first = searches(ThriftySearch), searches(FirstSearch)
-    assert [finding.ending for finding, _ in now].count("found") <= 2
-    assert sum(tokens(samples) for _, samples in now) < 0.5 * sum(tokens(samples) for _, samples in first)
+    searches = [search(12, lambda arm, seed=seed: 0.15 + seed / 60, seed) for seed in range(40)]
+    assert [finding.ending for finding, _ in searches].count("found") <= 2
+    places = [sample["at"] for _, samples in searches for sample in samples]
+    assert sum(places) / len(places) > 6.5  # A fork that starts late uses few tokens.
 
 
 def test_steps_that_go_as_recorded_save_forks():

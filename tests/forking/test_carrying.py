@@ -6,6 +6,7 @@ import pytest
 
 from runopsy_adapter import wire
 from runopsy_adapter.wire.http import is_telemetry
+from runopsy_core.store.upgrades import Sight
 
 CHAT = """
 import openai
@@ -139,4 +140,4 @@ def test_thinking_tokens_count():
     ],
 )
 def test_only_traces_are_telemetry(method, url, dropped):
-    assert is_telemetry(method, url, {}, b"{}", coverage=2) == dropped
+    assert is_telemetry(method, url, {}, b"{}", Sight()) == dropped

@@ -136,7 +136,7 @@ def test_a_request_is_one_step_and_a_log_handlers_is_another(project, world):
     assert len(world.ledger) == 4
 
 
-def test_inside_a_tool_a_newly_seen_call_takes_no_number(project):
+def test_inside_a_tool_every_call_is_a_step(project):
     run = project.record("""
     import subprocess, urllib3
 
@@ -148,4 +148,9 @@ def test_inside_a_tool_a_newly_seen_call_takes_no_number(project):
     def main():
         return look(), urllib3.request("GET", URL + "/orders/43").status
     """)
-    assert [(step.kind, step.parent) for step in run.steps] == [("tool", None), ("http", None)]
+    assert [(step.kind, step.parent) for step in run.steps] == [
+        ("tool", None),
+        ("http", 1),
+        ("process", 1),
+        ("http", None),
+    ]

@@ -29,7 +29,10 @@ def test_a_replay_has_adapters_on_or_off_as_its_recording_had(project):
     on = project.record(TOOLS)
     project.env["RUNOPSY_ADAPTERS"] = "off"
     off = project.record(TOOLS)
-    assert [[step.name for step in run.steps] for run in (on, off)] == [["lookup", "outer", "lookup"], ["outer"]]
+    assert [[step.name for step in run.steps] for run in (on, off)] == [
+        ["lookup", "outer", "lookup", "lookup"],
+        ["outer"],
+    ]
     assert project.json("verify", on.id)["status"] == "ok"
     del project.env["RUNOPSY_ADAPTERS"]
     assert project.json("verify", off.id)["status"] == "ok"
@@ -40,8 +43,8 @@ def test_a_run_of_the_first_release_gains_no_step(project):
     as_released = """
 if "RUNOPSY_FORK" not in os.environ:
     from runopsy_adapter.calls import Handler
-    from runopsy_core.store import layout
-    layout.COVERAGE = Handler.coverage = 1
+    from runopsy_core.store import layout, upgrades
+    layout.COVERAGE, Handler.sight = 1, upgrades.sight_of(1)
 """
     run = project.record(as_released + TOOLS)
     assert [step.name for step in run.steps] == ["outer"]

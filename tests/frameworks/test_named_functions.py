@@ -85,7 +85,7 @@ def test_named_functions_are_steps_however_they_are_reached(project):
     assert "lost lost 4 6 [0, 1] [1, 1, 7, None]" in fork.output
 
 
-def test_a_function_imported_before_an_agent_began_is_a_step_but_not_inside_a_decorated_tool(project):
+def test_a_function_imported_before_an_agent_began_is_a_step_also_inside_a_decorated_tool(project):
     project.write("shop.py", SHOP)
     name(project, "shop:lookup", "agent:own")
     run = project.record(
@@ -104,8 +104,8 @@ def test_a_function_imported_before_an_agent_began_is_a_step_but_not_inside_a_de
             return [outer(), own(), TOOLS["lookup"]("1")]
         """
     )
-    assert [step.name for step in run.steps] == ["outer", "own", "lookup"]
-    assert project.fork("--at", "lookup", "--result", '{"a": 1}').output == ["lost", 1, '{"a": 1}']
+    assert [step.name for step in run.steps] == ["outer", "lookup", "own", "lookup"]
+    assert project.fork("--at", "lookup#2", "--result", '{"a": 1}').output == ["lost", 1, '{"a": 1}']
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import pytest
 from runopsy_core.errors import RunopsyError
 from runopsy_replay import Args, Error, Result, System
 from runopsy_replay.opening import open_project
-from runopsy_replay.operations.proposing import Asked, make_spec, propose
+from runopsy_replay.operations.proposing import make_spec, propose
+from runopsy_replay.operations.requests import ForkRules
 from tests.importers import samples
 from tests.support.project import REPOSITORY
 
@@ -94,9 +95,9 @@ def test_planning_runs_no_code_and_goes_stale_with_it(here, shop):
 
 
 def handed(run, at, change=None):
-    return propose(open_project(), run, make_spec(open_project(), run, at, change, Asked(agent="support:reply"))).entry[
-        "args"
-    ][0]
+    return propose(
+        open_project(), run, make_spec(open_project(), run, at, change, ForkRules.of(agent="support:reply"))
+    ).entry["args"][0]
 
 
 def test_what_each_change_hands_over(shop, imported):
@@ -128,4 +129,4 @@ def test_every_format_hands_over_openai_messages(shop, imported, name):
 )
 def test_what_cannot_be_continued_is_refused(shop, agent, change, said):
     with pytest.raises(RunopsyError, match=said):
-        make_spec(open_project(), shop, 2, change, Asked(agent=agent))
+        make_spec(open_project(), shop, 2, change, ForkRules.of(agent=agent))

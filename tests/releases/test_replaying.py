@@ -66,8 +66,13 @@ def test_the_bundle_reproduces_and_the_dataset_replays(shop):
 
 
 def test_our_own_stages_verify(shop, made):
-    for kind in ("plan", "apply", "experiment", "blame"):
+    for kind in ("plan", "apply", "experiment"):
         assert shop.json("verify", made[f"{kind} stages"])["status"] == "ok"
+
+
+def test_a_blame_opens_whatever_search_made_it(shop, made):
+    stages = shop.load(made["blame stages"])
+    assert (stages.status, stages.output["kind"]) == ("ok", "blame")
 
 
 def test_a_fix_verifies_and_resumes(made, world, sandboxed):

@@ -79,7 +79,7 @@ def test_a_fork_is_gated_and_a_replay_needs_no_database(project, database, drive
 
 
 @pytest.mark.parametrize(("driver", "database"), DRIVERS, indirect=["database"])
-def test_inside_a_tool_a_statement_takes_no_number_and_cannot_write_past_the_gate(project, database, driver):
+def test_inside_a_tool_a_statement_is_a_step_and_cannot_write_past_the_gate(project, database, driver):
     database.script(SCHEMA)
     body = """
     @rr.tool(effect="read")
@@ -93,7 +93,7 @@ def test_inside_a_tool_a_statement_takes_no_number_and_cannot_write_past_the_gat
     return await look(choose())
 """
     run = project.record(HEAD + OPENINGS[driver] + body, "asyncio.run(main())")
-    assert [step.name for step in run.steps] == ["choose", "look"]
+    assert [step.name for step in run.steps] == ["choose", "look", "SELECT orders", "INSERT refunds"]
     assert project.fork("--at", 1, "--result", "2", code=3).held
     assert database.rows("select cents from refunds") == [(1,)]
 

@@ -6,7 +6,8 @@ import pytest
 import runopsy_replay as rr
 from runopsy_replay.forks.owner.fork import RunOptions
 from runopsy_replay.opening import open_project
-from runopsy_replay.operations.proposing import Asked, make_spec
+from runopsy_replay.operations.proposing import make_spec
+from runopsy_replay.operations.requests import ForkRules
 from runopsy_replay.workers import InDoubt, open_workers
 from tests.suites.desk import Cluster, change_desk, counts, items_kept, record_desk, start_replay, wait_until
 
@@ -51,7 +52,7 @@ def test_a_lost_fork_that_may_act_is_in_doubt_and_not_run_again(here, cluster, w
         assert (harmless.status, (harmless.workspace / "agent.py").exists()) == ("ok", True)
         assert workers.run_task(abs, -2) == 2
         world.routes["/refunds"] = slow_refund
-        order = make_spec(open_project(), run, 1, rr.Result({"cents": 7}), Asked(allow="refund"))
+        order = make_spec(open_project(), run, 1, rr.Result({"cents": 7}), ForkRules.of(allow="refund"))
         future = workers.submit(workers.run_fork, run, order, RunOptions())
         wait_until(lambda: arrived or future.done())
         doomed.kill()

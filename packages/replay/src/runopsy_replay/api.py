@@ -2,33 +2,43 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, overload
+from collections.abc import Callable, Iterable, Mapping
+from typing import IO, TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, cast, overload
 
 from runopsy_adapter.tags import read_tags
 from runopsy_core.errors import Refused
 from runopsy_core.store.runs import Run, Store
+from runopsy_replay.experiments.requests import BlameRequest
 from runopsy_replay.finding.run_index import RunRow
 from runopsy_replay.finding.search import Filters, Moment, find_runs
 from runopsy_replay.forks.owner.fork import RunOptions
 from runopsy_replay.opening import open_project
-from runopsy_replay.operations.applying import SAMPLED, apply_plan
-from runopsy_replay.operations.proposing import Asked, make_spec, propose
+from runopsy_replay.operations.project import Project
+from runopsy_replay.operations.requests import Isolated, Request, Spread
 from runopsy_replay.operations.verifying import Verification, verify_run
-from runopsy_replay.planning.changes import Change, Model
+from runopsy_replay.planning.changes import Change
 from runopsy_replay.planning.documents import to_document
 from runopsy_replay.planning.plan import Approval, Plan
-from runopsy_replay.text.progress import progress
-from runopsy_replay.text.terminal import ask_about_call
+from runopsy_replay.text.progress import progress, silent
+from runopsy_replay.text.terminal import Console, ask_about_call
+from runopsy_replay.use_cases.forking import Execution, ForkRequest, execute_plan, plan_blame, plan_fork
 from runopsy_replay.views.diff import Diff, diff_runs
 
 if TYPE_CHECKING:
     from runopsy_replay.comparing.checks import Check
     from runopsy_replay.experiments.findings import BlameReport, ExperimentReport
     from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan
+    from runopsy_replay.use_cases.exchanging import ExportResult, ImportResult
+    from runopsy_replay.use_cases.packing import PackResult
+    from runopsy_replay.use_cases.replaying import ReplayResult
+    from runopsy_replay.use_cases.reproducing import ReproResult
+
+R = TypeVar("R", bound=Request)
+FilePath = str | os.PathLike[str]
+Isolation = Literal["sandbox", "guard"]
 
 
-def load(run: str = "last", *, store: str | os.PathLike[str] | None = None) -> Run:
+def load(run: str = "last", *, store: FilePath | None = None) -> Run:
     """Read a run by its id, a unique prefix of it, or `"last"`."""
     return Store(store).load(run)
 
@@ -42,7 +52,7 @@ def runs(
     since: Moment | None = None,
     search: str | None = None,
     limit: int | None = None,
-    store: str | os.PathLike[str] | None = None,
+    store: FilePath | None = None,
 ) -> list[RunRow]:
     """The runs that fit every filter, newest first. The filters are those of `runopsy runs`."""
     tags = tag if isinstance(tag, Mapping) else read_tags(_listed(tag))
@@ -57,6 +67,22 @@ def as_run(run: Run | str) -> Run:
     return run if isinstance(run, Run) else load(run)
 
 
+def _request(kind: type[R], given: Mapping[str, Any], **others: Any) -> R:
+    """From the parameters of a function, which have the names of the request's fields."""
+    return kind.of(**{name: value for name, value in given.items() if name in kind.model_fields} | others)
+
+
+def _project_of(run: Run | str) -> tuple[Project, str]:
+    return (open_project(run.store.path), run.id) if isinstance(run, Run) else (open_project(), run)
+
+
+def _plan(given: Mapping[str, Any]) -> Any:
+    with ForkRequest.spelt_as_fields():
+        source = as_run(given["run"])
+        request = _request(ForkRequest, given, run=source.id)
+        return plan_fork(open_project(source.store.path), request, source, given["change"])
+
+
 def plan(
     run: Run | str,
     at: int | str,
@@ -69,18 +95,13 @@ def plan(
     on_hold: Literal["stop", "stub"] = "stop",
     allow_host: str | Iterable[str] = (),
     allow_path: str | Iterable[str] = (),
-    isolation: Literal["sandbox", "guard"] | None = None,
+    isolation: Isolation | None = None,
     timeout: float | None = None,
     agent: str | None = None,
     follow_thread: bool = False,
 ) -> Plan:
     """Plan a fork of `run` at step `at`. Nothing runs. The options are those of `runopsy plan`."""
-    source = as_run(run)
-    project = open_project(source.store.path)
-    asked = Asked(
-        allow, confine, stub, repeat, on_hold, allow_host, allow_path, isolation, timeout, agent, follow_thread
-    )
-    return propose(project, source, make_spec(project, source, at, change, asked))
+    return cast(Plan, _plan(locals()))
 
 
 def experiment(
@@ -96,24 +117,19 @@ def experiment(
     confine: str | Iterable[str] = (),
     stub: Mapping[str, Any] | None = None,
     on_hold: Literal["stop", "stub"] = "stub",
-    isolation: Literal["sandbox", "guard"] | None = None,
+    isolation: Isolation | None = None,
     timeout: float | None = None,
+    agent: str | None = None,
+    follow_thread: bool = False,
+    judge: str | None = None,
+    judge_model: str = "",
 ) -> "ExperimentPlan":
     """Plan `samples` forks with the change and as many without. Nothing runs; `execute` gives the report.
 
     `check` is a shell command, or a function of the finished run and its workspace that returns whether it passed.
     Several `Model` changes are compared with each other, each in an arm of its own.
     """
-    from runopsy_replay.experiments.proposal import propose_experiment
-
-    source = as_run(run)
-    project = open_project(source.store.path)
-    asked = Asked(confine=confine, stub=stub, on_hold=on_hold, isolation=isolation, timeout=timeout)
-    changes = list(change) if isinstance(change, Iterable) and not isinstance(change, str | Mapping) else []
-    models = [it for it in changes if isinstance(it, Model)]
-    spec = make_spec(project, source, at, [it for it in changes if it not in models[1:]] or change, asked)
-    names = [model.data["value"] for model in models]
-    return propose_experiment(project, source, spec, samples, check, max_tokens, stop_early, names, max_cost)
+    return cast("ExperimentPlan", _plan(locals()))
 
 
 def blame(
@@ -126,65 +142,179 @@ def blame(
     max_cost: float | None = None,
     confine: str | Iterable[str] = (),
     stub: Mapping[str, Any] | None = None,
-    isolation: Literal["sandbox", "guard"] | None = None,
+    isolation: Isolation | None = None,
     timeout: float | None = None,
     deterministic: bool = False,
     guess: str | None = None,
+    judge: str | None = None,
+    judge_model: str = "",
 ) -> "BlamePlan":
     """Plan a search for the step that decided a failure. Nothing runs; `execute` gives the report."""
-    from runopsy_replay.experiments.proposal import propose_blame
+    given, (project, name) = dict(locals()), _project_of(run)
+    with BlameRequest.spelt_as_fields():
+        lender = good if isinstance(good, Run) else None
+        return plan_blame(project, _request(BlameRequest, given, run=name, good=None if lender else good), lender)
 
-    source = as_run(run)
-    lender = source.store.load(good) if isinstance(good, str) else good
-    asked = Asked(confine=confine, stub=stub, isolation=isolation, timeout=timeout)
-    return propose_blame(
-        open_project(source.store.path),
-        source,
-        check,
-        lender,
-        max_forks,
-        max_tokens,
-        asked,
-        max_cost,
-        deterministic,
-        guess,
-    )
+
+class _Surroundings(TypedDict, total=False):
+    jobs: int | None
+    scheduler: str | None
+    echo: IO[str] | bool
+    ask: Callable[[str], bool] | bool
 
 
 @overload
-def execute(  # type: ignore[overload-overlap]
-    approval: Approval["ExperimentPlan"], *, jobs: int | None = ..., scheduler: str | None = ...
-) -> "ExperimentReport": ...
+def execute(approval: Approval["ExperimentPlan"], **options: Unpack[_Surroundings]) -> "ExperimentReport": ...  # type: ignore[overload-overlap]
 @overload
-def execute(  # type: ignore[overload-overlap]
-    approval: Approval["BlamePlan"], *, jobs: int | None = ..., scheduler: str | None = ...
-) -> "BlameReport": ...
+def execute(approval: Approval["BlamePlan"], **options: Unpack[_Surroundings]) -> "BlameReport": ...  # type: ignore[overload-overlap]
 @overload
-def execute(approval: Approval[Plan], *, jobs: int | None = ..., scheduler: str | None = ...) -> Run: ...
-def execute(approval: Approval[Plan], *, jobs: int | None = None, scheduler: str | None = None) -> Any:
+def execute(approval: Approval[Plan], **options: Unpack[_Surroundings]) -> Run: ...
+def execute(
+    approval: Approval[Plan],
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    echo: IO[str] | bool = True,
+    ask: Callable[[str], bool] | bool = True,
+) -> Any:
     """Run an approved plan, once. Raises `Refused` if it is edited, stale or used.
 
     Returns the fork, a `Run`. For an experiment or a search it returns the report, and runs `jobs` forks at once.
+    The agent prints to the stream `echo`, and nowhere if that is False. `ask` is given the question about a call that
+    nobody recognises, and returns whether to perform it; by default a person at a terminal is asked, and with False
+    nobody is, so the call is held.
     """
     if not isinstance(approval, Approval):
         raise Refused("Only an approved plan runs: read it, then pass plan.approve().")
-    document, project = to_document(approval.plan), open_project(approval.plan.store)
-    if document["kind"] not in SAMPLED:
-        return apply_plan(project, document, lambda _: None, RunOptions(echo=sys.stdout, ask=ask_about_call()))
-    from runopsy_replay.experiments.running import run_sampled
-    from runopsy_replay.workers import open_workers
+    fork = RunOptions(
+        echo=sys.stdout if echo is True else echo or None, ask=ask_about_call() if ask is True else ask or None
+    )
+    with Spread.spelt_as_fields():
+        around = Execution(
+            fork=fork, spread=Spread.of(jobs=jobs, scheduler=scheduler), meter=progress if echo else silent
+        )
+    return execute_plan(open_project(approval.plan.store), to_document(approval.plan), around)
 
-    with open_workers(jobs, scheduler) as workers:
-        return run_sampled(project, document, lambda plan, done: None, workers, progress)
 
-
-def verify(
-    run: Run | str, *, isolation: Literal["sandbox", "guard"] | None = None, timeout: float | None = None
-) -> Verification:
+def verify(run: Run | str, *, isolation: Isolation | None = None, timeout: float | None = None) -> Verification:
     """Run today's code over the recording, with nothing live, and say whether it went as recorded."""
-    return verify_run(as_run(run), isolation, timeout)
+    with Isolated.spelt_as_fields():
+        asked = Isolated.of(isolation=isolation, timeout=timeout)
+        return verify_run(as_run(run), asked.isolation, asked.timeout)
 
 
 def diff(run: Run | str, other: Run | str | None = None) -> Diff:
     """Compare two runs, or one fork with its parent."""
     return diff_runs(as_run(run), None if other is None else as_run(other))
+
+
+def replay(
+    runs: Run | str | Iterable[Run | str] = (),
+    *,
+    dataset: str | None = None,
+    limit: int | None = None,
+    resume: str | None = None,
+    dry_run: bool = False,
+    live_model: bool = False,
+    max_tokens: int | None = None,
+    max_cost: float | None = None,
+    check: str | None = None,
+    judge: str | None = None,
+    judge_model: str = "",
+    fail_on_error: bool = False,
+    junit: FilePath | None = None,
+    html: FilePath | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    isolation: Isolation | None = None,
+    timeout: float | None = None,
+    yes: bool = False,
+    store: FilePath | None = None,
+) -> "ReplayResult":
+    """Replay runs, a dataset or the whole store against today's code, as `runopsy replay` does."""
+    from runopsy_replay.use_cases.replaying import ReplayRequest, replay_runs
+
+    given, several = dict(locals()), [runs] if isinstance(runs, Run | str) else list(runs)
+    store = store or next((run.store.path for run in several if isinstance(run, Run)), None)
+    with ReplayRequest.spelt_as_fields():
+        request = _request(ReplayRequest, given, runs=[run.id if isinstance(run, Run) else run for run in several])
+        return replay_runs(open_project(store), request, Console(request.yes))
+
+
+def pack(
+    run: Run | str,
+    output: FilePath | None = None,
+    *,
+    expires: float | str | None = None,
+    recipient: str | Iterable[str] = (),
+    env: Mapping[str, str] | None = None,
+    personal_field: str | Iterable[str] = (),
+    personal: str | Iterable[str] = (),
+    keep: str | Iterable[str] = (),
+    no_pseudonyms: bool = False,
+    no_self_check: bool = False,
+    check: str | None = None,
+    judge: str | None = None,
+    judge_model: str = "",
+    isolation: Isolation | None = None,
+    timeout: float | None = None,
+) -> "PackResult":
+    """Write a run as a bundle, as `runopsy pack` does. `expires` is seconds, a time such as "7d", or "never"."""
+    from runopsy_replay.use_cases import packing
+
+    given, (project, name) = dict(locals()), _project_of(run)
+    with packing.PackRequest.spelt_as_fields():
+        return packing.pack(project, _request(packing.PackRequest, given, run=name))
+
+
+def repro(
+    bundle: FilePath,
+    *,
+    identity: str | Iterable[str] = (),
+    database_url: str | None = None,
+    stub: Mapping[str, Any] | None = None,
+    rerun: str | Iterable[str] = (),
+    file: Mapping[str, FilePath] | None = None,
+    check: str | None = None,
+    judge: str | None = None,
+    judge_model: str = "",
+    live_model: bool = False,
+    max_tokens: int | None = None,
+    emit_test: FilePath | bool = False,
+    isolation: Isolation | None = None,
+    timeout: float | None = None,
+    yes: bool = False,
+    store: FilePath | None = None,
+) -> "ReproResult":
+    """Run a bundle against this checkout, as `runopsy repro` does. It needs `yes`, or a person at a terminal."""
+    from runopsy_replay.use_cases import reproducing
+
+    given, test = dict(locals()), "" if emit_test is True else os.fspath(emit_test) if emit_test else None
+    with reproducing.ReproRequest.spelt_as_fields():
+        request = _request(reproducing.ReproRequest, given, emit_test=test)
+        return reproducing.repro(open_project(store), request, Console(request.yes))
+
+
+def import_runs(
+    files: FilePath | Iterable[FilePath],
+    *,
+    format: str | None = None,
+    identity: str | Iterable[str] = (),
+    store: FilePath | None = None,
+) -> "ImportResult":
+    """Read traces, bundles or folders of them into the store, as `runopsy import` does."""
+    from runopsy_replay.use_cases import exchanging
+
+    with exchanging.ImportRequest.spelt_as_fields():
+        return exchanging.import_runs(open_project(store), _request(exchanging.ImportRequest, locals()))
+
+
+def export(
+    run: Run | str, *, format: str = "otlp", output: FilePath | None = None, bare: bool = False
+) -> "ExportResult":
+    """A run in another tool's format, as `runopsy export` gives it. The result's `trace` is the document."""
+    from runopsy_replay.use_cases import exchanging
+
+    given, (project, name) = dict(locals()), _project_of(run)
+    with exchanging.ExportRequest.spelt_as_fields():
+        return exchanging.export(project, _request(exchanging.ExportRequest, given, run=name))

@@ -40,6 +40,12 @@ def _assigned(path: Path, name: str) -> Iterator[Any]:
                 yield from ast.walk(statement.value)
 
 
+def _any_of(patterns: list[str]) -> str:
+    if not patterns:  # An empty pattern would match everywhere, and none at all would let secrets into the store.
+        raise ImportError("No rule was found in this version of detect-secrets; install runopsy-replay again.")
+    return "|".join(patterns)
+
+
 @functools.cache
 def key_formats() -> re.Pattern[str]:
     """Every format that the library spells out in full, as one pattern."""
@@ -52,7 +58,7 @@ def key_formats() -> re.Pattern[str]:
             match node:
                 case ast.Call(func=ast.Attribute(attr="compile"), args=[ast.Constant(value=str(pattern))]):
                     patterns.append(pattern)
-    return re.compile("|".join(patterns))
+    return re.compile(_any_of(patterns))
 
 
 @functools.cache
@@ -61,4 +67,4 @@ def keywords() -> re.Pattern[str]:
     ast = own_module("ast")
     nodes = _assigned(_plugins() / "keyword.py", "DENYLIST")
     words = [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
-    return re.compile(f".*(?:{'|'.join(words)})")
+    return re.compile(f".*(?:{_any_of(words)})")

@@ -19,9 +19,10 @@ from runopsy_replay.app.images import Image, images_of, without_images
 from runopsy_replay.comparing.comparison import comparable_result
 from runopsy_replay.finding.transcript import Said, transcript_of
 from runopsy_replay.pages.page import Section
-from runopsy_replay.pages.steps import Timeline, stands_out
+from runopsy_replay.pages.steps import Timeline
 from runopsy_replay.pages.texts import as_text, side_by_side
 from runopsy_replay.pages.timelines import file_text
+from runopsy_replay.views.steps import stands_out
 
 _LOOK_BACK = 100
 """How many earlier steps are read, to know what a conversation has already had."""

@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from runopsy_adapter import wire
-from runopsy_adapter.wire.conversation import INSTRUCTING, ChatMessage, ToolCall
+from runopsy_adapter.wire.conversation import ChatMessage, ToolCall
 from runopsy_adapter.wire.shape import Reply
 from runopsy_core.run.model import Step
 from runopsy_replay.app.cards import readable, readable_result
 from runopsy_replay.app.images import without_images
-from runopsy_replay.finding.transcript import request_messages, text_of
-
-_CONVERSATION_KEYS = ("messages", "input", "contents", "system", "instructions", "systemInstruction")
+from runopsy_replay.finding.transcript import text_of
+from runopsy_replay.views.steps import SentRequest
 
 
 def _calls(calls: Iterable[ToolCall]) -> list[str]:
@@ -33,30 +32,9 @@ class ShownRequest:
     step: Step
 
     def __post_init__(self) -> None:
-        is_readable = self.step.kind == "model" and isinstance(self.step.args_tree, dict)
-        self.messages = request_messages(self.step) if is_readable else []
-
-    @property
-    def whole(self) -> str:
-        return _script(self.messages)
-
-    @property
-    def system(self) -> str:
-        return "\n".join(said_in(message) for message in self.messages if message.role in INSTRUCTING)
-
-    @property
-    def news(self) -> str:
-        """What follows the model's own last words."""
-        spoke = max((n for n, message in enumerate(self.messages) if message.role == "assistant"), default=-1)
-        return _script(message for message in self.messages[spoke + 1 :] if message.role not in INSTRUCTING)
-
-    @property
-    def settings(self) -> str:
-        """All but the messages."""
-        args = self.step.args
-        return readable(
-            {key: it for key, it in args.items() if key not in _CONVERSATION_KEYS} if self.messages else args
-        )
+        sent = SentRequest(self.step)
+        self.messages, self.whole, self.news = sent.messages, _script(sent.messages), _script(sent.news)
+        self.system, self.settings = "\n".join(map(said_in, sent.instructions)), readable(sent.settings)
 
     @property
     def reply(self) -> str | None:

@@ -16,7 +16,7 @@ from runopsy_core.store.runs import Run
 from runopsy_core.store.writer import JOURNAL
 from runopsy_replay.app.cards import readable
 from runopsy_replay.jobs.board import Board
-from runopsy_replay.jobs.suite_plans import SuitePlan
+from runopsy_replay.jobs.waiting import SuitePlan
 from runopsy_replay.pages.page import drawable
 from runopsy_replay.pages.texts import LONGEST_TEXT, visible
 from runopsy_replay.planning.costs import dollars

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runopsy_core.run.model import Step
-from runopsy_replay.pages.steps import stands_out
+from runopsy_replay.views.steps import stands_out
 
 _MOST_BARS = 60
 

@@ -1,7 +1,6 @@
 """Runs a bundle against a checkout's code, isolated and offline, and says whether it failed in the same way."""
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import IO, Any, Literal
 
 from runopsy_adapter.usercode import source_digest
 from runopsy_core import disk
+from runopsy_core.files.scratch import scratch_folder
 from runopsy_core.processes.running import Ended
 from runopsy_core.run.records import Stop
 from runopsy_core.settings import load_settings
@@ -28,6 +28,7 @@ from runopsy_replay.bundles.signature import (
     recorded_signature,
     signature_of,
 )
+from runopsy_replay.comparing.assessment import Assessment
 from runopsy_replay.comparing.checks import set_apart
 from runopsy_replay.comparing.endings import replaced_results
 from runopsy_replay.effects.gate import Rules
@@ -72,6 +73,7 @@ class Reproduction:
     """The calls that the gate held, and that got the nearest recorded result."""
     needs_model: bool = False
     """Whether it stopped at a new request, which only a live model can answer."""
+    went_past_the_failure: bool = False
 
     @property
     def fell_short(self) -> bool:
@@ -212,7 +214,8 @@ class Reproducer:
             if reason := obstacle(source, spec, survey(source)):
                 return Reproduction("incomplete", reason, expected)
             replay, errors = self._run(bundle, source, spec, keep_workspace=is_checked)
-            verdict, reason, found = _judge(bundle, expected, replay)
+            assessment = Assessment(source, replay)
+            verdict, reason, found = _judge(bundle, expected, assessment)
             if is_checked and replay.status in ("ok", "failed"):
                 verdict, reason, found = self._checked(bundle, expected, replay, found)
             return Reproduction(
@@ -228,11 +231,12 @@ class Reproducer:
                 errors=errors,
                 replay=replay if self.store else None,
                 ran_new_code=_ran_new_code(bundle, replay),
-                repeated=_repeated(replay),
+                repeated=assessment.repeated_results,
                 replaced=sorted({source.step(index).name for index in replaced_results(replay)}),
-                live_reads=_live_reads(replay) if is_live else [],
+                live_reads=assessment.live_reads if is_live else [],
                 stubbed=sorted({step.name for step in replay.steps if is_live and step.status == "held"}),
-                needs_model=_needs_model(replay),
+                needs_model=assessment.needs_model,
+                went_past_the_failure=assessment.went_past_the_failure,
             )
 
     def _checked(
@@ -279,11 +283,8 @@ class Reproducer:
         if self.store is not None:
             yield self.store
             return
-        folder = Path(tempfile.mkdtemp(prefix="runopsy-repro-"))
-        try:
+        with scratch_folder("repro") as folder:
             yield Store(folder)
-        finally:
-            disk.remove_tree(folder)
 
 
 def reproduce(bundle: Bundle, home: str | Path, **options: Any) -> Reproduction:
@@ -302,38 +303,18 @@ def _ran_new_code(bundle: Bundle, replay: Run) -> bool:
     return "failed_in" in (bundle.run.entry or {}) and isinstance(output, dict) and NEW_CODE in output
 
 
-def _repeated(replay: Run) -> frozenset[int]:
-    heard = (step for step in replay.steps if step.is_wire and "heard_by" in step.facts)
-    return frozenset(step.counterpart for step in heard if step.counterpart and not step.facts.get("body_differed"))
-
-
-def _live_reads(replay: Run) -> list[str]:
-    sent = (step for step in replay.steps if step.source == "live" and step.status != "held")
-    return sorted({step.name for step in sent if step.kind == "http"})
-
-
-def _ended_early(replay: Run) -> int | None:
-    """Behind the gateway a failure is only an exit code, which a missing dependency gives as well."""
-    has_new_calls = any(not (step.counterpart or step.is_wire) for step in replay.steps)
-    return replay.divergence["step"] if replay.header.gateway and replay.divergence and not has_new_calls else None
-
-
 def _missed(bundle: Bundle) -> str:
     return "".join(f"Not captured: {why}." for why in bundle.manifest["unhooked"][:1])
 
 
-def _needs_model(replay: Run) -> bool:
-    stop = replay.stop
-    if not (stop and stop["step"] and stop.get("cause") == "offline"):
-        return False
-    return replay.step(stop["step"]).kind == "model"
-
-
-def _judge(bundle: Bundle, expected: Signature | None, replay: Run) -> tuple[ReproVerdict, str, Signature | None]:
+def _judge(
+    bundle: Bundle, expected: Signature | None, assessment: Assessment
+) -> tuple[ReproVerdict, str, Signature | None]:
+    replay = assessment.replay
     stop = replay.stop
     error = replay.vault.get(replay.notes.get("error"))
     found = signature_of(replay.status, error, replay.ending.get("exit_code"), stop and stop["name"])
-    if expected and found and is_same(expected, found) and (early := _ended_early(replay)):
+    if expected and found and is_same(expected, found) and (early := assessment.first_step_never_made):
         return "different", f"It fails with {describe(found)} too, but earlier: it never made step {early}.", found
     if expected and found and is_same(expected, found):
         return "reproduced", f"It fails in the same way: {describe(found)}.", found
@@ -341,7 +322,7 @@ def _judge(bundle: Bundle, expected: Signature | None, replay: Run) -> tuple[Rep
         nearest = replay.step(stop["step"]).facts.get("nearest") if stop["step"] else None
         difference = nearest and nearest["difference"]
         beside = f" The nearest recorded call differs in {difference}." if difference else ""
-        if _needs_model(replay):
+        if assessment.needs_model:
             beside += " Only a model can answer a new request: `repro --live-model` asks it."
         return "incomplete", f"The bundle holds no answer for {stop['name']}: {stop['reason']}.{beside}", None
     if replay.status not in ("ok", "failed"):

@@ -6,21 +6,29 @@ import sys
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.store.runs import Store
-from runopsy_replay.cli import experiment_flags, page_flags
-from runopsy_replay.cli.common import EXIT_CODES, add_workers, add_yes, prose_stream, report, seek_approval
+from runopsy_core.store.runs import Run, Store
+from runopsy_replay.cli import page_flags
+from runopsy_replay.cli.common import EXIT_CODES, add_yes, console, prose_stream, report
+from runopsy_replay.cli.request_flags import add_flags, read_request
 from runopsy_replay.forks.owner.fork import RunOptions
-from runopsy_replay.operations.applying import SAMPLED, apply_plan
+from runopsy_replay.operations.applying import SAMPLED
 from runopsy_replay.operations.project import Project
+from runopsy_replay.operations.requests import Spread
 from runopsy_replay.planning.documents import Document, read_document
+from runopsy_replay.text.progress import logged_progress
 from runopsy_replay.text.terminal import ask_about_call
+from runopsy_replay.use_cases.forking import Execution, execute_plan
 from runopsy_replay.views.outcome import fork_document, render_fork, render_hold
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a plan saved by `runopsy plan -o`")
+    add_execution(parser)
+
+
+def add_execution(parser: argparse.ArgumentParser) -> None:
     add_yes(parser)
-    add_workers(parser)
+    add_flags(parser, Spread)
     page_flags.add_html(parser)
 
 
@@ -35,13 +43,29 @@ def run(options: argparse.Namespace) -> int:
     if options.file.suffix == ".repro":
         raise RunopsyError(f"{options.file} is a bundle, not a plan; run it with `runopsy repro`.")
     document = read_document(options.file)
-    if document.get("kind") in SAMPLED:
-        return experiment_flags.execute(options, document, _project_for(document, options))
-    if options.html or options.scheduler:
+    return execute(options, document, _project_for(document, options))
+
+
+def execute(options: argparse.Namespace, document: Document, project: Project) -> int:
+    is_sampled = document.get("kind") in SAMPLED
+    if not is_sampled and (options.html or options.scheduler):
         raise RunopsyError("--html and --scheduler are for an experiment; `runopsy diff last --html` shows one fork.")
-    around = RunOptions(echo=prose_stream(options), ask=ask_about_call())
-    fork = apply_plan(_project_for(document, options), document, lambda plan: seek_approval(options, plan.text), around)
-    if options.json and fork.held:
-        print("\n".join(render_hold(fork)), file=sys.stderr)
-    report(options, lambda: fork_document(fork), lambda colour: render_fork(fork, colour))
-    return EXIT_CODES.get(fork.status, 1)
+    fork = RunOptions(echo=prose_stream(options), ask=ask_about_call())
+    around = Execution(console(options).approve, fork, read_request(options, Spread), logged_progress)
+    try:
+        result = execute_plan(project, document, around)
+    except KeyboardInterrupt:
+        if is_sampled:
+            print("The finished forks are kept: the same command goes on from here.", file=sys.stderr)
+        raise
+    if isinstance(result, Run):
+        if options.json and result.held:
+            print("\n".join(render_hold(result)), file=sys.stderr)
+        report(options, lambda: fork_document(result), lambda colour: render_fork(result, colour))
+        return EXIT_CODES.get(result.status, 1)
+    report(options, lambda: result, lambda _: str(result))
+    if options.html:
+        from runopsy_replay.pages.reports import report_page
+
+        page_flags.write_page(options, report_page(result, project.store.load(result.run)))
+    return 0

@@ -4,7 +4,6 @@ import argparse
 import getpass
 import os
 import sys
-from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
 from runopsy_core.settings import load_settings
@@ -15,6 +14,7 @@ from runopsy_replay.cloud.replaying import Cloud
 from runopsy_replay.cloud.repository import BRANCH_PREFIX, Repository
 from runopsy_replay.cloud.setup import write_workflow
 from runopsy_replay.text.terminal import at_terminal, clean, confirm, table
+from runopsy_replay.use_cases.replaying import Reporting
 
 
 def init(options: argparse.Namespace, cloud: Cloud) -> int:
@@ -81,9 +81,7 @@ def status(options: argparse.Namespace, cloud: Cloud) -> int:
 
 def watch(options: argparse.Namespace, cloud: Cloud) -> int:
     request = cloud.requests.load(options.request or "last")
-    options.junit, options.html = (path and Path(path) for path in (request.shown["junit"], request.shown["html"]))
-    options.fail_on_error = request.shown["fail_on_error"]
-    return conclude(options, cloud.resume(request))
+    return conclude(options, cloud.resume(request), Reporting.of(**request.shown))
 
 
 def cancel(options: argparse.Namespace, cloud: Cloud) -> int:

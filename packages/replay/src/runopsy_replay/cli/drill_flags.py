@@ -6,8 +6,8 @@ import re
 import shlex
 from pathlib import Path
 
-from runopsy_replay.cli.common import count, duration, size
 from runopsy_replay.drills.hosting import TOKEN_VARIABLE, Binding, Hosting, Limits, megabytes
+from runopsy_replay.text.typed import count, duration, size
 
 
 def _address(text: str) -> Binding:

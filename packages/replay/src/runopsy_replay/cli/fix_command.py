@@ -9,13 +9,15 @@ import sys
 from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
-from runopsy_replay.cli.check_flags import add_check, read_check
-from runopsy_replay.cli.common import add_isolation, add_jobs, add_yes, count, report, seek_approval
+from runopsy_replay.cli.common import add_jobs, add_yes, console, report
+from runopsy_replay.cli.request_flags import add_flags, read_request
 from runopsy_replay.fix import job, resuming
 from runopsy_replay.fix.intake import named_run
 from runopsy_replay.fix.render import render_fix, render_fix_plan
 from runopsy_replay.fix.request import STAGES, FixRequest
 from runopsy_replay.isolation.backends import choose_isolation
+from runopsy_replay.operations.requests import Checked, Isolated
+from runopsy_replay.text.typed import count
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("bug", nargs="?", metavar="BUG", help="a sentence, a .md, .txt or .log file, a failed run, or a .repro file")
     add("--repro-cmd", metavar="CMD", help="the test: it exits with 0 when good, and 125 where it cannot tell")
     add("--repro-file", action="append", default=[], metavar="PATH", help="a further file that the test needs")
-    add_check(parser)
+    add_flags(parser, Checked)
     add("--good", metavar="COMMIT", help="a commit without the bug (default: search for one)")
     add("--until", default="fix", help=f"the last stage to run: {', '.join(STAGES)}", **stage)  # type: ignore[arg-type]
     add("--from", dest="redo", help="do this stage and the later ones again", **stage)  # type: ignore[arg-type]
@@ -37,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--candidates", type=count, metavar="N", help="how many patches to try (default: 3)")
     add("--max-commits", type=count, metavar="N", help="how far back to search (default: 500)")
     add("--allow-path", action="append", default=[], metavar="PATH", help="let the commands write there")
-    add_isolation(parser)
+    add_flags(parser, Isolated)
     add_jobs(parser)
     add_yes(parser)
 
@@ -49,13 +51,13 @@ def _request(options: argparse.Namespace) -> FixRequest:
         options.bug,
         repro_command=options.repro_cmd,
         repro_files=options.repro_file,
-        check=read_check(options),
+        check=read_request(options, Checked).check_command,
         good=options.good,
         allow_paths=options.allow_path,
         flags={**flags, "repro_timeout": options.timeout},
         until=options.until,
         jobs=min(64, options.jobs or os.cpu_count() or 1),
-        sandboxed=choose_isolation(options.isolation) == "sandbox",
+        sandboxed=choose_isolation(read_request(options, Isolated).isolation) == "sandbox",
     )
 
 
@@ -80,7 +82,7 @@ def run(options: argparse.Namespace) -> int:
         raise RunopsyError("Name the bug: a sentence, a .md, .txt or .log file, a failed run, or a .repro file.")
     else:
         planned = job.plan_job(project, _request(options), redo=options.redo, fresh=options.fresh, out=options.out)
-        seek_approval(options, lambda colour: render_fix_plan(planned, colour))
+        console(options).approve(lambda colour: render_fix_plan(planned, colour))
         document, results = job.run_job(planned, _announce)
     if options.json and document["message"]:
         print(render_fix(document, results), file=sys.stderr)

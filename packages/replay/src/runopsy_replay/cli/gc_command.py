@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from runopsy_core.maintenance import Removal, collect
 from runopsy_core.store.layout import Layout
-from runopsy_replay.cli.common import duration, report, size
+from runopsy_replay.cli.common import report
 from runopsy_replay.text.terminal import clean
+from runopsy_replay.text.typed import duration, size
 
 
 def _age(text: str) -> float:

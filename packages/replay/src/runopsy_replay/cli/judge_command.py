@@ -5,14 +5,14 @@ import os
 
 from runopsy_core.store.runs import Store
 from runopsy_replay.asking.opinions import opinion_on
-from runopsy_replay.cli.check_flags import question_text
 from runopsy_replay.cli.common import report
 from runopsy_replay.comparing.judge_checks import OPINION, Question
 from runopsy_replay.text.terminal import clean
+from runopsy_replay.text.typed import words
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("question", type=question_text, metavar="QUESTION", help="one to which yes means good")
+    parser.add_argument("question", type=words, metavar="QUESTION", help="one to which yes means good")
     parser.add_argument("--run", metavar="RUN", help="the run to judge (default: RUNOPSY_RUN, or the last)")
     parser.add_argument("--run-store", metavar="DIR", help=argparse.SUPPRESS)
     parser.add_argument("--model", default="", metavar="NAME", help="the model's name, as its provider spells it")

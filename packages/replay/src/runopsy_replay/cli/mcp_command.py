@@ -4,7 +4,7 @@ import argparse
 import importlib.util
 
 from runopsy_core.errors import RunopsyError, needs_extra
-from runopsy_replay.cli.common import count
+from runopsy_replay.text.typed import count
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

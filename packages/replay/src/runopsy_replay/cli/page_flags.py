@@ -2,10 +2,10 @@
 
 import argparse
 import sys
-from pathlib import Path
 
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.text.terminal import clean
+from runopsy_replay.text.typed import output_path
 
 
 def add_html(parser: argparse.ArgumentParser) -> None:
@@ -14,16 +14,6 @@ def add_html(parser: argparse.ArgumentParser) -> None:
 
 def add_markdown(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--markdown", action="store_true", help="print Markdown, for a pull request")
-
-
-def output_path(text: str) -> Path:
-    """Checked before the command runs, so that an hour of forks does not end on a typing error."""
-    path = Path(text).expanduser()
-    if path.is_dir():
-        raise argparse.ArgumentTypeError(f"{text!r} is a folder, not a file")
-    if not path.parent.is_dir():
-        raise argparse.ArgumentTypeError(f"the folder {str(path.parent)!r} does not exist")
-    return path
 
 
 def write_page(options: argparse.Namespace, page: str) -> None:

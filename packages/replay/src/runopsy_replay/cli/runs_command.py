@@ -5,9 +5,10 @@ import dataclasses
 
 from runopsy_adapter.tags import read_tags
 from runopsy_core.store.layout import INNER_KINDS
-from runopsy_replay.cli.common import count, report
+from runopsy_replay.cli.common import report
 from runopsy_replay.finding.search import Filters, find_runs
 from runopsy_replay.text.progress import progress
+from runopsy_replay.text.typed import count
 from runopsy_replay.views.runs import render_runs
 
 

@@ -10,10 +10,12 @@ from pathlib import Path
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError, needs_extra
 from runopsy_core.store.runs import Store
-from runopsy_replay.cli.common import add_action, add_workers, add_yes, count, prose_stream, report, seek_approval
+from runopsy_replay.cli.common import add_action, add_yes, console, prose_stream, report
 from runopsy_replay.cli.drill_flags import add_hosting, add_remote, hosting_from
+from runopsy_replay.cli.request_flags import add_flags
 from runopsy_replay.drills.remote import RemoteHost
 from runopsy_replay.isolation.inner_network import relay_addresses
+from runopsy_replay.operations.requests import Spread
 from runopsy_replay.scenarios import attempts, matrix, packs
 from runopsy_replay.scenarios.attempts import Agent, AttemptResult
 from runopsy_replay.scenarios.definition import load_scenario
@@ -24,6 +26,7 @@ from runopsy_replay.scenarios.render import render_matrix_plan, render_scores
 from runopsy_replay.scenarios.scaffold import new_scenario
 from runopsy_replay.text.progress import progress
 from runopsy_replay.text.terminal import clean, table
+from runopsy_replay.text.typed import count
 from runopsy_replay.workers import open_workers
 
 
@@ -75,7 +78,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for each in (test, play, remote, matrix_run):
         each.add_argument("--variant", action="append", default=[], metavar="NAME", help="only this variant")
     for each in (test, matrix_run):
-        add_workers(each)
+        add_flags(each, Spread)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -160,7 +163,7 @@ def _run(options: argparse.Namespace, store: Store) -> int:
     relay_addresses(hosts)
     files = matrix.agent_files(options.project.folder, store, planned[0].hidden) if options.scheduler else None
     agent = Agent(options.agent, str(options.project.folder), tuple(hosts), files)
-    seek_approval(options, lambda _: render_matrix_plan(planned, agent))
+    console(options).approve(lambda _: render_matrix_plan(planned, agent))
     paths = _result_paths(options, store)
     with open_workers(options.jobs, options.scheduler) as workers:
         results = matrix.play_all(planned, workers, progress, paths, attempts.agent_attempt, agent)

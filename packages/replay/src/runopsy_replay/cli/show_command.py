@@ -10,7 +10,8 @@ from runopsy_replay.finding.transcript import transcript_of
 from runopsy_replay.text.json_output import json_pieces, write_line
 from runopsy_replay.text.terminal import clean
 from runopsy_replay.views.conversation import render_transcripts
-from runopsy_replay.views.runs import render_run, run_document, step_document
+from runopsy_replay.views.runs import render_run, run_document
+from runopsy_replay.views.steps import step_document
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from runopsy_core.errors import Refused, RunopsyError
+from runopsy_core.files.scratch import scratch_folder
 from runopsy_core.settings import load_settings
 from runopsy_replay.cloud import cargo, triggers
 from runopsy_replay.cloud.access import find_token, locate
@@ -54,7 +54,7 @@ class Cloud:
     ) -> Iterator[tuple[str, Snapshot]]:
         """The dataset's name in the job, and the working tree that carries it."""
         request.names, request.git = [item.name for item in items], working_tree.describe_checkout(self.project)
-        with tempfile.TemporaryDirectory() as scratch:
+        with scratch_folder("cloud") as scratch:
             dataset, extra = cargo.pack_items(items, self.project.store, repository, Path(scratch))
             with take_snapshot(repository, allowed_files, extra) as snapshot:
                 yield dataset, snapshot

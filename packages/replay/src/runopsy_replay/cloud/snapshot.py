@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.files.exclusions import is_credential_file
+from runopsy_core.files.scratch import scratch_folder
 from runopsy_replay.cloud.repository import Repository
 from runopsy_replay.text.ranges import some
 
@@ -107,7 +107,7 @@ def _inside(repository: Repository, name: str) -> str:
 
 @contextlib.contextmanager
 def take_snapshot(repository: Repository, allowed: Sequence[str], extra: Mapping[str, Path]) -> Iterator[Snapshot]:
-    with tempfile.TemporaryDirectory(prefix="runopsy-snapshot-") as folder:
+    with scratch_folder("snapshot") as folder:
         index, objects = Path(folder, "index"), Path(folder, "objects")
         (objects / "info").mkdir(parents=True)
         (objects / "info" / "alternates").write_bytes(os.fsencode(repository.inner_path("objects")))

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from nacl.public import PublicKey, SealedBox
 
@@ -22,12 +22,9 @@ def checked_name(name: str) -> str:
     return name
 
 
-def plain_variables(pairs: Iterable[str], redactor: Redactor) -> dict[str, str]:
+def plain_variables(given: Mapping[str, str], redactor: Redactor) -> dict[str, str]:
     variables = {}
-    for pair in pairs:
-        name, equals, value = pair.partition("=")
-        if not equals:
-            raise RunopsyError("--env takes NAME=VALUE; add the value.")
+    for name, value in given.items():
         stem = checked_name(name).rstrip("0123456789_")
         if (
             is_secret_variable(stem)

@@ -14,6 +14,8 @@ from runopsy_replay.routing.spec import SAME_CALL, ChangeData, ReplaySpec
 from runopsy_replay.text.ranges import steps_phrase
 from runopsy_replay.text.terminal import clean
 
+SEARCH = 2
+"""It grows when blame chooses its forks in another way, since the person approved the way."""
 MODEL_ARM = "model:"
 
 
@@ -99,8 +101,8 @@ class BlamePlan(SampledPlan):
     lent: dict[str, ChangeData]
     """By step, what the good run has in its place."""
     deterministic: bool = False
-    search: Literal[1, 2] = 1
-    """Which search chooses the forks. A stored blame replays only with the one that made it."""
+    search: int = 1
+    """The `SEARCH` that it was made for."""
     guess: str | None = None
     """The model that is asked first which step it suspects."""
 

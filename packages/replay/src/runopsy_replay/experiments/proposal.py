@@ -1,7 +1,6 @@
 """From a request for an experiment or a search to its sealed plan. Nothing runs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from runopsy_core.errors import Refused, RunopsyError
@@ -11,11 +10,13 @@ from runopsy_replay.comparing import checks
 from runopsy_replay.comparing.checks import Check
 from runopsy_replay.comparing.judge_checks import OPINION, question_of
 from runopsy_replay.experiments import suspects
-from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan, SampledPlan
+from runopsy_replay.experiments.plans import SEARCH, BlamePlan, ExperimentPlan, SampledPlan
+from runopsy_replay.experiments.requests import BlameRequest, Sampling
 from runopsy_replay.experiments.statistics import Count, verdict
 from runopsy_replay.operations.approvals import seal
 from runopsy_replay.operations.project import Project
-from runopsy_replay.operations.proposing import Asked, make_spec, propose
+from runopsy_replay.operations.proposing import make_spec, propose
+from runopsy_replay.operations.requests import ForkRules, HarmlessRules
 from runopsy_replay.planning.changes import Resample, borrowed
 from runopsy_replay.planning.content import Caveat
 from runopsy_replay.planning.costs import cost_of, total_cost, with_cost_ceiling
@@ -28,7 +29,7 @@ from runopsy_replay.text.ranges import some
 
 P = TypeVar("P", bound=SampledPlan)
 
-MOST_SAMPLES = 1000
+_DEFAULT_SAMPLES, MOST_SAMPLES = 8, 1000
 _SEARCH_FORKS, _FORKS_A_LOAN = 200, 3
 _LEAST_TOKENS_A_FORK = 20_000
 """A run that failed early says little of what a fork that goes on will use."""
@@ -95,21 +96,14 @@ def _control(source: Run, spec: ReplaySpec, at: int) -> list[ChangeData]:
 
 
 def propose_experiment(
-    project: Project,
-    source: Run,
-    spec: ReplaySpec,
-    samples: int,
-    check: Check | None,
-    max_tokens: int | None,
-    stop_early: bool,
-    models: Sequence[str] = (),
-    max_cost: float | None = None,
+    project: Project, source: Run, spec: ReplaySpec, asked: Sampling, models: Sequence[str] = ()
 ) -> ExperimentPlan:
     """With several `models`, the spec names the first."""
+    samples, check, stop_early = asked.samples or _DEFAULT_SAMPLES, asked.any_check, asked.stop_early
     models = list(dict.fromkeys(models)) if len(set(models)) > 1 else []
     if models and stop_early:
         raise RunopsyError("--stop-early settles a comparison of two arms; leave it out, or give one --model.")
-    spec = with_cost_ceiling(spec, source, max_cost, models)
+    spec = with_cost_ceiling(spec, source, asked.max_cost, models)
     _whole(samples, "samples", MOST_SAMPLES)
     checks.describe(check)
     base, more = propose(project, source, _harmless(spec)), []
@@ -120,7 +114,7 @@ def propose_experiment(
     if control == spec.changes:
         said = "Both arms are the same fork, so this only measures how often it passes; give a change to compare."
         more.append(Caveat(code="no_change", message=said))
-    fields: dict[str, Any] = {"samples": samples, "control": control, "stop_early": bool(stop_early)}
+    fields: dict[str, Any] = {"samples": samples, "control": control, "stop_early": stop_early}
     live = live_model_steps(source, base, base.steps)
     arms = [cost_of(live), *([cost_of(live, model=name) for name in models] or [base.cost])]
     fields |= {"models": models, "estimate": total_cost(arms * samples)}
@@ -129,21 +123,12 @@ def propose_experiment(
             f"model  -> {' | '.join(models)}" if it["kind"] == "model" else said
             for it, said in zip(base.changes, base.summary, strict=True)
         ]
-    return _seal(ExperimentPlan, source, base, check, len(arms) * samples, max_tokens, more, **fields)
+    return _seal(ExperimentPlan, source, base, check, len(arms) * samples, asked.max_tokens, more, **fields)
 
 
-def propose_blame(
-    project: Project,
-    source: Run,
-    check: Check | None,
-    good: Run | None,
-    max_forks: int | None,
-    max_tokens: int | None,
-    asked: Asked,
-    max_cost: float | None = None,
-    deterministic: bool = False,
-    guess: str | None = None,
-) -> BlamePlan:
+def propose_blame(project: Project, source: Run, good: Run | None, asked: BlameRequest) -> BlamePlan:
+    check, deterministic, guess = asked.any_check, asked.deterministic, asked.guess
+    rules = ForkRules(**asked.model_dump(include=set(HarmlessRules.model_fields)), on_hold="stub")
     if deterministic and guess is not None:
         raise RunopsyError("A plain bisection has no use for a guess; give --deterministic or --guess, not both.")
     checks.describe(check)
@@ -154,10 +139,9 @@ def propose_blame(
     if good is not None and check is None and good.status != "ok":
         raise RunopsyError(f"Run {good.id} ended as `{good.status}`; give --good a run that passed, or add --check.")
     first, last = (
-        _harmless(make_spec(project, source, step.index, None, replace(asked, on_hold="stub")))
-        for step in (finished[0], finished[-1])
+        _harmless(make_spec(project, source, step.index, None, rules)) for step in (finished[0], finished[-1])
     )
-    base = propose(project, source, with_cost_ceiling(first, source, max_cost))
+    base = propose(project, source, with_cost_ceiling(first, source, asked.max_cost))
     steps = suspects.forkable(source, base)
     loans, lenders = suspects.to_borrow(source, good, steps) if good else ([], {})
     lent = {
@@ -179,13 +163,13 @@ def propose_blame(
         source,
         base,
         check,
-        _SEARCH_FORKS + _FORKS_A_LOAN * len(loans) if max_forks is None else _whole(max_forks, "forks"),
-        max_tokens,
+        asked.max_forks or _SEARCH_FORKS + _FORKS_A_LOAN * len(loans),
+        asked.max_tokens,
         more,
         suspects={"live": suspects.to_rerun(source, base, steps), "borrowed": loans},
         good=good and good.id,
-        deterministic=bool(deterministic),
-        search=2,
+        deterministic=deterministic,
+        search=SEARCH,
         guess=guess,
         lent=project.settings.redactor().tree(lent),
     )

@@ -12,9 +12,8 @@ from runopsy_core.store.runs import Run, Store
 from runopsy_replay.comparing import checks
 from runopsy_replay.experiments import reports
 from runopsy_replay.experiments.findings import Report
-from runopsy_replay.experiments.first_search import FirstSearch
 from runopsy_replay.experiments.guessing import Guess, ask_for_guess, with_guess
-from runopsy_replay.experiments.plans import KINDS, BlamePlan, ExperimentPlan, SampledPlan
+from runopsy_replay.experiments.plans import KINDS, SEARCH, BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.progress import open_progress
 from runopsy_replay.experiments.sampler import Sampler
 from runopsy_replay.experiments.search import (
@@ -36,8 +35,6 @@ from runopsy_replay.operations.stages import Program, already_spent, recording_s
 from runopsy_replay.planning.documents import Document
 from runopsy_replay.text.progress import Meter, silent
 from runopsy_replay.workers import Workers
-
-_SEARCHES: dict[int, type[Search]] = {1: FirstSearch, 2: ThriftySearch}
 
 
 class StepBisection(Search):
@@ -91,7 +88,7 @@ def _stages(plan: SampledPlan, source: Run, work: dict[str, Callable[..., Any]])
     assert isinstance(plan, BlamePlan)
     passes = stage("check", "external", work["check"], run=source.id) == "passed"
     guess = stage("guess", "external", work["guess"], model=plan.guess) if plan.guess and not passes else None
-    searcher = StepBisection if plan.deterministic else _SEARCHES[plan.search]
+    searcher = StepBisection if plan.deterministic else ThriftySearch
     search = searcher(with_guess(plan.suspects, guess), draw, width)
     return judged(reports.blame_report(plan, source, search, Finding("passes") if passes else search.run(), guess))
 
@@ -135,6 +132,8 @@ def run_sampled(
     """Execute a plan once `confirm`, which is also told how many samples are done already, has let it through."""
     store = project.store
     plan, source = approvals.admit(document, store, KINDS[document["kind"]])
+    if isinstance(plan, BlamePlan) and plan.search != SEARCH:
+        raise Refused("This plan is stale: an earlier release made it, for another search; run `runopsy blame` again.")
     judge = checks.Judge(_check_of(plan), plan.basis["folder"], plan.timeout, workers.stopping.is_set)
     samplers: list[Sampler] = []
 

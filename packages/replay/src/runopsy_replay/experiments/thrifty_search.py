@@ -3,7 +3,7 @@
 from collections import Counter
 
 from runopsy_replay.experiments.alibis import Conduct, conduct, explained, suspicion
-from runopsy_replay.experiments.beliefs import PRIORS, Belief
+from runopsy_replay.experiments.beliefs import Belief
 from runopsy_replay.experiments.confirmation import LOOKS, THRESHOLDS, Confirmation
 from runopsy_replay.experiments.misleading import Suspicion, misleader_of, next_to_try
 from runopsy_replay.experiments.search import Arm, Draw, Finding, How, Over, Sample, Search, Suspect, tally
@@ -30,14 +30,6 @@ _DECISIVE_ODDS, _LEAST_WITH_DRAWS_KEPT = 100, 7
 
 class ThriftySearch(Search):
     """It forks one step at a time, since each outcome makes the next choice better. Only confirmations run wide."""
-
-    priors = PRIORS._replace(
-        high=PRIORS.high | {0.2: 0.03},
-        low={0.004: 0.4, 0.05: 0.3, 0.2: 0.04, 0.4: 0.02},
-        fading={0.2: 0.14},
-        # A run that often passes with every step kept was probably not decided by a step.
-        no_cause=PRIORS.no_cause | {0.004: 0.07, 0.07: 0.025, 0.2: 0.09, 0.36: 0.09, 0.55: 0.06, 0.72: 0.025},
-    )
 
     def __init__(self, suspects: dict[How, list[Suspect]], draw: Draw, width: int) -> None:
         super().__init__(suspects, draw, width)
@@ -217,7 +209,7 @@ class ThriftySearch(Search):
         """Wald's sequential test of whether forks at the step pass without new draws."""
         later = tally([sample for sample in self.samples if sample["at"] > step or sample["arm"] == "kept"])
         low = min(later.plus(1, 10).rate, 0.4)
-        # The rate that made the step a suspect flatters it.
+        # The step became a suspect because its forks passed often, so their rate is probably above the true one.
         high = max(2 * low, _WEAK, 0.8 * tally(self._live_forks(step)).rate)
         while True:
             count = tally(forks := self._forks("repeated", step))

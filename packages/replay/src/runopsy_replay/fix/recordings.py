@@ -10,7 +10,6 @@ from runopsy_core.store.runs import Run, Store
 from runopsy_core.values.trees import error_text
 from runopsy_replay.fix.outputs import readable
 from runopsy_replay.fix.request import FixRequest, Repro
-from runopsy_replay.routing.prefix import replayable
 
 if TYPE_CHECKING:
     from runopsy_replay.bundles.bundle import Bundle
@@ -35,17 +34,6 @@ def run_report(run: Run) -> str:
     return f"The run of {run.header.title} failed with {cause}"
 
 
-def _went_past_the_failure(replay: Run) -> bool:
-    """A recording ends at its crash, so code without the bug goes on to a call that has no answer."""
-    held = replay.by_index.get(replay.stop["step"] or 0) if replay.stop and replay.status == "held" else None
-    if held is None or held.parent or held.counterpart:
-        return False
-    recorded = [step for step in replayable(replay.lineage[1]) if step.parent is None]
-    if recorded and recorded[-1].status != "ok":
-        recorded.pop()  # The call that failed: good code may well make another in its place.
-    return {step.index for step in recorded} <= {step.counterpart for step in replay.steps}
-
-
 class RecordedFailure:
     def __init__(self, repro: Repro, store: Store) -> None:
         from runopsy_replay.bundles import building, openings
@@ -63,8 +51,8 @@ class RecordedFailure:
         home, isolation = checkout.find_home(self.bundle, worktree), "sandbox" if request.sandboxed else "guard"
         store, timeout = Store(worktree.parent / "store"), request.config.repro_timeout
         try:
-            with reproducing.Reproducer(home, store, isolation, timeout) as workshop:
-                return workshop.replay(variation).verdict == "reproduced"
+            with reproducing.Reproducer(home, store, isolation, timeout) as reproducer:
+                return reproducer.replay(variation).verdict == "reproduced"
         except RunopsyError:  # Such as rows that no longer load.
             return False
 
@@ -95,7 +83,7 @@ class RecordedFailure:
             return "untestable", str(problem), ""
         output = readable(found.errors).replace(f"{worktree}/", "")
         has_crashed = "check" not in self.bundle.run.notes
-        if has_crashed and found.verdict == "incomplete" and found.replay and _went_past_the_failure(found.replay):
+        if has_crashed and found.verdict == "incomplete" and found.went_past_the_failure:
             return "passed", "it goes on past the place where the recording failed", output
         if found.fell_short:  # An older commit may lack the failing code. A patch may not go around it.
             return "failed" if patched else "passed", found.reason, output

@@ -1,6 +1,6 @@
-"""Where the pipeline's hands are: the private clone, and every command that runs in a worktree of it.
+"""All that `fix` does to files and processes: it makes the private clone, and runs commands in worktrees of it.
 
-Each operation takes and gives plain JSON, so that a fork of the pipeline can ask its parent for it.
+Each operation takes and gives plain JSON, so that a fork of the pipeline can ask its owner for it.
 """
 
 import contextlib

@@ -11,18 +11,18 @@ from collections.abc import Iterator
 from typing import IO
 
 from runopsy_core.errors import RunopsyError
-from runopsy_replay.experiments.running import run_sampled
+from runopsy_replay.experiments.findings import Report
 from runopsy_replay.forks.owner.fork import RunOptions
 from runopsy_replay.jobs import shelf
 from runopsy_replay.jobs.orders import JobOrder, JobState, SuiteOrder
 from runopsy_replay.opening import open_project
-from runopsy_replay.operations.applying import SAMPLED, apply_plan
 from runopsy_replay.operations.project import Project
 from runopsy_replay.suites.history import Experiment
 from runopsy_replay.suites.live_plan import ReplayPlan
 from runopsy_replay.suites.replaying import ReplayJob
 from runopsy_replay.suites.running import describe_failure
 from runopsy_replay.text.progress import Advance
+from runopsy_replay.use_cases.forking import Execution, execute_plan
 from runopsy_replay.workers import open_workers
 
 
@@ -45,12 +45,10 @@ class _Worker:
             self._replay(project, order.suite)
         elif order.plan is None:
             raise RunopsyError("This order has neither a plan nor a suite.")
-        elif order.plan["kind"] in SAMPLED:
-            with open_workers() as workers:
-                report = run_sampled(project, order.plan, lambda plan, done: None, workers, self._meter)
-            shelf.keep_report(project.store, report)
         else:
-            apply_plan(project, order.plan, lambda plan: None, RunOptions(echo=sys.stderr), order.max_tokens)
+            around = Execution(fork=RunOptions(echo=sys.stderr), meter=self._meter, max_tokens=order.max_tokens)
+            if isinstance(result := execute_plan(project, order.plan, around), Report):
+                shelf.keep_report(project.store, result)
 
     def _replay(self, project: Project, suite: SuiteOrder) -> None:
         def note_kept(experiment: Experiment) -> None:

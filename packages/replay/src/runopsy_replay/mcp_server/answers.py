@@ -8,18 +8,18 @@ from typing import Any, TypeVar
 from runopsy_core.errors import RunopsyError
 from runopsy_core.run.model import Step
 from runopsy_core.store.runs import Run
-from runopsy_core.values.trees import plain
-from runopsy_replay.comparing.comparison import Comparison, comparable_result
+from runopsy_replay.comparing.comparison import Comparison
 from runopsy_replay.experiments.findings import Report
 from runopsy_replay.experiments.plans import SampledPlan
 from runopsy_replay.finding.run_index import RunRow
-from runopsy_replay.finding.transcript import request_messages, text_of
+from runopsy_replay.finding.transcript import text_of
 from runopsy_replay.finding.words import find_words
 from runopsy_replay.planning.documents import to_document
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.render import outline, real_acts
 from runopsy_replay.views.diff import step_detail
 from runopsy_replay.views.runs import run_caveats
+from runopsy_replay.views.steps import SentRequest, step_result
 
 T = TypeVar("T")
 ToolAnswer = dict[str, Any]
@@ -52,7 +52,7 @@ def run_row(row: RunRow) -> ToolAnswer:
 
 
 def _last_message(step: Step) -> Any:
-    messages = request_messages(step) if isinstance(step.args_tree, dict) else []
+    messages = SentRequest(step).messages
     return text_of(messages[-1]) if messages else step.args
 
 
@@ -62,7 +62,7 @@ def _step(step: Step) -> ToolAnswer:
     row |= {"source": step.source} if step.source != "live" else {}
     row |= {"seen_by": "wire"} if step.is_wire else {}
     row |= {"last_message": short(_last_message(step))} if step.kind == "model" else {"args": short(step.args)}
-    return row | ({"result": short(plain(comparable_result(step)))} if step.has_result else {})
+    return row | ({"result": short(step_result(step))} if step.has_result else {})
 
 
 def ending(run: Run) -> ToolAnswer:
@@ -92,7 +92,7 @@ def run_answer(run: Run, offset: int, limit: int, search: str | None) -> ToolAns
 def step_answer(run: Run, step: Step, part: str, offset: int) -> ToolAnswer:
     if part == "result" and not step.has_result:
         raise RunopsyError(f"Step {step.index} has no result: it is {step.status}.")
-    value = step.args if part == "args" else plain(comparable_result(step))
+    value = step.args if part == "args" else step_result(step)
     text, end = json.dumps(value, ensure_ascii=False), offset + PAGE_LETTERS
     about = {"run": run.id, "index": step.index, "name": short(step.name), "characters": len(text)}
     if not offset and len(text) <= end:

@@ -2,29 +2,61 @@
 
 import json
 import time
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import anyio
 from mcp.server.mcpserver import Context, Elicit
 from pydantic import Field
 
 from runopsy_core.errors import Refused, RunopsyError
+from runopsy_core.files.exclusions import is_credential_file
 from runopsy_replay.comparing.comparison import compare
 from runopsy_replay.experiments.plans import SampledPlan
+from runopsy_replay.experiments.requests import BlameRequest
 from runopsy_replay.jobs import shelf
 from runopsy_replay.jobs.board import Board, Job
-from runopsy_replay.jobs.requests import BlameRequest, ForkRequest
+from runopsy_replay.jobs.waiting import shelve_plan
 from runopsy_replay.mcp_server import answers
 from runopsy_replay.mcp_server.answers import ToolAnswer
 from runopsy_replay.mcp_server.consent import Allowance, Consent, left_to_a_person, question
-from runopsy_replay.mcp_server.reading import RunName, StepName
 from runopsy_replay.operations.approvals import spent_on
+from runopsy_replay.operations.requests import Request
 from runopsy_replay.planning.plan import Plan
+from runopsy_replay.use_cases.forking import ForkRequest
 
 PlanId = Annotated[str, Field(description="The `id` of a plan from plan_fork or plan_blame.")]
 WaitSeconds = Annotated[float, Field(ge=0, le=3600, description="How long to wait for it to end.")]
-Check = Annotated[str | None, Field(description="A shell command that judges each fork; exit 0 passes.")]
-Stubs = Annotated[dict[str, Any] | None, Field(description="By tool, a result to give in place of performing it.")]
+F = TypeVar("F", bound=Callable[..., ToolAnswer])
+
+
+def _takes(request: type[Request], **others: Any) -> Callable[[F], F]:
+    """Gives a tool the fields of a request as its parameters, from which the SDK makes the schema.
+
+    The SDK reads them from the server's wrapper, which has no `self`.
+    """
+    kinds = {}
+    for name, option in request.options().items():
+        field = request.model_fields[name]
+        kind: Any = field.annotation
+        if get_origin(kind) is list:
+            kind = kind | get_args(kind)[0]
+        said = Field(description=f"{option.help[0].upper()}{option.help[1:]}.")
+        kinds[name] = Annotated[kind if field.is_required() or kind is Any else kind | None, said]
+    required = {name for name, field in request.model_fields.items() if field.is_required()}
+    parameters = [
+        Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=Parameter.empty if name in required else None)
+        for name, kind in sorted((kinds | others).items(), key=lambda item: item[0] not in required)
+    ]
+
+    def declare(tool: F) -> F:
+        tool.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        tool.__annotations__ = kinds | others
+        return tool
+
+    return declare
 
 
 class Forking:
@@ -32,70 +64,47 @@ class Forking:
         self._board, self._allowance, self._store = board, allowance, board.project.store
         self._plans: dict[str, Plan] = {}
 
-    def plan_fork(
-        self,
-        run: RunName,
-        at: StepName,
-        result: Annotated[Any, Field(description="The step returns this, and is not performed.")] = None,
-        result_json: Annotated[str, Field(description="The result as JSON text; the way to give null.")] = "",
-        result_from: Annotated[str | None, Field(description="RUN:STEP, whose result the step returns.")] = None,
-        merge: Annotated[dict[str, Any] | None, Field(description="Keys to change in its result.")] = None,
-        error: Annotated[str | None, Field(description="The step raises this, as in 'TimeoutError: slow'.")] = None,
-        args: Annotated[dict[str, Any] | None, Field(description="Arguments to replace, by name.")] = None,
-        model: Annotated[str | None, Field(description="The model from the step on.")] = None,
-        system: Annotated[str | None, Field(description="The system prompt from the step on.")] = None,
-        system_append: Annotated[str | None, Field(description="Text to add to the system prompt.")] = None,
-        system_replace: Annotated[list[str] | None, Field(description="[OLD, NEW], in the system prompt.")] = None,
-        message: Annotated[str | None, Field(description="The user's latest message before the step.")] = None,
-        code: Annotated[bool, Field(description="Run today's code, as after an edit, not the recorded.")] = False,
-        agent: Annotated[str | None, Field(description="MODULE:FUNCTION that continues an imported run.")] = None,
-        follow_thread: Annotated[bool, Field(description="Go on through the later turns of its thread.")] = False,
-        stub: Stubs = None,
-        confine: Annotated[list[str] | None, Field(description="Tools to run offline, in a copy.")] = None,
-        allow: Annotated[list[str] | None, Field(description="Tools whose new calls are performed FOR REAL.")] = None,
-        repeat: Annotated[list[int | str] | None, Field(description="Steps to perform once more, FOR REAL.")] = None,
-        allow_host: list[str] | None = None,
-        allow_path: list[str] | None = None,
-        on_hold: Literal["stop", "stub"] | None = None,
-        isolation: Literal["sandbox", "guard"] | None = None,
-        samples: Annotated[int | None, Field(description="An experiment: N forks with the change, N without.")] = None,
-        check: Check = None,
-        max_tokens: Annotated[int | None, Field(description="An experiment's ceiling.")] = None,
-    ) -> ToolAnswer:
+    @_takes(
+        ForkRequest, result_json=Annotated[str, Field(description="The result as JSON text; the way to give null.")]
+    )
+    def plan_fork(self, /, result_json: str | None = None, **given: Any) -> ToolAnswer:
         """Plan a fork of a run at one step, with a change. Nothing runs. The plan says what the fork would do with
         each recorded step, and has caveats to read. With no change, the step just runs live again."""
-        given = {name: value for name, value in locals().items() if name in ForkRequest.model_fields}
         fields = {name: value for name, value in given.items() if value is not None}
         if result_json:
             try:
                 fields["result"] = json.loads(result_json)
             except (ValueError, RecursionError) as fault:
                 raise RunopsyError(f"result_json is not valid JSON ({fault}).") from None
-        if samples:
-            fields["max_tokens"] = self._ceiling(max_tokens)
-        return self._offer(ForkRequest(**fields))
+        if isinstance(pair := fields.get("system_replace"), tuple | list) and pair and isinstance(pair[0], str):
+            fields["system_replace"] = [pair]
+        with ForkRequest.spelt_as_fields():
+            request = ForkRequest.of(**fields)
+        for source in request.file.values():
+            self._check_source(source)
+        if request.samples or len(set(request.model)) > 1:
+            request.max_tokens = self._ceiling(request.max_tokens)
+        return self._offer(request)
 
-    def plan_blame(
-        self,
-        run: RunName,
-        check: Check = None,
-        good: Annotated[str | None, Field(description="A run that passed, to borrow results from.")] = None,
-        stub: Stubs = None,
-        max_forks: int | None = None,
-        max_tokens: int | None = None,
-    ) -> ToolAnswer:
+    @_takes(BlameRequest)
+    def plan_blame(self, /, **given: Any) -> ToolAnswer:
         """Plan a search, by many forks, for the step that decided a failed run. Nothing runs. Without `check`, the
         agent's own success judges each fork."""
-        ceiling = self._ceiling(max_tokens)
-        return self._offer(
-            BlameRequest(run=run, check=check, good=good, stub=stub or {}, max_forks=max_forks, max_tokens=ceiling)
-        )
+        with BlameRequest.spelt_as_fields():
+            request = BlameRequest.of(**given | {"max_tokens": self._ceiling(given.get("max_tokens"))})
+        return self._offer(request)
+
+    def _check_source(self, source: str) -> None:
+        """A plan shows a file's content, and the client may be barred from reading the file itself."""
+        path = Path(source).resolve()
+        if not path.is_relative_to(self._board.project.folder.resolve()) or is_credential_file(path.name):
+            raise Refused(f"{source} is outside the project, or looks like a credential; name a file of the project.")
 
     def _ceiling(self, asked: int | None) -> int | None:
         return asked or (self._allowance and self._allowance.left) or None
 
     def _offer(self, request: ForkRequest | BlameRequest) -> ToolAnswer:
-        plan = request.propose(self._board.project)
+        plan = shelve_plan(self._board.project, request)
         self._plans[plan.id] = plan
         return {
             **answers.plan_answer(plan, self._store.load(plan.run)),

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from runopsy_adapter.tools import EFFECTS
 from runopsy_core.errors import RunopsyError
@@ -22,6 +22,7 @@ from runopsy_replay.isolation.survey import survey
 from runopsy_replay.operations.approvals import seal
 from runopsy_replay.operations.continuing import continuing_entry, following_entry
 from runopsy_replay.operations.project import Project
+from runopsy_replay.operations.requests import ForkRules
 from runopsy_replay.operations.stages import Program, recording_stages, stage
 from runopsy_replay.planning.changes import Change, Resample
 from runopsy_replay.planning.documents import Document, to_document
@@ -32,39 +33,15 @@ from runopsy_replay.planning.render import outline
 from runopsy_replay.routing.spec import ChangeData, ReplaySpec
 
 
-def _listed(value: Any) -> list[Any]:
-    several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-    return [] if value is None else list(value) if several else [value]
-
-
-@dataclasses.dataclass(frozen=True)
-class Asked:
-    """The rules of a fork, as a person gave them. `rr.plan` says what each may be."""
-
-    allow: object = ()
-    confine: object = ()
-    stub: Mapping[str, Any] | None = None
-    repeat: object = ()
-    on_hold: Literal["stop", "stub"] = "stop"
-    allow_host: object = ()
-    allow_path: object = ()
-    isolation: str | None = None
-    timeout: float | None = None
-    agent: str | None = None
-    follow_thread: bool = False
-
-
 def make_spec(
     project: Project,
     run: Run,
     at: int | str,
     change: Change | Iterable[Change] | None = None,
-    asked: Asked | None = None,
+    asked: ForkRules | None = None,
 ) -> ReplaySpec:
     """Check a request against its run, and put it in the form that a plan holds: with no secret in it."""
-    asked, changes = asked or Asked(), _checked_changes(change)
-    if asked.timeout is not None and not 0 < asked.timeout < 1e9:
-        raise RunopsyError("The time limit must be a positive number of seconds.")
+    asked, changes = asked or ForkRules(), _checked_changes(change)
     at, redactor = run.find(at).index, project.settings.redactor()
     rules = _rules(project, run, asked, redactor)
     fitted = redactor.tree(fit_changes(run, run.step(at), changes))
@@ -82,8 +59,13 @@ def make_spec(
     )
 
 
+def listed_changes(change: object) -> list[Any]:
+    is_several = isinstance(change, Iterable) and not isinstance(change, str | bytes | Mapping)
+    return [] if change is None else list(change) if is_several else [change]  # type: ignore[call-overload]
+
+
 def _checked_changes(change: object) -> list[ChangeData]:
-    changes = _listed(change) or [Resample()]
+    changes = listed_changes(change) or [Resample()]
     for item in changes:
         if isinstance(item, type) and issubclass(item, Change):
             raise RunopsyError(f"Call the change, as in rr.{item.__name__}(...).")
@@ -92,24 +74,20 @@ def _checked_changes(change: object) -> list[ChangeData]:
     return [item.data for item in changes]
 
 
-def _rules(project: Project, run: Run, asked: Asked, redactor: Redactor) -> Rules:
-    if not isinstance(asked.stub, Mapping | None):
-        raise RunopsyError('stub maps names to results, as in stub={"charge_card": "ok"}.')
-    if asked.on_hold not in ("stop", "stub"):
-        raise RunopsyError(f"on_hold is stop or stub, not {asked.on_hold!r}.")
-    paths, root = [os.path.realpath(project.folder / path) for path in _listed(asked.allow_path)], run.header.workspace
+def _rules(project: Project, run: Run, asked: ForkRules, redactor: Redactor) -> Rules:
+    paths, root = [os.path.realpath(project.folder / path) for path in asked.allow_path], run.header.workspace
     for path in paths:
         if not os.path.exists(path):
             raise RunopsyError(f"--allow-path {path} does not exist; create it first.")
         if root and os.path.commonpath([path, root]) in (path, root):
             raise RunopsyError(f"--allow-path {path} overlaps the workspace, which a fork never writes; name another.")
     rules = Rules(
-        allow=_listed(asked.allow),
-        confine=_listed(asked.confine),
-        stubs={name: redactor.tree(encode(value)) for name, value in (asked.stub or {}).items()},
-        repeat=[run.find(index).index for index in _listed(asked.repeat)],
-        on_hold=asked.on_hold,
-        allow_hosts=_listed(asked.allow_host),
+        allow=asked.allow,
+        confine=asked.confine,
+        stubs={name: redactor.tree(encode(value)) for name, value in asked.stub.items()},
+        repeat=[run.find(index).index for index in asked.repeat],
+        on_hold=asked.on_hold or "stop",
+        allow_hosts=asked.allow_host,
         allow_paths=paths,
     )
     relay_addresses(rules.allow_hosts)

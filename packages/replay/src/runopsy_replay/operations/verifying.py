@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, Literal
 
 from runopsy_core.errors import RunopsyError
 from runopsy_core.run.records import Divergence, Uncompared
 from runopsy_core.store.runs import Run
-from runopsy_replay.comparing.endings import Baseline, compare_endings, replaced_results
+from runopsy_replay.comparing.assessment import Assessment
+from runopsy_replay.comparing.endings import Baseline, replaced_results
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.forks.owner.fork import RunOptions, raise_if_unusable, run_fork
-from runopsy_replay.forks.owner.outcome import outcome_of, place_of
 from runopsy_replay.isolation.backends import choose_isolation
 from runopsy_replay.isolation.survey import survey
 from runopsy_replay.planning.caveats import obstacle
@@ -24,7 +24,7 @@ from runopsy_replay.views.outcome import describe_place
 class Verification:
     run: str
     """The id of the run that was verified."""
-    status: str
+    status: Literal["ok", "partial", "diverged"]
     """`ok` when it went as recorded, `partial` when all that could be compared did, else `diverged`."""
     divergence: Divergence | None
     """The `step`, its `name`, the first differing `field`, and a `reason`."""
@@ -37,6 +37,11 @@ class Verification:
     def replaced_results(self) -> list[int]:
         """The tools seen on the wire whose bodies gave another result, as one that prints the time does."""
         return replaced_results(self.replay)
+
+    def document(self) -> dict[str, object]:
+        """What `verify --json` prints."""
+        names = ("run", "status", "divergence", "not_compared", "replaced_results", "tool_lines")
+        return {name: getattr(self, name) for name in names} | {"replay": self.replay.id}
 
     def __str__(self) -> str:
         if self.divergence:
@@ -73,7 +78,7 @@ def baseline_of(source: Run, replay: Run, spec: ReplaySpec, run: Callable[[Repla
         if not host.changed_code:
             return replay
         again = run(verify_spec(source, spec.isolation, spec.timeout).model_copy(update={"todays_code": False}))
-        return None if outcome_of(source, again).divergence else again
+        return None if Assessment(source, again).departure else again
 
     return baseline
 
@@ -84,10 +89,8 @@ def verify_run(
     spec, silent = verify_spec(run, isolation, timeout), RunOptions("verify", keep_workspace=False)
     replay = run_fork(run, spec, RunOptions("verify", echo, keep_workspace=False))
     raise_if_unusable(replay)
-    if divergence := outcome_of(run, replay).divergence:
-        return Verification(run.id, "diverged", divergence, replay)
-    ending = compare_endings(run, replay, baseline_of(run, replay, spec, lambda then: run_fork(run, then, silent)))
-    if ending.difference:
-        return Verification(run.id, "diverged", place_of(ending.difference), replay)
-    status = "partial" if ending.not_compared else "ok"
-    return Verification(run.id, status, None, replay, ending.not_compared, ending.tool_lines)
+    found = Assessment(run, replay, baseline_of(run, replay, spec, lambda then: run_fork(run, then, silent)))
+    if found.difference:
+        return Verification(run.id, "diverged", found.difference, replay)
+    status: Literal["ok", "partial"] = "partial" if found.not_compared else "ok"
+    return Verification(run.id, status, None, replay, found.not_compared, found.ending.tool_lines)

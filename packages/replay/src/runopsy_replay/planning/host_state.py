@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 
 
-@dataclass(slots=True)
+@dataclass
 class HostState:
+    """Stored stages hold it without the fields that came later, so each new field needs a plain default."""
+
     no_sandbox: str | None = None
     """Why the sandbox does not work here; None if it does."""
     folder: str = ""

@@ -12,7 +12,7 @@ from runopsy_adapter.recording import agents
 from runopsy_core.run.model import Step
 from runopsy_core.store.runs import Run, Store
 from runopsy_core.values.trees import error_text
-from runopsy_replay.views.runs import step_document
+from runopsy_replay.views.steps import step_document
 
 UNAVAILABLE = (401, 402, 403, 408, 429)
 

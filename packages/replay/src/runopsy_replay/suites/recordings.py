@@ -26,11 +26,12 @@ from runopsy_core.values.trees import contains_tag
 from runopsy_replay.bundles import archive
 from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.bundles.checkout import find_home
+from runopsy_replay.comparing.assessment import Assessment
 from runopsy_replay.forks.owner.fork import RunOptions, raise_if_unusable
-from runopsy_replay.forks.owner.outcome import outcome_of
 from runopsy_replay.operations.applying import apply_plan
 from runopsy_replay.operations.project import Project
-from runopsy_replay.operations.proposing import Asked, make_spec, propose
+from runopsy_replay.operations.proposing import make_spec, propose
+from runopsy_replay.operations.requests import ForkRules
 from runopsy_replay.planning.changes import Change, Code
 from runopsy_replay.planning.documents import to_document
 from runopsy_replay.replaying.relocation import Relocation
@@ -97,7 +98,7 @@ class Recordings:
         except RunopsyError:
             _fail(f"The agent made no call named {at}.")
         changes = [*([change] if isinstance(change, Change) else change), Code()]
-        rules = Asked(stub=stub, confine=confine, on_hold=on_hold, isolation=self._isolation)
+        rules = ForkRules.of(stub=stub, confine=confine, on_hold=on_hold, isolation=self._isolation)
         spec = make_spec(self._project, source.run, at, changes, rules)
         asked = [at, spec.changes, spec.rules.stubs, spec.rules.confine, on_hold]
         file = call.file.with_name(f"{call.file.stem}-fork-{content_digest(ascii_json(asked))[:8]}{SUFFIX}")
@@ -188,7 +189,8 @@ class Recordings:
             raise_if_unusable(replay)
         except RunopsyError as error:
             _fail(str(error))
-        found, cause = outcome_of(source.run, replay)
+        assessment = Assessment(source.run, replay)
+        found, cause = assessment.departure, assessment.departure_cause
         # How the agent ends is for the test to judge.
         if found and replay.status != "failed" and (cause, replay.status) != ("ending", "ok"):
             step = f"at step {found['step']} ({found['name']})" if found["step"] else "at its end"

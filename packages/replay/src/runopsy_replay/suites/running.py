@@ -10,10 +10,10 @@ from runopsy_core.errors import RunopsyError, describe_os_error
 from runopsy_core.run.records import Divergence, Uncompared
 from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.store.runs import Run
+from runopsy_replay.comparing.assessment import Assessment
 from runopsy_replay.comparing.checks import Judge
-from runopsy_replay.comparing.endings import Baseline, compare_endings
 from runopsy_replay.forks.owner.fork import RunOptions
-from runopsy_replay.forks.owner.outcome import outcome_of, place_of
+from runopsy_replay.forks.owner.outcome import place_of
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.verifying import baseline_of, verify_spec
 from runopsy_replay.planning.costs import spending, total_cost
@@ -27,18 +27,19 @@ from runopsy_replay.workers import ClusterLost, Workers
 SpecFor = Callable[[Run], ReplaySpec]
 
 
-def judge(result: ItemResult, source: Run, replay: Run, baseline: Baseline, *, by_behaviour: bool = False) -> None:
+def judge(result: ItemResult, assessment: Assessment, *, by_behaviour: bool = False) -> None:
     """With `by_behaviour`, what was sent to the model does not count: only the other calls, and the ending."""
+    source, replay = assessment.source, assessment.replay
     result["replay"], result["new_output"], result["held"] = replay.id, replay.output, replay.held
     result["tokens"], result["cost"] = spending(replay)
-    error = result["error"] = _new_failure(source, replay)
-    found = outcome_of(source, replay).divergence
+    error = result["error"] = assessment.new_failure
+    found = assessment.departure
     result["prompt_changed"] = _is_in_prompt(source, replay, found)
     if found and by_behaviour and replay.status in ("ok", "failed") and not error:
         found = behaviour.other_calls(source, replay) or behaviour.other_result(source, replay)
     if found is None and error is None:
-        ending = compare_endings(source, replay, baseline)
-        result["not_compared"] = ending.not_compared
+        ending = assessment.ending
+        result["not_compared"] = assessment.not_compared
         late = ending.difference or ending.unsteady_output
         found = late and place_of(late)
     result["first_difference"] = found
@@ -47,20 +48,6 @@ def judge(result: ItemResult, source: Run, replay: Run, baseline: Baseline, *, b
 
 def _is_in_prompt(source: Run, replay: Run, found: Divergence | None) -> bool:
     return bool(found and any(edit.step.index == found["step"] for edit in behaviour.prompt_edits(source, replay)))
-
-
-def _new_failure(source: Run, replay: Run) -> str | None:
-    if replay.status == "interrupted" or (replay.stop and replay.stop.get("cause") == "unusable"):
-        return replay.stop["reason"] if replay.stop else "it was killed"
-    if replay.status != "failed" or (source.status == "failed" and _kind(source) == _kind(replay)):
-        return None
-    if isinstance(error := replay.error, dict) and "error" in error:
-        return f"{error['error']}: {error.get('message', '')}".removesuffix(": ")
-    return f"it exited with {replay.ending.get('exit_code', 'an error')}"
-
-
-def _kind(run: Run) -> Any:
-    return run.error.get("error") if isinstance(run.error, dict) else None
 
 
 def offline_spec(run: Run, isolation: str | None = None, timeout: float | None = None) -> ReplaySpec:
@@ -106,7 +93,7 @@ def _replay(result: ItemResult, opened: Opened, workers: Workers, spec_for: Spec
     options = RunOptions(kind="verify", keep_workspace=False, environment=opened.environment(spec))
     replay = workers.run_fork(source, spec, replace(options, keep_workspace=checker.check is not None))
     baseline = baseline_of(source, replay, spec, lambda then: workers.run_fork(source, then, options))
-    judge(result, source, replay, baseline, by_behaviour=spec.rules.network)
+    judge(result, Assessment(source, replay, baseline), by_behaviour=spec.rules.network)
     if spec.rules.network and result["status"] == "changed" and result["tokens"] and not replay.stop:
         _discount_noise(
             result, replay, *run_controls(source, replay, spec, lambda it: workers.run_fork(source, it, options))

@@ -5,7 +5,10 @@ import re
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import IO
+
+from runopsy_core.errors import Refused
 
 WIDTH = 100
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -81,3 +84,27 @@ def confirm(question: str) -> bool:
 def ask_about_call() -> Callable[[str], bool] | None:
     """How a fork asks about a call that it does not recognise; None where there is nobody to ask."""
     return (lambda question: confirm(f"\n{clean(question)}.\nPerform it for real?")) if at_terminal() else None
+
+
+@dataclass(frozen=True)
+class Console:
+    """Where an operation shows its plan and its notes, and asks for approval."""
+
+    yes: bool = False
+    stream: IO[str] | None = None
+    """For the plan. Without one, a plan is shown only to a person who is asked."""
+
+    def approve(self, shown: Callable[[bool], str], question: str = "Run this plan?") -> None:
+        """Show a plan, and raise `Refused` unless `yes` or a person at a terminal approves it."""
+        if stream := self.stream or (None if self.yes else sys.stderr):
+            print(shown(wants_colour(stream)), end="\n\n", file=stream, flush=True)
+        if self.yes:
+            return
+        if not at_terminal():
+            raise Refused("There is no terminal to ask for approval; read the plan, then add --yes.")
+        if not confirm(question):
+            raise Refused("Not approved, so nothing was run.")
+
+
+def note(text: str) -> None:
+    print("runopsy:", clean(text), file=sys.stderr)

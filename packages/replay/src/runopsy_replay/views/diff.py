@@ -13,7 +13,8 @@ from runopsy_replay.planning.result_words import show_result
 from runopsy_replay.text.outline import Outline, Table, first_rows
 from runopsy_replay.text.ranges import fold
 from runopsy_replay.text.terminal import clean, table
-from runopsy_replay.views.runs import run_caveats, step_summary
+from runopsy_replay.views.runs import run_caveats
+from runopsy_replay.views.steps import step_summary
 
 
 def diff_document(diff: Comparison) -> dict[str, object]:

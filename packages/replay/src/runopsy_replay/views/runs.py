@@ -3,27 +3,25 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from runopsy_adapter import wire
-from runopsy_core.run.model import Step
 from runopsy_core.store.runs import Run
 from runopsy_core.store.summaries import RunSummary
-from runopsy_core.values.trees import preview, tag_of
+from runopsy_core.values.trees import preview
 from runopsy_replay.finding.run_index import RunRow
 from runopsy_replay.planning.costs import dollars, spending
-from runopsy_replay.planning.result_words import show_result
-from runopsy_replay.text.amounts import counted, moment
+from runopsy_replay.text.amounts import moment
 from runopsy_replay.text.terminal import bullet, clean, paint, table
 from runopsy_replay.views.going_on import continuations
 from runopsy_replay.views.outcome import hold_difference, render_hold
+from runopsy_replay.views.steps import step_document, step_state, step_summary
 
 _MOST_CAVEATS = 20
-TextRow = TypeVar("TextRow", bound=RunSummary)
+S = TypeVar("S", bound=RunSummary)
 
 
-def fork_tree(summaries: Sequence[TextRow]) -> list[tuple[int, TextRow]]:
+def fork_tree(summaries: Sequence[S]) -> list[tuple[int, S]]:
     """Each run with its depth: newest root first, and forks below their parent, oldest first."""
     known = {summary.id for summary in summaries}
-    forks: dict[str | None, list[TextRow]] = {}
+    forks: dict[str | None, list[S]] = {}
     for summary in summaries:
         forks.setdefault(summary.parent if summary.parent in known else None, []).append(summary)
     waiting, ordered = [(0, summary) for summary in reversed(forks.get(None, []))], []
@@ -59,20 +57,6 @@ def context_lines(tags: Mapping[str, str], arguments: Mapping[str, object]) -> l
     return [f"{title}: {clean(text)}" for title, text in (("Arguments", given), ("Tags", _pairs(tags))) if text]
 
 
-def step_document(step: Step) -> dict[str, object]:
-    document = {
-        name: getattr(step, name) for name in ("index", "parent", "kind", "name", "status", "source", "args", "result")
-    }
-    if step.kind == "tool":
-        document["seen_by"] = "wire" if step.is_wire else "function"
-    if tokens := step.facts.get("tokens"):
-        document["tokens"] = {"input": tokens[0], "output": tokens[1]}
-    if step.kind == "model":
-        reply = wire.read_reply(step.about, step.result_tree)
-        document["reply"] = {"text": reply.text, "tool_calls": [call._asdict() for call in reply.tool_calls]}
-    return document
-
-
 def run_document(run: Run) -> dict[str, object]:
     document = {name: getattr(run, name) for name in ("id", "kind", "status", "parent", "output", "error", "held")}
     gaps = [{"step": gap.step, "reason": gap.why} for gap in run.gaps]
@@ -90,22 +74,6 @@ def run_document(run: Run) -> dict[str, object]:
     }
 
 
-def step_summary(step: Step) -> str:
-    """What went in and what came out, on one line."""
-    args = step.args_tree
-    if tag_of(args) == "hash":
-        return f"digest {args['v'][:8]}"
-    if step.kind == "model":
-        count = len(wire.shape_of(step.about).messages(args)) if not tag_of(args) else 0
-        tokens = ", {:,} + {:,} tokens".format(*counts) if (counts := step.facts.get("tokens")) else ""
-        given = counted(count, "message") + tokens
-    elif step.kind == "process" and not tag_of(args):
-        given = preview(args["command"], 50)
-    else:
-        given = preview(args.get("json", args.get("form", "")) if step.kind == "http" else args, 50).strip('"')
-    return f"{given} -> {show_result(step, step.result_tree, 50)}".strip() if step.has_result else given
-
-
 def error_lines(run: Run) -> list[str]:
     if isinstance(run.error, dict) and "error" in run.error:
         return [f"Error: {clean(run.error['error'])}: {clean(run.error['message'])[:400]}"]
@@ -114,10 +82,6 @@ def error_lines(run: Run) -> list[str]:
 
 def fork_origin(run: Run) -> str:
     return f", fork of {run.parent} at step {run.header.at}" if run.header.at else ""
-
-
-def step_state(step: Step) -> str:
-    return step.source if step.status == "ok" else step.status
 
 
 def render_run(run: Run, colour: bool = False) -> str:

@@ -2,7 +2,6 @@
 
 import io
 import tarfile
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from runopsy_adapter.recording.beginning import ignore_patterns
 from runopsy_core.errors import RunopsyError
 from runopsy_core.files.exclusions import is_of_git
 from runopsy_core.files.restore import apply_delta
+from runopsy_core.files.scratch import scratch_folder
 from runopsy_core.files.snapshots import Manifest, Scanner
 from runopsy_core.processes.running import run_process
 from runopsy_core.settings import FILE_NAME, load_settings
@@ -33,8 +33,8 @@ class CodeParcel:
     @classmethod
     def of(cls, root: Path, store: Store) -> "CodeParcel":
         settings = load_settings(root)
-        with tempfile.TemporaryDirectory(prefix="runopsy-code-") as folder:
-            blobs, ignore = Blobs(Path(folder)), [*ignore_patterns(settings), "*.repro", "*.recording"]
+        with scratch_folder("code") as folder:
+            blobs, ignore = Blobs(folder), [*ignore_patterns(settings), "*.repro", "*.recording"]
             scanner = Scanner(root, blobs, settings.redactor(), skip=store.path, ignore=ignore)
             scanner.scan()
             manifest = {
@@ -50,8 +50,8 @@ class CodeParcel:
             return cls(blobs.put_json(manifest), manifest, contents)
 
     def unpack(self, home: Path) -> None:
-        with tempfile.TemporaryDirectory(prefix="runopsy-code-") as folder:
-            blobs = Blobs(Path(folder))
+        with scratch_folder("code") as folder:
+            blobs = Blobs(folder)
             for content in self.contents:
                 blobs.put(content)
             # The mark of a repository: searches for settings and for the program's root stop here.

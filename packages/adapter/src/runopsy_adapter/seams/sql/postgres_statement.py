@@ -44,7 +44,7 @@ def usual_answer(sql: str) -> Tree:
 
 
 def changed(args: Tree) -> Keywords:
-    """What the parent is to run, where a fork's change replaced a statement's arguments."""
+    """What the owner is to run, where a fork's change replaced a statement's arguments."""
     params = [None if data is None else data.hex() for data in map(values.cell_bytes, args.get("params", []))]
     return {"sql": args["sql"], "params": params, "types": [], "formats": []}
 
@@ -57,6 +57,9 @@ def covering() -> CallContext | None:
 
 class Link:
     """One connection. In a replay it is to the stand-in, and `session` knows what it stands in for."""
+
+    was_always_seen = False
+    """Whether every recording has this driver's statements as steps, whatever its `Sight`."""
 
     def __init__(self, login: Mapping[str, str], place: Mapping[str, Any], session: "StandInSession | None") -> None:
         """`place` has the `user`, `host`, `port` and `dbname` that the driver settled on."""
@@ -83,7 +86,7 @@ class Execution:
         self.statement = classify_statement(form or sql, "postgres")
         self.served: Tree = None
         self.live: Keywords | None = None
-        """How the parent is to run it."""
+        """How the owner is to run it."""
         self._pending: PendingCall | None = None
         self._on_result: Callable[[Tree], None] | None = None
 
@@ -91,20 +94,26 @@ class Execution:
     def is_watched(self) -> bool:
         return bool(self._pending or self._on_result)
 
+    @property
+    def _is_a_step(self) -> bool:
+        return self.link.was_always_seen or bool(covered())
+
     def call(self, args: Tree) -> Call:
         about: About = {**self.link.about, "why": self.statement.why}
         return Call("sql", self.statement.name, {"sql": self.sql, **args}, self.statement.effect, about)
 
-    def begin(self, args: Tree, *, housekeeping: bool = False) -> None:
-        """`args` has `params` or `many`. `housekeeping` is what the driver asks for itself."""
+    def begin(self, args: Tree, *, housekeeping: bool = False, value_key: Tree = None) -> None:
+        """`args` has `params` or `many`. `housekeeping` is what the driver asks for itself, and is stored under
+        its `args`, or under `value_key`.
+        """
         if self.statement.role != "step":
             if "search_path" in self.sql:
                 self.link.about = {**self.link.about, "setting": self.sql}
         elif self.link.session and "postgres" in routes:
             self.live = {"sql": routes["postgres"].prepared(self.sql, "postgres", self.handler), "may_write": True}
         elif housekeeping or is_introspection(self.sql):
-            self._begin_value(args)
-        elif self.context.inside and not covered():
+            self._begin_value(args if value_key is None else value_key)
+        elif self.context.inside and not self._is_a_step:
             self._begin_inside(self.context.inside, self.call(args))
         else:
             self._begin_step(self.call(args))
@@ -155,19 +164,23 @@ class Execution:
 
     def fail(self, error: BaseException, fields: dict[str, str | None]) -> None:
         """`fields` are the server's. They have no `sqlstate` if the error is the driver's own."""
-        tree = {"error": {name: text for name, text in fields.items() if text}}
-        if fields.get("sqlstate") == READ_ONLY_VIOLATION and (asker := self._pending or self.context.inside):
-            hold_write(asker, self.link.label)
-        if self._pending and fields.get("sqlstate"):
-            self.handler.finish(self._pending, "error", tree)
+        if fields.get("sqlstate"):
+            self.refused({"error": {name: text for name, text in fields.items() if text}})
         elif self._pending:
             self._pending.fail(error)
-        elif self._on_result and fields.get("sqlstate"):
+
+    def refused(self, tree: Tree) -> None:
+        """The server answered with an error."""
+        if tree["error"].get("sqlstate") == READ_ONLY_VIOLATION and (asker := self._pending or self.context.inside):
+            hold_write(asker, self.link.label)
+        if self._pending:
+            self.handler.finish(self._pending, "error", tree)
+        elif self._on_result:
             self._on_result(tree)
 
     def keep_nothing(self, what: str) -> None:
         """COPY and server-side cursors are steps, so that their effect is known, but keep no result."""
-        if self.context.inside and not (self.handler.replaying or covered()):
+        if self.context.inside and not (self.handler.replaying or self._is_a_step):
             return self.handler.gap(f"a {what} was not recorded", self.context.inside.index)
         pending = calls.begin(self.context, self.call({"params": []}))
         if self.handler.replaying:

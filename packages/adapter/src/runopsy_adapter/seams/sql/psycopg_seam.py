@@ -6,22 +6,15 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from runopsy_adapter import calls
-from runopsy_adapter.calls import Call, CallContext, PendingCall
+from runopsy_adapter.calls import CallContext
 from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql.postgres_statement import (
-    READ_ONLY_VIOLATION,
+    Execution,
     Link,
-    changed,
-    is_introspection,
     usual_answer,
 )
-from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
-from runopsy_adapter.seams.sql.results import as_result
-from runopsy_adapter.seams.sql.statements import Statement, classify_statement
-from runopsy_core.run.identity import fingerprint
-from runopsy_core.run.records import About
-from runopsy_core.values.trees import Tree, tag_of, tagged
+from runopsy_core.values.trees import Tree
 
 Steps = Generator[Any, Any, Any]
 PgResults = Callable[[list[Any]], None]
@@ -31,6 +24,8 @@ _TYPE_LOOKUP = "SELECT\n    typname AS name, oid, typarray AS array_oid,"
 
 class _Connection(Link):
     """What the seam keeps on a psycopg connection."""
+
+    was_always_seen = True
 
     def __init__(self, connection: Any) -> None:
         info, session = connection.info, None
@@ -54,119 +49,55 @@ def _state(cursor: Any) -> _Connection:
     return found
 
 
-def _begin(context: CallContext, state: _Connection, statement: Statement, sql: str, params: list[Tree]) -> PendingCall:
-    about: About = {**state.about, "why": statement.why}
-    return calls.begin(context, Call("sql", statement.name, {"sql": sql, "params": params}, statement.effect, about))
+def _result(execution: Execution, cursor: Any, encoding: str, results: list[Any]) -> None:
+    if values.are_rows_within(results, limit := execution.handler.max_rows):
+        zone = cursor._pgconn.parameter_status(b"TimeZone")
+        rows = functools.partial(values.tree_in_zone, results[:], zone, limit, encoding)
+        return execution.finish(rows, lambda: values.held_bytes(results[0]))
+    tree = values.result_tree(results, cursor._pgconn, limit, encoding)
+    return execution.refused(tree) if "error" in tree else execution.finish(lambda: tree)
 
 
-def _live(state: _Connection, query: Any, binary: bool, **fields: Any) -> Callable[[], Tree]:
-    assert state.session is not None
-    bound = query.params if query.formats else []
-    sent = {
-        "sql": query.query.decode(),
-        "params": [None if data is None else bytes(data).hex() for data in bound],
+def _answer(execution: Execution, query: Any, binary: bool) -> Tree:
+    """In a replay: the recorded result, or that of the statement as the owner runs it."""
+    live, session = execution.live or {}, execution.link.session
+    if execution.served or (execution.sql.startswith(_TYPE_LOOKUP) and not live.get("may_write")):
+        return execution.served or usual_answer(execution.sql)
+    assert session is not None
+    bound = {
+        "params": [None if data is None else bytes(data).hex() for data in (query.params if query.formats else ())],
         "types": list(query.types),
         "formats": list(map(int, query.formats or ())),
         "binary": binary,
     }
-    return functools.partial(state.session.remote.run, **{**sent, **fields})
-
-
-class _Execution:
-    """One statement on its way through the seam."""
-
-    def __init__(self, context: CallContext, cursor: Any, query: Any, binary: bool) -> None:
-        assert context.handler is not None
-        self.context, self.handler, self.cursor = context, context.handler, cursor
-        self.state = state = _state(cursor)
-        self.pending: PendingCall | None = None
-        self.params: list[Tree] | None = None
-        """None unless the statement is a step."""
-        self.on_results: PgResults | None = None
-        self.answer: Callable[[], Tree] | None = None
-        self.sql = sql = str(query.query, state.encoding, "replace")
-        self.statement = classify_statement(sql, "postgres")
-        if self.statement.role != "step":
-            if "search_path" in sql:
-                state.about = {**state.about, "setting": sql}
-        elif state.session and "postgres" in routes:
-            self.answer = _live(
-                state, query, binary, may_write=True, sql=routes["postgres"].prepared(sql, "postgres", self.handler)
-            )
-        elif sql.startswith(_TYPE_LOOKUP) or is_introspection(sql):
-            self._introspect(query)
-        else:
-            self.params = values.parameters(query, cursor._tx, state.encoding)
-
-    def begin(self, query: Any, binary: bool) -> PgResults | None:
-        """Returns what takes the results. Kept on `self`, it would leave the cursor to the cycle collector."""
-        if self.params is None:
-            return self.on_results
-        self.pending = pending = _begin(self.context, self.state, self.statement, self.sql, self.params)
-        if not self.handler.replaying:
-            return self._finish
-        if self.state.session is None:
-            pending.revive(tagged("opaque", "connection that `psycopg.connect` did not make"))
-        if pending.answer is None:
-            changes = {} if pending.new_args is None else changed(pending.call.args)
-            self.answer = _live(self.state, query, binary, may_write=may_write(pending), **changes)
-            return self._finish
-        if tag_of(tree := pending.answer.tree):
-            raise pending.revive(tree)
-        self.answer = functools.partial(as_result, tree)
-        return None
-
-    def _introspect(self, query: Any) -> None:
-        """A value, not a step: a pool that connected before the recording began will ask anew in a replay."""
-        caller = f"sql:{fingerprint([self.sql, values.parameters(query, self.cursor._tx, self.state.encoding)])[:12]}"
-        if self.state.session is None:
-            self.on_results = lambda results: self.handler.write_value(caller, self.context, self._tree(results))
-            return
-        tree = self.handler.value(caller, self.context, lambda: usual_answer(self.sql))
-        self.answer = lambda: tree
-
-    def _tree(self, results: list[Any]) -> Tree:
-        return values.result_tree(results, self.cursor._pgconn, self.handler.max_rows, self.state.encoding)
-
-    def _finish(self, results: list[Any]) -> None:
-        assert self.pending is not None
-        if values.are_rows_within(results, limit := self.handler.max_rows):
-            zone = self.cursor._pgconn.parameter_status(b"TimeZone")
-            rows = functools.partial(values.tree_in_zone, results[:], zone, limit, self.state.encoding)
-            return self.handler.finish_lazily(self.pending, "ok", rows, lambda: values.held_bytes(results[0]))
-        tree = self._tree(results)
-        if "error" in tree and tree["error"].get("sqlstate") == READ_ONLY_VIOLATION:
-            hold_write(self.pending, self.state.label)
-        return self.handler.finish(self.pending, "error" if "error" in tree else "ok", tree)
+    return session.remote.run(**{**bound, **live})
 
 
 def _execute(original: Callable[..., Steps], context: CallContext, cursor: Any, query: Any, options: Any) -> Steps:
     assert context.handler is not None
-    binary = bool(cursor.format if options.get("binary") is None else options["binary"])
     try:
-        execution = _Execution(context, cursor, query, binary)
+        state = _state(cursor)
+        execution = Execution(context, state, sql := str(query.query, state.encoding, "replace"))
+        params = values.parameters(query, cursor._tx, state.encoding) if execution.statement.role == "step" else []
     except Exception as error:
         context.handler.fault(error)
         return (yield from original(cursor, query, **options))
-    on_results, state = execution.begin(query, binary), execution.state
+    execution.begin({"params": params}, housekeeping=sql.startswith(_TYPE_LOOKUP), value_key=params)
     if state.session:
+        binary = bool(cursor.format if options.get("binary") is None else options["binary"])
         options = {"prepare": False, "binary": False}
-        if execution.answer:
+        if execution.served or execution.live:
+            expected = state.session.expect(functools.partial(_answer, execution, query, binary))
             query = copy.copy(query)
-            query.query, query.params, query.types, query.formats = (
-                state.session.expect(execution.answer),
-                None,
-                (),
-                None,
-            )
+            query.query, query.params, query.types, query.formats = expected, None, (), None
+    on_results = functools.partial(_result, execution, cursor, state.encoding) if execution.is_watched else None
     state.waiting.append(entry := (cursor, on_results))
     try:
         return (yield from original(cursor, query, **options))
     except BaseException as error:
         if entry in state.waiting:
             state.waiting.remove(entry)
-            if execution.pending:
-                execution.pending.fail(error)
+            execution.fail(error, {})
         raise
 
 
@@ -208,13 +139,8 @@ def _patch_unkept(cursors: Any, name: str, what: str) -> None:
         state = _state(cursor)
         text = query.as_string(cursor) if hasattr(query, "as_string") else query
         sql = str(text, state.encoding, "replace") if isinstance(text, bytes) else str(text)
-        pending = _begin(context, state, classify_statement(sql, "postgres"), sql, [])
-        if pending.handler.replaying:
-            pending.revive(tagged("opaque", what))
-        try:
-            return (yield from original(cursor, query, *args, **kwargs))
-        finally:
-            pending.finish(tagged("opaque", what))
+        Execution(context, state, sql).keep_nothing(what)
+        return (yield from original(cursor, query, *args, **kwargs))
 
     setattr(cursors, name, unkept)
 

@@ -14,11 +14,13 @@ from runopsy_core.store.runs import Run
 from runopsy_replay.app.cards import cards_of
 from runopsy_replay.app.site import Visit
 from runopsy_replay.app.views.plans import address_of
+from runopsy_replay.experiments.requests import BlameRequest
 from runopsy_replay.finding.search import Filters, find_runs
 from runopsy_replay.finding.transcript import request_messages, text_of
-from runopsy_replay.jobs.requests import BlameRequest, ForkRequest
+from runopsy_replay.jobs.waiting import same_command, shelve_plan
 from runopsy_replay.operations.tool_listing import list_tools
 from runopsy_replay.routing.conversations import anchor_of
+from runopsy_replay.use_cases.forking import ForkRequest
 from runopsy_replay.views.going_on import inherited_isolation, way_on
 
 _LONGEST_VALUE = 2 << 20
@@ -145,14 +147,14 @@ def _change(visit: Visit, step: Step) -> dict[str, Any]:
 
 def _planned(visit: Visit, request: ForkRequest | BlameRequest) -> Response:
     if visit.text("preview"):
-        return visit.answer(command=request.command(visit.store))
-    return visit.answer(go=address_of(request.propose(visit.site.project)))
+        return visit.answer(command=same_command(visit.store, request))
+    return visit.answer(go=address_of(shelve_plan(visit.site.project, request)))
 
 
 def plan_fork(visit: Visit) -> Response:
     run = visit.run
     step, samples = run.step(visit.path["step"]), visit.number("samples") if visit.text("measure") else None
-    request = ForkRequest(
+    request = ForkRequest.of(
         run=run.id,
         at=step.index,
         **_change(visit, step),
@@ -175,7 +177,7 @@ def plan_going_on(visit: Visit) -> Response:
     if step.status != "held":
         raise RunopsyError(f"Step {step.index} was not held; fork at it instead.")
     way = way_on(run, step, perform=visit.text("way") == "perform")
-    return _planned(visit, ForkRequest(run=run.id, at=step.index, **way))
+    return _planned(visit, ForkRequest.of(run=run.id, at=step.index, **way))
 
 
 def blame_form(visit: Visit) -> Response:
@@ -190,7 +192,7 @@ def blame_form(visit: Visit) -> Response:
 
 
 def plan_blame(visit: Visit) -> Response:
-    request = BlameRequest(
+    request = BlameRequest.of(
         run=visit.run.id,
         check=visit.text("check"),
         good=visit.text("good"),

@@ -17,7 +17,8 @@ from runopsy_replay.app.waterfall import waterfall
 from runopsy_replay.finding.search import thread_turns
 from runopsy_replay.finding.words import find_words
 from runopsy_replay.jobs import shelf
-from runopsy_replay.views.runs import error_lines, run_caveats, step_document
+from runopsy_replay.views.runs import error_lines, run_caveats
+from runopsy_replay.views.steps import step_document
 
 STEPS_A_PAGE = 100
 _TURNS_A_PAGE = 20

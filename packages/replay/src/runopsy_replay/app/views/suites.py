@@ -4,10 +4,10 @@ from starlette.responses import RedirectResponse, Response
 
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.app.site import Visit
-from runopsy_replay.jobs.suite_plans import SuitePlan
+from runopsy_replay.jobs.waiting import SuitePlan, same_command
 from runopsy_replay.pages.reports import item_row, replay_summary
 from runopsy_replay.suites import datasets, history
-from runopsy_replay.suites.records import ReplayOptions
+from runopsy_replay.use_cases.replaying import ReplayRequest
 
 _ITEMS_A_PAGE = 100
 _MOST_PAST = 50
@@ -28,10 +28,10 @@ def plan(visit: Visit) -> Response:
     if dataset is not None and dataset not in datasets.all_names(project):  # The command takes any folder.
         raise RunopsyError(f"There is no dataset {dataset!r}; `runopsy dataset list` lists them.")
     most = visit.number("max_tokens") if is_live else None
-    options = ReplayOptions(
-        live_model=is_live, max_tokens=most, isolation=None, timeout=None, check=visit.text("check")
+    request = ReplayRequest.of(
+        runs=visit.every("run"), dataset=dataset, live_model=is_live, max_tokens=most, check=visit.text("check")
     )
-    planned = SuitePlan(project, visit.every("run"), dataset, options)
+    planned = SuitePlan(project, request)
     visit.site.suite_plans[planned.id] = planned
     return visit.answer(go=f"/replays/plans/{planned.id}")
 
@@ -44,7 +44,7 @@ def _planned(visit: Visit) -> SuitePlan:
 
 def review(visit: Visit) -> Response:
     planned = _planned(visit)
-    same, job = [planned.command(visit.store)], visit.board.jobs.get(planned.id)
+    same, job = [same_command(visit.store, planned.request)], visit.board.jobs.get(planned.id)
     if job is None:
         items = [planned.job.preview(item) for item in planned.job.items[:20]]
         return visit.page("replay_plan", same=same, planned=planned, items=items)

@@ -1,0 +1,1 @@
+"""One request and one result for each job that the command line, Python, MCP and the app share."""
