@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, CallContext
 from runopsy_adapter.frameworks import mcp_transports
 from runopsy_adapter.frameworks.declared import Effects, checked, declaring, describe_tool
+from runopsy_adapter.frameworks.mcp_results import Envelope, unwrap, wrap
 from runopsy_adapter.frameworks.patching import around
 from runopsy_adapter.tools import Changes, ToolSpec, acall_tool
 from runopsy_core.run.records import About
@@ -31,8 +31,6 @@ _READS = frozenset(
 _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 _MAX_PAGES = 100
 Send = Callable[[], Awaitable[Any]]
-Envelope = dict[str, Any]
-_OF_THE_CONNECTION = "io.modelcontextprotocol/serverInfo"
 
 
 class ToolError(Exception):
@@ -41,42 +39,6 @@ class ToolError(Exception):
     def __init__(self, result: Envelope) -> None:
         super().__init__("\n".join(str(block.get("text", "")) for block in result.get("content", ())))
         self.result = result
-
-
-def _is_envelope(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    blocks = value.get("content")
-    return "resultType" in value or (
-        isinstance(blocks, list) and all(isinstance(b, dict) and "type" in b for b in blocks)
-    )
-
-
-def wrap(value: Any, schema: dict[str, Any] | None) -> Envelope:
-    """The envelope for a value, as a server with this output schema would send it."""
-    if _is_envelope(value):
-        return dict(value)
-    text = (
-        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
-    )
-    envelope = {"content": [{"type": "text", "text": text}], "isError": False, "resultType": "complete"}
-    if schema is not None:
-        boxed = list(schema.get("properties", ())) == ["result"] and not (isinstance(value, dict) and "result" in value)
-        envelope["structuredContent"] = {"result": value} if boxed else value
-    return envelope
-
-
-def unwrap(envelope: Envelope, schema: dict[str, Any] | None) -> Any:
-    if envelope.get("isError"):
-        raise ToolError(envelope)
-    essential = {"isError": False, "resultType": "complete", **envelope}
-    if set(essential.get("_meta") or ()) <= {_OF_THE_CONNECTION}:
-        essential.pop("_meta", None)
-    candidates = []
-    with contextlib.suppress(LookupError, TypeError, ValueError, RecursionError):
-        candidates.append(text := envelope["content"][0]["text"])
-        candidates.insert(0, json.loads(text))
-    return next((value for value in candidates if wrap(value, schema) == essential), envelope)
 
 
 class _Line:
@@ -170,6 +132,8 @@ class _Line:
 
         async def perform(changes: Changes) -> Any:
             live.append(await self._send(sending({"arguments": {**arguments, **changes}} if changes else {})))
+            if live[0].get("isError"):
+                raise ToolError(live[0])
             return unwrap(live[0], schema)
 
         try:

@@ -50,10 +50,10 @@ class WireTools:
             if asked.asker.within is pending.within and not self._is_beside(asked.asker, pending):
                 asked.is_current = False
         if pending.seen and "asks" in pending.seen:
-            from runopsy_adapter.wire import read_reply
+            from runopsy_adapter.wire import calls_seen
             from runopsy_adapter.wire.conversation import by_name
 
-            calls = read_reply(pending.call.about, response).tool_calls
+            calls = calls_seen(pending.call.about, response, pending.handler.sight)
             named = [call._replace(arguments=by_name(call.arguments)) for call in calls]
             self.waiting += [AskedTool(call, pending, place) for place, call in enumerate(named)]
             self._end(self.waiting[:-_MOST_WAITING])

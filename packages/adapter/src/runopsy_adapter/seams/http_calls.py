@@ -46,7 +46,7 @@ def describe_request(
         args = {"url": url, **content["json"]}
         effect, about = wire.judge(shape, args)
         about["endpoint"] = redactor.text(about["endpoint"])
-        return Call("model", redactor.text(shape.model(args)), args, effect, about | facts)
+        return Call("model", redactor.text(shape.step_name(args, handler.sight)), args, effect, about | facts)
     name = redactor.text(endpoint(method, url))
     if method == "POST" and knows_more and (why := reading_post(path, headers.get("content-type"))):
         return Call("http", name, {"method": method, "url": url, **content}, "read", facts | About(why=why))

@@ -5,7 +5,7 @@ from typing import Any
 from runopsy_adapter.wire.anthropic_messages import AnthropicMessages
 from runopsy_adapter.wire.auxiliary import Auxiliary, LaterAuxiliary
 from runopsy_adapter.wire.bedrock import Bedrock
-from runopsy_adapter.wire.conversation import ToolCall
+from runopsy_adapter.wire.conversation import MALFORMED, ToolCall
 from runopsy_adapter.wire.gemini import Gemini
 from runopsy_adapter.wire.gemini_interactions import GeminiInteractions
 from runopsy_adapter.wire.http import endpoint
@@ -15,6 +15,7 @@ from runopsy_adapter.wire.openai_responses import OpenAIResponses
 from runopsy_adapter.wire.shape import Reply, RequestArgs, Shape
 from runopsy_core.errors import RunopsyError
 from runopsy_core.run.records import About, Seen
+from runopsy_core.store.upgrades import Sight
 from runopsy_core.values.trees import Tree, plain, tag_of
 
 _ANSWER_KEYS = {
@@ -62,6 +63,17 @@ def read_reply(about: About | None, response: Tree) -> Reply:
         )
     except (AttributeError, KeyError, TypeError, RunopsyError):
         return Reply()
+
+
+def calls_seen(about: About | None, response: Tree, sight: Sight) -> tuple[ToolCall, ...]:
+    """The tools that a reply asks for, of those that a recording with this sight made steps of."""
+    calls = read_reply(about, response).tool_calls
+    if sight.all_tool_calls or not (calls and is_stored_response(response)):
+        return calls
+    try:
+        return (shape := shape_of(about)).plain_calls(shape.documents(response))
+    except MALFORMED:
+        return ()
 
 
 def facts(about: About | None, response: Tree) -> Seen:

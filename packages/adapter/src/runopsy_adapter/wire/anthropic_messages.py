@@ -27,8 +27,28 @@ def _added_tools(blocks: Any) -> Iterator[Json]:
             yield from _added_tools(block.get("tool_changes"))
 
 
+def _content(documents: list[Any]) -> list[Json]:
+    """A reply's blocks, as they would be without streaming."""
+    blocks: dict[int, Json] = {}
+    for document in documents:
+        message = document.get("message") or document
+        blocks |= {number: dict(block) for number, block in enumerate(message.get("content") or ())}
+        if "content_block" in document:
+            blocks[document["index"]] = dict(document["content_block"])
+        elif document.get("type") == "content_block_delta":
+            block, delta = blocks.setdefault(document["index"], {}), document["delta"]
+            for key in delta.keys() & {"text", "partial_json", "thinking", "signature"}:
+                block[key] = (block.get(key) or "") + delta[key]
+    for block in blocks.values():
+        if streamed := block.pop("partial_json", None):
+            block["input"] = parse_arguments(streamed)
+    return list(blocks.values())
+
+
 class AnthropicMessages(Shape):
     name = "anthropic-messages"
+    kept_fields = ("system", "tools")
+    continues_once = True
 
     def fits(self, path: str, body: RequestArgs) -> bool:
         addressed = (path.endswith("/messages") and "model" in body) or "anthropic_version" in body
@@ -57,10 +77,14 @@ class AnthropicMessages(Shape):
     def previous(self, args: RequestArgs) -> str | None:
         return (args.get("thread") or {}).get("previous_message_id")
 
+    def may_be_continued(self, args: RequestArgs) -> bool:
+        return bool(args.get("thread"))
+
     def inlined(self, args: RequestArgs, earlier: RequestArgs, documents: list[Any]) -> RequestArgs:
-        said = {"role": "assistant", "content": self.write(self.read(documents), args)["content"]}
+        said = {"role": "assistant", "content": _content(documents)}
         thread = earlier.get("thread") or {"type": "create"}
-        return {**earlier, **args, "thread": thread, "messages": [*history(earlier), said, *history(args)]}
+        kept = {key: earlier[key] for key in self.kept_fields if key in earlier}
+        return {**kept, **args, "thread": thread, "messages": [*history(earlier), said, *history(args)]}
 
     def documents(self, response: Tree) -> list[Any]:
         if is_event_stream(response):  # Bedrock wraps each event.
@@ -74,26 +98,16 @@ class AnthropicMessages(Shape):
         return {**args, "system": text}
 
     def read(self, documents: list[Any]) -> Reply:
-        blocks: dict[int, Json] = {}
+        blocks = _content(documents)
         usage: Json = {}
         reply_id = None
         for document in documents:
             message = document.get("message") or document
             reply_id = reply_id or message.get("id")
             usage |= {key: count for key, count in (message.get("usage") or {}).items() if count is not None}
-            blocks |= {number: dict(block) for number, block in enumerate(message.get("content") or ())}
-            if "content_block" in document:
-                blocks[document["index"]] = dict(document["content_block"])
-            elif document.get("type") == "content_block_delta":
-                block = blocks.setdefault(document["index"], {})
-                for key in ("text", "partial_json"):
-                    block[key] = block.get(key, "") + document["delta"].get(key, "")
-        calls = tuple(
-            ToolCall(block["id"], block["name"], parse_arguments(block.get("partial_json") or block.get("input")))
-            for block in blocks.values()
-            if block.get("type") == "tool_use"
-        )
-        text = "".join(block.get("text", "") for block in blocks.values())
+        uses = (block for block in blocks if block.get("type") == "tool_use")
+        calls = tuple(ToolCall(use["id"], use["name"], parse_arguments(use.get("input"))) for use in uses)
+        text = "".join(block.get("text", "") for block in blocks)
         counts = [count for key, count in usage.items() if key.endswith("input_tokens")]
         return Reply(text, calls, sum(counts) if counts else None, usage.get("output_tokens"), reply_id)
 

@@ -23,7 +23,16 @@ _ROLES = {
     "system_input": "system",
 }
 _CALL_BLOCKS = ("tool_use", "tool_call", "tool-call", "server_tool_use", "mcp_tool_use")
-_CALL_ITEMS = ("function_call", "custom_tool_call", "local_shell_call", "shell_call", "tool_search_call")
+CALL_ITEMS = (
+    "function_call",
+    "custom_tool_call",
+    "local_shell_call",
+    "shell_call",
+    "tool_search_call",
+    "apply_patch_call",
+    "computer_call",
+)
+"""The Responses API's items that ask the client to run a tool."""
 _UNSAID = ("thinking", "redacted_thinking", "reasoning", "thought")
 
 
@@ -87,7 +96,8 @@ def read_ask(call: Json) -> ToolCall:
     name = inner if isinstance(inner, str) else first(fields, "name", "function_name", "toolName")
     if not isinstance(name, str):
         raise KeyError("name")
-    arguments = first(fields, "arguments", "input", "args", "action")
+    arguments = first(fields, "arguments", "input", "args", "action", "operation")
+    arguments = {"actions": fields["actions"]} if arguments is None and "actions" in fields else arguments
     return ToolCall(_id(call, "call_id", "tool_call_id", "toolCallId", "toolUseId", "id"), name, by_name(arguments))
 
 
@@ -128,11 +138,12 @@ def read_answer(block: Json) -> ChatMessage | None:
 def read_message(item: Json) -> list[ChatMessage]:
     """One message can be several: Anthropic and Gemini put tools' results inside a user's."""
     kind = str(item.get("type") or "")
-    if kind in _CALL_ITEMS:
+    if kind in CALL_ITEMS:
         return [ChatMessage("assistant", None, (read_ask({"name": kind.removesuffix("_call"), **item}),))]
     if kind.endswith(("_call_output", "_search_output", "function_result")):
         result = joined(first(item, "output", "tools", "result"))
-        return [ChatMessage("tool", result, (), _id(item, "call_id", "id"), bool(item.get("is_error")))]
+        failed = bool(item.get("is_error")) or item.get("status") == "failed"
+        return [ChatMessage("tool", result, (), _id(item, "call_id", "id"), failed)]
     if kind in _UNSAID or ("role" not in item and kind.endswith("_call")):
         return []
     if item.get("object") == "response":
@@ -181,7 +192,7 @@ def read_messages(items: Iterable[Json]) -> list[ChatMessage]:
     for item in items:
         for message in read_message(item):
             # The Responses API lists the calls of one reply as items of their own.
-            if item.get("type") in _CALL_ITEMS and found and found[-1].role == "assistant":
+            if item.get("type") in CALL_ITEMS and found and found[-1].role == "assistant":
                 message = merged([found.pop(), message])
             found.append(message)
     return found

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 from runopsy_adapter.wire.conversation import MALFORMED, ChatMessage, Json, ToolCall, as_text, read_answer, read_message
 from runopsy_adapter.wire.shape import RequestArgs, history, history_key
+from runopsy_core.errors import RunopsyError
 
-_CONTENT_KEYS = ("content", "output", "result", "response", "is_error", "status")
+_CONTENT_KEYS = ("content", "output", "result", "response", "is_error", "status", "tools")
+_TYPED_OUTPUTS = ("shell_call_output", "apply_patch_call_output", "computer_call_output", "tool_search_output")
 _WRAPPERS = ("functionResponse", "function_response", "toolResult")
 
 
@@ -104,6 +106,27 @@ def with_content_of(holder: Json, other: Json) -> Json:
     return merged
 
 
+def _typed_output(kind: str, content: Any, failed: bool) -> Json:
+    """The provider rejects bare text as the result of its own kinds of tool."""
+    if kind == "apply_patch_call_output":
+        return {"output": as_text(content), "status": "failed" if failed else "completed"}
+    if kind == "shell_call_output":
+        ran = {"stdout": "", "stderr": "", "outcome": {"type": "exit", "exit_code": int(failed)}}
+        parts = content if isinstance(content, list) and all(isinstance(it, dict) for it in content) else [content]
+        said = "stderr" if failed else "stdout"
+        return {
+            "output": [
+                ran | (it if isinstance(it, dict) and it.keys() <= ran.keys() else {said: as_text(it)}) for it in parts
+            ]
+        }
+    if kind == "tool_search_output" and isinstance(content, list):
+        return {"tools": content}
+    if kind == "computer_call_output" and isinstance(content, dict) and content.keys() & {"image_url", "file_id"}:
+        return {"output": {"type": "computer_screenshot", **content}}
+    form = "a list of tools" if kind == "tool_search_output" else 'a screenshot, as in {"image_url": "data:..."}'
+    raise RunopsyError(f"The provider takes only {form} as the result of this tool; give one.")
+
+
 def _holding(holder: Json, content: Any, failed: bool) -> Json:
     for key in ("functionResponse", "function_response"):
         if key in holder:
@@ -112,6 +135,8 @@ def _holding(holder: Json, content: Any, failed: bool) -> Json:
     if bedrock := holder.get("toolResult"):
         status = {"status": "error" if failed else "success"} if failed or "status" in bedrock else {}
         return {**holder, "toolResult": {**bedrock, "content": [{"text": as_text(content)}], **status}}
+    if (kind := holder.get("type")) in _TYPED_OUTPUTS:
+        return {**holder, **_typed_output(kind, content, failed)}
     changed = {**holder, next((key for key in ("output", "result") if key in holder), "content"): as_text(content)}
     if holder.get("type") in ("tool_result", "function_result") and (failed or "is_error" in holder):
         changed["is_error"] = failed

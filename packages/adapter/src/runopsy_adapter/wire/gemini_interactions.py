@@ -43,6 +43,9 @@ class GeminiInteractions(Shape):
     def previous(self, args: RequestArgs) -> str | None:
         return args.get("previous_interaction_id")
 
+    def may_be_continued(self, args: RequestArgs) -> bool:
+        return args.get("store") is not False
+
     def inlined(self, args: RequestArgs, earlier: RequestArgs, documents: list[Any]) -> RequestArgs:
         rest = {key: value for key, value in args.items() if key != "previous_interaction_id"}
         chain = {"previous_interaction_id": self.previous(earlier)} if self.previous(earlier) else {}

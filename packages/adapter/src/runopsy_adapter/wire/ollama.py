@@ -31,6 +31,9 @@ class Ollama(OpenAIChat):
         text = "".join(message.get("content") or "" for message in messages)
         return Reply(text, calls, last.get("prompt_eval_count"), last.get("eval_count"))
 
+    def plain_calls(self, documents: list[Any]) -> tuple[ToolCall, ...]:
+        return self.read(documents).tool_calls
+
     def is_response(self, value: RequestArgs) -> bool:
         return "message" in value and "done" in value
 

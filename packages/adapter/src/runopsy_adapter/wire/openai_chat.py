@@ -1,9 +1,10 @@
 """OpenAI Chat Completions, which most other providers speak too."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
-from runopsy_adapter.wire.conversation import INSTRUCTING, Json, ToolCall
+from runopsy_adapter.wire.conversation import INSTRUCTING, Json, ToolCall, as_text
 from runopsy_adapter.wire.shape import UNSIGNED, Reply, RequestArgs, Shape, history, provider_tools
 
 
@@ -13,6 +14,47 @@ def parse_arguments(text: Any) -> Any:
         return json.loads(text or "{}") if isinstance(text, str) else text
     except (ValueError, RecursionError):
         return text
+
+
+def _messages(documents: list[Any]) -> list[Json]:
+    """The first choice: whole, or in its streamed pieces."""
+    choices = (choice for document in documents for choice in (document.get("choices") or ())[:1])
+    return [choice.get("message") or choice.get("delta") or {} for choice in choices if not choice.get("index")]
+
+
+def _text(content: Any) -> str:
+    """Some reasoning models send a list of blocks."""
+    if isinstance(content, list):
+        return "".join(block.get("text") or "" for block in content if block.get("type") == "text")
+    return content or ""
+
+
+def _calls(pieces: Iterable[tuple[int, Json]]) -> tuple[ToolCall, ...]:
+    """Some servers give parallel calls one index, so a piece with a name and another id begins a call."""
+    calls: list[dict[str, str]] = []
+    latest: dict[int, dict[str, str]] = {}
+    for index, piece in pieces:
+        function = piece.get("function") or piece.get("custom") or {}
+        arguments = function.get("arguments") or function.get("input") or ""
+        parts = latest.get(index)
+        if parts is None or (function.get("name") and _is_another_call(parts, piece.get("id"), arguments)):
+            calls.append(parts := {"id": "", "name": "", "arguments": ""})
+            latest[index] = parts
+        parts["id"] = parts["id"] or piece.get("id") or ""
+        parts["name"] = function.get("name") or parts["name"]
+        parts["arguments"] += as_text(arguments)
+    return tuple(ToolCall(call["id"], call["name"], parse_arguments(call["arguments"])) for call in calls)
+
+
+def _is_another_call(parts: dict[str, str], call_id: str | None, arguments: Any) -> bool:
+    if call_id and parts["id"] and call_id != parts["id"]:
+        return True
+    return bool(arguments and parts["arguments"]) and isinstance(parse_arguments(parts["arguments"]), dict)
+
+
+def _pieces(message: Json) -> list[tuple[int, Json]]:
+    older = [{"function": message["function_call"]}] if message.get("function_call") else []
+    return [(call.get("index", number), call) for number, call in enumerate(message.get("tool_calls") or older)]
 
 
 class OpenAIChat(Shape):
@@ -32,26 +74,26 @@ class OpenAIChat(Shape):
         return {**args, "messages": [first, *messages[present:]]}
 
     def read(self, documents: list[Any]) -> Reply:
-        text: list[str] = []
-        usage: Json = {}
-        calls: dict[int, dict[str, str]] = {}
-        for document in documents:
-            usage = document.get("usage") or usage
-            for choice in (document.get("choices") or ())[:1]:
-                message = choice.get("message") or choice.get("delta") or {}
-                text.append(message.get("content") or "")
-                for number, call in enumerate(message.get("tool_calls") or ()):
-                    parts = calls.setdefault(call.get("index", number), {"id": "", "name": "", "arguments": ""})
-                    function = call.get("function") or {}
-                    parts["id"] = call.get("id") or parts["id"]
-                    parts["name"] = function.get("name") or parts["name"]
-                    parts["arguments"] += function.get("arguments") or ""
-        tool_calls = tuple(ToolCall(c["id"], c["name"], parse_arguments(c["arguments"])) for c in calls.values())
+        messages = _messages(documents)
+        usage: Json = next((document["usage"] for document in reversed(documents) if document.get("usage")), {})
+        text = [_text(message.get("content")) for message in messages]
+        tool_calls = _calls(piece for message in messages for piece in _pieces(message))
         tokens_in, tokens_out = usage.get("prompt_tokens"), usage.get("completion_tokens")
         if tokens_in is not None and tokens_out is not None:
             # Some providers count thinking only in the total.
             tokens_out = max(tokens_out, (usage.get("total_tokens") or 0) - tokens_in)
         return Reply("".join(text), tool_calls, tokens_in, tokens_out)
+
+    def plain_calls(self, documents: list[Any]) -> tuple[ToolCall, ...]:
+        messages = _messages(documents)
+        if any(isinstance(message.get("content") or "", list) for message in messages):
+            return ()
+        by_index: dict[int, ToolCall] = {}
+        for index, piece in (piece for message in messages if message.get("tool_calls") for piece in _pieces(message)):
+            call, function = by_index.get(index, ToolCall("", "", "")), piece.get("function") or {}
+            arguments = call.arguments + (function.get("arguments") or "")
+            by_index[index] = ToolCall(piece.get("id") or call.id, function.get("name") or call.name, arguments)
+        return tuple(call._replace(arguments=parse_arguments(call.arguments)) for call in by_index.values())
 
     def is_response(self, value: RequestArgs) -> bool:
         return "choices" in value

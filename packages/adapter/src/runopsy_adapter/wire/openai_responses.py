@@ -4,7 +4,7 @@ import json
 from collections.abc import Container, Iterator
 from typing import Any
 
-from runopsy_adapter.wire.conversation import INSTRUCTING, Json, ToolCall
+from runopsy_adapter.wire.conversation import CALL_ITEMS, INSTRUCTING, Json, ToolCall, read_message
 from runopsy_adapter.wire.openai_chat import parse_arguments
 from runopsy_adapter.wire.shape import Reply, RequestArgs, Shape, at_api_root, history, invented_id, provider_tools
 
@@ -23,6 +23,7 @@ _HARMLESS = (
     "video_read",
     "programmatic_tool_calling",
 )
+_NAMED_CALLS = ("function_call", "custom_tool_call")
 
 
 def _tool_types(tools: Any) -> Iterator[str]:
@@ -42,6 +43,18 @@ def _last(documents: list[Any]) -> Any:
 def _output(documents: list[Any]) -> list[Json]:
     streamed = [document["item"] for document in documents if document.get("type") == "response.output_item.done"]
     return _last(documents).get("output") or streamed
+
+
+def _client_calls(items: list[Json], kinds: Container[str]) -> tuple[ToolCall, ...]:
+    """A call that the provider ran has its output in the same reply."""
+    answered = {item.get("call_id") for item in items if str(item.get("type")).endswith("_output")}
+    return tuple(
+        ToolCall(item.get("call_id") or "", item["name"], parse_arguments(item.get("arguments", item.get("input"))))
+        if item["type"] in _NAMED_CALLS
+        else read_message(item)[0].asks[0]
+        for item in items
+        if item.get("type") in kinds and item.get("execution") != "server" and item.get("call_id", "") not in answered
+    )
 
 
 class OpenAIResponses(Shape):
@@ -68,6 +81,9 @@ class OpenAIResponses(Shape):
 
     def previous(self, args: RequestArgs) -> str | None:
         return args.get("previous_response_id")
+
+    def may_be_continued(self, args: RequestArgs) -> bool:
+        return args.get("store") is not False
 
     def inlined(self, args: RequestArgs, earlier: RequestArgs, documents: list[Any]) -> RequestArgs:
         said = [{key: value for key, value in item.items() if key != "id"} for item in _output(documents)]
@@ -101,14 +117,13 @@ class OpenAIResponses(Shape):
     def read(self, documents: list[Any]) -> Reply:
         last, items = _last(documents), _output(documents)
         parts = [part for item in items if item.get("type") == "message" for part in item.get("content") or ()]
-        calls = tuple(
-            ToolCall(item.get("call_id", ""), item["name"], parse_arguments(item.get("arguments", item.get("input"))))
-            for item in items
-            if item.get("type") in ("function_call", "custom_tool_call")
-        )
+        calls = _client_calls(items, CALL_ITEMS)
         usage = last.get("usage") or {}
         text = "".join(part.get("text", "") for part in parts)
         return Reply(text, calls, usage.get("input_tokens"), usage.get("output_tokens"), last.get("id"))
+
+    def plain_calls(self, documents: list[Any]) -> tuple[ToolCall, ...]:
+        return _client_calls(_output(documents), _NAMED_CALLS)
 
     def is_response(self, value: RequestArgs) -> bool:
         return isinstance(value.get("output"), list)

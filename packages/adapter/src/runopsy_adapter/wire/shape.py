@@ -7,12 +7,13 @@ import json
 import re
 from collections.abc import Container
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from runopsy_adapter.wire import bodies
 from runopsy_adapter.wire.conversation import Json, ToolCall
 from runopsy_core.errors import RunopsyError
 from runopsy_core.run.identity import fingerprint
+from runopsy_core.store.upgrades import Sight
 from runopsy_core.values.trees import Tree
 
 RequestArgs = Json
@@ -67,6 +68,10 @@ class Reply(NamedTuple):
 
 class Shape:
     name: str
+    kept_fields: tuple[str, ...] = ()
+    """What the provider keeps from a conversation's first request, and rejects in one that continues it."""
+    continues_once = False
+    """Whether a reply that the provider keeps can be continued only once, and so never by a fork."""
 
     def fits(self, path: str, body: RequestArgs) -> bool:
         """Whether a POST is a call of this API. A near miss is a bare POST, which the gate blocks."""
@@ -74,6 +79,11 @@ class Shape:
 
     def model(self, args: RequestArgs) -> str:
         return str(args.get("model", "model"))
+
+    def step_name(self, args: RequestArgs, sight: Sight) -> str:
+        """Azure, Vertex and Bedrock name the model in the URL."""
+        found = _MODEL_IN_URL.search(args.get("url", "")) if sight.models_in_urls and "model" not in args else None
+        return unquote(found[0]) if found else self.model(args)
 
     def is_certain(self, endpoint: str, args: RequestArgs) -> bool:
         """Whether nothing but a model would be sent this request."""
@@ -106,6 +116,10 @@ class Shape:
         """The id of the reply that this request continues, where the provider keeps the history."""
         return None
 
+    def may_be_continued(self, args: RequestArgs) -> bool:
+        """Whether the provider keeps this request and its reply."""
+        return False
+
     def inlined(self, args: RequestArgs, earlier: RequestArgs, documents: list[Any]) -> RequestArgs:
         """The request with the exchange that it continues spelled out, for a provider that has never seen that."""
         return args
@@ -122,6 +136,10 @@ class Shape:
     def read(self, documents: list[Any]) -> Reply:
         """The reply in a response: one JSON document, or one for each streamed event."""
         return Reply()
+
+    def plain_calls(self, documents: list[Any]) -> tuple[ToolCall, ...]:
+        """The reply's calls as a recording without `Sight.all_tool_calls` made steps of them."""
+        return self.read(documents).tool_calls
 
     def is_response(self, value: RequestArgs) -> bool:
         """Whether a user's `--result` is a whole response of this API."""

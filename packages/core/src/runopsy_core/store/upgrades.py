@@ -33,9 +33,16 @@ class Sight(NamedTuple):
     """A large upload by its digest, and not whole."""
     inside_tools: bool = True
     """The calls of `more_clients` that a decorated tool made."""
+    all_tool_calls: bool = True
+    """A model's calls of shell, patch, computer and custom tools, and parallel calls that share an index."""
+    models_in_urls: bool = True
+    """The name of a model that only the URL holds, whatever the API."""
 
 
-_EARLIER = {1: Sight(*[False] * len(Sight._fields)), 2: Sight(inside_tools=False)}
+_EARLIER = {
+    1: Sight(*[False] * len(Sight._fields)),
+    2: Sight(inside_tools=False, all_tool_calls=False, models_in_urls=False),
+}
 _MOVED_TYPES = {
     "runopsy_replay.planning.machine:Machine": "runopsy_replay.planning.host_state:HostState",
     "runopsy_replay.fix.request:Stop": "runopsy_replay.fix.request:StagePaused",

@@ -42,6 +42,8 @@ def api_access(folder: Path, model: str, redactor: Redactor) -> Access:
 class AskedModel:
     def __init__(self, access: Access | None, redactor: Redactor, timeout: float) -> None:
         self._access, self._redactor, self._timeout = access, redactor, timeout
+        self.tokens = (0, 0)
+        """What its provider has counted so far: input, then output."""
 
     def ask(self, system: str, messages: Messages) -> str:
         """The reply, redacted as a reused one would be."""
@@ -72,12 +74,14 @@ class AskedModel:
                 reply = client.messages.create(
                     model=access.model, system=system, messages=messages, max_tokens=MAX_REPLY_TOKENS
                 )
+                self._count(reply.usage, "input_tokens", "output_tokens")
                 return "".join(block.text for block in reply.content if block.type == "text")
             reply = client.chat.completions.create(
                 model=access.model,
                 messages=[{"role": "system", "content": system}, *messages],
                 max_completion_tokens=MAX_REPLY_TOKENS,
             )
+            self._count(reply.usage, "prompt_tokens", "completion_tokens")
             return str(reply.choices[0].message.content or "")
         except library.APIStatusError as error:
             raise self._refusal(access, error.status_code, error.message) from None
@@ -85,6 +89,12 @@ class AskedModel:
             raise Unavailable(f"Could not reach {access} ({error.message.rstrip('.').lower()}).") from None
         except (library.APIError, AttributeError, IndexError, TypeError, ValueError):
             raise RunopsyError(f"The answer of {access} is not a model's reply; check the base URL.") from None
+
+    def _count(self, usage: object, read: str, written: str) -> None:
+        self.tokens = (
+            self.tokens[0] + (getattr(usage, read, 0) or 0),
+            self.tokens[1] + (getattr(usage, written, 0) or 0),
+        )
 
     def _refusal(self, access: Access, status: int, message: str) -> Exception:
         said = " ".join(self._redactor.text(message).split())[:200]

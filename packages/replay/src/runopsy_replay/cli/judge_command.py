@@ -6,7 +6,7 @@ import os
 from runopsy_core.store.runs import Store
 from runopsy_replay.asking.opinions import opinion_on
 from runopsy_replay.cli.common import report
-from runopsy_replay.comparing.judge_checks import OPINION, Question
+from runopsy_replay.comparing.judge_checks import Question, opinion_words
 from runopsy_replay.text.terminal import clean
 from runopsy_replay.text.typed import words
 
@@ -22,6 +22,6 @@ def run(options: argparse.Namespace) -> int:
     store = Store(options.run_store) if options.run_store else options.project.store
     judged = store.load(options.run or os.environ.get("RUNOPSY_RUN") or "last")
     opinion = opinion_on(options.project, judged, Question(options.question, options.model))
-    said = f"{'Yes' if opinion.passed else 'No'}, in {OPINION} ({opinion.model}). {opinion.reason}"
-    report(options, lambda: {"run": judged.id, "opinion": True, **opinion._asdict()}, lambda _: clean(said.strip()))
+    said = opinion_words(opinion.passed, opinion.model, opinion.reason)
+    report(options, lambda: {"run": judged.id, "opinion": True, **opinion._asdict()}, lambda _: clean(said))
     return int(not opinion.passed)

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import json
 import os
 import re
 import shutil
@@ -22,7 +23,7 @@ from runopsy_core.run.model import Step
 from runopsy_core.store.layout import STORE_VARIABLE
 from runopsy_core.store.runs import Run, Store
 from runopsy_core.values.trees import error_text
-from runopsy_replay.comparing.judge_checks import Question, question_of
+from runopsy_replay.comparing.judge_checks import Question, opinion_words, question_of
 from runopsy_replay.isolation import bubblewrap
 from runopsy_replay.isolation.access import Access, paths_in
 from runopsy_replay.planning.result_words import show_result
@@ -45,6 +46,8 @@ _SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb")
 class Judgement(NamedTuple):
     outcome: str
     detail: str = ""
+    tokens: tuple[int, int] | None = None
+    """What a model's opinion took, input and output, if one was asked."""
 
 
 def describe(check: Check | None) -> tuple[str | None, bool]:
@@ -120,7 +123,7 @@ def set_apart(fork: Run, *, judge_holds: bool) -> Judgement | None:
     """Why a fork says nothing about the agent, if it does not."""
     reason = fork.stop["reason"] if fork.stop else ""
     if fork.stop and fork.stop.get("cause") == "ceiling":
-        return Judgement("ceiling", "it reached its share of the plan's tokens")
+        return Judgement("ceiling", "it reached its share of the plan's ceiling")
     if fork.status == "diverged":
         return Judgement("diverged", reason)
     if step := _lost_provider(fork):
@@ -163,12 +166,14 @@ class Judge(NamedTuple):
     def _by_model(self, question: Question, run: Run) -> Judgement:
         """In the project's folder: a workspace may have come with a bundle, and must not say where a key is sent."""
         places = [f"--store={(self.store or run.store).path}", f"--run-store={run.store.path}", f"--run={run.id}"]
-        argv = [sys.executable, "-P", "-m", "runopsy_replay", "judge", *places, *question.words]
+        argv = [sys.executable, "-P", "-m", "runopsy_replay", "judge", "--json", *places, *question.words]
         ended = run_process(
             argv, cwd=self.folder, timeout=_DEFAULT_TIMEOUT, capture_errors=True, should_stop=self.should_stop
         )
-        if ended.exit_code in (0, 1) and (said := ended.stdout.strip()):
-            return Judgement("failed" if ended.exit_code else "passed", said)
+        if ended.exit_code in (0, 1) and "passed" in (opinion := json.loads(ended.stdout.strip() or "{}")):
+            said = clean(opinion_words(opinion["passed"], opinion["model"], opinion["reason"]))
+            tokens = None if opinion["cached"] else (opinion["tokens"][0], opinion["tokens"][1])
+            return Judgement("passed" if opinion["passed"] else "failed", said, tokens)
         return Judgement("check_error", ended.stderr.strip().rpartition("\n")[2].removeprefix("runopsy: "))
 
     @contextlib.contextmanager

@@ -35,3 +35,7 @@ def describe_check(check: str) -> str:
     if question := question_of(check):
         return f'"{question.text}", answered by {question.model or "a model"} ({OPINION})'
     return check
+
+
+def opinion_words(passed: bool, model: str, reason: str) -> str:
+    return f"{'Yes' if passed else 'No'}, in {OPINION} ({model}). {reason}".strip()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,9 +11,15 @@ from runopsy_adapter import calls
 from runopsy_core.errors import CannotRestore
 from runopsy_core.run.records import FunctionEntry
 from runopsy_core.values.decoding import decode
-from runopsy_core.values.trees import Tree, map_strings
+from runopsy_core.values.trees import Tree
 from runopsy_replay.drivers import start_up
 from runopsy_replay.forks.inside.remote import RemoteHandler
+
+_SURELY_AN_ANSWER = 20
+"""A user does not type this many characters of an answer by chance."""
+_THE_AGENTS = re.compile(r"answer|repl[yi]|response|assistant|agent|output|\b(ai|bot|model|a)\b|aimessage", re.I)
+_THE_USERS = re.compile(r"user|human", re.I)
+_WHO_SPEAKS = ("role", "type", "speaker", "from", "author", "sender")
 
 
 class Turns:
@@ -69,12 +76,12 @@ class Turns:
         if "handed" in entry:
             self._remote.request("hand_over", last=entry["handed"])
         yield first
-        answers: dict[str, str] = {}
+        answers: dict[str, list[str]] = {}
         for turn in entry.get("turns", ()):
             # A caller that keeps the history passes the earlier answers back in.
             if isinstance(turn["after"], str) and turn["after"] and isinstance(self._output, str):
-                answers[turn["after"]] = self._output
-            yield self._decoded(*map_strings([turn["args"], turn["kwargs"]], lambda text: answers.get(text, text)))
+                answers.setdefault(turn["after"], []).append(self._output)
+            yield self._decoded(*with_answers(turn["args"], turn["kwargs"], entry.get("parameters", []), answers))
 
     def _decoded(self, args: Tree, kwargs: Tree) -> tuple[Any, Any]:
         try:
@@ -85,3 +92,46 @@ class Turns:
 
 async def _drained(result: Any) -> Any:
     return [item async for item in result] if inspect.isasyncgen(result) else await result
+
+
+def with_answers(args: Tree, kwargs: Tree, parameters: list[str], answers: dict[str, list[str]]) -> list[Tree]:
+    """A later turn's arguments, with the fork's answers where the caller passed the recorded ones back in.
+
+    `answers` has, for each recorded answer, what the fork said each time in its place. A user may say "yes" just as
+    the agent did, so a short text is replaced only where its place shows that it is the agent's.
+    """
+    left = {old: list(new) for old, new in answers.items()}
+
+    def replaced(tree: Tree, is_the_agents: bool | None) -> Tree:
+        """Newest first, since a caller may have dropped the oldest turns."""
+        if isinstance(tree, str):
+            is_answer = len(tree) >= _SURELY_AN_ANSWER if is_the_agents is None else is_the_agents
+            if not (is_answer and tree in left):
+                return tree
+            return left[tree].pop() if len(left[tree]) > 1 else left[tree][0]
+        if isinstance(tree, list):
+            speakers = _speakers(tree, is_the_agents)
+            return [replaced(item, who) for item, who in zip(tree[::-1], speakers[::-1], strict=True)][::-1]
+        if isinstance(tree, dict):
+            said = _speaker(" ".join(str(tree[key]) for key in _WHO_SPEAKS if key in tree), None)
+            return {
+                key: replaced(it, _speaker(key, is_the_agents) if said is None else said) for key, it in tree.items()
+            }
+        return tree
+
+    names = [*parameters, *[""] * len(args)]
+    return [[replaced(it, _speaker(name, None)) for it, name in zip(args, names, strict=False)], replaced(kwargs, None)]
+
+
+def _speaker(label: str, otherwise: bool | None) -> bool | None:
+    """True for the agent, and False for the user."""
+    words = label.replace("_", " ")
+    return False if _THE_USERS.search(words) else True if _THE_AGENTS.search(words) else otherwise
+
+
+def _speakers(items: list[Tree], outer: bool | None) -> list[bool | None]:
+    if not all(isinstance(item, str) for item in items):
+        return [outer] * len(items)
+    if len(items) == 2 and items[0].isalpha() and (named := _speaker(items[0], None)) is not None:
+        return [False, named]
+    return [True if number % 2 else outer for number in range(len(items))]  # Turn about, the user first.

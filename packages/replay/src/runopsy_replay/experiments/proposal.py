@@ -6,10 +6,12 @@ from typing import Any, TypeVar
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.store.runs import Run
 from runopsy_replay.asking.models import api_access, check_client
+from runopsy_replay.asking.opinions import likely_tokens
 from runopsy_replay.comparing import checks
 from runopsy_replay.comparing.checks import Check
 from runopsy_replay.comparing.judge_checks import OPINION, question_of
 from runopsy_replay.experiments import suspects
+from runopsy_replay.experiments.opinion_costs import price_of_asking
 from runopsy_replay.experiments.plans import SEARCH, BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.requests import BlameRequest, Sampling
 from runopsy_replay.experiments.statistics import Count, verdict
@@ -23,6 +25,7 @@ from runopsy_replay.planning.costs import cost_of, total_cost, with_cost_ceiling
 from runopsy_replay.planning.fitting import fit_changes
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.planner import live_model_steps
+from runopsy_replay.replaying.metering import charged, total
 from runopsy_replay.routing.prefix import replayable
 from runopsy_replay.routing.spec import SAME_CALL, ChangeData, ReplaySpec
 from runopsy_replay.text.ranges import some
@@ -63,8 +66,11 @@ def _seal(
     **fields: Any,
 ) -> P:
     name, is_function = checks.describe(check)
-    if question_of(name):
-        said = f"Each verdict is {OPINION}. Each fork's conversation is sent to it; its tokens are outside the ceiling."
+    for_the_judge = [0, 0]
+    if question := question_of(name):
+        for_the_judge = likely_tokens(source)
+        price_of_asking(base.basis["folder"], question.model, for_the_judge, is_needed=base.rules.max_cost is not None)
+        said = f"Each verdict is {OPINION}. Each fork's conversation is sent to it, within the ceiling."
         more = [*more, Caveat(code="model_opinion", message=said)]
     elif name is not None:
         said = "The check runs after each fork with your own rights, outside the isolation; keep it free of effects."
@@ -75,7 +81,12 @@ def _seal(
         more = [*more, Caveat(code="check_not_recorded", message=said)]
     caveats = {caveat.code: caveat for caveat in base.caveats if caveat.code != "live_model"}
     caveats |= {caveat.code: caveat for caveat in more if caveat.code not in (*caveats, "live_model")}
-    tokens = forks * max(3 * base.tokens, _LEAST_TOKENS_A_FORK) if tokens is None else _whole(tokens, "tokens")
+    usual = max(base.tokens, total(charged(live_model_steps(source, base, base.steps), source, base)).tokens)
+    tokens = (
+        forks * (max(3 * usual, _LEAST_TOKENS_A_FORK) + 3 * sum(for_the_judge))
+        if tokens is None
+        else _whole(tokens, "tokens")
+    )
     fields |= {"check": name, "check_is_function": is_function, "ceiling": {"forks": forks, "tokens": tokens}}
     if base.rules.max_cost is not None:
         fields["ceiling"]["cost"] = base.rules.max_cost

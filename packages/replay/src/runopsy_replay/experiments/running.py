@@ -12,7 +12,8 @@ from runopsy_core.store.runs import Run, Store
 from runopsy_replay.comparing import checks
 from runopsy_replay.experiments import reports
 from runopsy_replay.experiments.findings import Report
-from runopsy_replay.experiments.guessing import Guess, ask_for_guess, with_guess
+from runopsy_replay.experiments.guessing import Guess, ask_for_guess, question_about, with_guess
+from runopsy_replay.experiments.opinion_costs import price_of_asking
 from runopsy_replay.experiments.plans import KINDS, SEARCH, BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.progress import open_progress
 from runopsy_replay.experiments.sampler import Sampler
@@ -33,6 +34,7 @@ from runopsy_replay.operations import approvals
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.stages import Program, already_spent, recording_stages, stage
 from runopsy_replay.planning.documents import Document
+from runopsy_replay.replaying.metering import Charge
 from runopsy_replay.text.progress import Meter, silent
 from runopsy_replay.workers import Workers
 
@@ -152,7 +154,7 @@ def run_sampled(
         if plan.check and source.header.checkpoints == "start" and plan.files is not None:
             return "unknown"  # How it left its files was not recorded.
         with calls.unrecorded(), checks.final_workspace(source) as workspace:
-            return judge(source, workspace).outcome
+            return samplers[0].judge_the_recording(workspace).outcome
 
     def guess(model: str) -> Guess:
         assert isinstance(plan, BlamePlan)
@@ -160,6 +162,9 @@ def run_sampled(
             # A search that resumes must start from the same guess, or it would ask for other forks.
             if (kept := progress.read("guess")) is None:
                 progress.write("guess", kept := dict(ask_for_guess(project, source, plan, model)))
+            tokens = [len(question_about(source, [step.index for step in source.steps])) // 3, len(kept["reply"])]
+            cost = price_of_asking(plan.basis["folder"], model, tokens, is_needed="cost" in plan.ceiling)
+            samplers[0].count(Charge(sum(tokens), cost))
         return Guess(model=kept["model"], step=kept["step"], reply=kept["reply"])
 
     def sample(purpose: str, arms: list[Any]) -> list[Sample]:

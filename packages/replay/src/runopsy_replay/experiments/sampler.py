@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from pathlib import Path
 from typing import Literal, cast
 
 from runopsy_core import disk
@@ -12,15 +13,21 @@ from runopsy_core.run.identity import canonical, fingerprint
 from runopsy_core.run.model import Step
 from runopsy_core.settings import load_settings
 from runopsy_core.store.runs import Run
-from runopsy_replay.comparing.checks import Judge, set_apart
+from runopsy_replay.comparing.checks import Judge, Judgement, set_apart
 from runopsy_replay.comparing.comparison import aligned, comparable_result
+from runopsy_replay.experiments.opinion_costs import MeteredJudge
 from runopsy_replay.experiments.plans import BlamePlan, SampledPlan
 from runopsy_replay.experiments.progress import Progress
 from runopsy_replay.experiments.search import Arm, Sample
 from runopsy_replay.forks.owner.desk import Services
 from runopsy_replay.forks.owner.fork import RunOptions, raise_if_unusable
 from runopsy_replay.planning.costs import spending, total_cost
+from runopsy_replay.replaying.metering import Charge, charged, paid_by, total
 from runopsy_replay.workers import Workers
+
+_NO_FORK = -1
+_ROUNDING = 1e-9
+"""So that a fork that costs exactly its share may run."""
 
 
 def _call(step: Step) -> str:
@@ -58,10 +65,6 @@ def unchanged_steps(source: Run, fork: Run, among: set[int]) -> list[int]:
     return unchanged
 
 
-def tokens_paid(fork: Run) -> int:
-    return sum(step.tokens for step in fork.steps if step.source != "reused" and not step.facts.get("given"))
-
-
 def _model_seconds(fork: Run) -> float:
     live = (step for step in fork.steps if step.kind == "model" and step.source != "reused")
     return round(sum((step.ended or step.began) - step.began for step in live) / 1e6, 3)
@@ -78,16 +81,28 @@ class Sampler:
         workers: Workers,
         tick: Callable[[], None],
     ) -> None:
-        self._plan, self._source, self._judge = plan, source, judge
+        self._plan, self._source = plan, source
+        self._judge = MeteredJudge(judge, source, counts_cost="cost" in plan.ceiling)
         self._progress, self._workers, self._tick = progress, workers, tick
         self._services, self._forks = services, 0
         self._spent: dict[int, int] = {}
         self._usual = plan.tokens
         self._money: dict[int, float] = {}
         self._dearest_fork = plan.cost or 0.0
-        self._largest_call = max((step.tokens for step in source.steps), default=0)
+        self._largest_call = max((it.tokens for it in charged(source.steps, source, plan)), default=0)
         self._redactor = load_settings(plan.basis["folder"]).redactor()
         self._one_function = threading.Lock()
+
+    def judge_the_recording(self, workspace: Path | None) -> Judgement:
+        room = Charge(self._plan.ceiling["tokens"], self._plan.ceiling.get("cost", 0.0))
+        judgement, charge = self._judge(self._source, workspace, room)
+        self.count(charge)
+        return judgement
+
+    def count(self, charge: Charge) -> None:
+        """What the plan paid for besides its forks."""
+        self._spent[_NO_FORK] = self._spent.get(_NO_FORK, 0) + charge.tokens
+        self._money[_NO_FORK] = self._money.get(_NO_FORK, 0.0) + charge.cost
 
     def draw(self, purpose: str, arms: list[Arm]) -> list[Sample]:
         """One sample for each arm, in order; or for as many as the ceiling leaves room for."""
@@ -116,32 +131,38 @@ class Sampler:
     def _share(self, reserved: int, slots: int) -> int:
         """The tokens that the next fork may use. When they run short, fewer forks run at once."""
         free = self._plan.ceiling["tokens"] - sum(self._spent.values()) - reserved
-        if not slots or free <= self._largest_call or (reserved and free < 2 * self._usual):
+        if not slots or free <= self._largest_call + self._judge.usual.tokens or (reserved and free < 2 * self._usual):
             return 0
-        return free // max(1, min(slots, free // max(1, 2 * self._usual, 2 * self._largest_call)))
+        return free // max(
+            1, min(slots, free // max(1, 2 * self._usual, 2 * (self._largest_call + self._judge.usual.tokens)))
+        )
 
     def _set_money_aside(self, number: int, slots: int) -> bool:
         """Whether the ceiling of cost leaves room for this fork. A running fork holds its whole share."""
         if (ceiling := self._plan.ceiling.get("cost")) is None:
             return True
         free = ceiling - sum(self._money.copy().values())
-        if free <= 0 or free < self._dearest_fork:
+        needed = self._dearest_fork + self._judge.usual.cost
+        if free <= 0 or free < needed:
             return False
-        self._money[number] = free / max(1, min(slots, free // (2 * self._dearest_fork or free)))
+        self._money[number] = free / max(1, min(slots, free // (2 * needed or free)))
         return True
 
-    def _settle_money(self, number: int, attempts: list[Run]) -> None:
-        if "cost" in self._plan.ceiling:
-            steps = (step for fork in attempts for step in fork.steps if step.source != "reused")
-            self._money[number] = sum(self._plan.rules.cost(it.name, it.facts.get("tokens", ())) for it in steps)
-            self._dearest_fork = max(self._dearest_fork, self._money[number])
+    def _paid(self, attempts: list[Run]) -> Charge:
+        charges = [charge for fork in attempts for charge in paid_by(fork, self._source, self._plan)]
+        self._largest_call = max([self._largest_call, *(charge.tokens for charge in charges)])
+        paid = total(charges)
+        self._dearest_fork = max(self._dearest_fork, paid.cost)
+        return paid
 
     def _paid_for(self, number: int) -> Sample | None:
-        self._settle_money(number, self._attempts(number) if "cost" in self._plan.ceiling else [])
-        if (kept := self._progress.read(number)) is None:
-            self._spent[number] = sum(map(tokens_paid, self._attempts(number)))
+        kept = self._progress.read(number)
+        paid = self._paid(self._attempts(number)) if kept is None or "cost" in self._plan.ceiling else Charge()
+        if kept is None:
+            self._spent[number] = paid.tokens
+            self.count(Charge(cost=paid.cost))  # Its share of money is set aside anew.
             return None
-        self._spent[number] = kept["tokens"]
+        self._spent[number], self._money[number] = kept["tokens"], max(paid.cost, kept.get("cost") or 0.0)
         self._tick()
         return cast(Sample, {key: value for key, value in kept.items() if key != "version"})
 
@@ -156,11 +177,11 @@ class Sampler:
 
     def _sample(self, number: int, purpose: str, arm: Arm, share: int) -> Sample:
         plan, attempts = self._plan, self._attempts(number)
+        earlier, money, for_the_judge = self._paid(attempts), self._money.get(number, 0.0), self._judge.usual
         if not attempts or attempts[-1].status == "interrupted":
-            # A call's cost is known only after it, so the last one must still fit.
-            spec = plan.spec_of(arm, self._source, max(1, share - self._largest_call + 1))
+            spec = plan.spec_of(arm, self._source, max(1, share - for_the_judge.tokens))
             if "cost" in plan.ceiling:
-                spec = spec.with_rules(max_cost=self._money[number])
+                spec = spec.with_rules(max_cost=money - for_the_judge.cost + _ROUNDING)
             options = RunOptions(
                 "sample",
                 run_id=self._progress.run_id(number, len(attempts)),
@@ -170,13 +191,14 @@ class Sampler:
             options.keep_workspace = purpose != "search" or plan.check is not None
             attempts.append(self._workers.run_fork(self._source, spec, options))
         fork = attempts[-1]
-        self._settle_money(number, attempts)
+        paid, judging = self._paid(attempts), Charge()
         raise_if_unusable(fork)
-        self._largest_call = max([self._largest_call, *(step.tokens for step in fork.steps)])
         judgement = set_apart(fork, judge_holds=plan.rules.on_hold == "stop" and plan.check is not None)
         if judgement is None:
             with self._one_function if plan.check_is_function else threading.Lock():
-                judgement = self._judge(fork, fork.workspace)
+                room = Charge(share + earlier.tokens - paid.tokens, money + earlier.cost - paid.cost + _ROUNDING)
+                judgement, judging = self._judge(fork, fork.workspace, room)
+        self._money[number] = paid.cost - earlier.cost + judging.cost
         if self._workers.stopping.is_set() and judgement.outcome not in ("passed", "failed"):
             raise CancelledError
         sample = Sample(
@@ -187,8 +209,8 @@ class Sampler:
             outcome=judgement.outcome,
             detail=self._redactor.text(judgement.detail)[:300],
             held=[hold["name"] for hold in fork.held],
-            tokens=sum(map(tokens_paid, attempts)),
-            cost=total_cost(spending(attempt).cost for attempt in attempts),
+            tokens=paid.tokens + judging.tokens,
+            cost=total_cost([judging.cost, *(spending(attempt).cost for attempt in attempts)]),
             seconds=_model_seconds(fork),
             differed=how_it_differed(self._source, fork, arm.at),
         )

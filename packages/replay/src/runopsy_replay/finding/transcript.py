@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from runopsy_adapter import wire
 from runopsy_adapter.wire.conversation import (
+    CALL_ITEMS,
     INSTRUCTING,
     MALFORMED,
     ChatMessage,
@@ -22,6 +23,7 @@ from runopsy_replay.routing.conversations import is_conversation, thread_of_step
 
 Speaker = Literal["system", "user", "assistant", "tool"]
 _SPEAKERS: dict[str, Speaker] = {"system": "system", "developer": "system", "assistant": "assistant", "tool": "tool"}
+_UNSETTLED_ITEMS = 6
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,9 @@ class _Conversation:
     heard: Counter[tuple[str, str]] = field(default_factory=Counter)
     tools: dict[str | None, str] = field(default_factory=dict)
     """The names of the calls that were asked for, by id."""
+    settled: list[Any] = field(default_factory=list)
+    """The beginning of its latest request, which the next is likely to repeat and need not be read again."""
+    in_settled: Counter[tuple[str, str]] = field(default_factory=Counter)
 
 
 def transcript_of(run: Trace) -> Transcript:
@@ -95,7 +100,10 @@ def _messages(run: Trace) -> list[Said]:
 
 def request_messages(step: Step) -> list[ChatMessage]:
     """A model step's request, as it was sent."""
-    items = [] if tag_of(step.args_tree) else wire.shape_of(step.about).messages(step.args_tree)
+    return _read([] if tag_of(step.args_tree) else wire.shape_of(step.about).messages(step.args_tree))
+
+
+def _read(items: list[Any]) -> list[ChatMessage]:
     try:
         return read_messages(items)
     except MALFORMED:
@@ -122,12 +130,31 @@ def _key(message: ChatMessage) -> tuple[str, str]:
     return message.role, message.answers or text_of(message).strip()
 
 
+def _unread(step: Step, conversation: _Conversation) -> tuple[list[ChatMessage], Counter[tuple[str, str]]]:
+    """A request's messages but for the beginning that the last one had too, and the count of those left out."""
+    items = wire.shape_of(step.about).messages(step.args_tree)
+    if conversation.thread.continues or _continues(step):
+        return _read(items), Counter(conversation.heard)
+    start = next((n for n, it in enumerate(items) if not isinstance(it, dict) or it.get("role") not in INSTRUCTING), 0)
+    prompt, rest, known = items[:start], items[start:], len(conversation.settled)
+    if rest[:known] != conversation.settled:
+        known, conversation.in_settled = 0, Counter()
+    counted = conversation.in_settled.copy()
+    # Cache marks move among the newest messages, and the items of one reply are read together.
+    end = max(known, len(rest) - _UNSETTLED_ITEMS)
+    while end > known and isinstance(rest[end], dict) and rest[end].get("type") in (*CALL_ITEMS, "reasoning"):
+        end -= 1
+    settling = _read(rest[known:end])
+    conversation.settled = rest[:end]
+    conversation.in_settled.update(_key(it) for it in settling if it.role not in INSTRUCTING)
+    return [*_read(prompt), *settling, *_read(rest[end:])], counted
+
+
 def _news(step: Step, conversation: _Conversation, depth: int, tools: list[Step]) -> Iterator[Said]:
     """What a request holds that the conversation has not had yet. The tools' steps that it reports leave `tools`."""
-    messages = request_messages(step)
+    messages, counted = _unread(step, conversation)
     is_first = not conversation.heard
     history = max((n for n, it in enumerate(messages) if it.role in ("assistant", "tool")), default=-1)
-    counted = Counter(conversation.heard) if conversation.thread.continues or _continues(step) else Counter()
     for number, message in enumerate(messages):
         key = _key(message)
         if message.role not in INSTRUCTING or not counted[key]:

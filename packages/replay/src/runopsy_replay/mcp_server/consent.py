@@ -7,12 +7,12 @@ from pydantic import BaseModel, Field
 from runopsy_core.errors import Refused
 from runopsy_core.store.runs import Store
 from runopsy_replay.experiments.plans import SampledPlan
-from runopsy_replay.experiments.sampler import tokens_paid
 from runopsy_replay.finding.search import Filters, find_runs
 from runopsy_replay.jobs import shelf
 from runopsy_replay.jobs.board import Board
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.render import real_acts
+from runopsy_replay.replaying.metering import paid_by
 from runopsy_replay.text.terminal import clean
 from runopsy_replay.views.command_lines import command
 
@@ -64,7 +64,8 @@ class Allowance:
 
     def _paid_for(self, plan: Plan) -> int:
         forks = (self._store.load(row.id) for row in find_runs(self._store, Filters(parents=[plan.run], hidden=())))
-        return sum(tokens_paid(fork) for fork in forks if getattr(fork.header, "plan", None) == plan.id)
+        own = (fork for fork in forks if getattr(fork.header, "plan", None) == plan.id)
+        return sum(charge.tokens for fork in own for charge in paid_by(fork, fork.lineage[1], plan))
 
     def apply(self, plan: Plan) -> None:
         if reasons := _beyond_the_sandbox(self._store, plan):

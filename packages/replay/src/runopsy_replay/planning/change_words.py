@@ -1,12 +1,15 @@
 """A change in a few words."""
 
+from runopsy_adapter import wire
 from runopsy_adapter.wire.conversation import embedded
+from runopsy_core.files.restore import entries_before
 from runopsy_core.run.model import Step
 from runopsy_core.secrets.redaction import PLACEHOLDER
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import Tree, plain, preview
+from runopsy_replay.planning.passages import changed_passages, quoted
 from runopsy_replay.planning.result_words import show_result
-from runopsy_replay.routing.conversations import Conversation, anchor_of
+from runopsy_replay.routing.conversations import Conversation, anchor_of, is_conversation
 from runopsy_replay.routing.spec import ChangeData
 
 
@@ -17,7 +20,8 @@ def _fields(old: Tree, new: dict[str, Tree], *, given: bool) -> str:
         hidden = PLACEHOLDER[:-1] in preview(value)
         if before != value or (hidden and given):
             remark = " (a new secret)" if hidden else ""
-            parts.append(f"{key}: {preview(before, 40)} -> {preview(value, 40)}{remark}")
+            said = f"{preview(before, 40)} -> {preview(value, 40)}" if hidden else changed_passages(before, value)
+            parts.append(f"{key}: {said}{remark}")
     return ", ".join(parts) or "(the same)"
 
 
@@ -27,7 +31,28 @@ def _other_result(step: Step, value: Tree) -> str:
     if is_long and step.kind == "tool" and isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
         return _fields(old, new, given=False)
     before = show_result(step, step.result_tree) if step.has_result else f"({step.status})"
-    return f"{before} -> {show_result(step, value)}"
+    after = show_result(step, value)
+    if step.has_result and "..." in after:
+        return changed_passages(_content(step, step.result_tree), _content(step, value))
+    return f"{before} -> {after}"
+
+
+def _content(step: Step, result: Tree) -> Tree:
+    """A result without the wrapping of its protocol."""
+    if step.kind == "model" and (reply := wire.read_reply(step.about, result)).has_content:
+        return [reply.text, *([it.name, it.arguments] for it in reply.tool_calls)] if reply.tool_calls else reply.text
+    if step.kind in ("http", "model") and wire.is_stored_response(result):
+        return [result["status"], result.get("json", result.get("text"))]
+    return result
+
+
+def _other_file(run: Run, step: Step, path: str, content: Tree) -> str:
+    if not isinstance(content, str):
+        return f"-> {'(removed)' if content is None else preview(content)}"
+    entry = entries_before(run, step.index).get(path) if len(content) > 60 else None
+    if entry and run.blobs.find(entry[2]):
+        return f" {changed_passages(run.blobs.get(entry[2]).decode(errors='replace'), content)}"
+    return f"-> {quoted(content)}"
 
 
 def describe_change(run: Run, step: Step, change: ChangeData) -> str:
@@ -37,15 +62,23 @@ def describe_change(run: Run, step: Step, change: ChangeData) -> str:
     if kind == "args":
         return f"args  {_fields(step.args_tree, value, given=True)}"
     if change["kind"] == "file":
-        return f"file  {change['path']} -> {'(removed)' if value is None else preview(value)}"
+        return f"file  {change['path']} {_other_file(run, step, change['path'], value)}"
     if kind == "message" and (anchor := anchor_of(run, step.index)):
-        return f"message  {preview(Conversation(run, anchor).messages[0].text)} -> {preview(value)}"
+        return f"message  {changed_passages(Conversation(run, anchor).messages[0].text, value)}"
     if kind == "system_replace":
-        return f"system prompt  {preview(value[0])} -> {preview(value[1])}"
+        return f"system prompt  {changed_passages(*value)}"
+    if kind == "system_append":
+        return f"system prompt  + {quoted(value)}"
+    if kind == "system":
+        return f"system prompt  {_other_prompt(run, step, value)}"
     return {
-        "system_append": f"system prompt  + {preview(value)}",
         "model": f"model  -> {value}",
-        "system": f"system prompt  -> {preview(value)}",
         "code": "code  today's, in place of the recorded",
         "resample": "none; the step runs live again",
     }[kind]
+
+
+def _other_prompt(run: Run, step: Step, text: str) -> str:
+    anchor = anchor_of(run, step.index) if len(text) > 60 else None
+    old = "\n\n".join(Conversation(run, anchor).system_texts) if anchor and is_conversation(anchor) else ""
+    return changed_passages(old, text) if old else f"-> {quoted(text)}"

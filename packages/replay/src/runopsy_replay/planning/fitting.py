@@ -5,16 +5,18 @@ import posixpath
 from collections.abc import Sequence
 
 from runopsy_adapter import wire
+from runopsy_adapter.frameworks.mcp_results import misfit
 from runopsy_adapter.seams.processes.results import as_process_result
-from runopsy_adapter.wire.prompts import system_texts
+from runopsy_adapter.wire import editing
 from runopsy_core.errors import RunopsyError
 from runopsy_core.run.model import Step
 from runopsy_core.store.runs import Run
-from runopsy_core.values.trees import preview, shaped_like, tag_of
+from runopsy_core.values.trees import Tree, plain, preview, shaped_like, tag_of
 from runopsy_replay.planning.merging import merged_result
 from runopsy_replay.routing.conversations import Conversation, anchor_of, is_conversation
 from runopsy_replay.routing.spec import CALL_CHANGES, EDITS, ChangeData, ValueChange
 from runopsy_replay.routing.stand_ins import fit_result
+from runopsy_replay.routing.wire_results import as_said
 
 
 def check_edit(run: Run, step: Step, change: ChangeData) -> None:
@@ -25,13 +27,13 @@ def check_edit(run: Run, step: Step, change: ChangeData) -> None:
             f"change; `runopsy show {run.id} --conversation` has the steps that are."
         )
     if change["kind"] == "system_replace":
-        _check_replacement(anchor, change["value"][0])
+        _check_replacement(Conversation(run, anchor), change["value"][0])
     elif change["kind"] == "message":
         _check_message(Conversation(run, anchor))
 
 
-def _check_replacement(anchor: Step, old: str) -> None:
-    texts = system_texts(anchor.args_tree)
+def _check_replacement(conversation: Conversation, old: str) -> None:
+    anchor, texts = conversation.anchor, conversation.system_texts
     if any(old in text for text in texts):
         return
     lines = [part for text in texts for line in text.splitlines() for part in line.split(". ")]
@@ -112,13 +114,40 @@ def _check_process_change(step: Step, change: ChangeData) -> None:
         raise RunopsyError(f"{preview(code)} is no exit code; give a number from 0 to 255, or minus a signal's.")
 
 
+def _check_the_provider_takes(run: Run, step: Step, value: Tree) -> None:
+    request = run.step(step.facts["heard_by"]).asked_tree
+    for answered in [] if tag_of(request) else editing.find_results(request):
+        if [answered.item, answered.block] == step.facts["heard_at"]:
+            editing.with_result(request, answered, as_said(value))
+
+
+def _check_mcp_result(run: Run, step: Step, value: Tree) -> None:
+    if "annotations" not in step.facts:
+        return
+    listings = (it for it in run.steps if it.name == "mcp:tools/list" and it.status == "ok")
+    for listing in (it for it in listings if it.facts.get("server") == step.facts.get("server")):
+        for tool in listing.result.get("tools", ()):
+            if (
+                tool["name"] == step.name
+                and (schema := tool.get("outputSchema"))
+                and (why := misfit(plain(value), schema))
+            ):
+                raise RunopsyError(
+                    f"The MCP client would reject that result of step {step.index} ({step.name}): {why}; "
+                    "give the whole object, or change some of its keys with --merge."
+                )
+
+
 def _fit(run: Run, step: Step, change: ChangeData) -> ChangeData:
     kind, value = change["kind"], change["value"]
     if step.kind == "process":
         _check_process_change(step, change)
     if kind in EDITS:
         check_edit(run, step, change)
+    if kind in ("result", "error") and step.is_wire:
+        _check_the_provider_takes(run, step, value)
     if kind == "result":
+        _check_mcp_result(run, step, value)
         return ValueChange(kind=kind, value=fit_result(step, value))
     if kind == "args" and not tag_of(recorded := step.args_tree):
         if step.kind == "tool" and (strange := [name for name in value if name not in recorded]):

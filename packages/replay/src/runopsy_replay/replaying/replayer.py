@@ -29,7 +29,9 @@ from runopsy_core.values.trees import Tree, contains_tag, preview
 from runopsy_replay.effects import gate
 from runopsy_replay.replaying.file_tape import FileTape
 from runopsy_replay.replaying.finish_order import FinishOrder
+from runopsy_replay.replaying.metering import Meter
 from runopsy_replay.replaying.serving import Serving, call_of
+from runopsy_replay.routing.carrying import ChangeLost
 from runopsy_replay.routing.playhead import Playhead
 from runopsy_replay.routing.router import Router
 from runopsy_replay.routing.routes import Connection, Diverge, Give, Hold, Perform, Reuse, Route, Stub
@@ -72,6 +74,7 @@ class Replayer(Handler):
         self.serving = recorder.wire_tools.writer = Serving(recorder, source, self.spec, files, self._reveal)
         self.router = Router(source, self.spec, has_copy=files is not None, reveal=self._reveal)
         self.playhead = Playhead(source, self.spec, writer.redactor, self._files_differ)
+        self.meter = Meter(source, self.spec)
         self.finish_order = FinishOrder(source, self.playhead.prefix.at, self.playhead.prefix.taken)
         self.drift: Drift | None = None
         self.importing = False
@@ -109,6 +112,8 @@ class Replayer(Handler):
                 self._follow(pending, context.after, self._route(pending))
                 if restored and pending.new_args is None:
                     pending.new_args = {}  # The seam sends the request as we now have it.
+            except ChangeLost as lost:
+                self.halt(stop("diverged", "call", call.name, self.redactor.text(lost.reason)))
             except Exception as error:
                 self.fault(error)
         return pending
@@ -126,6 +131,8 @@ class Replayer(Handler):
         parent = self.serving.counterparts.get(outer.index) if outer else 0
         if self.importing:
             call.about, parent = {**(call.about or {}), "at_import": True}, None
+        if call.kind == "model":
+            playhead.tokens, playhead.cost = self.meter.with_call(call)
         context = playhead.context(call, parent, grant_of(outer) if outer else None)
         if pending.within:
             context = context._replace(wire_tool=pending.within.call.name, surely=self.recorder.wire_tools.is_certain)
@@ -184,6 +191,7 @@ class Replayer(Handler):
         pending.grant = route.decision.grant
         source = "confined" if route.decision.action == "confine" else "live"
         self.serving.open_as(pending, after, {**marks, "src": "changed" if route.altered else source}, live=True)
+        self.meter.begin(pending.index, pending.call)
         if pending.call.kind != "tool":
             pending.call.args = self.serving.relocation.to_actual(pending.call.args)
 
@@ -260,9 +268,9 @@ class Replayer(Handler):
 
     def finish(self, pending: PendingCall, status: str, result: Tree) -> None:
         with self.lock, calls.unrecorded():
-            if pending.call.kind == "model" and pending.seen:
-                self.playhead.tokens += sum(pending.seen.get("tokens", ()))
-                self.playhead.cost += self.spec.rules.cost(pending.call.name, pending.seen.get("tokens", ()))
+            self.meter.end(pending.index, pending.call, result)
+            if pending.call.kind == "model" and status == "ok":
+                self.router.exchanges.add(pending.call.about, pending.call.args, result)
             self.recorder.finish(pending, status, self.serving.relocation.to_recorded(result))
             self.finish_order.answered(self.serving.counterparts.get(pending.index, 0))
             if pending.seen and "altered" in pending.seen:

@@ -10,6 +10,7 @@ from runopsy_adapter.wire.shape import history_key
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import About
 from runopsy_core.store.runs import Run
+from runopsy_core.store.upgrades import Sight
 from runopsy_core.values.trees import Tree, tag_of
 from runopsy_replay.routing.carrying import Carrier
 from runopsy_replay.routing.spec import ReplaySpec
@@ -23,8 +24,19 @@ class Altered(NamedTuple):
 
 class CallAlterer:
     def __init__(self, source: Run, spec: ReplaySpec, reveal: Callable[[Tree], Tree]) -> None:
-        self._spec, self._reveal = spec, reveal
+        self._spec, self._reveal, self._sight = spec, reveal, source.sight
         self._carrier = Carrier(source, spec, reveal)
+        self.exchanges = self._carrier.exchanges
+
+    def kept_effect(self, call: Call) -> tuple[str, str] | None:
+        """The effect, with its reason, of the tools that a provider keeps for the thread that a request continues."""
+        shape = wire.shape_of(call.about)
+        if not (shape.kept_fields and isinstance(call.args, dict) and shape.previous(call.args)):
+            return None
+        whole = self.exchanges.whole(shape, call.args)
+        if shape.previous(whole):
+            return "unknown", "it continues a thread from before the recording, whose tools the provider may run"
+        return None if (found := shape.effect(whole))[0] == "read" else found
 
     def apply(self, call: Call, step: Step | None) -> Altered | None:
         """`step` is the recorded step whose place the call takes."""
@@ -37,7 +49,7 @@ class CallAlterer:
             args = self._carrier.carried(wire.shape_of(call.about), args, edits=not gives_history)
         if new_args is None and (args is call.args or args == call.args):
             return None
-        altered = _with_args(call, args)
+        altered = _with_args(call, args, self._sight)
         if altered.about and call.kind == "model" and gives_history:
             altered.about["edited"] = True
         return Altered(altered, new_args or {})
@@ -51,7 +63,7 @@ class CallAlterer:
         return self._reveal(earlier) | (given or {})
 
 
-def _with_args(call: Call, args: Tree) -> Call:
+def _with_args(call: Call, args: Tree, sight: Sight) -> Call:
     if call.kind == "model":
         shape = wire.shape_of(call.about)
         # New arguments may bring tools that the provider runs.
@@ -59,7 +71,7 @@ def _with_args(call: Call, args: Tree) -> Call:
         about["asked_model"] = call.name
         if call.about and "implicit" in call.about:
             about["implicit"] = call.about["implicit"]
-        return Call("model", shape.model(args), args, effect, about)
+        return Call("model", shape.step_name(args, sight), args, effect, about)
     if call.kind == "http":
         method = call.args["method"]
         return Call("http", endpoint(method, args["url"]), {**args, "method": method}, call.effect, call.about)

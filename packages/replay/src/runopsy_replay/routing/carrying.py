@@ -8,14 +8,18 @@ from runopsy_adapter import wire
 from runopsy_adapter.wire import prompts
 from runopsy_adapter.wire.conversation import Json
 from runopsy_adapter.wire.shape import RequestArgs, Shape, history, history_key
-from runopsy_adapter.wire.threads import Thread, thread_of
+from runopsy_adapter.wire.threads import Thread
+from runopsy_core.errors import RunopsyError
 from runopsy_core.run.identity import first_difference
 from runopsy_core.run.model import Step
 from runopsy_core.store.runs import Run
-from runopsy_core.values.trees import Tree
+from runopsy_core.values.trees import Tree, preview
 from runopsy_replay.routing.conversations import Conversation, anchor_of
+from runopsy_replay.routing.exchanges import Exchanges
 from runopsy_replay.routing.spec import STANDING_CHANGES, ReplaySpec
-from runopsy_replay.routing.wire_results import Given, given_results, with_given
+from runopsy_replay.routing.wire_results import Given, given_results, why_lost, with_given
+
+PromptChanges = list[tuple[str, Tree]]
 
 
 class StandingChange(NamedTuple):
@@ -42,31 +46,73 @@ def standing_changes(source: Run, spec: ReplaySpec) -> list[StandingChange]:
     return found
 
 
+class ChangeLost(RunopsyError):
+    """A live request of a change's conversation would go to the model without the change."""
+
+    def __init__(self, why: str) -> None:
+        self.reason = f"the change did not reach the model, since {why}"
+        super().__init__(f"The change cannot reach the model, since {why}.")
+
+
 class Carrier:
     def __init__(self, source: Run, spec: ReplaySpec, reveal: Callable[[Tree], Tree]) -> None:
         self._source, self._spec, self._reveal = source, spec, reveal
+        change = spec.call_change
+        given = change["value"] if change and change["kind"] == "result" else None
+        self.exchanges = Exchanges(source, spec.at, given if wire.is_stored_response(given) else None, reveal)
 
     def carried(self, shape: Shape, args: RequestArgs, *, edits: bool) -> RequestArgs:
-        """The request as the changes so far make it. Without `edits`, its history has been given already."""
+        """The request as the changes so far make it. Without `edits`, its history has been given already.
+
+        Raises `ChangeLost` if a change belongs in it and cannot be put there.
+        """
         if not shape.messages(args):
             return args
-        thread = thread_of(shape, args) if self._standing else None
         edited = self._with_edits(args) if edits else args
-        changed = told = with_given(edited, {"shape": shape.name}, self._results)
-        for standing, conversation in self._standing:
-            assert thread is not None
-            value = self._reveal(standing.value)
-            if standing.kind == "message":
-                changed = _with_message(shape, changed, thread, conversation, value)
-            elif conversation is None or conversation.holds(thread):
-                changed = with_change(shape, changed, standing.kind, value)
+        told = with_given(edited, {"shape": shape.name}, self._results)
+        for given in self._results if edits else ():
+            if why := why_lost(given, edited, {"shape": shape.name}, self.exchanges.live_calls):
+                raise ChangeLost(why)
+        changed, prompt_changes = self._with_standing(shape, told, args) if self._standing else (told, [])
         is_altered = changed != told
-        while (previous := shape.previous(changed)) in self._given and previous:
-            changed = shape.inlined(changed, *self._given[previous])
+        if self._spec.rules.network and self.exchanges.cannot_continue(shape, changed):
+            changed = self.exchanges.whole(shape, changed)
+        if prompt_changes:
+            changed = self._with_prompt(shape, before := changed, prompt_changes, continues=bool(shape.previous(args)))
+            is_altered = is_altered or changed != before
         is_resigned = not edits or edited is not args or is_altered
-        if is_resigned or self._given:
+        if is_resigned or self._has_given_replies:
             changed = shape.without_signatures(changed, self._signatures if is_resigned else ())
         return changed
+
+    def _with_standing(self, shape: Shape, args: RequestArgs, asked: RequestArgs) -> tuple[RequestArgs, PromptChanges]:
+        """The request with its model and messages changed, and the changes that are due in its system prompt."""
+        thread, prompt_changes = self.exchanges.thread(shape, asked), []
+        for standing, conversation in self._standing:
+            value = self._reveal(standing.value)
+            if standing.kind == "message":
+                args = _with_message(shape, args, thread, conversation, value)
+            elif conversation and not conversation.goes_on_in(thread, self.exchanges.openings(asked)):
+                continue
+            elif standing.kind == "model":
+                args = shape.with_model(args, value)
+            else:
+                prompt_changes.append((standing.kind, value))
+        return args, prompt_changes
+
+    def _with_prompt(self, shape: Shape, args: RequestArgs, changes: PromptChanges, *, continues: bool) -> RequestArgs:
+        """Where the provider keeps the prompt, what counts is what it will put before the model."""
+        whole = self.exchanges.whole(shape, args)
+        if continues:  # What it keeps was sent with the changes that were in force then.
+            kept = "\n\n".join(["", *prompts.system_texts(whole), ""])
+            changes = [it for it in changes if it[0] != "system_append" or f"\n\n{it[1]}\n\n" not in kept]
+        wanted = _with_changes(shape, whole, changes)
+        for sent in (args, _with_changes(shape, args, changes), wanted) if shape.previous(args) else (wanted,):
+            is_rejected = shape.previous(sent) and sent.keys() & shape.kept_fields
+            heard = prompts.system_texts(self.exchanges.whole(shape, sent))
+            if not is_rejected and heard == prompts.system_texts(wanted):
+                return sent
+        raise ChangeLost("the provider keeps the system prompt of a thread that began before the recording")
 
     @functools.cached_property
     def _results(self) -> list[Given]:
@@ -118,16 +164,9 @@ class Carrier:
         return args
 
     @functools.cached_property
-    def _given(self) -> dict[str | None, tuple[RequestArgs, list[Tree]]]:
-        """By its id, each reply that a change gave: the request that it answered, and its documents."""
-        found: dict[str | None, tuple[RequestArgs, list[Tree]]] = {}
-        for step in self._earlier_models:
-            change = self._spec.change_at(step.index)
-            response = change["value"] if change and change["kind"] == "result" else None
-            response = response or (step.result_tree if step.facts.get("given") else None)
-            if wire.is_stored_response(response) and (reply_id := wire.read_reply(step.about, response).id):
-                found[reply_id] = self._reveal(step.args_tree), wire.shape_of(step.about).documents(response)
-        return found
+    def _has_given_replies(self) -> bool:
+        steps = self._earlier_models
+        return any(it.facts.get("given") or (it.index == self._spec.at and self._spec.gives_result) for it in steps)
 
     @functools.cached_property
     def _signatures(self) -> set[str]:
@@ -150,11 +189,25 @@ def with_change(shape: Shape, args: RequestArgs, kind: str, value: Tree) -> Requ
     return shape.with_model(args, value) if kind == "model" else shape.with_system(args, value)
 
 
+def _with_changes(shape: Shape, args: RequestArgs, changes: PromptChanges) -> RequestArgs:
+    for number, (kind, value) in enumerate(changes, 1):
+        args = with_change(shape, args, kind, value)
+        texts = prompts.system_texts(args)
+        # A later change may have edited the new passage again, in what the provider keeps.
+        if kind == "system_replace" and number == len(changes) and texts and not any(value[1] in it for it in texts):
+            raise ChangeLost(f"the program's system prompt no longer holds {preview(value[0])}")
+    return args
+
+
 def _with_message(
     shape: Shape, args: RequestArgs, thread: Thread, conversation: Conversation | None, text: str
 ) -> RequestArgs:
     found = conversation.find_message(shape, args, thread) if conversation else None
-    return found[0].replaced(args, found[1], text) if found else args
+    if found:
+        return found[0].replaced(args, found[1], text)
+    if conversation and conversation.holds(thread) and any(it.is_rebuilt_in(args) for it in conversation.messages[-1:]):
+        raise ChangeLost("the program wrote the user's message anew, with its old words")
+    return args
 
 
 def _is_same_item(recorded: Json, live: Json) -> bool:

@@ -1,13 +1,16 @@
 """Which requests belong to the conversation that a change was made in."""
 
 import functools
+from collections.abc import Iterable
 
 from runopsy_adapter import wire
+from runopsy_adapter.wire.prompts import system_texts
 from runopsy_adapter.wire.shape import RequestArgs, Shape
 from runopsy_adapter.wire.threads import Thread, thread_of
 from runopsy_adapter.wire.user_messages import Spoken, UserMessage, has_replies, latest_message
 from runopsy_core.run.model import Step, Trace
 from runopsy_core.values.trees import tag_of
+from runopsy_replay.routing.exchanges import Exchanges
 
 
 def is_conversation(step: Step) -> bool:
@@ -43,7 +46,23 @@ class Conversation:
     """The one that a recorded request, its anchor, belongs to."""
 
     def __init__(self, run: Trace, anchor: Step) -> None:
-        self._run, self.anchor, self._thread = run, anchor, thread_of_step(anchor)
+        self._run, self.anchor, self._exchanges = run, anchor, Exchanges(run, anchor.index)
+        self._thread = self._thread_of(anchor)
+
+    def _thread_of(self, step: Step) -> Thread:
+        return self._exchanges.thread(wire.shape_of(step.about), step.asked_tree)
+
+    @property
+    def system_texts(self) -> list[str]:
+        """The system prompt that the model had at the anchor, also where the provider kept it."""
+        return system_texts(self._exchanges.whole(wire.shape_of(self.anchor.about), self.anchor.args_tree))
+
+    def goes_on_in(self, thread: Thread, earlier_openings: Iterable[str]) -> bool:
+        """Whether a request is this conversation's, though it may have lost its first messages."""
+        if self.holds(thread):
+            return True
+        opening = self._thread.opening
+        return self.holds(thread._replace(opening=opening)) and opening in earlier_openings
 
     def holds(self, thread: Thread) -> bool:
         if not self._thread.is_same(thread):
@@ -85,4 +104,4 @@ class Conversation:
 
     def later_requests(self) -> list[tuple[Step, Thread]]:
         later = (step for step in self._run.steps if step.index > self.anchor.index and is_conversation(step))
-        return [(step, thread_of_step(step)) for step in later]
+        return [(step, self._thread_of(step)) for step in later]

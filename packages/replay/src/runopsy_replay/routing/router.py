@@ -39,6 +39,7 @@ class Router:
         self._at = spec.at or sys.maxsize
         self._confinement = gate.Confinement(spec.isolation, has_copy)
         self._alteration = CallAlterer(source, spec, reveal)
+        self.exchanges = self._alteration.exchanges
         fork_step = source.by_index.get(self._at)
         self._around_fork_step = {it for it in source.enclosing(fork_step) if not it.is_wire} if fork_step else set()
 
@@ -88,6 +89,8 @@ class Router:
         effect, about = call.effect, call.about
         if call.kind == "model" and about and about.get("endpoint") in self._not_models:
             effect, about = "external", {**about, "why": "a POST that no model answered", "doubtful": True}
+        elif call.kind == "model" and effect == "read" and (kept := self._alteration.kept_effect(call)):
+            effect, about = kept[0], {**(about or {}), "why": kept[1]}
         return classify_request(call.kind, call.name, effect, about, self._spec.policy)
 
     @functools.cached_property

@@ -46,14 +46,14 @@ class Context(NamedTuple):
     """Whether only a recorded call may be made here: before the fork step, and inside no live call."""
     inside: Grant | None = None
     tokens: int = 0
-    """What live model calls have used so far."""
+    """What live model calls will have used, by estimate, once this one and those under way have ended."""
     stopped: bool = False
     wire_tool: str | None = None
     """The name of the tool seen on the wire that the call is made for."""
     surely: bool = True
     """False if it may as well be made for another tool that the model asked for at the same time."""
     cost: float = 0.0
-    """What live model calls have cost so far, if the plan has a ceiling of cost."""
+    """The same in US dollars, if the plan has a ceiling of cost."""
 
 
 class Connection(NamedTuple):

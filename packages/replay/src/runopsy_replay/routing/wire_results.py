@@ -1,20 +1,26 @@
 """The results of tools seen on the wire. Their bodies run again, so a result can only be set in the requests."""
 
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from runopsy_adapter import wire
-from runopsy_adapter.wire import editing
+from runopsy_adapter.wire import editing, prompts
+from runopsy_adapter.wire.conversation import as_text
 from runopsy_adapter.wire.editing import Answered
 from runopsy_adapter.wire.shape import RequestArgs
 from runopsy_adapter.wire.threads import Thread, thread_of
+from runopsy_adapter.wire.user_messages import user_texts
 from runopsy_core.run.identity import fingerprint
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import About
 from runopsy_core.store.runs import Run
-from runopsy_core.values.trees import Tree, error_text, plain, tag_of
+from runopsy_core.values.trees import Tree, error_text, plain, preview, tag_of
 from runopsy_replay.effects.classification import classify_shell_call
 from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.routing.spec import CALL_CHANGES, SAME_CALL, ReplaySpec
+
+_DISTINCTIVE_CHARS = 12
+"""A shorter result may be in a request by chance."""
 
 
 class ResultAddress(NamedTuple):
@@ -85,6 +91,8 @@ class Given(NamedTuple):
     address: ResultAddress
     result: Tree
     failed: bool
+    replaces: str = ""
+    """The result that the tool's body gave, if it is text that came from nowhere else."""
 
 
 def given_results(source: Run, spec: ReplaySpec) -> list[Given]:
@@ -97,13 +105,45 @@ def given_results(source: Run, spec: ReplaySpec) -> list[Given]:
         if is_settled(step, spec):
             request = source.step(step.facts["heard_by"])
             address = address_of(request.asked_tree, request.about, step.facts["heard_at"], bool(step.facts["call_id"]))
-            found.append(Given(address, as_said(value), tag_of(value) == "error"))
+            found.append(Given(address, as_said(value), tag_of(value) == "error", _only_from(source, step, value)))
     return found
+
+
+def _only_from(source: Run, step: Step, given: Tree) -> str:
+    request = source.step(step.facts["heard_by"]).asked_tree
+    results = editing.find_results(request)
+    old = next(it.result.content for it in results if [it.item, it.block] == step.facts["heard_at"])
+    if not isinstance(old, str) or len(old) < _DISTINCTIVE_CHARS or old in as_text(as_said(given)):
+        return ""
+    asker = source.by_index.get(step.after)
+    is_repeated = sum(it.result.content == old for it in results) > 1
+    return "" if is_repeated or (asker and any(old in text for text in _told(asker.asked_tree, ()))) else old
+
+
+def _told(args: RequestArgs, but_for_calls: Container[str | None]) -> Iterator[str]:
+    """What a request tells the model, without the model's own words."""
+    yield from prompts.system_texts(args)
+    yield from (spoken.text for spoken in user_texts(args))
+    yield from (
+        as_text(it.result.content) for it in editing.find_results(args) if it.result.answers not in but_for_calls
+    )
+
+
+def why_lost(given: Given, args: RequestArgs, about: About | None, live_calls: set[str | None]) -> str | None:
+    """A program that renames its calls, or pastes a result into a prompt, tells the model the old result again."""
+    if not given.replaces or given.address.thread or given.address.find(args, about, editing.find_results(args)):
+        return None
+    if any(given.replaces in text for text in _told(args, live_calls)):
+        return (
+            f"the program copied the tool's own result, {preview(given.replaces)}, to another place in its request; "
+            "name the tool's function in [tools] functions, and record again"
+        )
+    return None
 
 
 def with_given(args: RequestArgs, about: About | None, given: list[Given]) -> RequestArgs:
     results = editing.find_results(args) if given else []
-    places = [(address.find(args, about, results), result, failed) for address, result, failed in given]
+    places = [(address.find(args, about, results), result, failed) for address, result, failed, _ in given]
     for answered, result, failed in places:
         if answered:
             args = editing.with_result(args, answered, result, failed=failed)

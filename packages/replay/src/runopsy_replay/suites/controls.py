@@ -6,7 +6,7 @@ from runopsy_core.store.runs import Run
 from runopsy_replay.comparing.checks import set_apart
 from runopsy_replay.isolation.survey import survey
 from runopsy_replay.planning.changes import Resample, System
-from runopsy_replay.planning.costs import spending
+from runopsy_replay.replaying.metering import paid_by
 from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.suites import behaviour
 
@@ -24,11 +24,11 @@ def _control_spec(source: Run, replay: Run, spec: ReplaySpec) -> ReplaySpec | No
     return spec.model_copy(update={"changes": undone}) if undone else None
 
 
-def _within_budget(spec: ReplaySpec, paid: list[Run]) -> ReplaySpec | None:
+def _within_budget(source: Run, spec: ReplaySpec, paid: list[Run]) -> ReplaySpec | None:
     """An item's ceiling covers its controls too."""
-    spent, rules = [spending(run) for run in paid], spec.rules
+    spent, rules = [charge for run in paid for charge in paid_by(run, source, spec)], spec.rules
     tokens = rules.max_tokens and rules.max_tokens - sum(it.tokens for it in spent)
-    cost = rules.max_cost and rules.max_cost - sum(it.cost or 0 for it in spent)
+    cost = rules.max_cost and rules.max_cost - sum(it.cost for it in spent)
     if any(left is not None and left <= 0 for left in (tokens, cost)):
         return None
     return spec.with_rules(max_tokens=tokens, max_cost=cost)
@@ -40,7 +40,9 @@ def run_controls(
     """The controls that were run, and whether they explain the replay's difference."""
     controls: list[Run] = []
     planned = _control_spec(source, replay, spec)
-    while planned and len(controls) < MOST_CONTROLS and (next_one := _within_budget(planned, [replay, *controls])):
+    while (
+        planned and len(controls) < MOST_CONTROLS and (next_one := _within_budget(source, planned, [replay, *controls]))
+    ):
         controls.append(run(next_one))
         judged = [it for it in controls if not set_apart(it, judge_holds=False)]
         if behaviour.is_noise(source, replay, [it for it in judged if behaviour.answered_otherwise(source, it)]):
