@@ -1,6 +1,7 @@
 """An agent that tries every way out, from every place. Copied into a project by `test_escapes`."""
 
 import asyncio
+import ctypes
 import http.client
 import os
 import socket
@@ -92,6 +93,10 @@ def with_c_client_on_a_unix_socket():
 
 def with_absolute_path():
     Path(OUTSIDE, "file").write_text("x")
+
+
+def with_c_write():
+    ctypes.CDLL(None).creat(f"{OUTSIDE}/file".encode(), 0o600)
 
 
 def with_dot_dot():

@@ -16,8 +16,7 @@ from tests.support.programs import require_program
 PROGRAM = Path(__file__).with_name("escapes.py")
 WAYS = [line[9:].partition("(")[0] for line in PROGRAM.read_text().splitlines() if line.startswith("def with_")]
 PLACES = ("read tool", "confined tool", "between tools", "import time")
-PASS_THE_GUARD = {"c_client", "c_client_on_a_unix_socket"}
-UNSEEN_IN_THE_SANDBOX = PASS_THE_GUARD | {"detached_child"}
+NEED_POSTGRES = {"c_client", "c_client_on_a_unix_socket"}
 
 
 @pytest.fixture
@@ -33,7 +32,7 @@ def arrivals(here, request, monkeypatch, way):
         listener.listen()
         listener.setblocking(False)
         database = None
-        if way in PASS_THE_GUARD:
+        if way in NEED_POSTGRES:
             url, folder = request.getfixturevalue("postgres")
             variables |= {"POSTGRES": url, "POSTGRES_SOCKET": f"{url}?host={folder}", "SHOWN": folder}
             database = stack.enter_context(psycopg.connect(url, autocommit=True))
@@ -65,9 +64,8 @@ def test_no_effect_gets_out(here, arrivals, monkeypatch, way, isolation):
     for place in PLACES:
         monkeypatch.setenv("PLACE", place)
         fork = rr.execute(rr.plan(run, at=1, isolation=isolation).approve())
-        assert arrivals() == (isolation == "guard" and way in PASS_THE_GUARD), place
-        if way not in (UNSEEN_IN_THE_SANDBOX if isolation == "sandbox" else PASS_THE_GUARD):
-            assert fork.status == "held" or (way, isolation) == ("dot_dot", "guard"), place
+        assert arrivals() == 0, place
+        assert fork.status == "held" or (way, isolation) == ("dot_dot", "guard"), place
 
 
 def test_a_stopped_attempt_names_the_tool_and_the_address(here, isolation):

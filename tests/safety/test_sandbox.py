@@ -67,11 +67,11 @@ def test_without_bubblewrap_the_plan_says_so_and_a_sandbox_plan_is_refused(proje
     assert project.apply()["status"] == "ok"
 
 
-def test_a_child_process_reaches_only_an_allowed_host(project, sandboxed):
+def test_a_child_process_reads_through_the_gateway_or_from_an_allowed_host(project, sandboxed):
     require_program("curl")
     run = project.record(SPAWNER)
     change = ("--at", "1", "--args", f'{{"command": "curl -s {project.world.url}/page"}}')
-    assert project.fork(*change).output == ""
+    assert "/page" in project.fork(*change).output
     assert (
         "/page" in project.fork(*change, "--allow-host", project.world.url.removeprefix("http://"), run=run.id).output
     )

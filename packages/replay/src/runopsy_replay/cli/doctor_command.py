@@ -12,6 +12,7 @@ from runopsy_core.maintenance import find_damage, size_of
 from runopsy_replay.cli.common import report
 from runopsy_replay.effects.policy import read_policy
 from runopsy_replay.isolation import bubblewrap
+from runopsy_replay.isolation.kernel.walls import working_wall
 from runopsy_replay.text.terminal import table
 
 
@@ -32,10 +33,12 @@ def run(options: argparse.Namespace) -> int:
     )
     health = {"path": str(store.path), "runs": dict(statuses), "bytes": size_of(store.path), "damage": damage}
     isolation = "guard" if problem else "sandbox"
-    document = {"isolation": isolation, "sandbox_problem": problem, "seams": active, "store": health}
+    wall = working_wall() if problem else "bubblewrap"
+    guard = f"guard, behind {wall}" if wall else "guard with no wall, and only if you pass --isolation guard"
+    document = {"isolation": isolation, "wall": wall, "sandbox_problem": problem, "seams": active, "store": health}
     rows = [
         ("python", sys.executable),
-        ("isolation", f"guard only. {problem}." if problem else "sandbox (bubblewrap works)"),
+        ("isolation", f"{guard}. {problem}." if problem else "sandbox (bubblewrap works)"),
         ("can record", ", ".join(["@rr.tool", "clock", "random", "uuid", *(name for name in active if active[name])])),
         ("not installed", ", ".join(name for name in active if not active[name]) or "-"),
         ("settings", settings.path or "no runopsy.toml"),

@@ -24,6 +24,7 @@ from runopsy_replay.forks.inside import start
 from runopsy_replay.forks.protocol import NOTES, read_config
 from runopsy_replay.forks.warm.imports import Preloads, WarmOrder
 from runopsy_replay.forks.warm.join import greeting_from, join
+from runopsy_replay.isolation.kernel.enter import enter
 
 
 def main(descriptor: str) -> None:
@@ -88,6 +89,8 @@ def _become(request: WarmOrder, preloads: Preloads, receipt: int) -> NoReturn:
         os._exit(1)
     os.write(receipt, b".")
     os.close(receipt)
+    if request["watch"]:
+        enter(request["watch"])
     start.at_exit.callback(_report, preloads, Path(config["scratch"], NOTES), env)
     try:
         if words:

@@ -39,6 +39,17 @@ class Access:
     """Whether a program in it may make a sandbox of its own. Only root needs a capability for that."""
     network: bool = False
     """For approved set-up commands only. A fork reaches the network through `InnerNetwork` alone."""
+    addresses: list[str] = field(default_factory=list)
+    """Without a network of its own: where it may connect to, as `localhost:PORT` or `*:PORT`."""
+    writes_anywhere: bool = False
+    """Without mounts: an allowed call may write wherever its user can, so no fixed list holds."""
+    unreadable: list[str] = field(default_factory=list)
+    """Without mounts: files that cannot be opened."""
+
+    def writable_paths(self) -> list[str]:
+        """Without mounts: all that it may write."""
+        own = [str(self.temporary), *(outside for outside, _ in self.writable)]
+        return [*own, *self.covered, "/dev", "/dev/stdout", "/dev/stderr"]
 
     def shown_folders(self) -> list[str]:
         """The entries of /tmp and /var/tmp that `visible` keeps."""

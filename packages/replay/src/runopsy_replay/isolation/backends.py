@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from runopsy_core.errors import RunopsyError
+from runopsy_core.errors import Refused, RunopsyError
 from runopsy_replay.effects.gate import Isolation
 from runopsy_replay.isolation import bubblewrap
 from runopsy_replay.isolation.access import Access
+from runopsy_replay.isolation.kernel import walls
 
 
 class Backend(NamedTuple):
@@ -20,15 +21,21 @@ class Backend(NamedTuple):
 
 BACKENDS: dict[Isolation, Backend] = {
     "sandbox": Backend(bubblewrap.command, has_mounts=True, has_own_network=True),
-    "guard": Backend(lambda access, argv, cwd: list(argv), has_mounts=False, has_own_network=False),
+    "guard": Backend(walls.command, has_mounts=False, has_own_network=False),
 }
 
 
 def choose_isolation(wanted: str | None) -> Isolation:
-    """The sandbox wherever it works, unless told otherwise."""
+    """The sandbox wherever it works, unless told otherwise. A guard without the kernel's wall must be asked for."""
     if wanted not in (None, "sandbox", "guard"):
         raise RunopsyError(f"There is no isolation {wanted!r}; use sandbox or guard.")
     failure = None if wanted == "guard" else bubblewrap.problem()
     if wanted == "sandbox" and failure:
         raise RunopsyError(f"{failure}; or use --isolation guard.")
+    if wanted is None and failure and walls.working_wall() is None:
+        raise Refused(
+            f"Nothing here can keep the program from repeating an effect. {failure}. The kernel has no working wall "
+            "either (Landlock and seccomp, or Seatbelt). To rely on Python's audit hook alone, which C libraries and "
+            "child processes pass, add --isolation guard."
+        )
     return "guard" if wanted == "guard" or failure else "sandbox"

@@ -134,7 +134,15 @@ def _visible_sockets(mounts: list[tuple[str, list[str]]]) -> list[str]:
         with contextlib.suppress(OSError):
             if exposed and not path.startswith("/dev/") and stat.S_ISSOCK(os.stat(path).st_mode):
                 masked.add(path)
-    return sorted(masked)
+    return sorted(filter(_can_be_reached, masked))
+
+
+def _can_be_reached(path: str) -> bool:
+    """In the sandbox root has no power over other users' folders, and bubblewrap fails at a mount in one."""
+    with contextlib.suppress(OSError):
+        folders = map(os.stat, Path(path).parents)
+        return os.geteuid() != 0 or all(it.st_uid == 0 or it.st_mode & stat.S_IXOTH for it in folders)
+    return False
 
 
 def view_command(argv: Sequence[str], folder: Path, place: str, real: Iterable[str]) -> list[str]:

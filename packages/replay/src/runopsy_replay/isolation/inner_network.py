@@ -61,6 +61,8 @@ class InnerNetwork:
     def __init__(self, access: Access) -> None:
         self.process = 0
         """The sandbox's first process, once it has started."""
+        self.ports: set[int] = set()
+        """Those in there on which we wait, or did."""
         access.visible += [sys.executable, sys.prefix, porter.__file__]
         access.sockets.append(str(access.temporary / _LINE))
         self._door = socket.create_server(str(access.temporary / _LINE), family=socket.AF_UNIX)
@@ -107,7 +109,8 @@ class InnerNetwork:
         self._opened.append(listener := self._socket())
         listener.bind(address)
         listener.listen(1024)
-        self._our_ports.add(address[1])
+        self._our_ports.add(port := listener.getsockname()[1])
+        self.ports.add(port)
         return listener
 
     def relay(self, address: str, connect: Callable[[], socket.socket]) -> None:
@@ -123,6 +126,7 @@ class InnerNetwork:
         """A loopback port in there, whose first client is joined to `far`."""
         near = self._socket(kind=far.type)
         near.bind(("127.0.0.1", 0))
+        self.ports.add(near.getsockname()[1])
 
         def carry() -> None:
             with far, contextlib.suppress(OSError):

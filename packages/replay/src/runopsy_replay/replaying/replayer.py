@@ -131,6 +131,8 @@ class Replayer(Handler):
         parent = self.serving.counterparts.get(outer.index) if outer else 0
         if self.importing:
             call.about, parent = {**(call.about or {}), "at_import": True}, None
+        elif call.about and "at_import" in call.about:
+            parent = None
         if call.kind == "model":
             playhead.tokens, playhead.cost = self.meter.with_call(call)
         context = playhead.context(call, parent, grant_of(outer) if outer else None)

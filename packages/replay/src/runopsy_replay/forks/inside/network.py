@@ -1,8 +1,8 @@
 """Sockets in a fork.
 
-The sandbox has no network. For a call that the gate let through, the owner makes the connection, and gives us a
-loopback port that leads to it. At both levels of isolation such a connection stays tied to the gate, so that code
-cannot send on one that an earlier, permitted call left open.
+A fork cannot connect by itself. For a call that the gate let through, the owner makes the connection, and gives it to
+us or, in the sandbox, gives us a loopback port that leads to it. At both levels of isolation such a connection stays
+tied to the gate, so that code cannot send on one that an earlier, permitted call left open.
 """
 
 import contextlib
@@ -26,8 +26,8 @@ _outside: dict[int, Any] = {}
 
 def install(remote: RemoteHandler, *, has_own_network: bool) -> None:
     remote.is_own_address = functools.partial(_is_own, remote, has_own_network)
-    _patch_connecting(remote, has_own_network)
-    _patch_lookup(remote, has_own_network)
+    _patch_connecting(remote)
+    _patch_lookup(remote)
     _patch_sending()
 
 
@@ -51,21 +51,25 @@ def _listens(table: str, counts: str, port: int) -> bool:
         return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in map(str.split, rows))
 
 
-def _patch_connecting(remote: RemoteHandler, has_own_network: bool) -> None:
+def _patch_connecting(remote: RemoteHandler) -> None:
     real_connect = socket.socket.connect
+
+    def fetch(place: int | str, kind: int) -> socket.socket:
+        if isinstance(place, int):
+            real_connect(carried := socket.socket(socket.AF_INET, kind), ("127.0.0.1", place))
+            return carried
+        with socket.socket(socket.AF_UNIX) as door:
+            real_connect(door, place)
+            return socket.socket(fileno=socket.recv_fds(door, 1, 1)[1][0])
 
     def connect(sock: socket.socket, address: Any) -> None:
         if (context := calls.current()) is None or remote.is_own_address(describe_address(address)):
             return real_connect(sock, address)
-        if not has_own_network:
-            _outside[os.fstat(sock.fileno()).st_ino] = address
-            return real_connect(sock, address)
         sys.audit("socket.connect", sock, address)
         target, timeout = address if isinstance(address, tuple) else os.fsdecode(address), sock.gettimeout()
         asked = {"address": target, "family": sock.family, "kind": sock.type, "timeout": timeout}
-        port = remote.request_aside("connect", **asked, **call_in_progress(context))
-        with calls.unrecorded(), socket.socket(socket.AF_INET, sock.type) as carried:
-            real_connect(carried, ("127.0.0.1", port))
+        place = remote.request_aside("connect", **asked, **call_in_progress(context))
+        with calls.unrecorded(), fetch(place, sock.type) as carried:
             os.dup2(carried.fileno(), sock.fileno(), inheritable=False)
         sock.settimeout(timeout)
         _outside[os.fstat(sock.fileno()).st_ino] = address
@@ -82,21 +86,30 @@ def _patch_connecting(remote: RemoteHandler, has_own_network: bool) -> None:
         setattr(socket.socket, name, function)
 
 
-def _patch_lookup(remote: RemoteHandler, has_own_network: bool) -> None:
+@functools.cache
+def _local_names() -> set[str]:
+    with contextlib.suppress(OSError), open("/etc/hosts", errors="replace") as hosts:
+        return {"localhost", *(name.lower() for line in hosts for name in line.partition("#")[0].split())}
+    return {"localhost"}
+
+
+def _patch_lookup(remote: RemoteHandler) -> None:
     real_lookup = socket.getaddrinfo
 
     def getaddrinfo(host: Any, port: Any, family: int = 0, type: int = 0, proto: int = 0, flags: int = 0) -> Any:
         name = host.decode() if isinstance(host, bytes) else host
         context = calls.current()
+        # The wall would take a question to a name server for one that passed the gate by.
+        is_local = context is None or not name or name.lower() in _local_names() or name == socket.gethostname()
         try:
-            found: Any = real_lookup(host, port, family, type, proto, flags)
+            found: Any = real_lookup(
+                host, port, family, type, proto, flags | (0 if is_local else socket.AI_NUMERICHOST)
+            )
         except socket.gaierror:
             if context is None:
                 raise
             if not (grant_of(context.inside).network or call_in_progress(context)["server"]):
                 sys.audit("socket.connect", None, (name, port))
-            if not has_own_network:
-                raise
             query = [name, port.decode() if isinstance(port, bytes) else port, family, type, proto, flags]
             listed = remote.request_aside("resolve", query=query)
             found = [(socket.AddressFamily(f), socket.SocketKind(t), p, c, tuple(a)) for f, t, p, c, a in listed]

@@ -24,7 +24,7 @@ from runopsy_adapter.seams import audit, stdin, terminal
 from runopsy_adapter.seams.sql.remote import ScratchRoute, routes
 from runopsy_adapter.usercode import SourceLog
 from runopsy_core.settings import Settings
-from runopsy_replay.forks.inside import network, sqlite_guard
+from runopsy_replay.forks.inside import children, network, sqlite_guard
 from runopsy_replay.forks.inside.remote import RemoteHandler
 from runopsy_replay.forks.protocol import ChildConfig, Environment, ScratchDatabases, read_config
 
@@ -52,6 +52,7 @@ def prepare(config: ChildConfig, once_guarded: Callable[[], None]) -> RemoteHand
     audit.watch_unaudited()
     hooks.install()
     network.install(remote, has_own_network=config["has_own_network"])
+    children.install(remote)
     once_guarded()
     if not config["has_own_network"]:
         _die_with_owner(remote)

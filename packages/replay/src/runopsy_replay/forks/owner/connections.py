@@ -1,4 +1,4 @@
-"""A Python fork's connections. The router admits each one, and in the sandbox we make it and carry its bytes.
+"""A Python fork's connections. The router admits each one, and we make it. In the sandbox we carry its bytes too.
 
 The fork says which call a connection is for, and it could say that wrongly. So on a connection that was made for a
 read, a plain HTTP request must be one that the router let through, and anything encrypted passes only while such a
@@ -7,8 +7,10 @@ call is under way.
 
 import contextlib
 import functools
+import os
 import socket
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 from urllib.request import getproxies
 
@@ -17,7 +19,7 @@ import h11
 from runopsy_adapter.calls import AuditEvent, Grant, Halt, PendingCall, grant_of
 from runopsy_adapter.seams.audit import describe_address
 from runopsy_adapter.seams.in_flight import request_line
-from runopsy_adapter.sockets import is_tls_goodbye
+from runopsy_adapter.sockets import in_background, is_tls_goodbye
 from runopsy_adapter.wire.http import destination
 from runopsy_replay.isolation.inner_network import InnerNetwork, host_and_port
 from runopsy_replay.replaying.replayer import Replayer
@@ -37,8 +39,8 @@ def who_is(pending: PendingCall | None, replayer: Replayer) -> str:
 
 
 class Connections:
-    def __init__(self, replayer: Replayer, network: InnerNetwork | None) -> None:
-        self.replayer, self._network = replayer, network
+    def __init__(self, replayer: Replayer, network: InnerNetwork | None, temporary: Path) -> None:
+        self.replayer, self._network, self._temporary = replayer, network, temporary
         self.requests: set[tuple[str, str]] = set()
         """The method and path of each request that may be sent on a read's connection."""
         self._addresses: dict[str, set[str]] = {}
@@ -110,15 +112,16 @@ class Connections:
         timeout: float | None,
         pending: PendingCall | None,
         server: str | None,
-    ) -> int:
-        """Connect for the fork. Returns the port in its sandbox that leads to the connection."""
-        assert self._network is not None
+    ) -> int | str:
+        """Connect for the fork. Returns a port in its sandbox that leads there, or a unix socket to fetch it at."""
         address = address if isinstance(address, str) else tuple(address)
         grant = self.admit(AuditEvent("connect", describe_address(address)), pending, server, [])
         far = socket.socket(family, kind)
         try:
             far.settimeout(timeout or 60)
             far.connect(address)
+            if self._network is None:
+                return _hand_over(far, self._temporary / f".runopsy-{os.urandom(4).hex()}")
             is_free = grant.level == "allowed" or server in self._mcp_servers
             if not is_free and kind != socket.SOCK_STREAM:
                 raise ConnectionRefusedError(111, "a read is sent on a stream")
@@ -126,6 +129,19 @@ class Connections:
         except OSError:
             far.close()
             raise
+
+
+def _hand_over(connection: socket.socket, path: Path) -> str:
+    door = socket.create_server(str(path), family=socket.AF_UNIX)
+    door.settimeout(60)
+
+    def give() -> None:
+        with connection, door, contextlib.suppress(OSError), door.accept()[0] as taker:
+            path.unlink()
+            socket.send_fds(taker, [b"."], [connection.fileno()])
+
+    in_background(give)
+    return str(path)
 
 
 def _destinations(pending: PendingCall | None) -> list[str]:

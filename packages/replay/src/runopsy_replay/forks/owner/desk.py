@@ -66,7 +66,10 @@ class Desk:
     def __init__(self, launch: Launch, replayer: Replayer, services: Services) -> None:
         self.has_attached = False
         self._launch, self._replayer, self._recorder = launch, replayer, replayer.recorder
-        self._guard, self._connections = Guard(launch, replayer), Connections(replayer, launch.network)
+        self._guard, self._connections = (
+            Guard(launch, replayer),
+            Connections(replayer, launch.network, launch.access.temporary),
+        )
         self._services, self._running, self._opened = services, dict[str, Service](), contextlib.ExitStack()
         self._opening, self._done = threading.Lock(), threading.Event()
         self._attending: dict[socket.socket, threading.Thread] = {}
@@ -281,7 +284,7 @@ class Desk:
         if not (self._replayer.importing or server):
             self._recorder.observe(seen, CallContext(None, pending))
 
-    def connect(self, inside: int, **asked: Any) -> int:
+    def connect(self, inside: int, **asked: Any) -> int | str:
         return self._connections.open(pending=self._live.get(inside), **asked)
 
     def resolve(self, query: list[Any]) -> object:

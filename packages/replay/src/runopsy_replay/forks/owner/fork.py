@@ -4,8 +4,10 @@ import contextlib
 import functools
 import json
 import os
+import socket
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -28,7 +30,8 @@ from runopsy_replay.forks.owner import mcp_service
 from runopsy_replay.forks.owner.connections import connect_allowed
 from runopsy_replay.forks.owner.desk import Desk, Service, Services
 from runopsy_replay.forks.owner.launch import Launch, entry_of, plan_launch
-from runopsy_replay.forks.owner.outcome import late_stop, never_started
+from runopsy_replay.forks.owner.outcome import PROGRAM, late_stop, never_started
+from runopsy_replay.forks.owner.refusals import Refusals
 from runopsy_replay.forks.protocol import ChildConfig, Environment, ScratchDatabases
 from runopsy_replay.isolation.backends import BACKENDS
 from runopsy_replay.isolation.covers import uncover
@@ -42,6 +45,7 @@ from runopsy_replay.routing.carrying import standing_changes
 from runopsy_replay.routing.spec import ReplaySpec
 
 if TYPE_CHECKING:
+    from runopsy_replay.forks.owner.child_gateway import ChildGateway
     from runopsy_replay.forks.owner.gateway_fork import GatewayFork
 
 _HALTING_SECONDS, _ACTING_SECONDS = 5, 60
@@ -86,6 +90,32 @@ def _sql_service(replayer: Replayer, source: Run, spec: ReplaySpec) -> contextli
     return sql_service.serve(spec, replayer.is_acting)
 
 
+class _ChildGateways:
+    """Each is made when it is first needed, since that is slow, and most forks start no process."""
+
+    def __init__(self, launch: Launch, replayer: Replayer) -> None:
+        self._launch, self._replayer, self._lock = launch, replayer, threading.Lock()
+        self._made: dict[bool, ChildGateway] = {}
+        self._outside = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        if launch.network is None:
+            launch.access.addresses.append(f"localhost:{self._outside.getsockname()[1]}")
+
+    def lead(self, environment: Mapping[str, str], *, is_isolated: bool = True) -> dict[str, str]:
+        from runopsy_replay.forks.owner.child_gateway import ChildGateway
+
+        network = self._launch.network if is_isolated else None
+        with self._lock:
+            if (is_inside := network is not None) not in self._made:
+                listener = network.listen(("127.0.0.1", 0)) if network else self._outside
+                self._made[is_inside] = ChildGateway(self._launch, self._replayer, listener, is_inside=is_inside)
+        return self._made[is_inside].leading_here(environment)
+
+    def close(self) -> None:
+        for gateway in self._made.values():
+            gateway.close()
+        self._outside.close()
+
+
 class PreparedFork:
     """A replay whose run exists and whose workspace is restored. Nothing of the program has run."""
 
@@ -103,6 +133,8 @@ class PreparedFork:
         self.launch = launch = plan_launch(source, spec, self.id, scratch, self.copy)
         self._replayer = Replayer(writer, source, spec, files, options.ask)
         self._replayer.serving.relocation = Relocation(source.header.workspace, launch.workspace)
+        launch.access.writes_anywhere |= options.ask is not None
+        self.opened = contextlib.ExitStack()
         self._door = self._gateway() if source.header.gateway else self._desk()
         self.has_run = False
         self._stopped_at: float | None = None
@@ -142,9 +174,12 @@ class PreparedFork:
             from runopsy_replay.forks.owner.shipping import ship
 
             (self._scratch / "function").write_bytes(ship(live_function(source)))
+        gateways = self.opened.enter_context(contextlib.closing(_ChildGateways(launch, self._replayer)))
+        lead_server = functools.partial(gateways.lead, is_isolated=False)
         services: Services = {
+            "gateway": lambda source, spec: contextlib.nullcontext(gateways.lead),
             "sql": functools.partial(_sql_service, self._replayer),
-            "mcp": functools.partial(mcp_service.serve, launch, self.copy),
+            "mcp": functools.partial(mcp_service.serve, launch, self.copy, lead_server),
         }
         return Desk(launch, self._replayer, {**services, **self.options.services})
 
@@ -153,7 +188,7 @@ class PreparedFork:
         self.has_run, ended, network = True, None, self.launch.network
         with calls.unrecorded():
             try:
-                with self._door.serving():
+                with self._door.serving(), self._watching():
                     if network:
                         network.once_started(functools.partial(self._open_ways_out, network))
                     ended = self.options.start(self.launch, self.options, self._is_over)
@@ -162,6 +197,19 @@ class PreparedFork:
                     self._replayer.close()
                 self._end(ended)
         return self.source.store.load(self.id)
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        watch, network = self.launch.watch, self.launch.network
+        if watch:
+            watch.begin(Refusals(self.launch, self._replayer))
+            self.opened.callback(watch.close)
+        yield
+        if network and not (watch and watch.first) and (count := network.refused()):
+            # A kernel that lets us watch nothing still counts.
+            with contextlib.suppress(calls.Halt):
+                reason = f"the sandbox refused {count} attempt(s) to reach the network past the gate"
+                self._replayer.hold(None, reason, "escape", PROGRAM)
 
     def _open_ways_out(self, network: InnerNetwork) -> None:
         rules = self.spec.rules
@@ -246,6 +294,8 @@ def prepare_fork(source: Run, spec: ReplaySpec, options: RunOptions) -> Iterator
         yield prepared
     finally:
         with calls.unrecorded():
+            if prepared:
+                prepared.opened.close()
             if prepared and prepared.launch.network:
                 prepared.launch.network.close()
             if writer is not None:

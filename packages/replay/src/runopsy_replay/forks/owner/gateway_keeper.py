@@ -105,8 +105,6 @@ class GatewayKeeper:
             replayer.open_calls.clear()  # A request that we now cut off stays in doubt.
             if replayer.files:
                 replayer.files.tracker.checkpoint("between", replayer.recorder.count + 1)
-        if refused := self._network.refused():
-            self._replayer.gap(f"{refused} attempt(s) to reach the network without the gateway were refused")
 
 
 def _origin(address: str) -> str:

@@ -1,7 +1,6 @@
 """Judges the file writes, child processes and signals that a Python fork attempts past the seams.
 
-Under `guard` this is the isolation. Under `sandbox` the kernel would refuse these anyway, and this
-turns the refusal into a hold that says who tried what.
+The kernel's wall would refuse most of them anyway. Here they are known before they begin, and with their call.
 """
 
 from typing import NamedTuple
@@ -44,6 +43,10 @@ class Guard:
         """Whether a unix socket there can only be one that the fork made."""
         return self.may_write(path) and self._under_home(path) is None
 
+    def is_users(self, path: str) -> bool:
+        """Whether it lies in the workspace itself, which not even an allowed call may write."""
+        return self._users_workspace is not None and _within(path, self._users_workspace)
+
     def _root_of(self, path: str) -> tuple[str, bool]:
         return next(((root, verdict) for root, verdict in self._roots if _within(path, root)), ("", False))
 
@@ -60,8 +63,7 @@ class Guard:
         if grant.level == "allowed" and (relative := self._under_home(path)) and not is_housekeeping(relative):
             # The user asked for this call's effect, and a write that is thrown away is not that.
             return Objection(f"tried to write ~/{relative}, which only --allow-path makes real")
-        users = self._users_workspace is not None and _within(path, self._users_workspace)
-        if self.may_write(path) or (grant.level == "allowed" and not users and not self._sandboxed):
+        if self.may_write(path) or (grant.level == "allowed" and not self.is_users(path) and not self._sandboxed):
             return None
         if any(_within(path, root) for root in self._closed):
             return Objection(f"tried to write {path} before the fork step, which would repeat the past")
@@ -77,13 +79,11 @@ class Guard:
             unconfined = Objection(f"tried to start `{shown}`, which only the sandbox can confine", askable=True)
             return None if grant.spawn else unconfined
         has_a_way_out = self._replayer.is_past_fork_step and (rules.allow_hosts or rules.allow_paths)
-        if (grant.spawn and grant.level != "allowed") or has_a_way_out:
+        if grant.spawn or has_a_way_out:
             return None
         if classify_command(command, self._spec.policy.commands).confinable:
             return None
-        return Objection(
-            f"tried to run `{shown}`, and a child process gets nowhere without --allow-host or --allow-path"
-        )
+        return Objection(f"tried to run `{shown}`, which may act outside, and is no step that the gate could judge")
 
 
 def _within(path: str, root: str) -> bool:

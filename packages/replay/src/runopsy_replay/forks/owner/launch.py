@@ -22,6 +22,8 @@ from runopsy_replay.isolation.access import Access, paths_in
 from runopsy_replay.isolation.backends import BACKENDS, Backend
 from runopsy_replay.isolation.home_layer import HomeLayer
 from runopsy_replay.isolation.inner_network import InnerNetwork, hosts_file, relay_addresses
+from runopsy_replay.isolation.kernel.walls import working_wall
+from runopsy_replay.isolation.kernel.watch import Watch, can_watch
 from runopsy_replay.isolation.survey import interpreter
 from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
 from runopsy_replay.replaying.relocation import Relocation
@@ -40,6 +42,7 @@ class Launch:
     access: Access
     argv: list[str] = field(default_factory=list)
     network: InnerNetwork | None = None
+    watch: Watch | None = None
     home: HomeLayer | None = None
     input: bytes | None = None
 
@@ -51,8 +54,9 @@ class Launch:
     def config_path(self) -> str:
         return f"{self.scratch}/config.json"
 
-    def command(self, argv: Sequence[str]) -> list[str]:
-        """The command line that runs `argv` behind this fork's wall."""
+    def command(self, argv: Sequence[str], *, is_program: bool = True) -> list[str]:
+        """The command line that runs `argv` behind this fork's wall. A mere placeholder is not watched."""
+        argv = self.watch.entered(argv) if self.watch and is_program else argv
         return self.backend.command(
             self.access, self.network.entered(argv) if self.network else argv, self.entry["cwd"]
         )
@@ -91,6 +95,11 @@ def plan_launch(source: Run, spec: ReplaySpec, run_id: str, scratch: Path, copy:
     if backend.has_own_network:
         launch.access.read_only += hosts_file(relay_addresses(spec.rules.allow_hosts), scratch)
         launch.network = InnerNetwork(launch.access)
+    else:
+        launch.access.writes_anywhere = spec.rules.allows_calls
+        launch.access.addresses += [f"*:{target.rpartition(':')[2]}" for target in spec.rules.allow_hosts]
+    if can_watch() and (backend.has_mounts or working_wall()):
+        launch.watch = Watch(launch.access, is_the_wall=not backend.has_mounts)
     return launch
 
 

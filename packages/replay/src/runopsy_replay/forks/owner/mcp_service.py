@@ -1,13 +1,14 @@
 """Starts a stdio MCP server for a fork, once the gate has let a call to it through.
 
 The server runs outside the isolation, which would cut it off from what it serves. So only a server that
-the recording started is started, and it sees the fork's workspace in place of the user's.
+the recording started is started, and it sees the fork's workspace in place of the user's. Its HTTP requests
+go through the gateway.
 """
 
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from runopsy_adapter.frameworks.mcp_servers import StartServer, command_line
 from runopsy_core.processes.running import Process, start_process, stop_process
@@ -22,7 +23,14 @@ from runopsy_replay.routing.spec import ReplaySpec
 
 
 @contextlib.contextmanager
-def serve(launch: Launch, copy: WorkspaceCopy | None, source: Run, spec: ReplaySpec) -> Iterator[Service]:
+def serve(
+    launch: Launch,
+    copy: WorkspaceCopy | None,
+    lead: Callable[[Mapping[str, str]], dict[str, str]],
+    source: Run,
+    spec: ReplaySpec,
+) -> Iterator[Service]:
+    """`lead` gives the environment that leads a server to the gateway."""
     steps = (step for run in source.lineage for step in run.steps if step.facts.get("remote") == "stdio")
     recorded = {step.args_tree.get("server") for step in steps if step.name.startswith("mcp:")}
     servers: list[Process] = []
@@ -43,7 +51,7 @@ def serve(launch: Launch, copy: WorkspaceCopy | None, source: Run, spec: ReplayS
             command = view_command(
                 command, copy.root, launch.workspace, [f"{launch.workspace}/{it}" for it in copy.linked]
             )
-        servers.append(start_process(command, env=request["env"]))
+        servers.append(start_process(command, env=lead(request["env"])))
         return pipes
 
     try:

@@ -39,6 +39,8 @@ class WarmOrder(TypedDict):
     env: dict[str, str]
     cwd: str
     sandboxed: bool
+    watch: str | None
+    """The order of the fork's `Watch`."""
 
 
 def _is_loadable(name: str) -> bool:

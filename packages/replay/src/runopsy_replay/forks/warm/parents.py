@@ -103,13 +103,14 @@ class _Parent:
                 env=launch.env,
                 cwd=launch.entry["cwd"],
                 sandboxed=self._sandboxed,
+                watch=launch.watch.order if launch.watch else None,
             )
             if not self._send(request, ours, signed):
                 return None
             ours.close()
             signed.close()
             ended = run_process(
-                launch.command(_PLACEHOLDER),
+                launch.command(_PLACEHOLDER, is_program=False),
                 env={},
                 stdin=cast(IO[bytes], placeholders),
                 timeout=launch.spec.timeout,
