@@ -112,7 +112,7 @@ def test_an_edit_that_cannot_be_made_is_refused(looped):
     for words, said in [
         (("--system-replace", "billing agent", "x"), "is not in the system prompt"),
         (("--message", " "), "not empty"),
-        (("--merge", "[1]"), "is an object"),
+        (("--merge", "[1]"), "must be a JSON object"),
         (("--merge", '{"a": 1}'), "no keys to merge into"),
     ]:
         assert said in looped.cli("plan", "last", "--at", "1", *words, code=2).stderr

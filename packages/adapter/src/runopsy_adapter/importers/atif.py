@@ -37,7 +37,15 @@ class _Trajectory:
     def __init__(self, document: Json, transcript: ForeignRun, parent: int | None) -> None:
         self._document, self._transcript = document, transcript
         self._dialogue = Dialogue(transcript, parent)
+        self._prompt: list[ChatMessage] = []
+        self._is_opening = True
         self._embedded = {inner.get("trajectory_id"): inner for inner in document.get("subagent_trajectories") or ()}
+
+    def _forget_all_but_the_prompt(self) -> None:
+        """A summary takes the place of the earlier turns."""
+        self._dialogue.restart()
+        for message in self._prompt:
+            self._dialogue.tell(message)
 
     def write(self) -> None:
         self._transcript.each(self._document.get("steps") or (), self._read_step, "step")
@@ -54,6 +62,11 @@ class _Trajectory:
         message = read_message({"role": role, "content": step.get("message"), "tool_calls": step.get("tool_calls")})[0]
         acts = role == "assistant" and not step.get("is_copied_context")
         steps: dict[str | None, int] = {}
+        if ((step.get("extra") or {}).get("context_management") or {}).get("boundary") == "replace":
+            self._forget_all_but_the_prompt()
+        elif role == "system" and self._is_opening:
+            self._prompt.append(message)
+        self._is_opening = self._is_opening and role == "system"
         if acts:
             dialogue.model = step.get("model_name") or (self._document.get("agent") or {}).get("model_name")
             made = dialogue.reply(message, Tokens.of(step.get("metrics")), model=step.get("llm_call_count") != 0)

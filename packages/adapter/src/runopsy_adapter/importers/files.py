@@ -20,9 +20,11 @@ from runopsy_adapter.importers import (
     opencode,
     openhands,
     otel,
+    otlp_binary,
     swe_agent,
 )
 from runopsy_adapter.importers.eval_archive import MAGIC, Archive
+from runopsy_adapter.importers.platforms import langfuse, langsmith, mlflow, phoenix
 from runopsy_adapter.importers.sources import CUT_SHORT, Source
 from runopsy_adapter.importers.trace import ForeignTrace, digest, importing, is_stored
 from runopsy_adapter.wire.conversation import MALFORMED
@@ -40,6 +42,10 @@ class Format(Protocol):
 FORMATS: dict[str, Format] = {
     "otel": otel,
     "jaeger": jaeger,
+    "langfuse": otel.Export(langfuse.LAYOUT),
+    "langsmith": otel.Export(langsmith.LAYOUT),
+    "phoenix": otel.Export(phoenix.LAYOUT),
+    "mlflow": otel.Export(mlflow.LAYOUT),
     "atif": atif,
     "claude-code": claude_code,
     "codex": codex,
@@ -54,7 +60,16 @@ FORMATS: dict[str, Format] = {
 
 _ALIASES = {"otlp": "otel", "openinference": "otel", "mini-swe-agent": "swe-agent"}
 _KNOWN = f"the known formats are {', '.join(FORMATS)}"
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".eval", ".repro")
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".eval", ".repro", ".pb", ".binpb")
+_OF_SPANS = ("otel", "jaeger", "langfuse", "langsmith", "phoenix", "mlflow")
+_UNREAD = {
+    b"\x1f\x8b": "compressed with gzip; unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
+    b"PAR1": "Parquet, which this release does not read; export JSON, or a data frame's records as JSON Lines",
+    b"ARROW1": "Arrow, which this release does not read; export JSON, or a data frame's records as JSON Lines",
+}
+"""By how a file begins."""
+_START_BYTES = 256
 _EVENT_FILE = re.compile(r"(?:event-)?(\d+)(?:-[\w-]+)?\.json")
 _DATABASE_NAMES = "opencode*.db"
 _RECORDS_TRIED = 1000
@@ -119,23 +134,38 @@ class _Import:
         self._repeats = Counter[str]()
 
     def run(self, wanted: str | None) -> Imported:
-        path = self._path
+        path, start = self._path, b""
         if path.is_file():
             with path.open("rb") as file:
-                start = file.read(len(databases.MAGIC))
+                start = file.read(_START_BYTES)
             if start.startswith(MAGIC):
                 return self._read_archive(wanted)
-            if start == databases.MAGIC:
+            if start.startswith(databases.MAGIC):
                 return self._read_database(wanted)
+            if what := next((what for magic, what in _UNREAD.items() if start.startswith(magic)), None):
+                raise NotATrace(f"{path} is {what}: {_KNOWN}.")
         elif not path.is_dir():
             raise RunopsyError(f"{path} is not a regular file, and a trace is read twice; save it to a file first.")
         try:
-            source = Source(path, _event_files(path) if path.is_dir() else None)
+            source = self._open(start)
         except RunopsyError as error:
             raise NotATrace(str(error) if str(error).endswith(".") else f"{error}; {_KNOWN}.") from None
         name = _recognise(source, wanted)
         source.on_read = lambda: self._reach(self._share[0] * self._size + self._share[1] * source.position)
         return self._store_all(name, FORMATS[name].read(source), lambda: source.gaps, source)
+
+    def _open(self, start: bytes) -> Source:
+        path = self._path
+        if otlp_binary.looks_like_otlp(start):
+            source = Source(path, [])
+            source.records = [otlp_binary.read_document(path)]
+            return source
+        try:
+            return Source(path, _event_files(path) if path.is_dir() else None)
+        except RunopsyError:
+            if path.suffix.lower() in (".csv", ".tsv"):
+                raise RunopsyError(f"{path} is a table, which this release does not read; export JSON") from None
+            raise
 
     def _read_archive(self, wanted: str | None) -> Imported:
         archive = Archive(self._path)
@@ -160,7 +190,7 @@ class _Import:
         self, name: str, traces: Iterator[ForeignTrace], gaps: Callable[[], list[str]], source: Any
     ) -> Imported:
         imported = Imported(name)
-        if name in ("otel", "jaeger"):  # Any of its runs may have lost spans, and each says so itself.
+        if name in _OF_SPANS:  # Any of its runs may have lost spans, and each says so itself.
             for trace in traces:
                 self._store_one(imported, trace, list, source)
         elif trace_before := next(traces, None):
@@ -170,7 +200,10 @@ class _Import:
                 trace_before = trace
             self._store_one(imported, trace_before, gaps, source)
         if not imported.runs:
-            raise NotATrace(f"{self._path} is in the format {name}, but holds no run of an agent; check the export.")
+            raise NotATrace(
+                f"{self._path} is in the format {name}, but holds no run of an agent that this release can recognise; "
+                "docs/importing.md lists what it reads."
+            )
         self._reach(self._size)
         imported.gaps = gaps()
         return imported
@@ -212,8 +245,10 @@ def import_file(
     try:
         return _Import(store, redactor, path, advance).run(wanted)
     except UnicodeError:
-        raise NotATrace(f"{path} is not UTF-8 text, as JSON must be; save it as that: {_KNOWN}.") from None
+        raise NotATrace(
+            f"{path} is in a binary format that this release does not read, or is not UTF-8 text; {_KNOWN}."
+        ) from None
     except MALFORMED as error:
         raise RunopsyError(
-            f"{path} is not laid out as its format says ({type(error).__name__}: {error}); export it again."
+            f"{path} is laid out in a way that this release cannot read ({type(error).__name__}: {error}); {_KNOWN}."
         ) from None

@@ -30,12 +30,26 @@ def _results(messages: list[ChatMessage], start: int) -> list[tuple[ToolCall | N
         if message.asks:
             asks = list(message.asks)
             replies.append([])
-        elif message.answers:
-            if ask := next((ask for ask in asks if ask.id == message.answers), None):
+        elif message.answers or message.name:
+            if ask := next(
+                (it for it in asks if it.id == message.answers and (it.id or it.name == message.name)), None
+            ):
                 asks.remove(ask)
             if number >= start:
                 replies[-1].append((ask, message))
     return [pair for reply in reversed(replies) for pair in reply]
+
+
+def _was_given(ask: ToolCall, arguments: Json | None) -> bool:
+    """Whether a function that got these arguments got all that the model gave."""
+    if arguments is None or arguments == ask.arguments:
+        return True
+    if isinstance(text := arguments.get("input"), str) and len(arguments) == 1 and text == str(ask.arguments):
+        return True
+    values = [*arguments.values()]
+    for box in (arguments.get(key) for key in ("args", "kwargs", "input", "arguments")):
+        values += box.values() if isinstance(box, dict) else box if isinstance(box, list) else ()
+    return ask.arguments in values or all(value in values for value in ask.arguments.values())
 
 
 class Observer:
@@ -117,7 +131,11 @@ class Observer:
     ) -> int:
         """`failed` is None for a call that had not ended."""
         transcript, key = self._transcript, ("id", call_id) if call_id else ("name", name)
-        ask = self._asked[key].pop(0) if self._asked.get(key) else None
+        asked = self._asked.get(key, [])
+        if ask := next((it for it in asked if _was_given(it, arguments)), asked[0] if asked else None):
+            asked.remove(ask)
+            # A tracer sees a function's arguments, with the program's own and perhaps without their names.
+            arguments = ask.arguments if _was_given(ask, arguments) else arguments
         self._coming[key] -= ask is None
         transcript.set_time(times[0])
         step = transcript.begin_tool(name, ask.arguments if arguments is None and ask else arguments or {}, parent)

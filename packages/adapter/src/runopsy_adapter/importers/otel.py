@@ -1,14 +1,15 @@
-"""OpenTelemetry traces as OTLP JSON. A run is one trace; its model and tool spans are the steps."""
+"""OpenTelemetry traces as OTLP. A run is one trace; its model and tool spans are the steps."""
 
 import json
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from runopsy_adapter.importers import exact, span_fields, span_twins
 from runopsy_adapter.importers.observed import Observer
+from runopsy_adapter.importers.platforms.records import Layout
 from runopsy_adapter.importers.sources import Source
 from runopsy_adapter.importers.trace import NOT_KEPT, ForeignRun, ForeignTrace
 from runopsy_adapter.wire.conversation import MALFORMED, Json, embedded, first
@@ -66,6 +67,18 @@ def _time(span: Json, edge: str) -> int:
 
 def read(source: Source) -> Iterator[ForeignTrace]:
     return read_spans(source, _spans(source))
+
+
+class Export(NamedTuple):
+    """The format of a platform whose records stand for spans."""
+
+    layout: Layout
+
+    def recognises(self, record: Any) -> bool:
+        return self.layout.recognises(record)
+
+    def read(self, source: Source) -> Iterator[ForeignTrace]:
+        return read_spans(source, self.layout.otlp_spans(source))
 
 
 def read_spans(source: Source, scoped: Iterable[tuple[str, Json]]) -> Iterator[ForeignTrace]:
@@ -133,6 +146,11 @@ def _is_call(span: _Span) -> bool:
     return span.kind == "model" and not span.models
 
 
+def _place_in_time(span: _Span) -> tuple[int, bool]:
+    """Some platforms keep whole milliseconds, so a quick tool may seem to start with the request that reports it."""
+    return span.start, span.end != span.start or (span.outer is not None and span.outer.start == span.start)
+
+
 def _sighting(spool: IO[bytes], span: _Span) -> span_twins.Sighting:
     fields, place = _fields(spool, span), (span.writer, span.start, span.end)
     if span.kind == "tool":
@@ -172,7 +190,7 @@ def _write(spool: IO[bytes], spans: list[_Span], transcript: ForeignRun) -> None
     if exact.restore(transcript, embedded(fields.get(EXACT_ATTRIBUTE)), others):
         return
     _link(spans)
-    calls = _without_twins(spool, [span for span in spans if _is_call(span)])
+    calls = _without_twins(spool, sorted(filter(_is_call, spans), key=_place_in_time))
     observer = Observer(transcript, [(span.call_id, span.name) for span in calls if span.kind == "tool"])
     transcript.each(calls, partial(_write_call, spool, observer), "call")
     observer.close()

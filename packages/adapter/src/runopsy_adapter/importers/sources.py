@@ -19,7 +19,19 @@ MAX_BYTES = 100_000_000
 CUT_SHORT = "the file is cut short, and the rest of the run is missing"
 UNREADABLE = object()
 
-_RECORD_LISTS = ("messages", "contents", "traj", "steps", "spans", "history", "trajectory", "events", "samples")
+_RECORD_LISTS = (
+    "messages",
+    "contents",
+    "traj",
+    "steps",
+    "spans",
+    "history",
+    "trajectory",
+    "events",
+    "samples",
+    "observations",
+    "runs",
+)
 _STRING = re.compile(r'"(?>(?:[^"\\]++|\\.?)*)"?')
 _VALUE_START = re.compile(r"\S")
 

@@ -1,8 +1,11 @@
 """What one OpenTelemetry span says, under the GenAI, OpenInference and OpenLLMetry conventions."""
 
+import base64
 import re
 from typing import Any
 
+from runopsy_adapter.importers.platforms import payloads
+from runopsy_adapter.importers.platforms.attributes import INPUT, KIND, OUTPUT, with_common_terms
 from runopsy_adapter.importers.trace import NOT_KEPT, Tokens
 from runopsy_adapter.wire.conversation import (
     MAX_NESTING,
@@ -31,6 +34,8 @@ def _value(wrapped: Any) -> Any:
         return [_value(item) for item in value.get("values") or ()]
     if kind.startswith("kvlist"):
         return _pairs(value.get("values"))
+    if kind.startswith("bytes"):
+        return base64.b64decode(value).decode(errors="replace")
     return int(value) if kind.startswith("int") else value
 
 
@@ -49,11 +54,13 @@ def attributes_of(span: Json) -> Json:
             found.setdefault("events", []).append({"event.name": name, **fields})
         elif name.startswith("gen_ai.") or name == "exception":
             found |= fields
-    return found | _pairs(span.get("attributes"))
+    return with_common_terms(found | _pairs(span.get("attributes")))
 
 
 def kind_of(fields: Json) -> str | None:
     """`model`, `tool`, or None for a span that is neither."""
+    if KIND in fields:
+        return str(fields[KIND])
     operation = fields.get("gen_ai.operation.name")
     kind = str(first(fields, "openinference.span.kind", "traceloop.span.kind") or "").lower()
     if operation == "execute_tool" or kind == "tool" or "ai.toolCall.name" in fields:
@@ -86,7 +93,7 @@ def call_id(fields: Json) -> str | None:
 
 
 def tool_arguments(fields: Json) -> Json | None:
-    given = first(fields, *_ARGUMENTS, "input.value", "traceloop.entity.input")
+    given = first(fields, *_ARGUMENTS, "input.value", "traceloop.entity.input", INPUT)
     if given is None:
         return None
     arguments = by_name(given)
@@ -99,7 +106,7 @@ def tool_arguments(fields: Json) -> Json | None:
 def tool_result(fields: Json) -> Any:
     if (result := first(fields, *_RESULTS, "traceloop.entity.output")) is not None:
         return embedded(result)
-    result = fields.get("output.value", NOT_KEPT)
+    result = fields.get("output.value", fields.get(OUTPUT, NOT_KEPT))
     return embedded(result) if fields.get("output.mime_type") == "application/json" else result
 
 
@@ -153,6 +160,13 @@ def _event_message(event: Json) -> Json:
     return {"role": role, "tool_call_id": message.get("id"), **message}
 
 
+def _payloads(fields: Json) -> tuple[Any, Any]:
+    """What the client's function was given and returned. Text in OpenInference's keys may be a mere summary."""
+    return fields.get(INPUT, _object(fields, "input.value") or None), fields.get(
+        OUTPUT, _object(fields, "output.value") or None
+    )
+
+
 def request(fields: Json) -> list[ChatMessage]:
     adk = _object(fields, f"{_ADK}llm_request")
     events = [event for event in _list(fields, "events") if event["event.name"] != "gen_ai.choice"]
@@ -162,7 +176,7 @@ def request(fields: Json) -> list[ChatMessage]:
         or _unflattened(fields, "gen_ai.prompt.", "user")
         or list(map(_event_message, events))
         or [{"role": "user", **content} for content in adk.get("contents") or ()]
-    )
+    ) or payloads.request(*_payloads(fields))
     system = embedded(fields.get("gen_ai.system_instructions")) or adk.get("config", {}).get("system_instruction")
     if system and not any(message.role == "system" for message in messages[:1]):
         return read_messages([{"role": "system", "content": system}]) + messages
@@ -180,4 +194,8 @@ def reply(fields: Json) -> ChatMessage | None:
         or list(map(_event_message, events))
         or [found for found in (adk, any(vercel.values()) and vercel) if found]
     )
-    return merged(read_messages({**message, "role": "assistant"} for message in messages)) if messages else None
+    return (
+        merged(read_messages({**message, "role": "assistant"} for message in messages))
+        if messages
+        else payloads.reply(_payloads(fields)[1])
+    )

@@ -85,7 +85,8 @@ def opinion_on(project: Project, run: Run, question: Question) -> Opinion:
         raise RunopsyError(
             f"Run {run.id} is longer than a judge reads, {_MOST_PARTS * MAX_PART_CHARS:,} characters; use --check."
         )
-    key = fingerprint([_SYSTEM, access.model, access.url, parts, question.text], project.store.key)
+    asked = f"\n\nQuestion: {question.text}"
+    key = fingerprint([_SYSTEM, access.model, access.url, "".join(parts) + asked], project.store.key)
     if (path := project.store.path / "cache" / f"opinion-{key}").exists():
         kept = orjson.loads(disk.read_sealed(path))
         return Opinion(kept["passed"], kept["reason"], access.model, cached=True)
@@ -94,7 +95,7 @@ def opinion_on(project: Project, run: Run, question: Question) -> Opinion:
 
     def ask(prompt: str, form: re.Pattern[str], system: str = _SYSTEM) -> re.Match[str]:
         try:
-            reply = model.ask(system, [{"role": "user", "content": f"{prompt}\n\nQuestion: {question.text}"}])
+            reply = model.ask(system, [{"role": "user", "content": prompt + asked}])
         except Unavailable as error:
             raise RunopsyError(f"{error} Try again later.") from None
         if found := form.match(reply.replace("```json", "")):
