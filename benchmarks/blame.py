@@ -28,17 +28,17 @@ from tests.support.world import World
 
 CAUSES = {"model": "think", "stale": "look_up", "choice": "follow", "flaky": "measure", "borrowed": "look_up"}
 NOISES = ("noise: drawn last", "noise: drawn first", "noise: flaky check")
-ACTIONS = {"think": 4, "look_up": 1, "measure": 3, "follow": 2, "send_receipt": 0.3}
+ACTIONS = {"think": 4, "look_up": 1, "measure": 3, "follow": 2, "send_receipt": 0.3, "refund": 0.3}
 TOKENS_A_CALL = 110
-STEPS_OF = {"look_up": 2, "send_receipt": 2}
+STEPS_OF = {"look_up": 2, "send_receipt": 2, "refund": 3}
 """These tools make a request, which is a step of its own."""
 
 
 class Case:
-    def __init__(self, kind, seed, world):
+    def __init__(self, kind, seed, world, ledger, shop):
         self.kind, self.world, self.random = kind, world, random.Random(f"{kind} {seed}")
         draw = self.random
-        actions, length = ["send_receipt"], draw.randint(10, 99)
+        actions, length = ["send_receipt", "refund"], draw.randint(10, 98)
         while sum(STEPS_OF.get(action, 1) for action in actions) < length - 2:
             actions += draw.choices([*ACTIONS], ACTIONS.values())
         draw.shuffle(actions)
@@ -50,7 +50,8 @@ class Case:
         self.script = [(action, self.slips * (item == self.item)) for item, action in enumerate(actions)]
         self.mishap = draw.uniform(0, 0.15) if kind in CAUSES else draw.uniform(0.2, 0.8)
         self.luck = draw.uniform(0, 0.05)
-        self.outdated = False
+        self.outdated, self.ledger, self.shop = False, ledger, shop
+        shop.routes = {"/order": self.order}
         world.brain = self.think
         world.routes = {f"/items/{item}": self.look_up for item in range(len(actions))}
 
@@ -64,12 +65,23 @@ class Case:
         current = not (self.outdated and item == self.item)
         handler.reply({"item": item, "current": current, "views": self.random.randrange(100) if item % 2 else 0})
 
+    def order(self, handler):
+        refund = ("POST", handler.path.replace("/order", "/refund"))
+        handler.reply({"refunded": refund in self.shop.requests})
+
     def record(self, sound, solved):
         """Run the agent until it goes this way."""
         mishap = 0 if self.kind == "noise: flaky check" else self.mishap
-        arguments = (self.world.url, self.script, mishap, self.luck, self.kind == "noise: drawn first")
+        arguments = (
+            [self.world.url, self.ledger.url, self.shop.url],
+            self.script,
+            mishap,
+            self.luck,
+            self.kind == "noise: drawn first",
+        )
+        self.shop.requests.clear()
         while blame_agent.work(*arguments) != {"sound": sound, "solved": solved}:
-            pass
+            self.shop.requests.clear()
         return rr.load("last")
 
     def check(self, run, workspace):
@@ -84,7 +96,7 @@ class Case:
         run = self.record(self.kind in NOISES, self.kind == "noise: flaky check")
         self.outdated = self.kind == "borrowed"
         assert 10 <= len(run.steps) <= 100
-        before = len(self.world.ledger)
+        before = len(self.ledger.ledger + self.shop.ledger)
         self.world.model_requests.clear()
         # As rr.execute does, but with one warm parent for all agents.
         report = run_sampled(
@@ -99,7 +111,7 @@ class Case:
             "forks": report.forks,
             "tokens": report.tokens,
             "apart": sum(report.apart.values()),
-            "effects": len(self.world.ledger) - before,
+            "effects": len(self.ledger.ledger + self.shop.ledger) - before,
         }
 
 
@@ -131,12 +143,12 @@ def main():
         for kinds, count in (([*CAUSES], options.planted), (NOISES, options.noise))
         for seed in range(count)
     ]
-    world, done = World(), {(row["kind"], row["seed"]) for row in results}
+    worlds, done = (World(), World(), World()), {(row["kind"], row["seed"]) for row in results}
     with open_workers(options.jobs) as workers:
         for _, kind, seed in sorted(case for case in cases if case[1:] not in done):
             with tempfile.TemporaryDirectory() as folder:
                 os.environ["RUNOPSY_STORE"] = folder
-                results.append({"kind": kind, "seed": seed, **Case(kind, seed, world).measure(workers)})
+                results.append({"kind": kind, "seed": seed, **Case(kind, seed, *worlds).measure(workers)})
             with options.results.open("a") as file:
                 print(json.dumps(results[-1]), file=file)
     summarise(results)

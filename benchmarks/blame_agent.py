@@ -35,8 +35,17 @@ def send_receipt(url, text):
     return fetch(f"{url}/ledger", {"text": text})
 
 
-def take(url, item, action, slips, last):
+@rr.tool(effect="read")
+def order_of(url, item):
+    return fetch(f"{url}/order?item={item}")
+
+
+def take(urls, item, action, slips, last):
     """One step. Returns what it learned, and whether that was sound."""
+    url, ledger, shop = urls
+    if action == "refund":  # Once the recording has refunded, a fork that looks again would go wrong here.
+        order = order_of(shop, item)
+        return order["refunded"] or fetch(f"{shop}/refund?item={item}", {}), not order["refunded"]
     if action == "think":
         messages = [{"role": "user", "content": f"{item} {json.dumps(last)}"}]
         reply = fetch(f"{url}/v1/chat/completions", {"model": "stand-in", "messages": messages})
@@ -49,7 +58,7 @@ def take(url, item, action, slips, last):
         found = follow(item, "marsh" if random.random() < slips else "road")
         return found, found["sound"]
     if action == "send_receipt":
-        return send_receipt(url, f"item {item}, reference {random.randrange(10**6)}"), True
+        return send_receipt(ledger, f"item {item}, reference {random.randrange(10**6)}"), True
     try:
         return measure(item, slips), True
     except TimeoutError:
@@ -57,12 +66,12 @@ def take(url, item, action, slips, last):
 
 
 @rr.agent
-def work(url, script, mishap, luck, drawn_first):
+def work(urls, script, mishap, luck, drawn_first):
     """It fails after an unsound step unless it has `luck`, and otherwise with probability `mishap`."""
     fate = random.random() if drawn_first else None
     last, sound = None, True
     for item, (action, slips) in enumerate(script):
-        last, fine = take(url, item, action, slips, last)
+        last, fine = take(urls, item, action, slips, last)
         sound = sound and fine
     fate = random.random() if fate is None else fate
     return {"sound": sound, "solved": fate >= mishap if sound else fate < luck}

@@ -1,12 +1,14 @@
 """How often an experiment gives a verdict on a change that does nothing. Every fork runs through the engine.
 
-python benchmarks/blame_no_change.py [EXPERIMENTS] [SAMPLES]
+python -m benchmarks.blame_no_change [EXPERIMENTS] [SAMPLES]
 """
 
+import json
 import os
 import random
 import sys
 import tempfile
+import urllib.request
 from collections import Counter
 
 import runopsy_replay as rr
@@ -14,6 +16,7 @@ from runopsy_replay.experiments.running import run_sampled
 from runopsy_replay.opening import open_project
 from runopsy_replay.planning.documents import to_document
 from runopsy_replay.workers import open_workers
+from tests.support.world import World
 
 
 @rr.tool(effect="read")
@@ -22,8 +25,12 @@ def greeting():
 
 
 @rr.agent
-def toss():
+def toss(url):
+    """It refunds an order that it finds unrefunded, and then succeeds by chance."""
     greeting()
+    if json.load(urllib.request.urlopen(f"{url}/order"))["refunded"]:
+        return False
+    urllib.request.urlopen(f"{url}/refunds", b"{}").read()
     return random.random() < 0.5
 
 
@@ -31,7 +38,9 @@ def main(experiments=100, samples=8):
     verdicts, forks = Counter(), 0
     with open_workers() as workers, tempfile.TemporaryDirectory() as folder:
         os.environ["RUNOPSY_STORE"] = folder
-        toss()
+        world = World()
+        world.routes["/order"] = lambda handler: handler.reply({"refunded": bool(world.ledger)})
+        toss(world.url)
         run = rr.load("last")
         for _ in range(experiments):
             plan = rr.experiment(
@@ -40,7 +49,7 @@ def main(experiments=100, samples=8):
             report = run_sampled(open_project(run.store.path), to_document(plan), lambda *_: None, workers)
             verdicts[report.verdict] += 1
             forks += report.treatment.samples + report.control.samples
-    print(dict(verdicts), f"{forks:,} forks judged")
+    print(dict(verdicts), f"{forks:,} forks judged, {len(world.ledger) - 1} effects repeated")
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def test_an_effect_is_reused_once_and_a_second_one_is_held():
     run, made = past_the_fork_step("pay")
     assert made.make("pay") == Reuse(run, run.step(2))
     route = made.make("pay")
-    assert (said(route), route.cause, route.goes_on) == ((Hold, "block", "external (declared)"), "effect", False)
+    assert (type(route), route.duplicate, route.cause, route.goes_on) == (Hold, ("run", 2, True), "effect", False)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,11 @@ def test_an_effect_is_reused_once_and_a_second_one_is_held():
 )
 def test_an_effect_with_no_usable_result_is_held_even_if_it_is_allowed(fields, words):
     _, made = past_the_fork_step(("pay", fields), allow=["pay"])
-    assert said(made.make("pay")) == (Hold, "block", f"external (declared): the same call {words}, as step 2")
+    assert said(made.make("pay")) == (
+        Hold,
+        "block",
+        f"a duplicate: the same call {words}, as step 2 in run run; external (declared)",
+    )
 
 
 @pytest.mark.parametrize("fields", [{"s": "held"}, {"src": "stubbed"}, {"f": {"given": True}}])
@@ -75,7 +79,11 @@ def test_what_was_never_performed_does_not_count_as_made(fields):
 def test_a_retry_of_the_call_that_the_change_answered_is_held():
     made = replay(recording("pay"), 1, RESULT, allow=["pay"])
     made.make("pay")
-    assert said(made.make("pay")) == (Hold, "block", "external (declared): the same call already happened, as step 1")
+    assert said(made.make("pay")) == (
+        Hold,
+        "block",
+        "a duplicate: the same call already happened, as step 1 in run run; external (declared)",
+    )
 
 
 def test_a_repeat_performs_its_call_once_with_the_calls_inside_it():
@@ -174,21 +182,21 @@ def test_a_rule_for_a_wire_tool_holds_for_the_calls_that_are_surely_its():
 
 def test_a_tool_that_now_says_worse_of_itself_is_believed_and_one_that_says_better_is_not():
     _, made = past_the_fork_step("pay")
-    assert made.router.verdict(Call("tool", "look", {}, "external")).effect == "external"
-    assert made.router.verdict(Call("tool", "pay", {}, "read")).effect == "external"
-    assert made.router.verdict(Call("process", "git", {"command": "git push"})).effect == "external"
+    assert made.router.verdicts.of(Call("tool", "look", {}, "external")).effect == "external"
+    assert made.router.verdicts.of(Call("tool", "pay", {}, "read")).effect == "external"
+    assert made.router.verdicts.of(Call("process", "git", {"command": "git push"})).effect == "external"
 
 
 def test_a_post_that_no_model_answered_is_an_outside_effect():
     fake = call_of("gpt", endpoint="POST shop/chat")
     _, made = past_the_fork_step((fake, {"f": {"unlike_a_model": True}}))
-    assert made.router.verdict(fake).said == "external (a POST that no model answered)"
-    assert made.router.verdict(call_of("gpt", endpoint="POST other/chat")).effect == "read"
+    assert made.router.verdicts.of(fake).said == "external (a POST that no model answered)"
+    assert made.router.verdicts.of(call_of("gpt", endpoint="POST other/chat")).effect == "read"
 
 
 def test_a_tool_around_the_fork_step_runs_again_and_its_earlier_calls_are_served():
     run = recording("pay", (POST, {"p": 1}), (GET, {"p": 1, "a": 2}))
-    made = replay(run, 3)
+    made = replay(run, 3, reread=[3])
     outer = made.make("pay")
     assert (outer.decision.grant, outer.counterpart) == (Grant("reentered"), run.step(1))
     assert made.make(POST, 1, outer.decision.grant) == Reuse(run, run.step(2))

@@ -19,6 +19,7 @@ from runopsy_core.values.encoding import encode
 from runopsy_core.values.trees import Tree
 
 if TYPE_CHECKING:  # A program that only decorates its tools needs none of these.
+    from runopsy_adapter.wire.mcp_requests import Sessions
     from runopsy_adapter.wire.request_cache import RequestCache
     from runopsy_core.run.records import About, Alteration, Implicit, Seen
     from runopsy_core.secrets.redaction import Redactor
@@ -212,6 +213,16 @@ class Handler:
         from runopsy_adapter.wire.request_cache import RequestCache
 
         return RequestCache()
+
+    @functools.cached_property
+    def mcp_sessions(self) -> "Sessions":
+        from runopsy_adapter.wire.mcp_requests import Sessions
+
+        return Sessions()
+
+    def is_own_server(self, url: str) -> bool:
+        """Whether a fork has started this server itself, so that it is no part of the world outside."""
+        return False
 
     def begin(self, call: Call, context: CallContext) -> PendingCall:
         raise NotImplementedError

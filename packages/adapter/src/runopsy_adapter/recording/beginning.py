@@ -13,7 +13,7 @@ from runopsy_core.files.snapshots import Scanner, write_delta
 from runopsy_core.settings import Settings
 from runopsy_core.store.blobs import Blobs, content_digest
 from runopsy_core.store.layout import Layout
-from runopsy_core.store.writer import RunWriter
+from runopsy_core.store.writer import UNWRITTEN, RunWriter
 from runopsy_core.values.trees import Tree
 
 
@@ -79,13 +79,16 @@ def begin_run(
             return writer, *first_checkpoint(store, writer, root, settings)
         except (OSError, RunopsyError) as error:
             cause = describe_os_error(error) if isinstance(error, OSError) else str(error).rstrip(".")
-            report_fault(writer, RunopsyError(f"no checkpoint was taken: {cause}"))
+            report_fault(writer, RunopsyError(f"no checkpoint was taken: {cause}"), loses_calls=False)
     return writer, None, None
 
 
-def report_fault(writer: RunWriter, error: Exception) -> None:
+def report_fault(writer: RunWriter, error: Exception, *, loses_calls: bool = True) -> None:
     """Warn, and leave a gap."""
     cause = writer.redactor.text(f"{type(error).__name__}: {error}")
     print(f"runopsy: recording of run {writer.id} has a gap ({cause}).", file=sys.stderr)
-    with contextlib.suppress(OSError):
-        writer.gap(f"recording failed ({cause})")
+    try:
+        writer.gap(f"recording failed ({cause})", cause="lost_calls" if loses_calls else None)
+    except OSError:
+        with contextlib.suppress(OSError):
+            (writer.folder / UNWRITTEN).touch()

@@ -17,7 +17,7 @@ from runopsy_adapter import calls, wire
 from runopsy_adapter.calls import Answer, Call, CallContext, PendingCall
 from runopsy_adapter.seams.aws_signing import signature_for
 from runopsy_adapter.seams.http_calls import describe_request, header_text
-from runopsy_adapter.wire import bodies
+from runopsy_adapter.wire import bodies, mcp_requests
 from runopsy_adapter.wire.http import Headers, destination, learn_secrets, stored_headers
 from runopsy_core.errors import RunopsyError
 from runopsy_core.values.encoding import encode
@@ -62,11 +62,12 @@ class Exchange(calls.at):
         self.changed = False
         """Whether a fork's change replaced `url` or `body`."""
         self.signature: dict[str, str] = {}
-        """The headers that sign a changed request anew, by their names in lower case."""
+        """The headers that a changed request gets anew, such as its signature, by their names in lower case."""
         self.pending: PendingCall | None = None
         self.answer: Answer | None = None
         self.context = calls.UNRECORDED
         self._first_url = url
+        self._mcp_message: dict[str, Tree] | None = None
         self._sent = sent = list(headers)
         try:
             size = len(url) + _held_bytes(sent) + len(body)
@@ -77,16 +78,39 @@ class Exchange(calls.at):
         if call is None:
             self.answer = Answer({"status": 200, "json": {}}) if handler.replaying else None
             return
+        if handler.replaying and call.name.startswith("mcp") and body:
+            self._mcp_message = bodies.parse_json(body)
         self.pending = pending = calls.begin(context, call)
         self.answer, self.context = pending.answer, CallContext(handler, pending, pending.index)
         if self.answer is None:
             pending.abandon = functools.partial(self.close, early=True)
         if pending.new_args is not None:
             self._change(method, pending.call)
+        if handler.replaying and call.name.startswith("mcp") and self.answer is None:
+            self._join_live_session(call.name)
+        elif handler.replaying and call.name == "mcp:initialize":
+            handler.mcp_sessions.served_handshake(url, body)
+
+    def _join_live_session(self, name: str) -> None:
+        sessions = self._handler.mcp_sessions
+        if name == "mcp:initialize":
+            sessions.made_handshake(self.url)
+        carrier = PendingCall(self._handler, Call("http", CARRIER, {"url": self.url}), self.pending)
+        carrier.grant = self.pending.grant if self.pending else None
+        try:
+            with calls.at(CallContext(self._handler, carrier)):
+                session = sessions.live_id(self.url, dict(self._sent_headers()), begins=name != "mcp:close")
+        except OSError as error:  # The recorded session is over, and the fork must not go on from that refusal.
+            self._handler.fault(RunopsyError(f"no new session could be begun with the MCP server ({error})"))
+            return
+        if session:
+            self.changed, self.signature = True, {mcp_requests.SESSION: session}
 
     def _change(self, method: str, call: Call) -> None:
         self.changed, self.url = True, call.args["url"]
         rest = {key: value for key, value in call.args.items() if key != "url"}
+        if self._mcp_message:
+            rest["json"] = mcp_requests.message_for(rest["json"], self._mcp_message)
         self.body = orjson.dumps(rest) if call.kind == "model" else bodies.request_bytes(rest)
         if self.answer is None:
             try:
@@ -125,6 +149,8 @@ class Exchange(calls.at):
         tree = self.answer.tree
         if self.pending and (tag_of(tree) or tag_of(tree.get("text")) or tag_of(tree.get("json")) == "missing"):
             raise self.pending.revive(tree if tag_of(tree) else tree.get("text") or tree["json"])
+        if self._mcp_message:
+            tree = mcp_requests.addressed_to(tree, self._mcp_message)
         return _served(tree, self.pending.revive(tree["error"]) if self.pending and "error" in tree else None)
 
     def responded(self, status: int, headers: Iterable[tuple[str, str]], *, in_chunks: bool = True) -> None:

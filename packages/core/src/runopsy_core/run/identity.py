@@ -11,6 +11,14 @@ from runopsy_core.values.trees import MORE, TAG, Tree, is_partial, plain, previe
 
 _CALL_ID_KEYS = frozenset({"tool_call_id", "tool_use_id", "call_id"})
 _CALL_TYPES = ("function", "tool_use", "function_call", "function_call_output")
+_SIGNED = re.compile(r"[?&](x-(amz|goog|oss)-signature|oauth_signature|signature|sign?|hmac)=", re.IGNORECASE)
+_SIGNING = re.compile(
+    r"&(x-(amz|goog|oss)-(signature|date|expires|credential|security-token)|oauth_(signature|nonce|timestamp)"
+    r"|signature(nonce)?|sign?|hmac|expires|timestamp|ts|nonce|policy|key-pair-id|(aws|oss)accesskeyid|googleaccessid"
+    r"|s[et]|sk[et])=[^&#]*",
+    re.IGNORECASE,
+)
+"""The parts of a signed URL that only say who asks, and when."""
 ABSENT = "(absent)"
 
 
@@ -30,12 +38,14 @@ class Difference(NamedTuple):
 
 
 def canonical(kind: str, args: Tree) -> Tree:
-    """The arguments without what does not count: a model request's tool-call ids.
+    """The arguments without what does not count: a model request's tool-call ids, and the signature in a URL.
 
     State beyond a value's fields is left to the implicit arguments, so that older runs, which lack it, still match.
     """
     if kind == "model":
         return _without_call_ids(args)
+    if kind == "http" and type(args) is dict and type(url := args.get("url")) is str and _SIGNED.search(url):
+        args = {**args, "url": _SIGNING.sub("", url.replace("?", "?&", 1))}
     return without_more(args) if is_partial(args) else args
 
 

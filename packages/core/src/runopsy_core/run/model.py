@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 from pydantic.dataclasses import dataclass
 
 from runopsy_core.errors import RunopsyError
-from runopsy_core.run.records import About, Entry, Event, Facts, HeldCall, Seen, Stop, called_function
+from runopsy_core.run.records import About, Confound, Entry, Event, Facts, HeldCall, Seen, Stop, called_function
 from runopsy_core.values.trees import Tree, plain, tag_of
 
 RunStatus = Literal["running", "ok", "failed", "held", "diverged", "interrupted", "unknown"]
@@ -247,6 +247,20 @@ class Trace:
         if stop and stop["status"] == "held" and all(hold["step"] != stop["step"] for hold in held):
             held.append(HeldCall(step=stop["step"], name=stop["name"], reason=stop["reason"]))
         return held
+
+    @property
+    def confounds(self) -> list[Confound]:
+        """The reads that saw a later world, each with `code`, `step` and `message`."""
+        return [
+            Confound(code="later_world", step=step.index, message=step.about["later_world"])
+            for step in self.steps
+            if step.about and "later_world" in step.about
+        ]
+
+    @property
+    def lost_calls(self) -> Gap | None:
+        """Why it may have made calls that it does not hold."""
+        return next((gap for gap in self.gaps if gap.damage or gap.cause == "lost_calls"), None)
 
     @functools.cached_property
     def by_index(self) -> dict[int, Step]:

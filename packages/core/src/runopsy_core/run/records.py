@@ -144,6 +144,14 @@ class HeldCall(TypedDict):
     reason: str
 
 
+class Confound(TypedDict):
+    """Something beside the change in which a fork differs from its parent."""
+
+    code: Literal["later_world"]
+    step: int
+    message: str
+
+
 class NearestCall(TypedDict):
     run: str
     step: int
@@ -169,7 +177,7 @@ class About(TypedDict, total=False):
     shape: str
     """The wire format of a model call."""
     endpoint: str
-    """Where a model call went, as a rule names it."""
+    """Where a model call or an MCP request went, as a rule names it."""
     doubtful: bool
     """It has the form of a model call, but its address may be anything's."""
     asked_model: str
@@ -193,6 +201,12 @@ class About(TypedDict, total=False):
     scope: bool
     """The step only groups others, as a hand-off does."""
     at_import: bool
+    mcp_tool: str
+    """The tool that an MCP request over plain HTTP calls."""
+    own_server: bool
+    """The fork itself had started the server that the request went to."""
+    later_world: str
+    """Why a read's answer is not from the fork's own point in time."""
     placeholder: str
     """Where a replay's request holds a placeholder in place of a secret."""
     given: bool
@@ -250,6 +264,8 @@ class Seen(TypedDict, total=False):
     held: str
     held_for: HoldCause
     nearest: NearestCall
+    duplicate_of: tuple[str, int]
+    """For a held call: the run and step that made the same call."""
 
 
 class Marks(TypedDict, total=False):

@@ -17,7 +17,7 @@ from runopsy_core.store.journal import read_batches, read_ends
 from runopsy_core.store.layout import check_version, stopped_status
 from runopsy_core.store.upgrades import upgrade_notes, upgraded_stage_result
 from runopsy_core.store.vault import Vault
-from runopsy_core.store.writer import JOURNAL, OTHER_PROCESS, OTHER_PROCESS_GAP, VAULT
+from runopsy_core.store.writer import JOURNAL, OTHER_PROCESS, OTHER_PROCESS_GAP, UNWRITTEN, VAULT
 
 T = TypeVar("T", bound=Trace)
 
@@ -69,7 +69,9 @@ def _load(folder: Path, make: Callable[[Header, Vault], T]) -> T:
     run.steps += validate(list(begun.values()))
     run.steps.sort(key=operator.attrgetter("index"))
     if (folder / OTHER_PROCESS).exists():
-        run.gaps.append(Gap(OTHER_PROCESS_GAP))
+        run.gaps.append(Gap(OTHER_PROCESS_GAP, cause="lost_calls"))
+    if (folder / UNWRITTEN).exists():
+        run.gaps.append(Gap("the journal could not be written, so calls are missing", cause="lost_calls"))
     if run.ending and not vault.is_whole():
         run.gaps.append(Gap("the vault is damaged, so some arguments and results are lost", damage=True))
     return run

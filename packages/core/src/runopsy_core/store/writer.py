@@ -23,6 +23,8 @@ VAULT = "vault"
 OTHER_PROCESS = "other-process"
 """An empty file by which a process that does not own the journal says that it made calls."""
 OTHER_PROCESS_GAP = "another process made calls, which were not recorded"
+UNWRITTEN = "unwritten"
+"""An empty file, which even a full disk has room for, that says that the journal lacks events."""
 
 
 class RunWriter:

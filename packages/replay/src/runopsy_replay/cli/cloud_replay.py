@@ -35,8 +35,8 @@ def say(text: str) -> None:
 
 
 def _check_options(options: argparse.Namespace, asked: ReplayRequest, there: CloudOptions) -> None:
-    if asked.any_check or asked.max_cost:
-        raise RunopsyError("--check, --judge and --max-cost work only on this machine; leave them out.")
+    if asked.any_check or asked.max_cost or asked.live:
+        raise RunopsyError("--check, --judge, --live and --max-cost work only on this machine; leave them out.")
     for name in _LOCAL_ONLY:
         if getattr(options, name):
             raise RunopsyError(f"--{name} does not go with --cloud; leave one of them out.")

@@ -42,7 +42,12 @@ def gather_facts(run: Run, policy: Policy, allowed: Sequence[str] = ()) -> dict[
         for step in member.steps:
             if step.kind in TOOL_KINDS:
                 _observe_tool(facts, step)
-            elif step.parent and step.declared != "read" and step.parent in member.by_index:
+            elif (
+                step.parent
+                and step.declared != "read"
+                and "mcp_tool" not in step.facts
+                and step.parent in member.by_index
+            ):
                 tool = facts.get(member.by_index[step.parent].name)
                 if tool and not matching(allowed, step.name):
                     _observe_request(tool, step, policy)

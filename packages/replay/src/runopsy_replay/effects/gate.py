@@ -30,6 +30,10 @@ class Rules(Record):
     """A tool's name, or a glob -> the tree that it returns."""
     repeat: list[int] = []
     """Steps whose very call is performed, once."""
+    live: list[str] = []
+    """Reads, and tools that read, for which today's answer is wanted."""
+    reread: list[int] = []
+    """Steps whose reads are sent again, though their answers are recorded."""
     on_hold: Literal["stop", "stub"] = "stop"
     allow_hosts: list[str] = []
     allow_paths: list[str] = []
@@ -47,7 +51,7 @@ class Rules(Record):
     @property
     def named(self) -> list[str]:
         """The tools and endpoints that have a rule."""
-        return [*self.allow, *self.confine, *self.stubs]
+        return [*self.allow, *self.confine, *self.stubs, *self.live]
 
     @property
     def allows_calls(self) -> bool:

@@ -57,6 +57,13 @@ PRIORS = Priors(
     # A run that often passes with every step kept was probably not decided by a step.
     no_cause={0.004: 0.07, 0.07: 0.025, 0.2: 0.09, 0.36: 0.09, 0.55: 0.06, 0.72: 0.025, 0.88: 0.015, 0.99: 0.005},
 )
+OF_A_BISECTION = Priors(
+    high=PRIORS.high | {0.2: 0.08},
+    low={0.004: 0.62, 0.07: 0.22, 0.2: 0.11, 0.4: 0.05},
+    fading={},
+    no_cause=PRIORS.no_cause | {0.004: 0.05, 0.07: 0.015, 0.2: 0.015, 0.36: 0.02, 0.55: 0.02, 0.72: 0.015},
+)
+"""For a run whose forks are said to repeat, which is seldom rescued later and seldom has no cause."""
 
 
 class Belief(NamedTuple):
@@ -81,36 +88,36 @@ def _entropy(rate: float) -> float:
 
 
 def _normalised(
-    fits: list[list[float]], weights: list[float], counts: list[Count]
+    priors: Priors, fits: list[list[float]], weights: list[float], counts: list[Count]
 ) -> tuple[list[list[float]], dict[float, float]]:
     """From log likelihoods by rates and suspect, to probabilities; and those of each rate with no cause."""
     pooled = Count(*map(sum, zip(*counts, strict=True)))
-    flat = {rate: _fit(pooled, rate) for rate in PRIORS.no_cause}
+    flat = {rate: _fit(pooled, rate) for rate in priors.no_cause}
     top, scale = max(*map(max, fits), *flat.values()), sum(weights)
     rows = [
         [rates.prior * weight / scale * exp(fit - top) for fit, weight in zip(row, weights, strict=True)]
-        for rates, row in zip(PRIORS.rates, fits, strict=True)
+        for rates, row in zip(priors.rates, fits, strict=True)
     ]
-    none = {rate: PRIORS.no_cause[rate] * exp(fit - top) for rate, fit in flat.items()}
+    none = {rate: priors.no_cause[rate] * exp(fit - top) for rate, fit in flat.items()}
     total = sum(map(sum, rows)) + sum(none.values())
     return [[mass / total for mass in row] for row in rows], {rate: mass / total for rate, mass in none.items()}
 
 
-def about_rerunning(weights: list[float], counts: list[Count]) -> Belief:
+def about_rerunning(priors: Priors, weights: list[float], counts: list[Count]) -> Belief:
     """`counts[i]` is of forks that keep the first `i` suspects and run the rest again; so it has one more entry.
 
     A fork is worth its mutual information, which makes the search a bisection that tolerates noise.
     """
     fits = []
-    for rates in PRIORS.rates:
+    for rates in priors.rates:
         if_lost = list(map(_fit, counts, rates.lows(len(counts))))
         gains = (_fit(count, rates.high) - lost for count, lost in zip(counts[:-1], if_lost, strict=False))
         all_lost = sum(if_lost)
         fits.append([all_lost + gain for gain in accumulate(gains)])
-    rows, none = _normalised(fits, weights, counts)
+    rows, none = _normalised(priors, fits, weights, counts)
     passing = [sum(rate * mass for rate, mass in none.items())] * len(counts)
     noise = [sum(_entropy(rate) * mass for rate, mass in none.items())] * len(counts)
-    for rates, row in zip(PRIORS.rates, rows, strict=True):
+    for rates, row in zip(priors.rates, rows, strict=True):
         whole, high_noise, lows = sum(row), _entropy(rates.high), rates.lows(len(counts))
         for place, kept in enumerate(accumulate(row, initial=0.0)):
             passing[place] += kept * lows[place] + (whole - kept) * rates.high
@@ -119,13 +126,13 @@ def about_rerunning(weights: list[float], counts: list[Count]) -> Belief:
     return Belief([*map(sum, zip(*rows, strict=True))], sum(none.values()), worth)
 
 
-def about_borrowing(weights: list[float], mediates: list[float], counts: list[Count]) -> Belief:
+def about_borrowing(priors: Priors, weights: list[float], mediates: list[float], counts: list[Count]) -> Belief:
     """`counts[i]` is of forks that borrow suspect `i`, and the last entry of controls, which borrow nothing.
 
     The cause is the earliest step whose borrowed result repairs the run.
     """
     fits = []
-    for high, low, _, _ in PRIORS.rates:
+    for high, low, _, _ in priors.rates:
         gains = [_fit(count, high) - _fit(count, low) for count in counts[:-1]]
         either = [
             max(gain, 0) + log(chance * exp(min(gain, 0)) + (1 - chance) * exp(-max(gain, 0)))
@@ -133,7 +140,7 @@ def about_borrowing(weights: list[float], mediates: list[float], counts: list[Co
         ]
         base = sum(_fit(count, low) for count in counts) + sum(either)
         fits.append([base - upto + gain for upto, gain in zip(accumulate(either), gains, strict=True)])
-    rows, none = _normalised(fits, weights, counts)
+    rows, none = _normalised(priors, fits, weights, counts)
     causes = [sum(column) for column in zip(*rows, strict=True)]
     worth = [cause * (1 - cause) / (2 + count.total) for cause, count in zip(causes, counts, strict=False)]
     return Belief(causes, sum(none.values()), worth)

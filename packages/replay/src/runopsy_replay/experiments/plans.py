@@ -100,6 +100,8 @@ class BlamePlan(SampledPlan):
     good: str | None
     lent: dict[str, ChangeData]
     """By step, what the good run has in its place."""
+    not_asked_again: list[int] = []
+    """The reads that are no suspects, because the run later acted where they read."""
     deterministic: bool = False
     search: int = 1
     """The `SEARCH` that it was made for."""
@@ -125,6 +127,9 @@ class BlamePlan(SampledPlan):
                 lines.append(f"Search: forks run again from {steps}; what comes before is reused.")
             elif self.good:
                 lines.append(f"Borrow: {steps} may get the result of run {self.good[:8]}.")
+        if self.not_asked_again:
+            steps = steps_phrase(self.not_asked_again)
+            lines.append(f"Not asked again: {steps}, since the run later acted there. --live NAME asks all the same.")
         if self.guess:
             lines.append(f"Guess: {clean(self.guess)} reads the run first, and the search favours its suspect.")
         return lines + super().terms()

@@ -17,7 +17,7 @@ from runopsy_replay.experiments.requests import BlameRequest, Sampling
 from runopsy_replay.experiments.statistics import Count, verdict
 from runopsy_replay.operations.approvals import seal
 from runopsy_replay.operations.project import Project
-from runopsy_replay.operations.proposing import make_spec, propose
+from runopsy_replay.operations.proposing import classify_tools, make_spec, propose
 from runopsy_replay.operations.requests import ForkRules, HarmlessRules
 from runopsy_replay.planning.changes import Resample, borrowed
 from runopsy_replay.planning.content import Caveat
@@ -152,8 +152,11 @@ def propose_blame(project: Project, source: Run, good: Run | None, asked: BlameR
     first, last = (
         _harmless(make_spec(project, source, step.index, None, rules)) for step in (finished[0], finished[-1])
     )
-    base = propose(project, source, with_cost_ceiling(first, source, asked.max_cost))
+    # A fork that starts before a bad read must be able to recover too, so each asks again all the reads that it can.
+    reread, unsafe = suspects.split_reads(source, classify_tools(source, first)[0])
+    base = propose(project, source, with_cost_ceiling(first.with_rules(reread=reread), source, asked.max_cost))
     steps = suspects.forkable(source, base)
+    untold = suspects.only_reading(source, steps, unsafe)
     loans, lenders = suspects.to_borrow(source, good, steps) if good else ([], {})
     lent = {
         str(index): fit_changes(source, source.step(index), [borrowed(lender).data])[0]
@@ -177,8 +180,12 @@ def propose_blame(project: Project, source: Run, good: Run | None, asked: BlameR
         asked.max_forks or _SEARCH_FORKS + _FORKS_A_LOAN * len(loans),
         asked.max_tokens,
         more,
-        suspects={"live": suspects.to_rerun(source, base, steps), "borrowed": loans},
+        suspects={
+            "live": suspects.to_rerun(source, base, [it for it in steps if it.index not in untold]),
+            "borrowed": loans,
+        },
         good=good and good.id,
+        not_asked_again=untold,
         deterministic=deterministic,
         search=SEARCH,
         guess=guess,

@@ -1,5 +1,6 @@
 """What an experiment or a search found, as plain data."""
 
+import shlex
 from collections import Counter
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -21,12 +22,14 @@ from runopsy_replay.experiments.guessing import Guess
 from runopsy_replay.experiments.plans import MODEL_ARM, BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.search import Arm, Finding, Sample, Search, control_of, tally
 from runopsy_replay.planning.costs import total_cost
-from runopsy_replay.text.ranges import some
+from runopsy_replay.text.ranges import some, steps_phrase
+from runopsy_replay.views.command_lines import flags
 
 R = TypeVar("R", bound=Report)
 _APART = {
     "diverged": "left the recording before the fork step",
     "provider_lost": "lost the model's provider",
+    "later_world": "read a later world",
     "held": "stopped at a held call",
     "ceiling": "ran out of tokens",
     "interrupted": "did not finish",
@@ -60,6 +63,11 @@ def _notes(samples: list[Sample]) -> list[str]:
     for outcome, count in _apart(samples).items():
         first = next(sample for sample in samples if sample["outcome"] == outcome)
         notes.append(f"Counted apart: {count} {_APART[outcome]}, such as run {first['run']} ({first['detail']}).")
+    if reads := sorted({sample["detail"] for sample in samples if sample["outcome"] == "later_world"}):
+        way_on = shlex.join(flags(live=reads[:4]))
+        notes.append(
+            f"To judge those forks with today's answers, add {way_on}; or give the reads a result with --stub."
+        )
     if held := Counter(name for sample in samples for name in sample["held"]):
         notes.append(f"Held, and never performed: {some([f'{name} x{count}' for name, count in held.items()], 8)}.")
     said = Counter(sample["detail"] for sample in samples if sample["outcome"] == "failed" and sample["detail"])
@@ -189,6 +197,17 @@ def _blame_reason(plan: BlamePlan, search: Search, finding: Finding) -> str:
     }[finding.ending]
 
 
+def _untold(plan: BlamePlan, source: Run) -> str:
+    """A read that was not asked again may be the cause."""
+    steps = [source.step(index) for index in plan.not_asked_again]
+    if not steps:
+        return ""
+    return (
+        f" It could not tell whether {steps_phrase([step.index for step in steps])} decided it, since the run later "
+        f"acted where that reads; {shlex.join(flags(live=steps[0].name))} asks again all the same."
+    )
+
+
 def blame_report(plan: BlamePlan, source: Run, search: Search, finding: Finding, guess: Guess | None) -> BlameReport:
     step = source.step(finding.step) if finding.ending == "found" and finding.step else None
     confirming = {sample["run"] for sample in (*finding.treatment, *finding.control)} if step else set()
@@ -201,7 +220,8 @@ def blame_report(plan: BlamePlan, source: Run, search: Search, finding: Finding,
         name=step and step.name,
         how=step and finding.how,
         good=plan.good,
-        reason=_blame_reason(plan, search, finding),
+        reason=_blame_reason(plan, search, finding)
+        + ("" if step or finding.ending == "passes" else _untold(plan, source)),
         candidates=_candidates(source, search, finding),
         effects=_effects(source, search, search.samples),
         search_effects=_effects(source, search, [it for it in search.samples if it["run"] not in confirming]),

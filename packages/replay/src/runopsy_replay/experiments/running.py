@@ -11,6 +11,7 @@ from runopsy_core.errors import Refused
 from runopsy_core.store.runs import Run, Store
 from runopsy_replay.comparing import checks
 from runopsy_replay.experiments import reports
+from runopsy_replay.experiments.beliefs import OF_A_BISECTION
 from runopsy_replay.experiments.findings import Report
 from runopsy_replay.experiments.guessing import Guess, ask_for_guess, question_about, with_guess
 from runopsy_replay.experiments.opinion_costs import price_of_asking
@@ -40,6 +41,8 @@ from runopsy_replay.workers import Workers
 
 
 class StepBisection(Search):
+    priors = OF_A_BISECTION
+
     def _seek(self) -> None:
         live = self.suspects.get("live", [])
         lost = bisect_left(live, True, key=lambda suspect: not self._passes(Arm("live", suspect["step"])))

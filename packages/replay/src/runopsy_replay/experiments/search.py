@@ -10,7 +10,13 @@ from typing import Literal, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
-from runopsy_replay.experiments.beliefs import MEDIATES, Belief, about_borrowing, about_rerunning
+from runopsy_replay.experiments.beliefs import (
+    MEDIATES,
+    PRIORS,
+    Belief,
+    about_borrowing,
+    about_rerunning,
+)
 from runopsy_replay.experiments.statistics import Count
 
 How = Literal["live", "borrowed"]
@@ -106,6 +112,8 @@ def _place(how: How, steps: list[int], sample: Sample) -> int | None:
 
 
 class Search:
+    priors = PRIORS
+
     def __init__(self, suspects: dict[How, list[Suspect]], draw: Draw, width: int) -> None:
         self.suspects = {how: found for how, found in suspects.items() if found}
         self.samples: list[Sample] = []
@@ -138,9 +146,9 @@ class Search:
             if (place := _place(how, steps, sample)) is not None:
                 counts[place] = counts[place].plus(*tally([sample]))
         if how == "live":
-            return about_rerunning(self._weights(how), counts)
+            return about_rerunning(self.priors, self._weights(how), counts)
         mediates = [suspect.get("mediates", MEDIATES) for suspect in self.suspects[how]]
-        return about_borrowing(self._weights(how), mediates, counts)
+        return about_borrowing(self.priors, self._weights(how), mediates, counts)
 
     def _arms(self, how: How) -> list[Arm]:
         """The fork for each of a belief's places."""

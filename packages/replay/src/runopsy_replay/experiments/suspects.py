@@ -11,9 +11,14 @@ from runopsy_core.run.model import Step
 from runopsy_core.store.runs import Run
 from runopsy_replay.comparing.comparison import comparable_result, compare
 from runopsy_replay.effects import gate
+from runopsy_replay.effects.policy import matching
 from runopsy_replay.experiments.search import Suspect
 from runopsy_replay.planning.plan import Plan
+from runopsy_replay.routing.family import Family
 from runopsy_replay.routing.prefix import replayable
+from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.routing.verdicts import Verdicts, call_of, names_of
+from runopsy_replay.routing.world import outside_effects
 
 _FAILED_STEP = 3
 """How much likelier a cause a step is if it ended in an error."""
@@ -132,3 +137,35 @@ def to_borrow(run: Run, good: Run, steps: list[Step]) -> tuple[list[Suspect], di
         if suspect["step"] in fresh:
             suspect["mediates"] = _FRESH_MEDIATES
     return suspects, lenders
+
+
+def split_reads(run: Run, spec: ReplaySpec) -> tuple[list[int], list[int]]:
+    """The reads of the world outside that can be asked again, and those whose server or database was acted on later."""
+    verdicts = Verdicts(run, spec)
+    others = [*run.lineage[1:], *Family(run).acting_forks(may_act=False)]
+    last_effect: dict[str | None, float] = {it.place: it.step.index for it in outside_effects(run, verdicts)}
+    known = {run.root_of(step) for step in run.steps}
+    for effect in (it for other in others for it in outside_effects(other, verdicts)):
+        if effect.run.root_of(effect.step) not in known:
+            last_effect[effect.place] = inf
+    safe: list[int] = []
+    unsafe: list[int] = []
+    for step in run.steps:
+        if step.kind == "model" or step.is_wire or (place := verdicts.place_of(call_of(step))) is None:
+            continue
+        if verdicts.of_step(run, step).effect == "read":
+            names = [*names_of(call_of(step)), *(outer.name for outer in run.enclosing(step))]
+            is_wanted = any(matching(spec.rules.live, name) for name in names)
+            (safe if is_wanted or last_effect.get(place, 0) < step.index else unsafe).append(step.index)
+    return safe, unsafe
+
+
+def only_reading(run: Run, steps: list[Step], reads: list[int]) -> list[int]:
+    """Those of `steps` that are one of these reads, or a tool around one that has no model of its own."""
+    wanted = set(reads)
+    inner = {step.index: (step, *run.descendants(step)) for step in steps}
+    return [
+        index
+        for index, members in inner.items()
+        if any(it.index in wanted for it in members) and all(it.kind != "model" for it in members)
+    ]

@@ -45,6 +45,8 @@ def make_spec(
     at, redactor = run.find(at).index, project.settings.redactor()
     rules = _rules(project, run, asked, redactor)
     fitted = redactor.tree(fit_changes(run, run.step(at), changes))
+    if all(item["kind"] == "resample" for item in fitted) and run.step(at).kind != "model":
+        rules = rules.model_copy(update={"reread": [at]})
     continued = continuing_entry(run, run.step(at), fitted, asked.agent, project.folder)
     return ReplaySpec(
         run=run.id,
@@ -84,6 +86,7 @@ def _rules(project: Project, run: Run, asked: ForkRules, redactor: Redactor) -> 
     rules = Rules(
         allow=asked.allow,
         confine=asked.confine,
+        live=asked.live,
         stubs={name: redactor.tree(encode(value)) for name, value in asked.stub.items()},
         repeat=[run.find(index).index for index in asked.repeat],
         on_hold=asked.on_hold or "stop",

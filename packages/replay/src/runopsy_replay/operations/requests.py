@@ -89,6 +89,8 @@ class Request(BaseModel):
             fault = error.errors()[0]
             name, given = str(fault["loc"][0]), repr(fault["input"])[:60]
             hint = f" It means: {option.help}." if (option := cls.options().get(name)) else ""
+            if option and option.read is typed.json_pair:
+                hint = f' It maps names to results, as in {name}={{"charge_card": "ok"}}.'
             raise RunopsyError(f"{flag_of(name)} cannot be {given}. {fault['msg']}.{hint}") from None
 
     @classmethod
@@ -135,6 +137,12 @@ Yes = Annotated[bool, Option("approve the plan without asking; never a held call
 RULES = "rules (each may be given several times; TOOL may be a glob)"
 Stubs = Annotated[
     dict[str, Any], Option("give the tool this result, and do not perform it", "TOOL=JSON", typed.json_pair, RULES)
+]
+
+
+Live = Annotated[
+    list[str],
+    Option("give this read today's answer, and not its recorded one; a tool or an endpoint", "NAME", group=RULES),
 ]
 
 
@@ -206,6 +214,7 @@ class HarmlessRules(Isolated):
         list[str], Option("run the tool in the copy of the workspace, with no network", "TOOL", group=RULES)
     ] = []
     stub: Stubs = {}
+    live: Live = []
 
 
 _ALLOW = "perform the tool's new calls FOR REAL; also an endpoint, as in 'POST api.example.com/search'"

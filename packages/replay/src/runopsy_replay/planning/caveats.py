@@ -17,8 +17,12 @@ from runopsy_replay.effects.policy import matching, rules_for
 from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.planning.content import Caveat, PlanStep, live_model_rows
 from runopsy_replay.planning.host_state import HostState
+from runopsy_replay.routing.family import Family
 from runopsy_replay.routing.matching import followed_runs
 from runopsy_replay.routing.spec import STANDING_CHANGES, ReplaySpec
+from runopsy_replay.routing.verdicts import Verdicts, call_of, names_of
+from runopsy_replay.routing.world import performed_effects
+from runopsy_replay.text.amounts import moment
 from runopsy_replay.text.ranges import some, steps_phrase
 
 SLOW_SECONDS = 5
@@ -123,7 +127,31 @@ def lasting_effects(s: Situation) -> str | None:
     steps = [step for step in acted if step.parent not in outer]
     if not steps:
         return None
-    return f"The original's {_named(steps)} acted for real, and that still stands: live reads may see it."
+    return (
+        f"The original's {_named(steps)} acted for real, and that still stands. A read that has no recorded answer "
+        "may see it, and is then listed as a confound."
+    )
+
+
+def already_made(s: Situation) -> str | None:
+    """Another fork's effects, and those that this plan performs once more."""
+    verdicts, repeated = Verdicts(s.run, s.spec), {s.run.root_of(s.run.step(it)) for it in s.spec.rules.repeat}
+    others = Family(s.run).acting_forks(may_act=s.spec.rules.allows_calls)
+    made = [effect for fork in others for effect in performed_effects(fork, verdicts)]
+    again = [
+        it
+        for run in (*s.run.lineage, *others)
+        if repeated
+        for it in performed_effects(run, verdicts)
+        if run.root_of(it.step) in repeated
+    ]
+    said = [f"This plan performs AGAIN what {it} performed on {moment(it.run.header.started)}." for it in again]
+    if outermost := [f"{it} on {moment(it.run.header.started)}" for it in made if it not in again]:
+        said.append(
+            f"Other forks have already performed {some(outermost, 6)}. The same call gets that result, or is held, "
+            "and is not performed again."
+        )
+    return " ".join(said) or None
 
 
 def in_doubt_call(s: Situation) -> str | None:
@@ -269,10 +297,15 @@ def _unmatched(patterns: list[str], names: set[str]) -> list[str]:
     return [pattern for pattern in patterns if not any(matching([pattern], name) for name in names)]
 
 
+def _names_in(run: Run) -> set[str]:
+    tools = (step for step in run.steps if step.about and "mcp_tool" in step.about)
+    return {step.name for step in run.steps} | {name for step in tools for name in names_of(call_of(step))}
+
+
 def matches_nothing(s: Situation) -> str | None:
     rules, found = s.spec.rules, []
     if rules.named:
-        recorded = {row.name for row in s.rows}
+        recorded = _names_in(s.run)
         for name in _unmatched(rules.named, recorded):
             found += [
                 f"No call is named {name}; did you mean {near}?" for near in get_close_matches(name, recorded, 1, 0.9)
@@ -290,7 +323,7 @@ def unused_rules(s: Situation) -> str | None:
     rules, policy = s.spec.rules, s.spec.policy
     if not (rules.named or policy.tools or policy.endpoints):
         return None
-    called = {step.name for run in (*s.run.lineage, *followed_runs(s.run, s.spec)) for step in run.steps}
+    called = {name for run in (*s.run.lineage, *followed_runs(s.run, s.spec)) for name in _names_in(run)}
     endpoints = called | {step.facts.get("endpoint", "") for step in s.run.steps if step.kind == "model"}
     unused = _unmatched(rules.named, called)
     for table in (policy.tools, policy.endpoints):
@@ -467,6 +500,7 @@ def weak_isolation(s: Situation) -> str | None:
 CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     not_executable,
     allowed_effects,
+    already_made,
     open_channels,
     imported_conversation,
     unisolated_server,

@@ -16,10 +16,13 @@ from runopsy_replay.planning.content import PlanStep, Preconditions, live_model_
 from runopsy_replay.planning.costs import cost_of
 from runopsy_replay.planning.host_state import HostState
 from runopsy_replay.planning.plan import Plan
+from runopsy_replay.routing.playhead import lost_calls
 from runopsy_replay.routing.router import Router
-from runopsy_replay.routing.routes import Context, Diverge, Earlier, Give, Hold, Reuse, Route
+from runopsy_replay.routing.routes import Context, Diverge, Duplicate, Earlier, Give, Hold, Reading, Reuse, Route
 from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.routing.verdicts import call_of, wire_tool_of
 from runopsy_replay.routing.wire_results import aimed, is_settled, wire_verdict
+from runopsy_replay.routing.world import is_kept
 
 _REUSE = Decision("reuse", "the recorded result")
 
@@ -67,6 +70,8 @@ class _AsRecorded(NamedTuple):
     run: Run
     step: Step | None = None
     repeated: bool = False
+    is_answered: bool = False
+    """Whether it reads the world outside, and its result can be given again."""
 
     def to_repeat(self, call: Call) -> Step | None:
         return self.step if self.repeated else None
@@ -76,6 +81,15 @@ class _AsRecorded(NamedTuple):
         if step is None or step.status == "held" or step.source == "stubbed":
             return None
         return Earlier(self.run, step, step.ran_to_its_end)
+
+    def duplicate(self, call: Call) -> Duplicate | None:
+        return None
+
+    def read(self, call: Call) -> Reading | None:
+        return Reading(self.run, self.step) if self.is_answered else None
+
+    def lost_calls(self) -> str | None:
+        return lost_calls(self.run.lineage)
 
 
 class _Rows:
@@ -92,6 +106,9 @@ class _Rows:
         repeated = [step for step in map(run.step, spec.rules.repeat) if not step.is_wire]
         self._inside_repeats = {it.index for step in repeated for it in run.descendants(step)} - {*spec.rules.repeat}
         self._special |= self._inside_repeats
+        self._reread = {it.index for step in map(run.step, spec.rules.reread) for it in (step, *run.descendants(step))}
+        if spec.rules.live:
+            self._special |= run.by_index.keys()  # A rule may name a tool around a step, or a read inside it.
         self._known: dict[tuple[object, ...], tuple[Verdict, Decision]] = {}
         self._outer: dict[int | None, Decision] = {}
 
@@ -111,14 +128,16 @@ class _Rows:
             before,
             outer,
             facts,
-            self._wire_tool(step),
+            wire_tool_of(self._run, step),
+            is_answered := not before and self._is_answered(step),
+            step.index in self._reread,
         )
         if step.index in self._special or (step.about and "shell" in step.about):
-            verdict, decision = self._decide(step, outer, step.asked_tree)
+            verdict, decision = self._decide(step, outer, step.asked_tree, is_answered)
         elif key in self._known:
             verdict, decision = self._known[key]
         else:
-            verdict, decision = self._known[key] = self._decide(step, outer, None)
+            verdict, decision = self._known[key] = self._decide(step, outer, None, is_answered)
         self.verdicts.append(verdict)
         if outer and not outer.grant and decision.action != "change":
             self.enclosed.append(step.index)
@@ -128,9 +147,11 @@ class _Rows:
             self._outer[step.index] = decision
         return PlanStep(step.index, step.kind, step.name, verdict.effect, decision.action, decision.reason)
 
-    def _wire_tool(self, step: Step) -> str | None:
-        parent = self._run.by_index.get(step.parent) if step.parent else None
-        return parent.name if parent and parent.is_wire else None
+    def _is_answered(self, step: Step) -> bool:
+        verdicts = self._router.verdicts
+        if step.kind == "model" or step.source == "stubbed" or step.facts.get("given") or not self._spec.rules.network:
+            return False
+        return verdicts.place_of(call_of(step)) is not None and is_kept(step)
 
     def _wire_row(self, step: Step) -> PlanStep:
         verdict = wire_verdict(step, self._spec)
@@ -145,14 +166,15 @@ class _Rows:
             action, reason = "confine", "its body runs, isolated, and each call that it makes meets the gate"
         return PlanStep(step.index, step.kind, step.name, verdict.effect, action, reason)
 
-    def _decide(self, step: Step, outer: Decision | None, args: object) -> tuple[Verdict, Decision]:
+    def _decide(self, step: Step, outer: Decision | None, args: object, is_answered: bool) -> tuple[Verdict, Decision]:
         call = Call(step.kind, step.name, args, step.declared, step.about)
         # What a repeated tool did the first time is no reason to hold or reuse the calls that it makes again.
         earlier = None if step.index in self._inside_repeats else step
-        past = _AsRecorded(self._run, earlier, step.index in self._aimed.rules.repeat)
-        context = Context(past, step, inside=outer.grant if outer else None, wire_tool=self._wire_tool(step))
+        past = _AsRecorded(self._run, earlier, step.index in self._aimed.rules.repeat, is_answered)
+        context = Context(past, step, inside=outer.grant if outer else None, wire_tool=wire_tool_of(self._run, step))
+        context = context._replace(tools=tuple(it.name for it in self._run.enclosing(step)))
         same = self._router.route(call, context)
-        verdict = self._router.verdict(same.altered.call if same.altered else call)
+        verdict = self._router.verdicts.of(same.altered.call if same.altered else call, context.wire_tool)
         if isinstance(same, Give):
             return verdict, Decision("change", "gets the given result, and is not performed")
         if outer and not outer.grant:
@@ -160,6 +182,8 @@ class _Rows:
             return verdict, Decision("reuse" if served else outer.action, "not performed: part of the step around it")
         if step.index < self._at and (step.has_result or isinstance(same, Reuse)):
             return verdict, _decision(same)
+        if verdict.effect == "read" and isinstance(same, Reuse) and is_answered:
+            return verdict, Decision("reuse", "the same read gets its recorded result, and any other is live")
         other = same if past.repeated else self._router.route(call, context._replace(past=_AsRecorded(self._run)))
         return verdict, self._in_words(step, verdict, same, other)
 

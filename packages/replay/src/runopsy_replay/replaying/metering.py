@@ -18,8 +18,8 @@ from runopsy_adapter.wire.shape import Reply
 from runopsy_core.run.model import Step, Trace
 from runopsy_core.values.trees import Tree, map_strings, tag_of
 from runopsy_replay.planning.costs import price, usage_in
-from runopsy_replay.replaying.serving import call_of
 from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.routing.verdicts import call_of
 
 _BYTES_A_TOKEN = 4
 _UNKNOWN_REPLY_TOKENS = 1_000

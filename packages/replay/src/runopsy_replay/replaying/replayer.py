@@ -19,6 +19,7 @@ from runopsy_adapter.frameworks.sources import NOTE as SOURCES_NOTE
 from runopsy_adapter.frameworks.sources import recorded_sources
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_core.errors import CannotRestore
+from runopsy_core.run.identity import fingerprint
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import HoldCause, Marks, Stop, fault_stop, stop
 from runopsy_core.secrets.redaction import from_environment
@@ -30,13 +31,15 @@ from runopsy_replay.effects import gate
 from runopsy_replay.replaying.file_tape import FileTape
 from runopsy_replay.replaying.finish_order import FinishOrder
 from runopsy_replay.replaying.metering import Meter
-from runopsy_replay.replaying.serving import Serving, call_of
+from runopsy_replay.replaying.serving import Serving
 from runopsy_replay.routing.carrying import ChangeLost
+from runopsy_replay.routing.family import Family
 from runopsy_replay.routing.playhead import Playhead
 from runopsy_replay.routing.router import Router
 from runopsy_replay.routing.routes import Connection, Diverge, Give, Hold, Perform, Reuse, Route, Stub
 from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.routing.stand_ins import describe_nearest, fitted, stand_in
+from runopsy_replay.routing.verdicts import call_of
 from runopsy_replay.routing.wire_results import aimed
 
 Asking = Callable[[str], bool]
@@ -62,12 +65,13 @@ class Replayer(Handler):
         super().__init__()
         self.writer, self.source, self.spec, self.files = writer, source, aimed(source, spec), files
         self.ask: Asking = ask or (lambda question: False)
+        self._can_ask = ask is not None
         self.environment = ChainMap[str, str]({}, os.environ)
         """The program's variables, from which a secret is put back in place of its placeholder."""
         self._reveal = functools.partial(from_environment, environment=self.environment)
         self.recorder = recorder = Recorder(writer, files.tracker if files else None, self.fault)
         self.sight = recorder.sight = source.sight
-        self.digest_key = recorder.digest_key = _digest_key(source) or recorder.digest_key
+        self.digest_key = recorder.digest_key = _digest_key(source)
         self.redactor, self.lock, self.open_calls = writer.redactor, recorder.lock, recorder.open_calls
         self.tool_sources = recorded_sources(source.notes.get(SOURCES_NOTE))
         self.tool_sources.note_in(writer)
@@ -75,6 +79,9 @@ class Replayer(Handler):
         self.router = Router(source, self.spec, has_copy=files is not None, reveal=self._reveal)
         self.playhead = Playhead(source, self.spec, writer.redactor, self._files_differ)
         self.meter = Meter(source, self.spec)
+        self._family = Family(source, writer.id)
+        if spec.rules.network:
+            self._learn_of_family(may_act=False)
         self.finish_order = FinishOrder(source, self.playhead.prefix.at, self.playhead.prefix.taken)
         self.drift: Drift | None = None
         self.importing = False
@@ -109,7 +116,7 @@ class Replayer(Handler):
                 call.args = self.serving.relocation.to_recorded(call.args)
                 self.recorder.see_wire_tools(pending)
                 restored = call.kind == "model" and self._restore(pending)
-                self._follow(pending, context.after, self._route(pending))
+                self._follow(pending, context.after, self._route_in_turn(pending))
                 if restored and pending.new_args is None:
                     pending.new_args = {}  # The seam sends the request as we now have it.
             except ChangeLost as lost:
@@ -117,6 +124,19 @@ class Replayer(Handler):
             except Exception as error:
                 self.fault(error)
         return pending
+
+    def _route_in_turn(self, pending: PendingCall) -> Route:
+        """Before its first outside effect a fork waits for any other that is acting, and learns what that did."""
+        route = self._route(pending)
+        is_asked = isinstance(route, Hold) and route.decision.action == "ask" and self._can_ask
+        if (is_asked or (isinstance(route, Perform) and route.acts)) and self._family.take_turn():
+            self._learn_of_family(may_act=True)
+            return self._route(pending)
+        return route
+
+    def _learn_of_family(self, *, may_act: bool) -> None:
+        self.playhead.learn_of(self._family.acting_forks(may_act=may_act))
+        self.playhead.made_by_removed_forks = self._family.made_by_removed_forks()
 
     def _restore(self, request: PendingCall) -> bool:
         """Put into a model request what the recording says in place of what this run gave. True if that altered it."""
@@ -136,6 +156,8 @@ class Replayer(Handler):
         if call.kind == "model":
             playhead.tokens, playhead.cost = self.meter.with_call(call)
         context = playhead.context(call, parent, grant_of(outer) if outer else None)
+        if self.spec.rules.live:
+            context = context._replace(tools=tuple(_tools_around(pending)))
         if pending.within:
             context = context._replace(wire_tool=pending.within.call.name, surely=self.recorder.wire_tools.is_certain)
         if context.recorded and context.recorded.index == self.spec.at and context.in_order:
@@ -159,9 +181,11 @@ class Replayer(Handler):
         if route.altered:
             marks["asked"] = self.writer.payload(pending.call.args)
             pending.call, pending.new_args = route.altered
+        if route.confound:
+            pending.call.about = {**(pending.call.about or {}), "later_world": self.redactor.text(route.confound)}
         match route:
             case Reuse():
-                self._reuse(pending, after, route.run, route.step, marks)
+                self._reuse(pending, after, route, marks)
             case Give():
                 self.serving.give(pending, after, route.step, route.change)
             case Perform():
@@ -182,14 +206,17 @@ class Replayer(Handler):
             self.at_fork_step()
             self.is_past_fork_step = True
 
-    def _reuse(self, pending: PendingCall, after: int, run: Run, step: Step, marks: Marks) -> None:
+    def _reuse(self, pending: PendingCall, after: int, route: Reuse, marks: Marks) -> None:
+        run, step = route.run, route.step
         if run.gaps and contains_tag(step.result_tree, "missing"):
             self.halt(stop("diverged", "call", step.name, "its result is missing from the store", step.index, "result"))
         if self.drift:
             pending.call.args = step.asked_tree  # Without this run's session ids, so that a diff shows what matters.
-        self.serving.reuse(pending, after, run, step, marks)
+        self.serving.reuse(pending, after, run, step, marks, route.again)
 
     def _perform(self, pending: PendingCall, after: int, route: Perform, marks: Marks) -> None:
+        if route.acts:
+            self._family.note(self.playhead.live(route.acts).digest)
         pending.grant = route.decision.grant
         source = "confined" if route.decision.action == "confine" else "live"
         self.serving.open_as(pending, after, {**marks, "src": "changed" if route.altered else source}, live=True)
@@ -202,11 +229,14 @@ class Replayer(Handler):
         if decision.action == "ask":
             shown = preview(self.redactor.tree(call.args), 300)
             if self.ask(f"{call.name}({shown}) is {decision.reason}"):
-                allowed = Perform(decision._replace(action="run", grant=gate.allowed(call.kind)), altered=route.altered)
+                said_yes = decision._replace(action="run", grant=gate.allowed(call.kind))
+                self.playhead.follow(allowed := Perform(said_yes, acts=call, altered=route.altered))
                 return self._perform(pending, after, allowed, marks)
         self.serving.open_as(pending, after, {**marks, "src": "stubbed"} if route.goes_on else marks)
         if nearest := describe_nearest(self.playhead, call):
             pending.learn(nearest=nearest)
+        if route.duplicate:
+            pending.learn(duplicate_of=(route.duplicate.run or self.writer.id, route.duplicate.step or 0))
         if not route.goes_on:
             self.hold(pending, decision.reason, route.cause)
         pending.learn(held=decision.reason, held_for=route.cause)
@@ -330,9 +360,16 @@ class Replayer(Handler):
             if not self.closed:
                 self.closed = True
                 self.recorder.close()
+                self._family.close()
 
 
-def _digest_key(source: Run) -> str | None:
-    """A lineage has one key, so that its digests can be compared."""
+def _tools_around(pending: PendingCall) -> Iterable[str]:
+    while outer := pending.parent or pending.within:
+        yield (pending := outer).call.name
+
+
+def _digest_key(source: Run) -> str:
+    """A recording and all its forks have one key, so that their digests can be compared."""
     steps = (step for run in source.lineage for step in run.steps)
-    return next((step.about["implicit"]["key"] for step in steps if step.about and "implicit" in step.about), None)
+    keys = (step.about["implicit"]["key"] for step in steps if step.about and "implicit" in step.about)
+    return next(keys, None) or fingerprint(source.lineage[-1].id, source.store.key)[:16]

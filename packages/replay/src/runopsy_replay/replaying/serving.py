@@ -15,10 +15,7 @@ from runopsy_replay.replaying.file_tape import FileTape
 from runopsy_replay.replaying.relocation import Relocation
 from runopsy_replay.replaying.wire_steps import WireSteps
 from runopsy_replay.routing.spec import ChangeData, ReplaySpec
-
-
-def call_of(step: Step) -> Call:
-    return Call(step.kind, step.name, step.args_tree, step.declared, step.about)
+from runopsy_replay.routing.verdicts import call_of
 
 
 class Serving:
@@ -78,13 +75,13 @@ class Serving:
         pending.learn(given=True)
         self.answer(pending, "error" if failed else "ok", value)
 
-    def reuse(self, pending: PendingCall, after: int, run: Run, step: Step, marks: Marks) -> None:
-        """Serve a step, and copy the calls that were made inside it."""
+    def reuse(self, pending: PendingCall, after: int, run: Run, step: Step, marks: Marks, again: bool = False) -> None:
+        """Serve a step, and copy the calls that were made inside it. With `again`, another step has its place."""
         if step.facts.get("scope"):
             pending.grant = Grant("reentered")
             return self.open_as(pending, after, self.reuse_marks(pending, run, step))
         result = step.result_tree
-        self._copy(pending, after, run, step, marks)
+        self._copy(pending, after, run, step, marks, again)
         if run is self._source and step.kind == "model":
             self._served_replies[pending.index] = step.index
         opened, inner = {step.index: pending}, run.descendants(step)
@@ -99,12 +96,16 @@ class Serving:
         waited = ((step.ended or 0) - step.began) / 1e6 if step.facts.get("cancelled") else None
         return self.answer(pending, _served_status(step), result, waited)
 
-    def _copy(self, pending: PendingCall, after: int, run: Run, step: Step, marks: Marks) -> None:
-        self.open_as(pending, after, self.reuse_marks(pending, run, step) | marks)
+    def _copy(self, pending: PendingCall, after: int, run: Run, step: Step, marks: Marks, again: bool = False) -> None:
+        marks = self.reuse_marks(pending, run, step) | marks
+        if again:
+            marks.pop("x", None)
+        self.open_as(pending, after, marks)
         pending.seen = seen = step.seen.copy() if step.seen else {}
         seen.pop("held", None)
         seen.pop("held_for", None)
         seen.pop("nearest", None)
+        seen.pop("duplicate_of", None)
         if run is self._source:
             for read in self._reads_inside(step.index):
                 self._recorder.keep_value(read.caller, CallContext(None, pending, pending.index), read.value)
@@ -124,6 +125,8 @@ class Serving:
             del pending.call.about["implicit"]
             if step.about and "implicit" in step.about:
                 pending.call.about["implicit"] = step.about["implicit"]
+        if step.about and "later_world" in step.about:
+            pending.call.about = {**(pending.call.about or {}), "later_world": step.about["later_world"]}
         if step.source == "stubbed":
             pending.call.about = {**(pending.call.about or {}), "given": True}
         if step.was_altered:

@@ -43,6 +43,10 @@ class LiveCall:
         plain = canonical(self.call.kind, self.call.args)
         return None if plain == self.canonical else plain
 
+    @property
+    def digest(self) -> str:
+        return fingerprint([self.call.name, self.canonical])
+
     def fits_once_redacted(self, recorded: Tree) -> bool:
         """A recording may hold what we now redact: its rules were older, or it had yet to learn the secret."""
         return self.unredacted is not None and first_difference(self._redactor.tree(recorded), self.canonical) is None
@@ -65,6 +69,7 @@ class Candidates:
         self._next = 0
         self._by_fingerprint: dict[str, deque[Step]] | None = None
         self._redacted: list[Step] = []
+        self._alike: dict[str, list[Step]] | None = None
 
     def _args(self, step: Step) -> Tree:
         return step.asked_tree if self._as_asked else step.args_tree
@@ -97,6 +102,20 @@ class Candidates:
             if step not in self._used and not live.implicit_difference(step):
                 return step
         return next((step for step in self._redacted if step not in self._used and self.same(step, live)), None)
+
+    def alike(self, live: LiveCall) -> list[Step]:
+        """Every call with the same arguments, used or not, oldest first."""
+        if self._alike is None:
+            self._alike = {}
+            for step in self.all:
+                args = canonical(step.kind, self._args(step))
+                self._alike.setdefault("" if b"REDACTED" in orjson.dumps(args) else fingerprint(args), []).append(step)
+        forms = (fingerprint(form) for form in (live.canonical, live.unredacted) if form is not None)
+        exact = [step for form in forms for step in self._alike.get(form, ())]
+        return exact + [step for step in self._alike.get("", ()) if self._same_arguments(step, live)]
+
+    def identical(self, live: LiveCall) -> list[Step]:
+        return [step for step in self.alike(live) if not live.implicit_difference(step)]
 
     def same(self, step: Step, live: LiveCall) -> bool:
         return not live.implicit_difference(step) and self._same_arguments(step, live)
@@ -154,31 +173,50 @@ def followed_runs(source: Run, spec: ReplaySpec) -> list[Run]:
 
 
 class Ancestry:
-    """Every call that an ancestor made, each once however many forks have reused it."""
+    """Every call that an ancestor made, each once however many forks have reused it, and other forks' effects."""
 
     def __init__(self, source: Run, later: Sequence[Run] = ()) -> None:
         self.used: set[Step] = set()
         self.owner: dict[Step, Run] = {}
+        self.runs: list[Run] = []
+        self.of_other_forks: set[Step] = set()
         self._by_root: dict[tuple[str, int], Step] = {}
+        self._by_id: dict[str, Run] = {}
         for run in (*source.lineage, *later):
-            for step in run.steps:
-                # What a change or a stub answered is not what happened; an older run knows that.
-                real = (
-                    step.status != "held"
-                    and not step.is_wire
-                    and step.source != "stubbed"
-                    and not step.facts.get("given")
-                )
-                if real and self._by_root.setdefault(run.root_of(step), step) is step:
-                    self.owner[step] = run
+            self._add(run, run.steps)
+        self.index = CallIndex(((None, step) for step in self.owner), self.used, as_asked=False)
+
+    def _add(self, run: Run, steps: Iterable[Step]) -> None:
+        self.runs.append(self._by_id.setdefault(run.id, run))
+        for step in steps:
+            # What a change or a stub answered is not what happened; an older run knows that.
+            real = (
+                step.status != "held" and not step.is_wire and step.source != "stubbed" and not step.facts.get("given")
+            )
+            if real and self._by_root.setdefault(run.root_of(step), step) is step:
+                self.owner[step] = run
+
+    def add_fork(self, fork: Run, effects: Sequence[Step]) -> None:
+        """`effects` are those that a fork outside the lineage performed itself."""
+        self._add(fork, effects)
+        self.of_other_forks.update(effects)
         self.index = CallIndex(((None, step) for step in self.owner), self.used, as_asked=False)
 
     def original(self, run: Run, step: Step) -> Step | None:
         return self._by_root.get(run.root_of(step))
 
+    def first_made(self, step: Step) -> tuple[Run, Step]:
+        """The run that really made the call which a step stands for, and its own step."""
+        run_id, index = self.owner[step].root_of(step)
+        run = self._by_id.get(run_id)
+        return (run, run.by_index[index]) if run and index in run.by_index else (self.owner[step], step)
+
     def use(self, run: Run, step: Step) -> None:
         if original := self.original(run, step):
             self.used.add(original)
+
+    def is_used(self, run: Run, step: Step) -> bool:
+        return self.original(run, step) in self.used
 
     def nearest(self, live: LiveCall) -> Step | None:
         """The finished call of the same tool that shares most arguments; an unused one if there is a tie."""

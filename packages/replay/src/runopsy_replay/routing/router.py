@@ -13,21 +13,25 @@ from runopsy_core.run.records import HoldCause
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import Tree
 from runopsy_replay.effects import gate
-from runopsy_replay.effects.classification import (
-    TOOL_KINDS,
-    ToolFacts,
-    classify_process,
-    classify_request,
-    classify_shell_call,
-    classify_tool,
-)
 from runopsy_replay.effects.gate import Decision
 from runopsy_replay.effects.policy import matching
-from runopsy_replay.effects.verdict import Verdict, severity
+from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.routing.alteration import CallAlterer
 from runopsy_replay.routing.conversations import sub_agent_tools
-from runopsy_replay.routing.routes import Connection, Context, Diverge, Give, Hold, Perform, Reuse, Route, Stub
+from runopsy_replay.routing.routes import (
+    Connection,
+    Context,
+    Diverge,
+    Duplicate,
+    Give,
+    Hold,
+    Perform,
+    Reuse,
+    Route,
+    Stub,
+)
 from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.routing.verdicts import Verdicts, names_of, ruled_name
 
 
 class Router:
@@ -39,6 +43,7 @@ class Router:
         self._at = spec.at or sys.maxsize
         self._confinement = gate.Confinement(spec.isolation, has_copy)
         self._alteration = CallAlterer(source, spec, reveal)
+        self.verdicts = Verdicts(source, spec, self._alteration.kept_effect)
         self.exchanges = self._alteration.exchanges
         fork_step = source.by_index.get(self._at)
         self._around_fork_step = {it for it in source.enclosing(fork_step) if not it.is_wire} if fork_step else set()
@@ -71,33 +76,6 @@ class Router:
             return Perform(Decision("run", "the plan opens this host", gate.allowed("http")))
         return Hold(Decision("block", reason), "escape")
 
-    def verdict(self, call: Call) -> Verdict:
-        policy = self._spec.policy
-        if call.kind == "process":
-            return classify_process(call.args, policy)
-        if call.kind not in TOOL_KINDS:
-            return self._request_verdict(call)
-        verdict = classify_tool(ToolFacts(call.name, call.effect, call.about or {}), policy)
-        if planned := self._spec.effects.get(call.name):
-            # The plan's verdict stands, unless the tool now says worse of itself.
-            self_declared = verdict.source in ("declared", "annotation")
-            if not self_declared or severity(verdict.effect) <= severity(planned.effect):
-                verdict = planned
-        return classify_shell_call(call.about, call.args, policy) if verdict.source == "command" else verdict
-
-    def _request_verdict(self, call: Call) -> Verdict:
-        effect, about = call.effect, call.about
-        if call.kind == "model" and about and about.get("endpoint") in self._not_models:
-            effect, about = "external", {**about, "why": "a POST that no model answered", "doubtful": True}
-        elif call.kind == "model" and effect == "read" and (kept := self._alteration.kept_effect(call)):
-            effect, about = kept[0], {**(about or {}), "why": kept[1]}
-        return classify_request(call.kind, call.name, effect, about, self._spec.policy)
-
-    @functools.cached_property
-    def _not_models(self) -> set[str]:
-        steps = (step for run in self._source.lineage for step in run.steps if step.kind == "model")
-        return {step.facts.get("endpoint", "") for step in steps if step.seen and "unlike_a_model" in step.seen}
-
     def _recorded(self, call: Call, context: Context, step: Step) -> Route:
         """A step of the prefix, or the fork step itself."""
         if step.index == self._at:
@@ -108,11 +86,13 @@ class Router:
         if step.about and "scope" in step.about:
             return Reuse(self._source, step)
         if step in self._around_fork_step:
-            decision = gate.decide_reentry(self._rules, self._confinement, call.name, self.verdict(call), self._at)
+            decision = gate.decide_reentry(self._rules, self._confinement, call.name, self.verdicts.of(call), self._at)
             return Perform(decision, counterpart=step) if decision.grant else Hold(decision, counterpart=step)
+        if self._spec.at is None and self._is_wanted_live(call, context):
+            return self._gated(call, context, step)  # A replay has no fork step, so `--live` holds in all of it.
         if step in self._sub_agents:
             decision = gate.decide_reentry(
-                self._rules, self._confinement, call.name, self.verdict(call), step.index + 1
+                self._rules, self._confinement, call.name, self.verdicts.of(call), step.index + 1
             )
             if decision.grant:
                 return Perform(decision, counterpart=step)
@@ -130,22 +110,70 @@ class Router:
         return route
 
     def _by_rules(self, call: Call, context: Context) -> Route:
-        rules, verdict = self._rules, self._within_tool(self.verdict(call), call, context.wire_tool)
+        rules, verdict = self._rules, self.verdicts.of(call, context.wire_tool)
+        acts = call if verdict.effect in gate.REUSED_WHEN_IDENTICAL else None
         if step := context.past.to_repeat(call):
-            return Perform(
-                Decision("run", f"{verdict.said}: REPEATED, performed for real once", gate.allowed(call.kind)), step
-            )
-        decision = gate.decide(rules, self._confinement, call.kind, call.name, verdict, self._inherited(context))
+            said = f"{verdict.said}: REPEATED, performed for real once"
+            return Perform(Decision("run", said, gate.allowed(call.kind)), step, acts)
+        names = names_of(call, context.wire_tool)
+        name = ruled_name(rules.stubs, names)
+        name = name if matching(rules.stubs, name) else ruled_name(rules.allow, names)
+        decision = gate.decide(rules, self._confinement, call.kind, name, verdict, self._inherited(context))
         if decision.action == "stub":
-            return Stub(decision, rules.stubs[matching(rules.stubs, call.name)[0]])
-        if self._needs_the_past(verdict, decision) and (earlier := context.past.earlier(call)):
-            if earlier.reusable:
-                return Reuse(earlier.run, earlier.step)
-            happened = "already happened" if earlier.step.has_result else "may have happened already"
-            decision = Decision("block", f"{verdict.said}: the same call {happened}, as step {earlier.step.index}")
+            return Stub(decision, rules.stubs[matching(rules.stubs, name)[0]])
+        if verdict.effect == "read" and call.kind != "model" and (read := self._read(call, context, verdict, decision)):
+            return read
+        if self._needs_the_past(verdict, decision) and (answer := self._by_the_past(call, context, verdict, decision)):
+            return answer
         if call.kind == "model" and (reason := self._ceiling_met(call.name, context)):
             return Hold(Decision("block", reason), "ceiling")
-        return Perform(decision) if decision.grant else self._hold(call, verdict, decision, context)
+        if decision.grant:
+            return Perform(decision, acts=acts if decision.grant.level == "allowed" else None)
+        return self._hold(call, verdict, decision, context)
+
+    def _read(self, call: Call, context: Context, verdict: Verdict, decision: Decision) -> Route | None:
+        """A read of the world outside gets the answer of the fork's own point in time, unless today's is wanted."""
+        if self._is_wanted_live(call, context):
+            online = self._rules.model_copy(update={"network": True, "tools": True})
+            live = gate.decide(online, self._confinement, call.kind, call.name, verdict, self._inherited(context))
+            return Perform(live._replace(reason=f"{verdict.said}: live, as the plan asks")) if live.grant else None
+        if not self._rules.network or (reading := context.past.read(call)) is None:
+            return None
+        if reading.run and reading.step and reading.run.root_of(reading.step) not in self._reread:
+            return Reuse(reading.run, reading.step, reading.again, confound=reading.confound)
+        return Perform(decision, rereads=reading.step, confound=reading.live_confound) if decision.grant else None
+
+    def _is_wanted_live(self, call: Call, context: Context) -> bool:
+        """A tool that only reads also runs again for the sake of a read inside it."""
+        if not self._rules.live or call.kind == "model" or self.verdicts.of(call, context.wire_tool).effect != "read":
+            return False
+        inside = [member.name for member in self._source.descendants(context.recorded)] if context.recorded else []
+        names = [*names_of(call, context.wire_tool), *context.tools, *inside]
+        return any(matching(self._rules.live, name) for name in names)
+
+    @functools.cached_property
+    def _reread(self) -> set[tuple[str, int]]:
+        source, steps = self._source, map(self._source.step, self._rules.reread)
+        return {source.root_of(member) for step in steps for member in (step, *source.descendants(step))}
+
+    def _by_the_past(self, call: Call, context: Context, verdict: Verdict, decision: Decision) -> Route | None:
+        """None for a call that is known to be new."""
+        earlier, past = context.past.earlier(call), context.past
+        if earlier and earlier.reusable:
+            return Reuse(earlier.run, earlier.step)
+        if verdict.effect not in gate.REUSED_WHEN_IDENTICAL:
+            return None
+        # An allowed tool that is called anew may need the same request each time, such as one for a token.
+        is_part = bool(context.inside and context.inside.passes_on)
+        duplicate = earlier and Duplicate(earlier.run.id, earlier.step.index, earlier.step.has_result)
+        if duplicate := duplicate or (None if is_part else past.duplicate(call)):
+            hold = self._hold(call, verdict, Decision("block", f"{duplicate}; {verdict.said}"), context)
+            hold.duplicate = duplicate
+            return hold
+        if decision.action != "block" and not is_part and (why := past.lost_calls()):
+            said = f"{verdict.said}: it may have been made already, since {why}"
+            return self._hold(call, verdict, Decision("block", said), context)
+        return None
 
     def _ceiling_met(self, model: str, context: Context) -> str | None:
         rules = self._rules
@@ -156,15 +184,6 @@ class Router:
         if model not in rules.prices:
             return f"the plan has a ceiling of cost, and no price for {model}"
         return f"the plan's ceiling of ${rules.max_cost:g} is reached" if context.cost >= rules.max_cost else None
-
-    def _within_tool(self, verdict: Verdict, call: Call, tool: str | None) -> Verdict:
-        """A wire tool's body cannot be kept from running, so what runopsy.toml says of it holds for its calls."""
-        ruled = self._spec.effects.get(tool or "")
-        if ruled is None or ruled.source != "policy" or call.kind == "model":
-            return verdict
-        if ruled.effect not in gate.REUSED_WHEN_IDENTICAL or severity(verdict.effect) >= severity(ruled.effect):
-            return verdict
-        return Verdict(ruled.effect, f"made for {tool}: {ruled.reason}", "policy")
 
     def _inherited(self, context: Context) -> Grant | None:
         tool = context.wire_tool

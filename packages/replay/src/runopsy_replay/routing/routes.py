@@ -26,11 +26,42 @@ class Earlier(NamedTuple):
     """False if it has no result, if a change replaced that, or if the files that it may depend on have changed."""
 
 
+class Duplicate(NamedTuple):
+    """An identical outside call that has been made, or may have been, and whose result this call cannot have."""
+
+    run: str | None
+    """None for this very fork."""
+    step: int | None = None
+    is_certain: bool = True
+
+    def __str__(self) -> str:
+        happened = "already happened" if self.is_certain else "may have happened already"
+        where = "in this fork" if self.run is None else f"in run {self.run[:8]}"
+        return f"a duplicate: the same call {happened}, " + (f"as step {self.step} " if self.step else "") + where
+
+
+class Reading(NamedTuple):
+    """What is known of a read of the world outside. Without a step, it has no recorded answer."""
+
+    run: Run | None = None
+    step: Step | None = None
+    again: bool = False
+    """Whether the fork has had that step's result before."""
+    confound: str | None = None
+    """Why the recorded answer is from a later world."""
+    live_confound: str | None = None
+    """Why a live answer would be."""
+
+
 class Past(Protocol):
     """What has happened already. Asking changes nothing."""
 
     def to_repeat(self, call: Call) -> Step | None: ...
     def earlier(self, call: Call) -> Earlier | None: ...
+    def duplicate(self, call: Call) -> Duplicate | None: ...
+    def read(self, call: Call) -> Reading | None: ...
+    def lost_calls(self) -> str | None:
+        """Why nobody can tell whether a call is new."""
 
 
 class Context(NamedTuple):
@@ -54,6 +85,8 @@ class Context(NamedTuple):
     """False if it may as well be made for another tool that the model asked for at the same time."""
     cost: float = 0.0
     """The same in US dollars, if the plan has a ceiling of cost."""
+    tools: tuple[str, ...] = ()
+    """The names of the tools that the call is made inside."""
 
 
 class Connection(NamedTuple):
@@ -74,6 +107,8 @@ class _Route:
     counterpart: Step | None = None
     """The recorded step whose place the call takes."""
     altered: Altered | None = None
+    confound: str | None = None
+    """Why the answer to this read is from a later world."""
 
 
 @dataclass(slots=True)
@@ -82,6 +117,7 @@ class Reuse(_Route):
 
     run: Run
     step: Step
+    again: bool = False
 
 
 @dataclass(slots=True)
@@ -96,6 +132,10 @@ class Give(_Route):
 class Perform(_Route):
     decision: Decision
     repeats: Step | None = None
+    acts: Call | None = None
+    """The call as it is made, if it may have an outside effect."""
+    rereads: Step | None = None
+    """The recorded read whose answer a live one replaces."""
 
 
 @dataclass(slots=True)
@@ -112,6 +152,7 @@ class Hold(_Route):
     cause: HoldCause = "effect"
     goes_on: bool = False
     """Whether the call gets a stand-in result, where otherwise the replay stops."""
+    duplicate: Duplicate | None = None
 
 
 @dataclass(slots=True)

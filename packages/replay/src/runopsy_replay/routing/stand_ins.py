@@ -5,6 +5,7 @@ import json
 from runopsy_adapter import wire
 from runopsy_adapter.calls import Call
 from runopsy_adapter.seams.processes.results import as_process_result
+from runopsy_adapter.wire import mcp_requests
 from runopsy_core.run.identity import canonical, first_difference
 from runopsy_core.run.implicit import unknown_parts
 from runopsy_core.run.model import Step
@@ -20,6 +21,8 @@ def fit_result(step: Step, value: Tree) -> Tree:
         from runopsy_adapter.seams.sql.results import as_result
 
         return as_result(value, step.result_tree if step.status == "ok" else None)
+    if "mcp_tool" in step.facts:
+        value = _as_mcp_reply(value)
     if step.kind == "process":
         return as_process_result(value)
     if step.kind in ("http", "model") and (step.kind == "http" or step.facts.get("shape")):
@@ -30,7 +33,13 @@ def fit_result(step: Step, value: Tree) -> Tree:
     return shaped_like(step.result_tree, value) if step.status == "ok" else value
 
 
+def _as_mcp_reply(value: Tree) -> Tree:
+    return value if wire.is_stored_response(value) else mcp_requests.as_reply(plain(value))
+
+
 def fitted(playhead: Playhead, call: Call, value: Tree) -> Tree:
+    if call.about and "mcp_tool" in call.about:
+        value = _as_mcp_reply(value)
     if call.kind in ("http", "model"):
         return wire.as_response(value, call.about, call.args)
     nearest = playhead.ancestry.nearest(playhead.live(call))

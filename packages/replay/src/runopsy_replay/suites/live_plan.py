@@ -67,7 +67,8 @@ class ReplayPlan(Record):
 
 def propose_replay(project: Project, items: list[Item], options: ReplayOptions) -> ReplayPlan:
     isolation, timeout, max_tokens = choose_isolation(options["isolation"]), options["timeout"], options["max_tokens"]
-    live = {"rules": Rules(on_hold="stub", max_tokens=max_tokens), "policy": project.policy}
+    rules = Rules(on_hold="stub", max_tokens=max_tokens) if options["live_model"] else Rules(network=False, tools=False)
+    live = {"rules": rules.model_copy(update={"live": options.get("live", [])}), "policy": project.policy}
     orders, bases, rows, caveats, tokens = {}, {}, Counter[tuple[str, str, str]](), dict[str, list[str]](), 0
     costs: list[float | None] = []
     for item in items:
@@ -100,7 +101,7 @@ def propose_replay(project: Project, items: list[Item], options: ReplayOptions) 
         orders=orders,
         bases=bases,
         rules=[ItemRule(runs, *row) for row, runs in sorted(rows.items(), key=lambda row: (-row[1], row[0]))],
-        caveats=[*_folded(caveats), Caveat(code="live_model", message=_SAMPLED)],
+        caveats=[*_folded(caveats), *[Caveat(code="live_model", message=_SAMPLED)] * options["live_model"]],
         tokens=tokens,
         cost=total_cost(costs),
         max_tokens=max_tokens,

@@ -50,6 +50,7 @@ class ReplayOptions(TypedDict):
     isolation: str | None
     timeout: float | None
     max_cost: NotRequired[float | None]
+    live: NotRequired[list[str]]
     check: NotRequired[str | None]
 
 

@@ -47,8 +47,9 @@ class ReplayJob:
         options = self.options
         check_options(options)
         options["isolation"] = choose_isolation(options["isolation"])
-        self.plan = live_plan.propose_replay(self.project, self.items, options) if options["live_model"] else None
-        self.mode = "live-model" if self.plan else "offline"
+        is_live = options["live_model"] or options.get("live")
+        self.plan = live_plan.propose_replay(self.project, self.items, options) if is_live else None
+        self.mode = "live-model" if options["live_model"] else "offline"
         self._offline: SpecFor = functools.partial(
             offline_spec, isolation=options["isolation"], timeout=options["timeout"]
         )

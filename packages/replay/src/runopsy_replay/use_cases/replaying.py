@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from runopsy_replay.operations.project import Project
-from runopsy_replay.operations.requests import Checked, Count, Isolated, Option, Request, Spread, Yes
+from runopsy_replay.operations.requests import Checked, Count, Isolated, Live, Option, Request, Spread, Yes
 from runopsy_replay.planning.documents import to_document
 from runopsy_replay.suites import history, render
 from runopsy_replay.suites.items import select
@@ -42,6 +42,7 @@ class ReplayRequest(Reporting, Checked, Spread, Isolated):
     live_model: Annotated[bool, Option("go on live from the first call that differs", group=_LIVE)] = False
     max_tokens: Annotated[Count | None, Option("the most tokens for each item", "N", typed.count, _LIVE)] = None
     max_cost: Annotated[float | None, Option("the same, in US dollars", "USD", typed.money, _LIVE)] = None
+    live: Live = []
     yes: Yes = False
 
     def kept_options(self) -> ReplayOptions:
@@ -52,6 +53,7 @@ class ReplayRequest(Reporting, Checked, Spread, Isolated):
             timeout=self.timeout,
             max_cost=self.max_cost,
             check=self.check_command,
+            live=self.live,
         )
 
     def job(self, project: Project) -> ReplayJob:

@@ -4,6 +4,7 @@ import json
 import shlex
 from typing import Any, Literal, TypedDict
 
+from runopsy_core.errors import Refused
 from runopsy_core.run.model import Step
 from runopsy_core.store.runs import Run
 from runopsy_replay.views.command_lines import flags, store_flags
@@ -16,6 +17,7 @@ class WayOn(TypedDict, total=False):
     result_from: str
     repeat: list[int | str]
     allow: list[str]
+    live: list[str]
     confine: list[str]
     allow_host: list[str]
     allow_path: list[str]
@@ -29,6 +31,8 @@ def inherited_isolation(run: Run) -> Literal["guard"] | None:
 
 def way_on(fork: Run, held: Step, *, perform: bool) -> WayOn:
     """What the fork was allowed is carried over."""
+    if perform and (made := held.facts.get("duplicate_of")):
+        raise Refused(f"Run {made[0]} has made this call already; to make it again, --repeat that run's own step.")
     if perform:
         way = WayOn(repeat=[held.index])
     elif nearest := held.facts.get("nearest"):
@@ -38,6 +42,7 @@ def way_on(fork: Run, held: Step, *, perform: bool) -> WayOn:
     rules = fork.notes.get("rules", {})
     return way | WayOn(
         allow=rules.get("allow", []),
+        live=rules.get("live", []),
         confine=rules.get("confine", []),
         allow_host=rules.get("allow_hosts", []),
         allow_path=rules.get("allow_paths", []),
@@ -46,12 +51,13 @@ def way_on(fork: Run, held: Step, *, perform: bool) -> WayOn:
 
 
 def continuations(fork: Run) -> dict[str, str]:
-    """For a held fork: the command that plans each way."""
+    """For a held fork: the command that plans each way. Performing a duplicate is never offered."""
     stop = fork.stop
     if fork.status != "held" or not stop or not stop["step"]:
         return {}
     held = fork.step(stop["step"])
-    return {"stub": _command(fork, held, perform=False), "perform": _command(fork, held, perform=True)}
+    ways = {"stub": _command(fork, held, perform=False)}
+    return ways if "duplicate_of" in held.facts else ways | {"perform": _command(fork, held, perform=True)}
 
 
 def _command(fork: Run, held: Step, *, perform: bool) -> str:

@@ -5,8 +5,10 @@ from runopsy_core.run.records import Divergence, HeldCall, called_function
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import preview
 from runopsy_replay.text.ranges import some
-from runopsy_replay.text.terminal import clean, paint
+from runopsy_replay.text.terminal import bullet, clean, paint
 from runopsy_replay.views.going_on import continuations
+
+_MOST_CONFOUNDS = 5
 
 
 def fork_document(fork: Run) -> dict[str, object]:
@@ -15,6 +17,7 @@ def fork_document(fork: Run) -> dict[str, object]:
         "status": fork.status,
         "workspace": fork.workspace and str(fork.workspace),
         "held": fork.held,
+        "confounds": fork.confounds,
         "discarded": fork.notes.get("discarded", []),
         "output": fork.output,
         "stop": fork.stop,
@@ -34,6 +37,14 @@ def hold_difference(step: Step | None) -> str:
     return f"; against step {nearest['step']} of run {nearest['run'][:8]}, {nearest['difference']}"
 
 
+def render_confounds(fork: Run) -> list[str]:
+    confounds = fork.confounds
+    lines = [bullet("!", f"Step {it['step']}: {it['message']}") for it in confounds[:_MOST_CONFOUNDS]]
+    more = [f"  and {len(confounds) - _MOST_CONFOUNDS:,} more"] * (len(confounds) > _MOST_CONFOUNDS)
+    way_on = "  --live NAME accepts today's answer, and --stub gives the read another."
+    return ["Confounds", *lines, *more, way_on] if confounds else []
+
+
 def render_hold(fork: Run) -> list[str]:
     lines = []
     for hold in fork.held:
@@ -46,9 +57,9 @@ def render_hold(fork: Run) -> list[str]:
             lines.append(f"  nearest  step {nearest['step']} of run {nearest['run'][:8]}; {clean(how)}")
     if ways := continuations(fork):
         lines += ["", "To go on without performing it:", f"  {clean(ways['stub'])}", "  runopsy apply plan.json"]
-        lines += [
-            f"To perform it once, for real, plan with --repeat {fork.notes['stop']['step']} in place of the result."
-        ]
+        if "perform" in ways:
+            step_index = fork.notes["stop"]["step"]
+            lines.append(f"To perform it once, for real, plan with --repeat {step_index} in place of the result.")
     elif fork.status == "held":
         lines.append(
             "To go on, move that into a tool. After the fork step, --allow-host or --allow-path lets it through."
@@ -66,5 +77,6 @@ def render_fork(fork: Run, colour: bool = False) -> str:
         lines.append(f"Workspace: {clean(fork.workspace)}")
     if discarded := fork.notes.get("discarded"):
         lines.append(f"Changed in the fork only, and thrown away: {clean(some(discarded))}")
+    lines += render_confounds(fork)
     lines += render_hold(fork) if fork.status == "held" else [*render_hold(fork), f"Compare: runopsy diff {fork.id}"]
     return "\n".join(lines)

@@ -11,7 +11,7 @@ from runopsy_replay.planning.costs import dollars, spending
 from runopsy_replay.text.amounts import moment
 from runopsy_replay.text.terminal import bullet, clean, paint, table
 from runopsy_replay.views.going_on import continuations
-from runopsy_replay.views.outcome import hold_difference, render_hold
+from runopsy_replay.views.outcome import hold_difference, render_confounds, render_hold
 from runopsy_replay.views.steps import step_document, step_state, step_summary
 
 _MOST_CAVEATS = 20
@@ -58,7 +58,9 @@ def context_lines(tags: Mapping[str, str], arguments: Mapping[str, object]) -> l
 
 
 def run_document(run: Run) -> dict[str, object]:
-    document = {name: getattr(run, name) for name in ("id", "kind", "status", "parent", "output", "error", "held")}
+    document = {
+        name: getattr(run, name) for name in ("id", "kind", "status", "parent", "output", "error", "held", "confounds")
+    }
     gaps = [{"step": gap.step, "reason": gap.why} for gap in run.gaps]
     return {
         **document,
@@ -107,7 +109,7 @@ def render_run(run: Run, colour: bool = False) -> str:
     lines += error_lines(run)
     if (stop := run.stop) and run.status != "held":
         lines.append(f"Stopped: {clean(stop['reason'])}")
-    lines += render_hold(run)
+    lines += [*render_confounds(run), *render_hold(run)]
     if run.gaps:
         lines += ["Gaps", *(bullet("!", gap.why) for gap in run.gaps[:20])]
     return "\n".join(lines).rstrip()
@@ -119,6 +121,7 @@ def run_caveats(run: Run) -> list[str]:
         f"Held, not performed: {hold['name']}: {hold['reason']}{hold_difference(run.by_index.get(hold['step'] or 0))}"
         for hold in run.held
     ]
+    found += [f"Confound at step {it['step']}: {it['message']}" for it in run.confounds]
     if (stop := run.stop) and run.status != "held":
         found.append(f"Stopped at {stop['name']}: {stop['reason']}")
     found += [

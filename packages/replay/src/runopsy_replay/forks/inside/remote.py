@@ -32,6 +32,7 @@ from runopsy_adapter.recording.attribution import CodeView
 from runopsy_adapter.recording.recorder import MAX_VALUE_READS, read_objects
 from runopsy_adapter.seams.audit import open_for_writing
 from runopsy_adapter.seams.exchange import CARRIER
+from runopsy_adapter.wire.http import destination
 from runopsy_core.errors import CannotRestore
 from runopsy_core.run.records import Stop, fault_stop, stop
 from runopsy_core.secrets.redaction import Redactor, is_secret_variable
@@ -219,6 +220,9 @@ class RemoteHandler(Handler):
 
     def implicit_arguments(self, objects: Mapping[str, Any]) -> ImplicitState | None:
         return read_objects(self, objects)
+
+    def is_own_server(self, url: str) -> bool:
+        return self._has_forked and self.is_own_address(destination(url))
 
     def as_recorded(self, tree: Tree) -> Tree:
         return self.relocation.to_recorded(tree)
