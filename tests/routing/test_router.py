@@ -91,6 +91,8 @@ def play(run, spec, program):
 
 
 def is_as_planned(row, route):
+    if "until the fork has acted there" in row.reason and isinstance(route, Perform):
+        return route.decision.grant.level in ("read", "allowed")
     if isinstance(route, Reuse):
         return row.action == "reuse" or "the same call gets its recorded result" in row.reason
     if isinstance(route, Give):

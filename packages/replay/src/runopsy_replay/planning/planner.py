@@ -183,7 +183,8 @@ class _Rows:
         if step.index < self._at and (step.has_result or isinstance(same, Reuse)):
             return verdict, _decision(same)
         if verdict.effect == "read" and isinstance(same, Reuse) and is_answered:
-            return verdict, Decision("reuse", "the same read gets its recorded result, and any other is live")
+            unless = " until the fork has acted there" * self._spec.rules.allows_calls
+            return verdict, Decision("reuse", f"the same read gets its recorded result{unless}, and any other is live")
         other = same if past.repeated else self._router.route(call, context._replace(past=_AsRecorded(self._run)))
         return verdict, self._in_words(step, verdict, same, other)
 

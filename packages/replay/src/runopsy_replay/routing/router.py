@@ -153,7 +153,7 @@ class Router:
 
     @functools.cached_property
     def _reread(self) -> set[tuple[str, int]]:
-        source, steps = self._source, map(self._source.step, self._rules.reread)
+        source, steps = self._source, map(self._source.step, (*self._rules.reread, *self._rules.repeat))
         return {source.root_of(member) for step in steps for member in (step, *source.descendants(step))}
 
     def _by_the_past(self, call: Call, context: Context, verdict: Verdict, decision: Decision) -> Route | None:
