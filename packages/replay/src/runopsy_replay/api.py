@@ -99,6 +99,7 @@ def plan(
     isolation: Isolation | None = None,
     timeout: float | None = None,
     agent: str | None = None,
+    command: str | None = None,
     follow_thread: bool = False,
 ) -> Plan:
     """Plan a fork of `run` at step `at`. Nothing runs. The options are those of `runopsy plan`."""
@@ -122,6 +123,7 @@ def experiment(
     isolation: Isolation | None = None,
     timeout: float | None = None,
     agent: str | None = None,
+    command: str | None = None,
     follow_thread: bool = False,
     judge: str | None = None,
     judge_model: str = "",

@@ -51,6 +51,11 @@ def shape_of(about: About | None) -> Shape:
     return SHAPES.get((about or {}).get("shape", ""), SHAPES["openai-chat"])
 
 
+def provider_of(about: About | None) -> str:
+    """The host of a model step, with its port if it names one."""
+    return (about or {}).get("endpoint", "").removeprefix("POST ").partition("/")[0]
+
+
 def read_reply(about: About | None, response: Tree) -> Reply:
     """What a model step's result says; empty if it is an error, or not what its shape promises."""
     try:

@@ -1,16 +1,22 @@
-"""Continues an imported run: its conversation up to the fork point, changed, is the argument of the user's agent."""
+"""How a fork starts when not as recorded: through later turns, or with the user's agent or program over an import."""
 
+import os
+import re
+import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import wire
+from runopsy_adapter.gateway.choosing import needs_gateway
+from runopsy_adapter.recording.commands import is_python_alone
 from runopsy_adapter.wire.conversation import INSTRUCTING, ChatMessage, Json, ToolCall, by_name, write_message
 from runopsy_adapter.wire.turns import Turn, request, turns
 from runopsy_adapter.wire.user_messages import latest_message
 from runopsy_core.errors import RunopsyError
 from runopsy_core.run.model import Step
-from runopsy_core.run.records import FunctionEntry, LaterTurn, called_function
+from runopsy_core.run.records import CommandEntry, FunctionEntry, LaterTurn, called_function
 from runopsy_core.secrets.redaction import PLACEHOLDER, PLACEHOLDERS
 from runopsy_core.store.runs import Run
 from runopsy_core.values.encoding import encode
@@ -43,6 +49,39 @@ def following_entry(run: Run) -> FunctionEntry:
             )
         turns.append(LaterTurn(run=turn.id, args=called["args"], kwargs=called["kwargs"], after=before.output_tree))
     return {**entry, "turns": turns}
+
+
+def command_entry(run: Run, step: Step, changes: list[ChangeData], command: str, here: Path) -> CommandEntry:
+    """How a fork of an imported run starts the user's own program. Only a Python program's entry names a Python."""
+    if run.kind != "import":
+        raise RunopsyError(f"--command forks an imported run, and {run.id} has its own program; leave it out.")
+    try:
+        argv = shlex.split(command)
+    except ValueError as error:
+        raise RunopsyError(f"--command cannot be split into words ({error}); quote it as for a shell.") from None
+    program = argv and shutil.which(here / argv[0] if "/" in argv[0] else argv[0])
+    if not program:
+        raise RunopsyError(f"There is no program {''.join(argv[:1])!r} to run; check the spelling and PATH.")
+    if any(change["kind"] in ("args", "file") for change in changes):
+        raise RunopsyError("A trace holds no files, and its calls' arguments are the model's; give --result instead.")
+    if step.kind not in ("model", "tool"):
+        raise RunopsyError(f"Step {step.index} is no part of the conversation; fork at a model or tool step.")
+    if lacking := next(
+        (it for it in run.steps if it.kind == "model" and it.index <= step.index and not request(it)), None
+    ):
+        raise RunopsyError(
+            f"The trace does not hold what the model was sent at step {lacking.index}, so the program's requests "
+            "cannot be told apart; export it with message content."
+        )
+    entry = CommandEntry(kind="command", argv=encode(argv), cwd=str(here), alone=False)
+    if needs_gateway(argv):
+        return entry
+    is_python = re.fullmatch(r"python[\d.]*", Path(argv[0]).name)
+    return {
+        **entry,
+        "alone": is_python_alone(argv),
+        "python": os.path.abspath(program) if is_python else sys.executable,
+    }
 
 
 def continuing_entry(

@@ -20,7 +20,7 @@ from runopsy_replay.isolation.backends import choose_isolation
 from runopsy_replay.isolation.inner_network import relay_addresses
 from runopsy_replay.isolation.survey import survey
 from runopsy_replay.operations.approvals import seal
-from runopsy_replay.operations.continuing import continuing_entry, following_entry
+from runopsy_replay.operations.continuing import command_entry, continuing_entry, following_entry
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.requests import ForkRules
 from runopsy_replay.operations.stages import Program, recording_stages, stage
@@ -47,7 +47,13 @@ def make_spec(
     fitted = redactor.tree(fit_changes(run, run.step(at), changes))
     if all(item["kind"] == "resample" for item in fitted) and run.step(at).kind != "model":
         rules = rules.model_copy(update={"reread": [at]})
-    continued = continuing_entry(run, run.step(at), fitted, asked.agent, project.folder)
+    if asked.command is not None and (asked.agent or asked.follow_thread):
+        raise RunopsyError("--command starts the whole program, so it takes neither --agent nor --follow-thread.")
+    continued = (
+        continuing_entry(run, run.step(at), fitted, asked.agent, project.folder)
+        if asked.command is None
+        else command_entry(run, run.step(at), fitted, asked.command, project.folder)
+    )
     return ReplaySpec(
         run=run.id,
         at=at,

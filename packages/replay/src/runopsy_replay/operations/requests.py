@@ -233,6 +233,9 @@ class ForkRules(HarmlessRules):
     agent: Annotated[
         str | None, Option("continue an imported run: this is called with its conversation", "MODULE:FUNCTION")
     ] = None
+    command: Annotated[
+        str | None, Option("fork an imported run with the program that made it, as this command starts it", "CMD")
+    ] = None
     follow_thread: Annotated[
         bool, Option("then go on through the later turns of the run's thread, with their recorded messages")
     ] = False

@@ -1,5 +1,6 @@
 """What a plan cannot promise. Each caveat names its steps, what it means, and how to be rid of it."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -10,6 +11,7 @@ from runopsy_adapter.home_paths import is_housekeeping
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import later_runs
 from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import plain
 from runopsy_replay.effects.classification import ToolFacts
 from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL
 from runopsy_replay.effects.names import classify
@@ -57,8 +59,8 @@ def obstacle(run: Run, spec: ReplaySpec, host: HostState) -> str | None:
     entry = spec.entry or run.entry
     if not entry and run.kind == "import":
         return (
-            "The run was imported: it holds a conversation, but no program to run again; continue it with "
-            "--agent module:function."
+            "The run was imported: it holds a conversation, but no program to run again; give yours with "
+            "--command 'python app.py', or continue it with --agent module:function."
         )
     if not entry:
         return "The run does not say how its program was started; record it again."
@@ -95,6 +97,12 @@ def open_channels(s: Situation) -> str | None:
 
 def imported_conversation(s: Situation) -> str | None:
     entry = s.spec.entry or s.run.entry
+    if entry and entry["kind"] == "command" and s.run.kind == "import":
+        return (
+            f"`{shlex.join(plain(entry['argv']))}` runs with today's code and files, which it cannot write. Before the "
+            "fork step the model's replies and the tools' results are the trace's, and a request inside one of those "
+            "tools gets that result and is not sent. Record the program itself for an exact fork."
+        )
     if entry is None or entry["kind"] == "command" or "handed" not in entry:
         return None
     return (

@@ -1,11 +1,14 @@
 """A change in a few words."""
 
+import contextlib
+
 from runopsy_adapter import wire
 from runopsy_adapter.wire.conversation import embedded
 from runopsy_core.files.restore import entries_before
 from runopsy_core.run.model import Step
 from runopsy_core.secrets.redaction import PLACEHOLDER
 from runopsy_core.store.runs import Run
+from runopsy_core.values.decoding import decode
 from runopsy_core.values.trees import Tree, plain, preview
 from runopsy_replay.planning.passages import changed_passages, quoted
 from runopsy_replay.planning.result_words import show_result
@@ -47,6 +50,8 @@ def _content(step: Step, result: Tree) -> Tree:
 
 
 def _other_file(run: Run, step: Step, path: str, content: Tree) -> str:
+    with contextlib.suppress(UnicodeError):
+        content = data.decode() if isinstance(data := decode(content), bytes) else data
     if not isinstance(content, str):
         return f"-> {'(removed)' if content is None else preview(content)}"
     entry = entries_before(run, step.index).get(path) if len(content) > 60 else None

@@ -110,8 +110,7 @@ def usage_in(about: About | None, tokens: Sequence[int], response: Tree) -> Usag
                         reported[key] = reported.get(key, {}) | counts
                 if tier := holder.get("service_tier"):
                     reported["service_tier"] = tier
-    host = (about or {}).get("endpoint", "").removeprefix("POST ").partition("/")[0]
-    return Usage(tokens[0], tokens[1], shape.name, host, orjson.dumps(reported))
+    return Usage(tokens[0], tokens[1], shape.name, wire.provider_of(about), orjson.dumps(reported))
 
 
 def total_cost(costs: Iterable[float | None]) -> float | None:

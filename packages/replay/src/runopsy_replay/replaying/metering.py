@@ -133,8 +133,17 @@ class Meter:
     @functools.cached_property
     def _longest_recorded_reply(self) -> int:
         uncounted = [step for step in self._recorded if not step.tokens][:_MOST_REFERENCES]
-        replies = [_tokens_of(wire.read_reply(step.about, step.result_tree)) for step in uncounted]
-        return max([0, *replies, *(step.facts["tokens"][1] for step in self._recorded if step.tokens)])
+        counted = [step.facts["tokens"][1] for step in self._recorded if step.tokens]
+        return max([0, *counted, *map(self._reply_tokens, uncounted)])
+
+    def _reply_tokens(self, step: Step) -> int:
+        reply = wire.read_reply(step.about, step.result_tree)
+        if reply.id and not reply.has_content:
+            fetches = (
+                it for it in reversed(self._source.steps) if it.kind == "http" and it.name.endswith(f"/{reply.id}")
+            )
+            reply = next((wire.read_reply(step.about, it.result_tree) for it in fetches), reply)
+        return reply.tokens_out or _tokens_of(reply)
 
 
 def charged(steps: Iterable[Step], source: Trace, spec: ReplaySpec) -> list[Charge]:

@@ -18,6 +18,7 @@ from runopsy_adapter.calls import Call, CallContext, Grant, Halt, Handler, Pendi
 from runopsy_adapter.frameworks.sources import NOTE as SOURCES_NOTE
 from runopsy_adapter.frameworks.sources import recorded_sources
 from runopsy_adapter.recording.recorder import Recorder
+from runopsy_adapter.wire import provider_of
 from runopsy_core.errors import CannotRestore
 from runopsy_core.run.identity import fingerprint
 from runopsy_core.run.model import Step
@@ -89,6 +90,11 @@ class Replayer(Handler):
         self.is_past_fork_step = False
         """Once it is, `--allow-host` and `--allow-path` are open."""
         self.at_fork_step: Callable[[], None] = lambda: None
+        self.providers = {
+            provider_of(step.about) for run in source.lineage for step in run.steps if step.kind == "model"
+        }
+        """The hosts that may be sent the real key of a provider."""
+        self._asked_of_models: dict[PendingCall, Tree] = {}
         self._wrote_unseen = False
         """Whether a live tool may have changed files with no checkpoint to say so."""
         self._file_changes = [change for change in spec.changes if change["kind"] == "file"]
@@ -178,6 +184,8 @@ class Replayer(Handler):
         self.playhead.follow(route)
         self._note_fork_step(route)
         marks: Marks = {"x": route.counterpart.index} if route.counterpart else {}
+        if pending.call.kind == "model" and isinstance(route, Perform | Hold):
+            self._asked_of_models[pending] = pending.call.args
         if route.altered:
             marks["asked"] = self.writer.payload(pending.call.args)
             pending.call, pending.new_args = route.altered
@@ -301,8 +309,8 @@ class Replayer(Handler):
     def finish(self, pending: PendingCall, status: str, result: Tree) -> None:
         with self.lock, calls.unrecorded():
             self.meter.end(pending.index, pending.call, result)
-            if pending.call.kind == "model" and status == "ok":
-                self.router.exchanges.add(pending.call.about, pending.call.args, result)
+            if (asked := self._asked_of_models.pop(pending, None)) and status == "ok":
+                self.router.exchanges.add(pending.call.about, asked, pending.call.args, result)
             self.recorder.finish(pending, status, self.serving.relocation.to_recorded(result))
             self.finish_order.answered(self.serving.counterparts.get(pending.index, 0))
             if pending.seen and "altered" in pending.seen:

@@ -25,6 +25,8 @@ class _Kept:
     args: RequestArgs
     response: Tree
     before: "_Kept | None"
+    thread: Thread
+    """As the program has it, without any change."""
     is_live: bool
     is_given: bool = False
     whole: RequestArgs | None = None
@@ -48,13 +50,17 @@ class Exchanges:
         self.live_calls: set[str | None] = set()
         """The ids of the tool calls that the model has asked for in the fork."""
 
-    def add(self, about: About | None, args: RequestArgs, response: Tree) -> None:
-        """A live reply, with its request as it was sent."""
+    def add(
+        self, about: About | None, asked: RequestArgs, args: RequestArgs, response: Tree, *, is_given: bool = False
+    ) -> None:
+        """A reply in the fork, with its request as asked and as sent. One that `is_given` no provider has seen."""
         shape, reply = wire.shape_of(about), wire.read_reply(about, response)
-        self.live_calls.update(call.id for call in reply.tool_calls)
-        self._live_links[_reply_key(reply)] = _link(shape, args)
+        self.live_calls.update(() if is_given else (call.id for call in reply.tool_calls))
+        self._live_links[_reply_key(reply)] = _link(shape, asked)
         if reply.id and shape.may_be_continued(args):
-            self._live[reply.id] = _Kept(args, response, self._before(shape, args), is_live=True)
+            self._live[reply.id] = _Kept(
+                args, response, self._before(shape, args), self.thread(shape, asked), is_live=True, is_given=is_given
+            )
             if len(self._live) > _MOST_KEPT:
                 del self._live[next(iter(self._live))]
 
@@ -80,11 +86,7 @@ class Exchanges:
         return kept is not None and (kept.is_given or (shape.continues_once and not kept.is_live))
 
     def thread(self, shape: Shape, args: RequestArgs) -> Thread:
-        """Some providers do not keep the system prompt, and some programs send it only once all the same."""
-        thread, kept = thread_of(shape, self.whole(shape, args)), self._before(shape, args)
-        while kept and not thread.system:
-            thread, kept = thread._replace(system=thread_of(shape, kept.args).system), kept.before
-        return thread
+        return _going_on(thread_of(shape, args), self._before(shape, args))
 
     def openings(self, args: RequestArgs) -> Iterator[str]:
         """How the requests that led to this one began. A program may since have dropped or summarised that."""
@@ -110,9 +112,11 @@ class Exchanges:
             reply_id = wire.read_reply(step.about, response).id
             is_superseded = reply_id in found and self._at is not None and step.index >= self._at
             if reply_id and not is_superseded:
-                before = found.get(wire.shape_of(step.about).previous(step.args_tree) or "")
+                shape = wire.shape_of(step.about)
+                before = found.get(shape.previous(step.args_tree) or "")
+                thread = _going_on(thread_of(shape, step.asked_tree), found.get(shape.previous(step.asked_tree) or ""))
                 is_given = response is self._given or bool(step.facts.get("given"))
-                found[reply_id] = _Kept(step.args_tree, response, before, is_live=False, is_given=is_given)
+                found[reply_id] = _Kept(step.args_tree, response, before, thread, is_live=False, is_given=is_given)
         return found
 
     @functools.cached_property
@@ -121,6 +125,13 @@ class Exchanges:
             _reply_key(wire.read_reply(step.about, response)): _link(wire.shape_of(step.about), step.asked_tree)
             for step, response in self._answered()
         }
+
+
+def _going_on(own: Thread, before: _Kept | None) -> Thread:
+    """A request that continues a reply repeats at most a part of the system prompt, unless it has another."""
+    if before is None:
+        return own
+    return before.thread if own.system in before.thread.system else before.thread._replace(system=own.system)
 
 
 def _link(shape: Shape, args: RequestArgs) -> _Link:
