@@ -39,7 +39,7 @@ def tab_on(browser, store):
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
             address = server.stdout.readline().strip()
-            page = browser.new_page(base_url=address.partition("/?")[0], viewport={"width": 1280, "height": 800})
+            page = browser.new_page(base_url=address.partition("?")[0], viewport={"width": 1280, "height": 800})
             page.goto(address, timeout=0)
             yield page
             page.close()
@@ -49,7 +49,7 @@ def tab_on(browser, store):
 
 def opening(page, path, shown, count):
     page.goto("about:blank")
-    page.goto(path)
+    page.goto(f".{path}")
     assert page.locator(shown).count() == count
     page.wait_for_function("performance.getEntriesByType('navigation')[0].duration")
     took = page.evaluate("performance.getEntriesByType('navigation')[0].duration")

@@ -39,7 +39,7 @@ def app(project):
 def page(browser, app):  # noqa: F811
     """A tab that has been let in. The test fails on a script's error, a dialog, or a request to anywhere else."""
     trouble = []
-    context = browser.new_context(viewport={"width": 1280, "height": 800}, base_url=app.url)
+    context = browser.new_context(viewport={"width": 1280, "height": 800}, base_url=f"{app.url}/")
     context.set_default_timeout(30_000)
     context.on("weberror", lambda error: trouble.append(str(error.error)))
     context.on("console", lambda said: "Failed to load resource" in said.text or trouble.append(said.text))

@@ -56,6 +56,16 @@ def test_no_token_another_origin_or_another_host_gets_nothing(project, app):
     assert httpx.get(renewed, trust_env=False, timeout=60).status_code == 200
 
 
+def test_another_local_server_gets_no_cookie_and_the_cookie_alone_opens_nothing(project, world, app, page):
+    cookies = []
+    world.on_request = lambda handler: cookies.append(handler.headers.get("Cookie"))
+    page.context.request.get(f"{world.url}/orders/42")
+    assert cookies == [None]
+    stolen = {cookie["name"]: cookie["value"] for cookie in page.context.cookies()}
+    with httpx.Client(cookies=stolen, trust_env=False, timeout=60) as client:
+        assert [client.get(f"{url}/").status_code for url in (app.url.rpartition("/")[0], app.url)] == [401, 200]
+
+
 def test_no_route_reads_outside_the_store_and_bad_input_is_explained(project, app):
     run = project.record(SHOP)
     outside = project.write(
@@ -84,14 +94,14 @@ def test_recorded_html_markdown_and_svg_stay_text(project, world, page):
     requests = len(world.requests)
     here = f"/runs/{run.id}"
     for path in (f"/compare?run={fork.id}", f"{here}/steps/2", f"{here}/thread", f"{here}?find=onerror", here):
-        page.goto(path)
+        page.goto(f".{path}")
         assert MARKUP in page.inner_text("main")
         assert (page.locator("h1").count(), page.locator("script").count()) == (1, 2)
-        assert page.locator("main :is(svg, u, a[href^=javascript], img:not([src^='/runs/']))").count() == 0
+        assert page.locator("main :is(svg, u, a[href^=javascript], img:not([src*='/runs/']))").count() == 0
     expect(page.locator("main img")).to_have_js_property("naturalWidth", 1)
-    page.goto(f"{here}/steps/1/fork")
+    page.goto(f".{here}/steps/1/fork")
     expect(page.get_by_role("textbox", name="Result")).to_have_value(MARKUP)
-    page.goto("/")
+    page.goto("./")
     expect(page.locator(".chip").first).to_have_text("thread=<u>'t'</u>")
     assert len(world.requests) == requests
 
@@ -110,7 +120,7 @@ def test_a_long_run_is_paged_and_searched_whole_and_fits_a_narrow_window(project
         """
     )
     page.set_viewport_size({"width": 390, "height": 700})
-    page.goto(f"/runs/{run.id}?find=needle")
+    page.goto(f"./runs/{run.id}?find=needle")
     assert page.locator(".step").count() == 100
     expect(page.locator("#hits mark")).to_have_text(["Needle"])
     page.get_by_role("link", name="230 read").click()
@@ -121,7 +131,7 @@ def test_a_long_run_is_paged_and_searched_whole_and_fits_a_narrow_window(project
         f"/runs/{run.id}/steps/230/fork",
         f"/compare?run={run.id}&run={run.id}",
     ):
-        page.goto(path)
+        page.goto(f".{path}")
         assert page.evaluate("document.documentElement.scrollWidth") == 390, path
 
 

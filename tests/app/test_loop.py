@@ -72,7 +72,7 @@ def press(page, name):
 
 
 def plan_result(page, run, step, text):
-    page.goto(f"/runs/{run.id}/steps/{step}/fork")
+    page.goto(f"./runs/{run.id}/steps/{step}/fork")
     page.get_by_role("textbox", name="Result").fill(text)
     press(page, "Review the plan")
     page.wait_for_url("**/plans/*")
@@ -127,12 +127,12 @@ def test_from_an_empty_store_to_a_compared_fork(project, world, page):
     page.get_by_role("link", name="All that was sent").click()
     expect(page.locator("mark")).to_have_text(["lost", "delivered"])
 
-    page.goto("/")
+    page.goto("./")
     for key in "jxjxc":
         page.keyboard.press(key)
     expect(page.locator("#sides a").first).to_have_text(f"Parent {run.id[:8]}")
 
-    page.goto("/threads")
+    page.goto("./threads")
     page.get_by_role("link", name="t1").click()
     page.locator(".said.user").get_by_role("link", name="Edit and fork").click()
     expect(page.get_by_role("textbox", name="User's message")).to_have_value("Where is my parcel?")
@@ -146,7 +146,7 @@ def test_from_an_empty_store_to_a_compared_fork(project, world, page):
 
 def test_a_hold_is_stubbed_or_after_a_second_confirmation_allowed_once(project, world, page):
     run = project.record(SHOP)
-    page.goto(f"/runs/{run.id}")
+    page.goto(f"./runs/{run.id}")
     page.locator("summary", has_text="note.txt (added)").click()
     expect(page.locator("#step-2 .new")).to_have_text("lost")
     plan_result(page, run, 1, '{"status": "lost", "cents": 700}')
@@ -186,7 +186,7 @@ def test_a_fork_outlasts_its_tab_and_one_approval_runs_once(project, world, app,
     press(other, "Approve and run")
     expect(other.locator("#approval .problem")).to_contain_text("an approval is good once")
     page.close()
-    other.goto("/")
+    other.goto("./")
     other.locator(".job").click()
     expect(other.locator("#pair-left-2")).to_contain_text("running")
     other.reload()
@@ -224,7 +224,7 @@ def test_samples_blame_and_a_suite_lead_to_their_runs(project, world, page):
     run = project.record(FRAGILE, code=1)
     tickets = threading.Semaphore(3)
     world.routes["/last"] = lambda handler: (tickets.acquire(timeout=100), handler.reply({"path": "/last"}))
-    page.goto(f"/runs/{run.id}")
+    page.goto(f"./runs/{run.id}")
     page.get_by_role("link", name="Find the cause").click()
     press(page, "Review the plan")
     press(page, "Approve and run")
@@ -240,7 +240,7 @@ def test_samples_blame_and_a_suite_lead_to_their_runs(project, world, page):
     page.locator("#plot .chosen circle").click()
     expect(page.locator("#sides .tag")).to_have_text(["failed", "ok"])
 
-    page.goto(f"/runs/{run.id}/steps/2/fork")
+    page.goto(f"./runs/{run.id}/steps/2/fork")
     page.get_by_role("textbox", name="Result").fill("fine")
     page.get_by_label("Measure it").check()
     page.get_by_label("Forks of each").fill("4")
@@ -249,11 +249,11 @@ def test_samples_blame_and_a_suite_lead_to_their_runs(project, world, page):
     expect(page.locator("#status")).to_have_text("helps")
     page.locator('.dot[data-outcome="failed"]').first.click()
     expect(page.locator("#sides .tag")).to_have_text(["failed", "failed"])
-    page.goto(f"/runs/{run.id}")
+    page.goto(f"./runs/{run.id}")
     expect(page.locator("#reports .tag")).to_have_text(["helps", "found"])
 
     project.edit("agent.py", '== "fine"', '== "stale"')
-    page.goto("/replays")
+    page.goto("./replays")
     press(page, "Review the plan")
     press(page, "Approve and run")
     expect(page.locator("h1")).to_contain_text("0 same, 1 changed")
@@ -262,7 +262,7 @@ def test_samples_blame_and_a_suite_lead_to_their_runs(project, world, page):
     expect(page.locator("#sides .tag").first).to_have_text("failed")
     project.edit("agent.py", "def main():", "def main():\n    threading.Event().wait()")
     project.edit("agent.py", "import json,", "import threading, json,")
-    page.goto("/replays")
+    page.goto("./replays")
     press(page, "Review the plan")
     press(page, "Approve and run")
     expect(page.locator("progress")).to_have_attribute("max", "1.0")

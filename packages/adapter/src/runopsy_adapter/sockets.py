@@ -47,11 +47,15 @@ def _pass_on(source: socket.socket, sink: socket.socket, vet: Vet | None) -> Non
         pump(source.recv, (lambda data: sink.sendall(vet(data))) if vet else sink.sendall)
     except OSError:
         # A reset must stay one: after an orderly end, a client would take half a response for the whole.
-        with contextlib.suppress(OSError):
-            sink.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        reset_on_close(sink)
         shut_down(sink, socket.SHUT_RD)
     else:
         shut_down(sink, socket.SHUT_WR)
+
+
+def reset_on_close(connection: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
 def shut_down(connection: socket.socket, how: int = socket.SHUT_RDWR) -> None:

@@ -14,6 +14,10 @@ _OLDEST = (3, 11)
 _ACTS = ("socket.connect", "subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork")
 
 
+class _OtherRelease(ImportError):
+    """The program's environment holds another release of ours than the command's."""
+
+
 class _Order:
     """What `boot.attaching` wrote."""
 
@@ -89,7 +93,9 @@ def _attach(order: _Order, launch: str) -> None:
         raise ImportError("it is older than Python 3.11")
     from importlib.util import find_spec
 
-    if find_spec("runopsy_adapter") is None:
+    if installed := find_spec("runopsy_adapter"):
+        _require_our_release(os.path.dirname(os.path.dirname(installed.origin or "")), order)
+    else:
         compiled = [] if order.cache_tag == sys.implementation.cache_tag else [_dependencies(order)]
         _Lender(compiled + order.packages.split(os.pathsep)).join_path()
     from runopsy_core.own_imports import own_imports
@@ -97,6 +103,29 @@ def _attach(order: _Order, launch: str) -> None:
     with own_imports(_LOADED_BEFORE_US):
         vars(__import__("runopsy_adapter.boot", fromlist=["this_launch"]))["this_launch"] = launch
         __import__(order.module, fromlist=["attach"]).attach(order.argument)
+
+
+def _require_our_release(folder: str, order: _Order) -> None:
+    """The command and the program's own copy of us write one journal, so they must be alike."""
+    if folder in order.packages.split(os.pathsep):
+        return
+    theirs, ours = _release_in([folder, *sys.path]), _release_in(order.packages.split(os.pathsep))
+    if theirs != ours:
+        named = f"runopsy-replay {theirs[0]}" if theirs[0] not in ("", ours[0]) else "another release of runopsy-replay"
+        raise _OtherRelease(f"it has {named}, and the `runopsy` command is {ours[0]}")
+
+
+def _release_in(folders: "list[str]") -> "tuple[str, str]":
+    """Its version, and its copy of this file, which tells a build between two releases from the first."""
+
+    def text_of(name: str) -> str:
+        for path in filter(os.path.isfile, (os.path.join(folder, name) for folder in folders)):
+            with open(path, encoding="utf-8") as file:
+                return file.read()
+        return ""
+
+    version = text_of("runopsy_replay/__init__.py").partition('__version__ = "')[2].partition('"')[0]
+    return version, text_of("runopsy_adapter/boot/sitecustomize.py")
 
 
 def _dependencies(order: _Order) -> str:
@@ -114,6 +143,8 @@ def _refuse(order: _Order, error: Exception) -> None:
     """A fork never runs without its gate, and an agent that was to be recorded does not act unrecorded."""
     is_old = sys.version_info < _OLDEST
     remedy = "run it on Python 3.11 or later" if is_old else "install runopsy-replay there"
+    if isinstance(error, _OtherRelease):
+        remedy = "install one release in both, or run that environment's own `runopsy`"
 
     def stop() -> None:
         print(f"runopsy: cannot attach to {sys.executable} ({error}), so it was stopped; {remedy}.", file=sys.stderr)

@@ -15,6 +15,12 @@ _LAUNCHERS = (
 _PYTHON_RUNNERS = r"uvx?|pipx|poetry|pipenv|pdm|hatch|rye|tox|nox|.*\.py|.*(python|pypy)[\d.]*t?|PY(THON)?\w*"
 _PACKAGE_RUNNERS = ("npx", "bunx", "pnpx", "pnpm", "yarn", "npm", "node", "bun")
 _RECIPES = {"make": ("GNUmakefile", "makefile", "Makefile"), "just": ("justfile",), "task": ("Taskfile.yml",)}
+_CLIENTS = frozenset({"curl", "wget", "xh", "gh", "nc", "node", "npx", "deno", "bun", "psql", "mysql", "redis-cli"})
+_FILTER = re.compile(
+    r"""(?x) [\w./-]*python[\d.]* (\ +-[A-Za-z])*? \ +
+    ( -m\ *(json(\.tool)?|base64|uuid|http\.server)\b | -c\ *(?=["']\s*(print\b|(import|from)\ +(json|sys|os)\b)) )"""
+)
+_NOTHING = re.compile(r"(?!)")
 _MOST_SCRIPT_BYTES = 64 << 10
 
 
@@ -29,10 +35,13 @@ def find_agent(argv: Sequence[str]) -> CodingAgent | None:
 
 
 def needs_gateway(argv: Sequence[str]) -> bool:
-    """A launcher or a shell script is taken for Python's if it names Python before it names a coding agent."""
+    """A launcher or a shell script is taken for Python's if it names Python before it names a coding agent.
+
+    That does not hold for one that makes requests itself, and has Python only as a filter.
+    """
     if is_python_alone(argv):
         return False
-    for word in _words(argv):
+    for word in _words(argv, _FILTER if other_clients(argv) else _NOTHING):
         if agent_named(word):
             return True
         if re.fullmatch(_PYTHON_RUNNERS, os.path.basename(word)) or is_python_alone([word]):
@@ -40,35 +49,53 @@ def needs_gateway(argv: Sequence[str]) -> bool:
     return True
 
 
-def _words(argv: Sequence[str]) -> Iterator[str]:
+def other_clients(argv: Sequence[str]) -> list[str]:
+    """The programs for making requests that a launcher or a shell script names."""
+    named = () if is_python_alone(argv) else map(os.path.basename, _words(argv))
+    return sorted(set(named) & _CLIENTS)
+
+
+def limits_node(argv: Sequence[str], node_options: str) -> bool:
+    """Whether the command may start Node under its permission model."""
+    words = [*argv, *node_options.split(), *(_words(argv) if argv else ())]
+    if {"npm", "pnpm", "yarn"} & set(map(os.path.basename, words)):
+        words += _script_words("package.json", _NOTHING, depth=1, is_script=True)
+    return bool({"--permission", "--experimental-permission"} & set(words))
+
+
+def _words(argv: Sequence[str], ignored: re.Pattern[str] = _NOTHING) -> Iterator[str]:
     """Those that may name a program, with the words of the scripts that are named."""
     yield argv[0]
     name = os.path.basename(argv[0])
     if re.fullmatch(_LAUNCHERS, name):
-        for word in _split(" ".join(argv[1:])):
+        for word in _split(ignored.sub("", " ".join(argv[1:]))):
             yield word
             if word in _PACKAGE_RUNNERS[-2:]:
+                yield from (later for later in _split(" ".join(argv)) if later.startswith("--"))
                 return
-            yield from _script_words(word, depth=2, is_script=name.endswith("sh"))
+            yield from _script_words(word, ignored, depth=2, is_script=name.endswith("sh"))
         for recipe in _RECIPES.get(name, ()):
-            yield from _script_words(recipe, depth=2, is_script=True)
+            yield from _script_words(recipe, ignored, depth=2, is_script=True)
     else:
-        yield from _script_words(argv[0], depth=2, is_script=False)
+        yield from _script_words(argv[0], ignored, depth=2, is_script=False)
 
 
 def _split(text: str) -> list[str]:
     return list(dict.fromkeys(re.findall(r"[\w@./+-]+", text)))
 
 
-def _script_words(word: str, *, depth: int, is_script: bool) -> Iterator[str]:
+def _script_words(word: str, ignored: re.Pattern[str], *, depth: int, is_script: bool) -> Iterator[str]:
     path = shutil.which(word) or word
     if not (depth and os.path.isfile(path) and os.access(path, os.R_OK)):
         return
     with open(path, errors="replace") as file:
         text = file.read(_MOST_SCRIPT_BYTES)
     if re.match(r"#!.*sh\b", text) or (is_script and "\0" not in text and not text.startswith("#!")):
-        for inner in _split(re.sub(r"(?m)^\s*#.*", "", text)):
+        for inner in _split(re.sub(r"(?m)^\s*#.*", "", ignored.sub("", text))):
             yield inner
             yield from _script_words(
-                inner.removeprefix("/") if not os.path.exists(inner) else inner, depth=depth - 1, is_script=False
+                inner.removeprefix("/") if not os.path.exists(inner) else inner,
+                ignored,
+                depth=depth - 1,
+                is_script=False,
             )

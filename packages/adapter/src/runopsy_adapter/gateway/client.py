@@ -1,13 +1,13 @@
 """One connection from the program to the gateway."""
 
+import select
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import h11
-import orjson
 
 from runopsy_adapter.wire.bodies import MAX_BODY_BYTES
 from runopsy_adapter.wire.http import Headers
@@ -34,6 +34,8 @@ class HttpRequest(NamedTuple):
     headers: Headers
     """As they were spelled, without those that are for the gateway."""
     body: bytes
+    rest: Iterator[bytes] | None = None
+    """What is still to come of a body that is too large to keep."""
 
     def header(self, name: str) -> str:
         return next((value for key, value in self.headers if key.lower() == name), "")
@@ -65,6 +67,7 @@ class Client:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=_MOST_HEAD_BYTES)
+        self._length = 0
 
     def _next(self) -> h11.Event | type[h11.PAUSED]:
         while (event := self._http.next_event()) is h11.NEED_DATA:
@@ -81,29 +84,43 @@ class Client:
         if self._http.our_state is h11.DONE and self._http.their_state is h11.DONE:
             self._http.start_next_cycle()
         event = self._next() if self._http.our_state is h11.IDLE else None
-        return event if isinstance(event, h11.Request) else None
+        if not isinstance(event, h11.Request):
+            return None
+        self._length = int(dict(event.headers).get(b"content-length", 0))
+        return event
 
-    def read_body(self) -> bytes:
-        body = bytearray()
+    def read_body(self) -> tuple[bytes, Iterator[bytes] | None]:
+        """The body, or its start and its rest if it is too large to keep."""
+        body, chunks = bytearray(), self._chunks()
+        for chunk in chunks:
+            body += chunk
+            if len(body) > MAX_BODY_BYTES or self._length > MAX_BODY_BYTES:
+                return bytes(body), chunks
+        return bytes(body), None
+
+    def _chunks(self) -> Iterator[bytes]:
         while isinstance(event := self._next(), h11.Data):
-            body += event.data
-            if len(body) > MAX_BODY_BYTES:
-                raise h11.RemoteProtocolError(f"a request is limited to {MAX_BODY_BYTES >> 20} MB", 413)
-        return bytes(body)
+            yield bytes(event.data)
 
-    def begin(self, status: int, headers: Headers) -> None:
-        self._send(h11.Response(status_code=status, reason=_REASONS.get(status, ""), headers=encoded(headers)))
+    @property
+    def has_left(self) -> bool:
+        """A client that waits for a response sends nothing but its goodbye."""
+        poll = select.poll()
+        poll.register(self.socket, select.POLLIN)
+        return bool(poll.poll(0))
+
+    def begin(self, status: int, headers: Headers, reason: bytes = b"") -> None:
+        self._send(
+            h11.Response(status_code=status, reason=reason or _REASONS.get(status, ""), headers=encoded(headers))
+        )
+
+    def switch(self, headers: Iterable[tuple[bytes, bytes]]) -> None:
+        """Agree to an upgrade. After it the connection is no longer HTTP."""
+        lines = [b"HTTP/1.1 101 Switching Protocols", *(b"%s: %s" % header for header in headers)]
+        self.socket.sendall(b"\r\n".join([*lines, b"", b""]))
 
     def write(self, chunk: bytes) -> None:
         self._send(h11.Data(data=chunk))
 
     def end(self) -> None:
         self._send(h11.EndOfMessage())
-
-    def refuse(self, status: int, why: str, *headers: tuple[str, str]) -> None:
-        """In the form that providers give their errors, so that an agent shows the reason."""
-        body = orjson.dumps({"type": "error", "error": {"type": "gateway_error", "message": f"runopsy: {why}"}})
-        sized = [("content-type", "application/json"), ("content-length", str(len(body))), ("connection", "close")]
-        self.begin(status, [*sized, *headers])
-        self.write(body)
-        self.end()

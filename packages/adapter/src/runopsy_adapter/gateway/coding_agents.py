@@ -11,8 +11,6 @@ class CodingAgent(NamedTuple):
     package: str
     state: tuple[str, ...]
     """Its folders and files. `$NAME|PATH` is the variable if that is set, and else the path."""
-    logins: tuple[str, ...]
-    """Names of the files in those folders that hold a log-in."""
     history: tuple[str, ...]
     """Patterns for what it keeps of other sessions."""
     headless: tuple[str, ...]
@@ -31,13 +29,13 @@ def locate(place: str) -> str:
     return os.path.realpath(os.path.expanduser(os.path.expandvars(chosen)))
 
 
-_GEMINI_LOGINS = ("oauth_creds.json", "google_accounts.json", "mcp-oauth-tokens.json", ".env")
+LOGINS = (*(f"*{word}*.json*" for word in ("auth", "cred", "token", "account", "secret")), ".env*", "*.age", "*.pem")
+"""Names of the files in an agent's folders that hold a log-in, or a copy of one."""
 AGENTS = (
     CodingAgent(
         "claude",
         "@anthropic-ai/claude-code",
         state=("$CLAUDE_CONFIG_DIR|~/.claude", "~/.claude.json"),
-        logins=(".credentials.json",),
         history=("/projects/*/*", "!/projects/*/memory/", "/history.jsonl", "/file-history/", "/todos/", "/plans/"),
         headless=("-p", "--print"),
         resuming=("-c", "--continue", "-r", "--resume"),
@@ -46,7 +44,6 @@ AGENTS = (
         "codex",
         "@openai/codex",
         state=("$CODEX_HOME|~/.codex",),
-        logins=("auth.json", ".credentials.json", ".env"),
         history=("/sessions/", "/archived_sessions/", "/history.jsonl", "/*.sqlite*"),
         headless=("exec", "e", "review"),
         resuming=("resume", "fork"),
@@ -55,7 +52,6 @@ AGENTS = (
         "gemini",
         "@google/gemini-cli",
         state=("$GEMINI_CLI_HOME/.gemini|~/.gemini",),
-        logins=_GEMINI_LOGINS,
         history=("/tmp/*/chats/", "/tmp/*/logs.json", "/history/"),
         headless=("-p", "--prompt"),
         resuming=("-r", "--resume"),
@@ -64,7 +60,6 @@ AGENTS = (
         "qwen",
         "@qwen-code/qwen-code",
         state=("$QWEN_HOME|~/.qwen",),
-        logins=_GEMINI_LOGINS,
         history=("/projects/*/chats/", "/tmp/*/logs.json", "/history/", "/todos/"),
         headless=("-p", "--prompt"),
         resuming=("-c", "--continue", "-r", "--resume"),
@@ -77,7 +72,6 @@ AGENTS = (
             "$XDG_DATA_HOME/opencode|~/.local/share/opencode",
             "$XDG_STATE_HOME/opencode|~/.local/state/opencode",
         ),
-        logins=("auth.json", "mcp-auth.json"),
         history=("/storage/", "/snapshot/", "/tool-output/", "/opencode*.db*", "/prompt-history.jsonl"),
         headless=("run",),
         resuming=("-c", "--continue", "-s", "--session"),

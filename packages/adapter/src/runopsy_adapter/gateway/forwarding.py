@@ -3,20 +3,31 @@
 import contextlib
 import re
 import socket
+import ssl
 import threading
+from collections.abc import Callable
 from typing import Protocol
+from urllib.parse import urlsplit
 
 import httpcore
+import orjson
 
 from runopsy_adapter import calls
 from runopsy_adapter.calls import CallContext, PendingCall
-from runopsy_adapter.gateway.client import Client, HttpRequest, end_to_end
+from runopsy_adapter.gateway.client import HttpRequest, end_to_end
+from runopsy_adapter.gateway.coding_agents import VENDOR_HOSTS
 from runopsy_adapter.gateway.upstream import FAILURES, Upstream
 from runopsy_adapter.seams.exchange import Exchange
+from runopsy_adapter.wire.http import Headers
 
 _ASKS_FOR_TOOL = re.compile(rb'"(tool_use|tool_calls|function_call|custom_tool_call|functionCall|toolUse)"')
 _HAS_ENDED = re.compile(rb'\[DONE\]|"message_stop"|"response\.completed"|"finishReason"|"finish_reason": ?"')
+_LAST_EVENT = re.compile(
+    rb'(?m)^(data: ?\[DONE\]|(event: ?|data: ?\{"type": ?")(message_stop|response\.(completed|failed|incomplete)))'
+)
+_READABLE_ENCODINGS = ("gzip", "deflate", "br", "zstd", "identity")
 _SETTLING_SECONDS = 1.0
+Send = Callable[[HttpRequest, Callable[[], None]], httpcore.Response]
 
 
 class Keeper(Protocol):
@@ -31,6 +42,12 @@ class Keeper(Protocol):
     def pass_unseen(self, host: str, port: int, what: str) -> None:
         """Traffic that cannot be made into calls is about to pass. A fork raises `Halt` unless the plan allows it."""
 
+    def obstacle(self, host: str, port: int, probe: Callable[[], str | None]) -> str | None:
+        """Why a TLS connection must pass unread. `probe` asks the server itself, which a fork may not."""
+
+    def went_around(self, host: str, port: int) -> None:
+        """The program has made a connection without the gateway."""
+
     def outgoing(self, request: HttpRequest, pending: PendingCall | None) -> HttpRequest:
         """The request as it is to be sent."""
 
@@ -41,16 +58,30 @@ class Keeper(Protocol):
         """The request has gone, and the program waits for its answer."""
 
 
+class Asker(Protocol):
+    """Whoever a response is for: an HTTP connection, or one turn on a WebSocket."""
+
+    @property
+    def has_left(self) -> bool: ...
+    def begin(self, status: int, headers: Headers, reason: bytes = b"") -> None: ...
+    def write(self, chunk: bytes) -> None: ...
+    def end(self) -> None: ...
+
+
 class _Stream:
     """A model's reply that the program may act on before we have seen its end."""
 
     def __init__(self) -> None:
-        self.asks = self.has_ended = False
+        self.asks = self.has_ended = self.is_whole = False
         self.closed = threading.Event()
+        self._unfinished_event = b""
 
     def notice(self, chunk: bytes) -> None:
-        self.asks = self.asks or bool(_ASKS_FOR_TOOL.search(chunk))
-        self.has_ended = self.has_ended or bool(_HAS_ENDED.search(chunk))
+        text = self._unfinished_event + chunk.replace(b"\r", b"")
+        events, _, self._unfinished_event = text.rpartition(b"\n\n") if b"data:" in text else (b"", b"", text[-8:])
+        self.asks = self.asks or bool(_ASKS_FOR_TOOL.search(text))
+        self.has_ended = self.has_ended or bool(_HAS_ENDED.search(text))
+        self.is_whole = not self._unfinished_event and bool(_LAST_EVENT.search(events))
 
 
 class Forwarder:
@@ -58,14 +89,18 @@ class Forwarder:
         self._keeper, self._upstream = keeper, upstream
         self._streams: set[_Stream] = set()
 
-    def handle(self, client: Client, request: HttpRequest) -> None:
+    def handle(self, client: Asker, request: HttpRequest, send: Send | None = None) -> Exchange:
+        """Raises `ConnectionError` where the program's connection is to fail, as the server's did."""
         self._settle(request)
-        exchange = Exchange(self._keeper.context(), request.method, request.url, request.headers, request.body)
+        headers = request.without("transfer-encoding")
+        exchange = Exchange(self._keeper.context(), request.method, request.url, headers, request.body)
         with calls.unrecorded():
             if exchange.answer is not None:
                 self._serve(client, exchange, request.method)
             else:
-                self._perform(client, exchange, self._keeper.outgoing(_as_changed(request, exchange), exchange.pending))
+                outgoing = self._keeper.outgoing(_as_changed(request, exchange), exchange.pending)
+                self._perform(client, exchange, outgoing, send or self._upstream.send)
+        return exchange
 
     def _settle(self, request: HttpRequest) -> None:
         """A tool's call, or its result, is understood only once the reply that asked for it has been written down."""
@@ -73,14 +108,14 @@ class Forwarder:
             if stream.has_ended or (stream.asks and b'"model"' not in request.body):
                 stream.closed.wait(_SETTLING_SECONDS)
 
-    def _perform(self, client: Client, exchange: Exchange, request: HttpRequest) -> None:
+    def _perform(self, client: Asker, exchange: Exchange, request: HttpRequest, send: Send) -> None:
         pending = exchange.pending
         try:
-            response = self._upstream.send(request, lambda: self._keeper.while_waiting(pending) if pending else None)
+            response = send(request, lambda: self._keeper.while_waiting(pending) if pending else None)
         except FAILURES as error:
-            failure = ConnectionError(f"{request.address[0]} could not be reached ({error or type(error).__name__})")
-            exchange.broke(failure)
-            return client.refuse(502, str(failure))
+            raise self._unanswered(exchange, request, error) from None
+        if client.has_left:
+            note_difference(pending, "was given up by the program, but a replay answers it at once")
         stream = _Stream()
         if pending and pending.call.kind == "model":
             self._streams.add(stream)
@@ -89,38 +124,59 @@ class Forwarder:
                 last = self._relay(client, exchange, response, stream)
             exchange.close()
         except FAILURES as error:
-            exchange.broke(ConnectionError(f"the response broke off ({error})"))
-            raise ConnectionResetError from None
+            exchange.broke(failure := _like(error, f"the response broke off ({error})"))
+            raise failure from None
         finally:
             exchange.close(early=True)
             self._streams.discard(stream)
             stream.closed.set()
+        if b"content-encoding" in (name.lower() for name, _ in response.headers) and not _accepts_encodings(request):
+            note_difference(pending, "was answered in an encoding that it did not ask for, which a replay undoes")
         client.write(last)
-        return client.end()
+        client.end()
 
-    def _relay(self, client: Client, exchange: Exchange, response: httpcore.Response, stream: _Stream) -> bytes:
+    def _unanswered(self, exchange: Exchange, request: HttpRequest, error: Exception) -> ConnectionError:
+        cause = str(error) or type(error).__name__
+        if error.args and isinstance(error.args[0], ssl.SSLError):  # The program's own TLS might have succeeded.
+            self._keeper.pass_unseen(*request.address, "a request whose TLS handshake we could not make")
+        failure = _like(error, f"{request.address[0]} could not be reached ({cause})")
+        if not isinstance(error, httpcore.ReadError) and "disconnected" not in cause:
+            note_difference(exchange.pending, f"failed ({cause}), which the program saw as a connection that was reset")
+        exchange.broke(failure)
+        return failure
+
+    def _relay(self, client: Asker, exchange: Exchange, response: httpcore.Response, stream: _Stream) -> bytes:
         """Returns the chunk that completes the body. The program gets it once the step is written down."""
         headers, is_reply = end_to_end(response.headers), stream in self._streams
         exchange.responded(response.status, headers)
-        client.begin(response.status, headers)
+        client.begin(response.status, headers, response.extensions.get("reason_phrase", b""))
         length = next((value for name, value in headers if name.lower() == "content-length"), None)
         size, last = 0, b""
         for chunk in response.iter_stream():
             exchange.received(chunk)
             size += len(chunk)
-            if is_reply:
+            if stream.closed.is_set():
+                if chunk.strip():
+                    note_difference(exchange.pending, "went on after its last event, and that part was not kept")
+            elif is_reply:
                 stream.notice(chunk)
+                if stream.is_whole:  # The program may go on from here, long before the provider ends the stream.
+                    exchange.close()
+                    stream.closed.set()
             if str(size) == length:
                 last = chunk
             else:
                 client.write(self._keeper.incoming(chunk) if is_reply and length is None else chunk)
         return last
 
-    def _serve(self, client: Client, exchange: Exchange, method: str) -> None:
+    def _serve(self, client: Asker, exchange: Exchange, method: str) -> None:
         try:
             served = exchange.replay()
         except Exception as error:
-            return client.refuse(502, str(error))
+            handler = self._keeper.context().handler
+            if isinstance(error, ConnectionError) and handler and handler.sight.gateway_connections:
+                raise
+            return refuse(client, 502, str(error))
         headers, chunks = served.headers, served.chunks if method != "HEAD" else []
         if exchange.pending and exchange.pending.call.kind == "model" and "event-stream" in str(headers):
             headers = [header for header in headers if header[0] != "content-length"]
@@ -129,21 +185,54 @@ class Forwarder:
         for chunk in chunks:
             client.write(chunk)
         if served.error:
-            raise ConnectionResetError
+            raise served.error if isinstance(served.error, ConnectionError) else ConnectionError
         return client.end()
 
 
+def refuse(client: Asker, status: int, why: str, *headers: tuple[str, str]) -> None:
+    """In the form that providers give their errors, so that an agent shows the reason."""
+    body = orjson.dumps({"type": "error", "error": {"type": "gateway_error", "message": f"runopsy: {why}"}})
+    sized = [("content-type", "application/json"), ("content-length", str(len(body))), ("connection", "close")]
+    client.begin(status, [*sized, *headers])
+    client.write(body)
+    client.end()
+
+
+def note_difference(pending: PendingCall | None, what: str) -> None:
+    """A gap, unless the request is a coding agent's own housekeeping."""
+    if pending is None:
+        return
+    host = urlsplit(str(pending.call.args.get("url"))).hostname or ""
+    if pending.call.kind == "model" or not VENDOR_HOSTS.fullmatch(host):
+        pending.handler.gap(f"the request {pending.call.name} {what}", pending.index)
+
+
+def _like(error: Exception, message: str) -> ConnectionError:
+    """A server that closed in order is told apart from one that reset, since clients report the two differently."""
+    return (ConnectionError if isinstance(error, httpcore.RemoteProtocolError) else ConnectionResetError)(message)
+
+
+def _accepts_encodings(request: HttpRequest) -> bool:
+    return request.header("accept-encoding") not in ("", "identity")
+
+
 def _as_changed(request: HttpRequest, exchange: Exchange) -> HttpRequest:
-    headers = request.without("content-length")
+    headers = request.without("content-length", "transfer-encoding")
     if exchange.changed:
-        headers = request.without("content-length", "content-encoding", "host")
+        headers = request.without("content-length", "transfer-encoding", "content-encoding", "host")
         headers.insert(0, ("Host", exchange.url.split("/")[2].rpartition("@")[2]))
-    if exchange.body or request.header("content-length") or request.method in ("POST", "PUT", "PATCH"):
+    if request.header("transfer-encoding") and not exchange.changed:
+        headers.append(("Transfer-Encoding", "chunked"))
+    elif exchange.body or request.header("content-length"):
         headers.append(("Content-Length", str(len(exchange.body))))
-    if accepted := request.header("accept-encoding"):
-        # Only what we can read back, or the body could be neither redacted nor replayed.
-        is_model = exchange.pending is not None and exchange.pending.call.kind == "model"
-        kept = [it for it in accepted.split(",") if not is_model and it.strip().startswith(("gzip", "deflate", "zstd"))]
-        headers = [(name, value) for name, value in headers if name.lower() != "accept-encoding"]
-        headers.append(("Accept-Encoding", ",".join(kept).strip() or "identity"))
+    is_model = exchange.pending is not None and exchange.pending.call.kind == "model"
+    headers = [
+        (name, _readable(value, is_model) if name.lower() == "accept-encoding" else value) for name, value in headers
+    ]
     return HttpRequest(request.method, exchange.url, headers, exchange.body)
+
+
+def _readable(accepted: str, is_model: bool) -> str:
+    """Only the encodings that we can undo, or the body could not be kept. A model's reply is read as it passes."""
+    kept = [it for it in accepted.split(",") if not is_model and it.strip().startswith(_READABLE_ENCODINGS)]
+    return ",".join(kept).strip() or "identity"

@@ -1,11 +1,12 @@
 """Tells a server that a recorded program started, such as a test's, from one that belongs to the world."""
 
 import contextlib
-import socket
 
 import psutil
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+NOTE = "own_servers"
+"""The ports on which the run's own servers were reached."""
 
 
 class OwnServers:
@@ -13,16 +14,14 @@ class OwnServers:
         self._token = token
         self._worlds = set(_listeners())
 
-    def connect(self, host: str, port: int) -> socket.socket | None:
-        if host not in LOOPBACK or port in self._worlds:
-            return None
-        if (process := _listeners().get(port)) is None:
-            return None
+    def has(self, host: str, port: int) -> bool:
+        if host not in LOOPBACK or port in self._worlds or (process := _listeners().get(port)) is None:
+            return False
         with contextlib.suppress(psutil.Error):
             if process and self._token in psutil.Process(process).environ().get("RUNOPSY_GATEWAY", ""):
-                return socket.create_connection((host, port))
+                return True
         self._worlds.add(port)
-        return None
+        return False
 
 
 def _listeners() -> dict[int, int]:

@@ -6,15 +6,17 @@ import socket
 import stat
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
 from runopsy_adapter.calls import CallContext, PendingCall
-from runopsy_adapter.gateway import state
+from runopsy_adapter.gateway import own_servers, state
 from runopsy_adapter.gateway.choosing import find_agent
 from runopsy_adapter.gateway.client import HttpRequest
 from runopsy_adapter.gateway.coding_agents import CodingAgent, has_any
-from runopsy_adapter.gateway.own_servers import OwnServers
+from runopsy_adapter.gateway.forwarding import note_difference
+from runopsy_adapter.gateway.processes import watching_connections
 from runopsy_adapter.gateway.server import Gateway
 from runopsy_adapter.gateway.variables import leading_to
 from runopsy_adapter.recording.commands import RecordOrder, begin_command, end_command
@@ -30,6 +32,8 @@ from runopsy_core.values.encoding import encode
 
 _NOTHING_CAME = "no request came to the gateway; the program must heed HTTPS_PROXY or its provider's base-URL variable"
 MAX_BYTES = 32 << 20
+UNREAD_NOTE = "unread"
+"""Each host and port whose TLS was passed on unread, with the reason."""
 
 
 class PipedInput:
@@ -70,17 +74,38 @@ class GatewayRecorder(Recorder):
     def __init__(self, writer: RunWriter, files: WorkspaceTracker | None, token: str) -> None:
         super().__init__(writer)
         self.wire_tools.code = None
-        self._files, self._own_servers = files, OwnServers(token)
+        self._files, self._own_servers = files, own_servers.OwnServers(token)
+        self._own_ports: set[int] = set()
+        self._obstacles: dict[str, str] = {}
         self._credentials: set[str] = set()
 
     def context(self) -> CallContext:
         return CallContext(self, None, self.count)
 
     def own_server(self, host: str, port: int) -> socket.socket | None:
-        return self._own_servers.connect(host, port)
+        if not self._own_servers.has(host, port):
+            return None
+        if port not in self._own_ports:
+            self._own_ports.add(port)
+            self.writer.note(own_servers.NOTE, sorted(self._own_ports))
+        return socket.create_connection((host, port))
 
     def pass_unseen(self, host: str, port: int, what: str) -> None:
         self.gap(f"{what} to {host}:{port} was not recorded, and a fork refuses it")
+
+    def obstacle(self, host: str, port: int, probe: Callable[[], str | None]) -> str | None:
+        if (found := probe()) and f"{host}:{port}" not in self._obstacles:
+            self._obstacles[f"{host}:{port}"] = found
+            self.writer.note(UNREAD_NOTE, dict(self._obstacles))
+        return found
+
+    def went_around(self, host: str, port: int) -> None:
+        if not self._own_servers.has(host, port):
+            self.pass_unseen(host, port, "a connection that avoided the gateway")
+
+    @property
+    def saw_nothing(self) -> bool:
+        return not (self.count or self._gaps or self._own_ports)
 
     def outgoing(self, request: HttpRequest, pending: PendingCall | None) -> HttpRequest:
         if pending and pending.call.kind == "model" and (new := credentials_of(request) - self._credentials):
@@ -104,6 +129,9 @@ class GatewayRecorder(Recorder):
 
     def close(self) -> None:
         with self.lock:
+            for pending in list(self.open_calls.values()):
+                if pending.call.kind == "http":
+                    note_difference(pending, "had no whole answer when the program ended")
             super().close()
             self.open_calls.clear()  # A request that we now cut off stays in doubt.
             try:
@@ -134,12 +162,14 @@ def record_through_gateway(order: RecordOrder) -> tuple[str, int]:
         listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         environment = {**os.environ, STORE_VARIABLE: str(order.store.path)}
         environment = leading_to(
-            environment, listener.getsockname()[1], gateway.token, str(bundle), is_known=bool(agent)
+            environment, listener.getsockname()[1], gateway.token, str(bundle), order.argv, is_known=bool(agent)
         )
         gateway.serve(listener, recorder)
-        ended = order.run(environment, stdin=piped.for_child)
+        with watching_connections(recorder.went_around):
+            ended = order.run(environment, stdin=piped.for_child)
+        gateway.let_finish()
         _keep_input(bytes(piped.kept), recorder)
-    return end_command(writer, ended, None if recorder.context().after else _NOTHING_CAME)
+    return end_command(writer, ended, _NOTHING_CAME if recorder.saw_nothing else None)
 
 
 def _note_agent(agent: CodingAgent, order: RecordOrder, recorder: Recorder) -> None:

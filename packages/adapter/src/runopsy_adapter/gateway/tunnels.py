@@ -1,59 +1,49 @@
 """Traffic that the gateway carries without reading it."""
 
 import contextlib
+import itertools
 import socket
 import ssl
-from collections.abc import Callable
 
 import h11
 import httpcore
 
 from runopsy_adapter.gateway.client import Client, HttpRequest, encoded, end_to_end
-from runopsy_adapter.sockets import in_background, pump, shut_down
+from runopsy_adapter.sockets import in_background, join, pump, shut_down
 
 
-def join(near: socket.socket, far: socket.socket) -> None:
-    """Copy both ways until the far side has no more to say."""
-    with far:
-        _both_ways(near, far.recv, far.sendall, lambda: far.shutdown(socket.SHUT_WR))
-
-
-def join_upgraded(client: Client, response: httpcore.Response) -> None:
-    """Pass on the answer to a request for an upgrade, and after it whatever is said."""
+def pass_on(client: Client, response: httpcore.Response) -> None:
+    """Pass on a response, and after an upgrade whatever is said."""
     with contextlib.closing(response):
-        if response.status != 101:
-            client.begin(response.status, end_to_end(response.headers))
-            client.write(response.read())
-            return client.end()
-        lines = [b"HTTP/1.1 101 Switching Protocols", *(b"%s: %s" % header for header in response.headers)]
-        client.socket.sendall(b"\r\n".join([*lines, b"", b""]))
-        stream = response.extensions["network_stream"]
-        return _both_ways(client.socket, stream.read, stream.write, stream.close)
+        if response.status == 101:
+            client.switch(response.headers)
+            return _both_ways(client, response.extensions["network_stream"])
+        client.begin(response.status, end_to_end(response.headers), response.extensions["reason_phrase"])
+        for chunk in response.iter_stream():
+            client.write(chunk)
+        return client.end()
 
 
 def hand_to(server: socket.socket, client: Client, request: HttpRequest) -> None:
     """Give a request that has been read to a server of the program's own, and join the two."""
-    connection = "upgrade" if request.header("upgrade") else "close"
-    headers = [
-        *request.without("content-length"),
-        ("Content-Length", str(len(request.body))),
-        ("Connection", connection),
-    ]
+    headers = [*request.headers, ("Connection", "upgrade" if request.header("upgrade") else "close")]
+    http = h11.Connection(h11.CLIENT)
     head = h11.Request(method=request.method, target=request.target.encode("latin-1"), headers=encoded(headers))
-    server.sendall((h11.Connection(h11.CLIENT).send(head) or b"") + request.body)
+    server.sendall(http.send(head) or b"")
+    for chunk in itertools.chain([request.body], request.rest or ()):
+        server.sendall(http.send(h11.Data(data=chunk)) or b"")
+    server.sendall(http.send(h11.EndOfMessage()) or b"")
     join(client.socket, server)
 
 
-def _both_ways(
-    near: socket.socket, read: Callable[[int], bytes], write: Callable[[bytes], object], finish: Callable[[], None]
-) -> None:
+def _both_ways(client: Client, far: httpcore.NetworkStream) -> None:
     def outwards() -> None:
         with contextlib.suppress(OSError, httpcore.NetworkError):
-            pump(near.recv, write)
-            finish()
+            pump(client.socket.recv, far.write)
+            shut_down(far.get_extra_info("socket"), socket.SHUT_RDWR if is_secured else socket.SHUT_WR)
 
+    is_secured = isinstance(client.socket, ssl.SSLSocket) or far.get_extra_info("ssl_object") is not None
     in_background(outwards)
     with contextlib.suppress(OSError, httpcore.NetworkError):
-        pump(read, near.sendall)
-    if not isinstance(near, ssl.SSLSocket):
-        shut_down(near)
+        pump(far.read, client.socket.sendall)
+    shut_down(client.socket)

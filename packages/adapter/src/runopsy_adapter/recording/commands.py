@@ -110,8 +110,8 @@ def begin_command(order: RecordOrder, *, gateway: bool = False) -> tuple[RunWrit
     return begun
 
 
-def record_command(order: RecordOrder) -> tuple[str, int]:
-    """Returns the run's id and the command's exit code."""
+def record_command(order: RecordOrder, other_clients: Sequence[str] = ()) -> tuple[str, int]:
+    """Returns the run's id and the command's exit code. `other_clients` are programs that a wrapper runs as well."""
     if flag := _isolating_flag(order.argv):
         raise RunopsyError(
             f"Python started with -{flag} does not load the recorder, so the command was not run; start it without "
@@ -142,6 +142,8 @@ def record_command(order: RecordOrder) -> tuple[str, int]:
     if not (writer.folder / "attached").exists():
         unseen = "the recorder found no Python process to attach to, so no call was recorded"
         print("runopsy: the command started no Python process that could be recorded.", file=sys.stderr)
+    elif other_clients:
+        unseen = f"the command also names {', '.join(other_clients)}, whose requests only `record --gateway` sees"
     return end_command(writer, ended, unseen)
 
 

@@ -33,6 +33,8 @@ class Sight(NamedTuple):
     """A large upload by its digest, and not whole."""
     inside_tools: bool = True
     """The calls of `more_clients` that a decorated tool made."""
+    gateway_connections: bool = True
+    """Behind the gateway: Node's `http`, the Responses API over a WebSocket, and a connection's failure as such."""
     all_tool_calls: bool = True
     """A model's calls of shell, patch, computer and custom tools, and parallel calls that share an index."""
     models_in_urls: bool = True
@@ -41,7 +43,7 @@ class Sight(NamedTuple):
 
 _EARLIER = {
     1: Sight(*[False] * len(Sight._fields)),
-    2: Sight(inside_tools=False, all_tool_calls=False, models_in_urls=False),
+    2: Sight(gateway_connections=False, inside_tools=False, all_tool_calls=False, models_in_urls=False),
 }
 _MOVED_TYPES = {
     "runopsy_replay.planning.machine:Machine": "runopsy_replay.planning.host_state:HostState",

@@ -1,5 +1,9 @@
-"""Who gets in: a browser that brought the one-time token, and only from the app's own pages."""
+"""Who gets in: a browser that brought the one-time token, and only from the app's own pages.
 
+A browser sends a cookie to every port of a host. So the app lives under a secret path, which alone gets the cookie.
+"""
+
+import re
 import secrets
 from collections.abc import Callable
 
@@ -20,6 +24,11 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _NO_TOKEN = "Open the newest address that `runopsy ui` printed in its terminal. Each address lets one browser in."
+_OWN_ADDRESS = {
+    "text/html": re.compile(rb'(\s(?:href|src|action|formaction)=")(?=/)'),
+    "application/json": re.compile(rb'^(\{"go": ?")(?=/)'),
+}
+"""Where a response names one of the app's addresses. Recorded text has its quotes escaped, and so never matches."""
 
 
 def _is(given: str | None, secret: str) -> bool:
@@ -30,12 +39,13 @@ class Door:
     def __init__(self, app: ASGIApp, port: int, renewed: Callable[[str], None]) -> None:
         self._app, self._port, self._renewed = app, port, renewed
         self._token, self._session = secrets.token_urlsafe(24), secrets.token_urlsafe(32)
+        self._root = f"/{secrets.token_hex(12)}"
         self._cookie = f"runopsy-{port}"  # A browser shares cookies between ports.
         self._hosts = {f"{name}:{port}".removesuffix(":80") for name in ("127.0.0.1", "localhost")}
 
     @property
     def address(self) -> str:
-        return f"http://127.0.0.1:{self._port}/?token={self._token}"
+        return f"http://127.0.0.1:{self._port}{self._root}/?token={self._token}"
 
     def _is_foreign(self, request: HTTPConnection) -> bool:
         host = request.headers.get("host", "").lower()
@@ -45,8 +55,10 @@ class Door:
         request, added, answer = HTTPConnection(scope), dict(_HEADERS), self._app
         if self._is_foreign(request):
             answer = PlainTextResponse("This app answers only its own pages, on 127.0.0.1 or localhost.", 403)
+        elif not _is(scope["path"][: len(self._root) + 1], f"{self._root}/"):
+            answer = PlainTextResponse(_NO_TOKEN, 401)
         elif scope.get("method") == "GET" and _is(request.query_params.get("token"), self._token):
-            added["Set-Cookie"] = f"{self._cookie}={self._session}; HttpOnly; SameSite=Strict; Path=/"
+            added["Set-Cookie"] = f"{self._cookie}={self._session}; HttpOnly; SameSite=Strict; Path={self._root}"
             self._token = secrets.token_urlsafe(24)
             self._renewed(self.address)
         elif not _is(request.cookies.get(self._cookie), self._session):
@@ -55,9 +67,26 @@ class Door:
             # A page on another port of this machine counts as the same site, so its requests carry the cookie.
             answer = PlainTextResponse("Another page asked for this. To open it, paste its address.", 403)
 
-        async def send_with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(added)
-            await send(message)
+        inner = {**scope, "path": scope["path"].removeprefix(self._root)}
+        await answer(inner, receive, self._under_root(send, added, is_form=scope.get("method") == "POST"))
 
-        await answer(scope, receive, send_with_headers)
+    def _under_root(self, send: Send, added: dict[str, str], *, is_form: bool) -> Send:
+        """The views write their addresses from `/`. Each of their responses is one message."""
+        start: Message = {}
+
+        async def send_under_root(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                start.update(message)
+                return
+            headers, body = MutableHeaders(scope=start), message["body"]
+            kind = headers.get("content-type", "").partition(";")[0]
+            if kind == ("application/json" if is_form else "text/html"):
+                body = _OWN_ADDRESS[kind].sub(rb"\g<1>" + self._root.encode(), body)
+                headers["content-length"] = str(len(body))
+            if headers.get("location", "").startswith("/"):
+                headers["location"] = self._root + headers["location"]
+            headers.update(added)
+            await send(start)
+            await send({**message, "body": body})
+
+        return send_under_root

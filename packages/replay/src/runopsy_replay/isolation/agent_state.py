@@ -3,12 +3,15 @@
 import contextlib
 import json
 import os
+import sqlite3
 from pathlib import Path
 
 import pathspec
 
-from runopsy_adapter.gateway import coding_agents
+from runopsy_adapter.gateway import coding_agents, login_databases
+from runopsy_adapter.gateway.logins import files_with_secrets
 from runopsy_adapter.gateway.state import ITSELF
+from runopsy_core.errors import Refused
 from runopsy_core.files.restore import apply_delta
 from runopsy_core.files.snapshots import Delta, read_delta
 from runopsy_core.store.runs import Run
@@ -36,6 +39,7 @@ def mount_state(recorded: Run, folder: Path, access: Access, keys: ProviderKeys)
             copy.mkdir()
             apply_delta(copy, manifest, recorded.blobs)
             _lend(manifest, agent, today, copy, access, keys)
+            _lend_databases(agent, today, copy, keys)
             _let_its_sandbox_nest(copy / "settings.json")
         else:
             continue
@@ -62,6 +66,17 @@ def _lend(
         elif origin.is_file():
             place.write_bytes(_todays(origin, keys))
             place.chmod(0o600)
+
+
+def _lend_databases(agent: coding_agents.CodingAgent, today: Path, copy: Path, keys: ProviderKeys) -> None:
+    for path, _ in files_with_secrets(agent):
+        if path.parent == today and login_databases.is_database(path) and not (copy / path.name).is_symlink():
+            try:
+                login_databases.lend_logins(path, copy / path.name, keys.hidden)
+            except sqlite3.Error as error:
+                raise Refused(
+                    f"Today's log-in does not fit this run's {path.name} ({error}); record it again."
+                ) from None
 
 
 def _let_its_sandbox_nest(settings: Path) -> None:

@@ -65,6 +65,7 @@ class InnerNetwork:
         """Those in there on which we wait, or did."""
         access.visible += [sys.executable, sys.prefix, porter.__file__]
         access.sockets.append(str(access.temporary / _LINE))
+        self._command_file = access.temporary / ".runopsy-command"
         self._door = socket.create_server(str(access.temporary / _LINE), family=socket.AF_UNIX)
         self._opened: list[socket.socket] = [self._door]
         self._counters: int | None = None
@@ -73,7 +74,9 @@ class InnerNetwork:
         self._lock = threading.Lock()
 
     def entered(self, argv: Sequence[str]) -> list[str]:
-        return [sys.executable, "-IS", porter.__file__, f"/tmp/{_LINE}", *argv]
+        """`argv` goes in a file, or the sandbox's first process would look like a second copy of the program."""
+        self._command_file.write_bytes(b"\0".join(map(os.fsencode, argv)))
+        return [sys.executable, "-IS", porter.__file__, f"/tmp/{_LINE}", f"/tmp/{self._command_file.name}"]
 
     def once_started(self, set_up: Callable[[], None]) -> None:
         """Call `set_up` in the background when the sandbox has started. Its program waits for that."""

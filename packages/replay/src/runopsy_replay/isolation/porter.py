@@ -25,7 +25,10 @@ def _make_sockets(line: _socket.socket) -> bool:
     return bool(asked)
 
 
-def _main(line_path: str, *argv: str) -> None:
+def _main(line_path: str, command_path: str) -> None:
+    with open(command_path, "rb") as file:
+        argv = [os.fsdecode(word) for word in file.read().split(b"\0")]
+    os.unlink(command_path)
     line = _socket.socket(_socket.AF_UNIX)
     line.connect(line_path)
     os.unlink(line_path)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from runopsy_adapter.gateway import coding_agents
+from runopsy_adapter.gateway import coding_agents, login_databases
 from runopsy_adapter.gateway.logins import assignments, files_with_secrets, is_provider_key
 from runopsy_core.secrets.redaction import SHORTEST_SECRET, Redactor
 
@@ -23,6 +23,7 @@ class ProviderKeys:
         """`variables` held a key in the recording. Every agent's log-in is hidden, whichever one is forked."""
         self._redactor = redactor
         self._placeholders: dict[str, str] = {}
+        self._databases: set[Path] = set()
         named = set(variables)
         self.home_files = [Path.home() / name for name in _SHELL_FILES]
         pairs = [pair for path in (*self.home_files, *workspace_files) for pair in assignments(path)]
@@ -32,8 +33,15 @@ class ProviderKeys:
         for agent in coding_agents.AGENTS:
             for path, secrets in files_with_secrets(agent):
                 self.home_files.append(path)
+                if login_databases.is_database(path):
+                    self._databases.add(path)
+                    self.home_files += filter(Path.exists, self._journals_of(path))
                 for secret in secrets:
                     self._learn(secret)
+
+    @staticmethod
+    def _journals_of(database: Path) -> list[Path]:
+        return [Path(f"{database}{ending}") for ending in login_databases.JOURNALS]
 
     def _learn(self, secret: str) -> None:
         if len(secret) >= SHORTEST_SECRET and secret not in self._placeholders and not os.path.exists(secret):
@@ -51,6 +59,10 @@ class ProviderKeys:
 
     def hidden_file(self, path: Path) -> bytes | None:
         """None if the file holds no key."""
+        if path in self._databases:
+            return login_databases.only_logins(path, self.hidden)
+        if any(path in self._journals_of(database) for database in self._databases):
+            return b""
         try:
             text = path.read_bytes().decode(errors="surrogateescape")
         except OSError:

@@ -4,6 +4,7 @@ import functools
 from urllib.parse import urlsplit
 
 from runopsy_adapter.calls import Call
+from runopsy_adapter.gateway import own_servers
 from runopsy_adapter.gateway.coding_agents import VENDOR_HOSTS
 from runopsy_core.run.identity import first_difference
 from runopsy_core.run.model import Step
@@ -28,6 +29,8 @@ class GatewayPrefix(Prefix):
         def may_be_left_out(step: Step) -> bool:
             if step.kind == "model":
                 return uses_tools and _is_side_request(run, step)
+            if step.status == "error" and _is_for_own_server(run, step):
+                return True
             if step.parent:
                 return step.declared == "read"
             return is_known
@@ -83,6 +86,14 @@ def prefix_type(source: Run) -> type[Prefix]:
 def _is_side_request(run: Run, step: Step) -> bool:
     """A coding agent's request for a title or the like, which no tool hangs on."""
     return step.kind == "model" and run.coding_agent is not None and not step.asked_tree.get("tools")
+
+
+def _is_for_own_server(run: Run, step: Step) -> bool:
+    """Such a request is a step only if it came before the server had started."""
+    ports = run.lineage[-1].notes.get(own_servers.NOTE, ())
+    return step.kind == "http" and any(
+        f" {host}:{port}/" in step.name for host in own_servers.LOOPBACK for port in ports
+    )
 
 
 def is_vendors(source: Run, url: str) -> bool:

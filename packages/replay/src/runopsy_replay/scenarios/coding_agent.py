@@ -32,7 +32,7 @@ def _give_fresh_home(agent: CodingAgent) -> None:
         elif origin.is_dir():
             os.makedirs(path)
             for file in origin.iterdir():
-                if file.is_file() and is_login_or_settings(agent, file):
+                if file.is_file() and is_login_or_settings(file):
                     shutil.copy(file, path)
 
 

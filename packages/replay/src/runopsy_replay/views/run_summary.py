@@ -3,7 +3,6 @@
 It reads the journal itself, because loading the trace model would double the time that `runopsy record` adds.
 """
 
-import textwrap
 from collections import Counter
 from pathlib import Path
 
@@ -21,7 +20,8 @@ _NOUNS = {
     "process": ("child process", "child processes"),
 }
 _MOST_GAPS = 2
-_GAP_WIDTH = 110
+_GAP_END = 150
+"""How much of each end of a long gap is shown. Its last words often name the remedy."""
 
 
 def summary_lines(folder: Path) -> list[str]:
@@ -41,10 +41,15 @@ def summary_lines(folder: Path) -> list[str]:
     lines = [f"saw {', '.join(seen)}." if counts else "saw no call."]
     if not counts["model"] and not counts["tool"] and starts_python:
         lines[0] += " If the agent is the Python that it started, record that command."
-    if gaps := list(dict.fromkeys(textwrap.shorten(clean(why), _GAP_WIDTH, placeholder=" ...") for why in reasons)):
+    if gaps := list(dict.fromkeys(map(_shortened, reasons))):
         more = f"; and {len(gaps) - _MOST_GAPS} more" if len(gaps) > _MOST_GAPS else ""
         lines.append(f"{counted(len(gaps), 'gap')}: {'; '.join(gaps[:_MOST_GAPS])}{more}.")
     return lines
+
+
+def _shortened(why: str) -> str:
+    line = " ".join(clean(why).split())
+    return line if len(line) <= 2 * _GAP_END else f"{line[:_GAP_END]} ... {line[-_GAP_END:]}"
 
 
 def _starts_python(name: str) -> bool:

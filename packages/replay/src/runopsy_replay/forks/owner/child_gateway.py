@@ -4,7 +4,7 @@ The recording holds none of their requests, so before the fork step only a read 
 """
 
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import cast
 
 import wrapt
@@ -31,7 +31,7 @@ class ChildGateway:
         self._gateway, self._port = Gateway(), listener.getsockname()[1]
         name = f"{_BUNDLE}.{self._port}"
         self._bundle = f"{'/tmp' if is_inside else launch.access.temporary}/{name}"
-        self._gateway.authority.write_bundle(launch.access.temporary / name)
+        self._gateway.authority.write_bundle(launch.access.temporary / name, self._bundle)
         self._gateway.serve(listener, self)
 
     def leading_here(self, environment: Mapping[str, str]) -> dict[str, str]:
@@ -59,6 +59,13 @@ class ChildGateway:
             raise Halt("the model gets this tool's recorded result")
         who = f"a child process that sends {what}"
         replayer.admit_connection(Connection(f"{host}:{port}", who, grant_of(inside)), inside)
+
+    def obstacle(self, host: str, port: int, probe: Callable[[], str | None]) -> str | None:
+        """A call that may act may also reach its server in its own way."""
+        return probe() if grant_of(call_at_work(self._replayer)).level == "allowed" else None
+
+    def went_around(self, host: str, port: int) -> None:
+        """The wall judges such a connection."""
 
     def outgoing(self, request: HttpRequest, pending: PendingCall | None) -> HttpRequest:
         return request

@@ -42,14 +42,16 @@ class GatewayFork:
         self._keys = ProviderKeys(recorded.notes.get("key_variables", ()), files, writer.redactor)
         self._hide_keys(mount_state(recorded, self._scratch / "state", self._access, self._keys))
         self._keep_temporary_path()
-        self._gateway.authority.write_bundle(self._access.temporary / _BUNDLE)
+        self._gateway.authority.write_bundle(self._access.temporary / _BUNDLE, f"/tmp/{_BUNDLE}")
         if given:
             launch.env = given["defaults"] | launch.env | given["variables"]
         if "code" in source.notes:
             writer.note("code", source.notes["code"])
         environment = self._keys.hidden_variables(launch.env)
         self._access.nests = is_known = source.coding_agent is not None
-        launch.env = leading_to(environment, _PORT, self._gateway.token, f"/tmp/{_BUNDLE}", is_known=is_known)
+        launch.env = leading_to(
+            environment, _PORT, self._gateway.token, f"/tmp/{_BUNDLE}", launch.argv, is_known=is_known
+        )
         if program := shutil.which(launch.argv[0]):
             self._access.visible.append(os.path.abspath(program))
         launch.argv = list(map(self._keys.hidden, launch.argv))

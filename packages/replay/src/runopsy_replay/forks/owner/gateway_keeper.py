@@ -2,10 +2,12 @@
 
 import contextlib
 import socket
+from collections.abc import Callable
 
 from runopsy_adapter.calls import CallContext, Halt, PendingCall
+from runopsy_adapter.gateway import own_servers
 from runopsy_adapter.gateway.client import HttpRequest
-from runopsy_adapter.gateway.recording import credentials_of
+from runopsy_adapter.gateway.recording import UNREAD_NOTE, credentials_of
 from runopsy_core.values.trees import Tree
 from runopsy_replay.effects.gate import Decision
 from runopsy_replay.isolation.inner_network import InnerNetwork
@@ -72,7 +74,18 @@ class GatewayKeeper:
         return Stub(Decision("stub", "the agent's own housekeeping"), {"status": 503, "json": {}})
 
     def own_server(self, host: str, port: int) -> socket.socket | None:
-        return self._network.own_server(host, port)
+        server = self._network.own_server(host, port)
+        recorded_ports = self._source.lineage[-1].notes.get(own_servers.NOTE, ())
+        if server is None and host in own_servers.LOOPBACK and port in recorded_ports:
+            raise ConnectionRefusedError  # The program has not started it yet.
+        return server
+
+    def obstacle(self, host: str, port: int, probe: Callable[[], str | None]) -> str | None:
+        unread: dict[str, str] = self._source.lineage[-1].notes.get(UNREAD_NOTE, {})
+        return unread.get(f"{host}:{port}")
+
+    def went_around(self, host: str, port: int) -> None:
+        """The sandbox refuses such a connection."""
 
     def pass_unseen(self, host: str, port: int, what: str) -> None:
         self._replayer.admit_connection(Connection(f"{host}:{port}", f"a command that sends {what}"))
