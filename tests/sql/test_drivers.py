@@ -8,6 +8,7 @@ import pytest
 import redis
 
 from tests.support import programs
+from tests.support.project import stored_bytes
 
 SCHEMA = """
 create table orders (id SERIAL primary key, cents integer);
@@ -163,3 +164,37 @@ async def main():
     assert cache.get("total") == b"499"
     cache.stop()
     assert project.json("verify", run.id)["status"] == "ok"
+
+
+@pytest.mark.parametrize("flavour", ["redis", "redis.asyncio"])
+def test_redis_locks_watches_and_secrets_are_replayed_and_the_server_is_compared(project, cache, flavour):
+    cache.mset({"stripe:api_key": "opensesame", "a": 1, "b": 2})
+    source = f"""
+import asyncio, {flavour} as library
+
+@rr.tool(effect="read")
+def choose():
+    return "a"
+
+@rr.agent(workspace=".")
+async def main():
+    cache = library.from_url(os.environ["CACHE"], decode_responses=True)
+    await cache.pipeline().hset("user:1", "password", "hun" + "ter").mget("a", "stripe:api_key").execute()
+    await cache.get("stripe:api_key")
+    async with cache.lock("order", timeout=5), cache.pipeline() as pipeline:
+        key = choose()
+        await pipeline.watch(key)
+        found = await pipeline.get(key)
+        pipeline.multi()
+        return [found, await pipeline.incr("seen").execute()]
+"""
+    if flavour == "redis":
+        source = source.replace("await ", "").replace("async with", "with")
+    run = project.record(source, "asyncio.run(main())")
+    stored = stored_bytes(project.store.path)
+    assert b"opensesame" not in stored and b"hunter" not in stored
+    assert project.json("verify", run.id)["status"] == "ok"
+    assert project.fork("--at", "choose", "--result", '"b"', run=run.id).output == ["2", [1]]
+    assert cache.get("seen") == b"1"
+    project.edit("agent.py", '"CACHE"]', '"CACHE"].replace("127.0.0.1", "localhost")')
+    assert project.json("verify", run.id, code=1)["divergence"]["field"] == "server"

@@ -69,8 +69,7 @@ def test_a_commands_code_output_and_files_are_compared(project):
 def test_what_no_two_runs_print_alike_is_not_blamed_on_the_code(project):
     record_command(project, 'def main():\n    print(os.urandom(8).hex())\n    print("done")')
     project.edit("agent.py", "def main", "# A comment.\ndef main")
-    verdict = project.json("verify", "last")
-    assert verdict["status"] == "partial" and "printed output" in verdict["not_compared"][0]["what"]
+    assert project.json("verify", "last")["status"] == "ok"
     assert field_after(project, '"done"', '"failed"') == "output"
 
 
@@ -91,9 +90,21 @@ def test_a_functions_value_and_error_are_compared(project, call, old, new, field
 def test_an_argument_that_cannot_be_compared_is_named(project):
     run = project.record(FUNCTION, "count_lazily()")
     left_out = [{"step": 1, "what": "in count: rows, of type generator"}]
-    verdict = project.json("verify", run.id)
+    verdict = project.json("verify", run.id, code=2)
     assert (verdict["status"], verdict["not_compared"]) == ("partial", left_out)
-    assert project.json("replay", run.id)["items"][0]["not_compared"] == left_out
+    report = project.json("replay", run.id)
+    assert (report["same"], report["partial"], report["items"][0]["not_compared"]) == (0, 1, left_out)
+
+
+def test_a_refused_connection_is_a_divergence_unless_the_recording_made_it_too(project):
+    connect = "socket.create_connection(('127.0.0.1', int(URL.rpartition(':')[2]))).close()"
+    record_command(project, f"import socket\ndef main():\n    {connect}")
+    verdict = project.json("verify", "last", code=2)
+    assert "a gap in the recording" in verdict["not_compared"][0]["what"]
+    assert project.json("replay", "last")["partial"] == 1
+    record_command(project, "import socket\ndef main():\n    pass")
+    project.edit("agent.py", "pass", connect)
+    assert "tried to reach" in project.json("verify", "last", code=1)["divergence"]["reason"]
 
 
 def test_a_repro_does_not_pass_with_nothing_fixed(project):

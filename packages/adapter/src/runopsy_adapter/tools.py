@@ -36,6 +36,8 @@ class ToolSpec(NamedTuple):
     """A tool of this name, called directly inside this one, is the same call seen by a second seam."""
     applies: Callable[[calls.CallContext, Keywords], bool] | None = None
     """Whether a call with these arguments is a step. By default every call is."""
+    hide: Callable[[PendingCall, Tree], Tree] = lambda pending, result: result
+    """Takes out of a result the secrets that only the call's arguments show to be such."""
 
 
 DECLARATION = "__runopsy_tool__"
@@ -52,7 +54,7 @@ def begin_tool(spec: ToolSpec, arguments: Callable[[], Keywords]) -> PendingCall
     context = calls.current(adopt=True)
     if context is None:
         return None
-    name, effect, about, kind, duplicate_name, applies = spec
+    name, effect, about, kind, duplicate_name, applies, _ = spec
     outer = context.inside
     if outer is not None and outer.duplicate_name == name:
         outer.duplicate_name = duplicate_name
@@ -111,7 +113,7 @@ def call_tool(spec: ToolSpec, arguments: Callable[[], Keywords], perform: Callab
     except BaseException as error:
         pending.fail(error)
         raise
-    pending.handler.finish(pending, "ok", encode(result))
+    pending.handler.finish(pending, "ok", spec.hide(pending, encode(result)))
     return result
 
 
@@ -131,7 +133,7 @@ async def acall_tool(
     except BaseException as error:
         pending.fail(error)
         raise
-    pending.finish(encode(result))
+    pending.finish(spec.hide(pending, encode(result)))
     return result
 
 

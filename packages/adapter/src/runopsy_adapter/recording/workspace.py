@@ -149,7 +149,7 @@ class WorkspaceTracker:
                 delta, retimed = ({path: it[path] for path in filter(is_ours, it)} for it in (delta, retimed))
             self.changes.update(delta)
             self._write("between", index + 1, {path: delta.pop(path) for path in own if path in delta})
-            self._write(when, index, {**retimed, **delta})
+            self._write(when, index, {**{path: it for path, it in retimed.items() if path not in own}, **delta})
         return delta
 
     def applied(self, when: str, index: int, delta: Delta, times: Times | None = None) -> None:

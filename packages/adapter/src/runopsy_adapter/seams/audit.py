@@ -10,6 +10,7 @@ import re
 import shlex
 import stat
 import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
@@ -33,8 +34,11 @@ _TRANSPORTS = (
 _MACHINE_QUERIES = re.compile(r"(/s?bin/)?(uname( -\w+)?|lsb_release -a|ldconfig -p|file (-b )?([\w/.@+-]+|'[^']+'))")
 """Libraries run these to describe the machine. They change nothing."""
 _STARTS = (("asyncio.events", "_run"), ("threading", "run"))
+_ENVIRONMENT_PLUMBING = ("os", "collections.abc", "_collections_abc", "contextlib", "unittest.mock", __name__)
 temporary_paths: deque[str] = deque(maxlen=1024)
 """The latest files and folders that `tempfile` made in a run."""
+own_variables: "weakref.WeakKeyDictionary[calls.Handler, set[str]]" = weakref.WeakKeyDictionary()
+"""For each run, the environment variables that the program has set itself."""
 _opening_in: ContextVar[int | None] = ContextVar("runopsy_opening_in", default=None)
 
 
@@ -111,6 +115,19 @@ def _note_temporary(path: Any) -> list[AuditEvent]:
     return []
 
 
+def _note_variable(name: bytes, value: bytes) -> list[AuditEvent]:
+    """One that the program's own code sets between its calls is an input of the children that it starts."""
+    context, frame = calls.current(), sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__") in _ENVIRONMENT_PLUMBING:
+        if frame.f_code.co_name == "setdefault":
+            return []  # Whether that sets anything depends on the machine.
+        frame = frame.f_back
+    if context and context.handler and not (context.inside or getattr(context.handler, "importing", False)):
+        own = own_variables.setdefault(context.handler, set())
+        (own.add if usercode.user_module_name(frame.f_globals) else own.discard)(os.fsdecode(name))
+    return []
+
+
 def _spawn(command: Any) -> list[AuditEvent]:
     single = isinstance(command, str | bytes | os.PathLike)
     line = os.fsdecode(command) if single else shlex.join(map(os.fsdecode, command))
@@ -159,6 +176,7 @@ _EVENTS: dict[str, Callable[..., Iterable[AuditEvent]]] = {
     "socket.sendmsg": _send,
     "subprocess.Popen": lambda program, argv, *_: _spawn(argv),
     "os.system": _spawn,
+    "os.putenv": _note_variable,
     "tempfile.mkstemp": _note_temporary,
     "tempfile.mkdtemp": _note_temporary,
     "os.exec": lambda program, argv, _: _spawn(argv),

@@ -5,10 +5,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from runopsy_adapter.calls import PendingCall
 from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.coverage import covered
 from runopsy_adapter.tools import EFFECTS, Changes, ToolSpec, acall_tool, call_tool
 from runopsy_core.run.records import About
+from runopsy_core.values.trees import Tree
 
 _READS = """GET MGET GETRANGE STRLEN EXISTS TYPE TTL PTTL EXPIRETIME KEYS SCAN DBSIZE PING ECHO INFO TIME WATCH UNWATCH
 HGET HMGET HGETALL HKEYS HVALS HLEN HEXISTS HSTRLEN HSCAN LRANGE LINDEX LLEN LPOS SMEMBERS SISMEMBER SMISMEMBER SCARD
@@ -47,9 +49,13 @@ def _spec(client: Any, name: str, commands: Sequence[Sequence[Any]]) -> ToolSpec
     server = client.connection_pool.connection_kwargs
     about: About = {
         "why": f"Redis's {worst}",
-        "address": f"{server.get('host', 'localhost')}:{server.get('port', 6379)}",
+        "address": server.get("path") or f"{server.get('host', 'localhost')}:{server.get('port', 6379)}",
     }
-    return ToolSpec(name, _EFFECT_OF.get(worst, "unknown"), about, kind="redis")
+    return ToolSpec(name, _EFFECT_OF.get(worst, "unknown"), about, kind="redis", hide=_hidden)
+
+
+def _hidden(pending: PendingCall, reply: Tree) -> Tree:
+    return pending.handler.redactor.in_reply(pending.call.args, reply)
 
 
 def _arguments(client: Any, **what: Any) -> Callable[[], Keywords]:
@@ -133,6 +139,34 @@ def _async_pipeline(original: Callable[..., Any]) -> Callable[..., Any]:
     return execute
 
 
+def _watches_in_a_replay(pipeline: Any) -> bool:
+    """Its `reset` would send UNWATCH past the seam. Dropping the connection ends a watch just as well."""
+    context = covered()
+    return bool(pipeline.watching and pipeline.connection and context and context.handler and context.handler.replaying)
+
+
+def _reset(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def reset(pipeline: Any) -> None:
+        if _watches_in_a_replay(pipeline):
+            pipeline.watching = False
+            pipeline.connection.disconnect()
+        original(pipeline)
+
+    return reset
+
+
+def _async_reset(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    async def reset(pipeline: Any) -> None:
+        if _watches_in_a_replay(pipeline):
+            pipeline.watching = False
+            await pipeline.connection.disconnect()
+        await original(pipeline)
+
+    return reset
+
+
 def patch(client: Any) -> None:
     """`client` is `redis.client` or `redis.asyncio.client`."""
     is_async = "asyncio" in client.__name__
@@ -140,3 +174,4 @@ def patch(client: Any) -> None:
     client.Redis.execute_command = command(client.Redis.execute_command)
     client.Pipeline.immediate_execute_command = command(client.Pipeline.immediate_execute_command)
     client.Pipeline.execute = pipeline(client.Pipeline.execute)
+    client.Pipeline.reset = (_async_reset if is_async else _reset)(client.Pipeline.reset)

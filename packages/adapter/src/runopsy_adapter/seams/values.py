@@ -30,6 +30,8 @@ _SECURITY = re.compile(
     re.IGNORECASE,
 )
 """Modules that sign requests and judge expiry. A server would refuse a live call that carried the recorded time."""
+_LOCKS = ("redis.lock", "redis.asyncio.lock")
+"""These draw a token that becomes part of a call."""
 _real_time_ns = time.time_ns
 _replacements: dict[Any, Any] = {}
 _modules_seen = 0
@@ -66,7 +68,8 @@ def _installed_reader(context: calls.CallContext, namespace: dict[str, Any], is_
     ):
         return None
     found = usercode.installed_module(namespace)
-    return found.module if found and (is_calendar or found.is_users) and not _checks_real_time(found.module) else None
+    is_replayed = found and (is_calendar or found.is_users or found.module in _LOCKS)
+    return found.module if found and is_replayed and not _checks_real_time(found.module) else None
 
 
 @functools.cache

@@ -185,7 +185,7 @@ class About(TypedDict, total=False):
     edited: bool
     """A change replaced the messages of this model call."""
     address: str
-    """The host and port of a Redis command's server."""
+    """The host and port, or the socket, of a Redis command's server."""
     shell: str
     """The parameter that holds a shell command."""
     server: str
@@ -244,6 +244,8 @@ class Seen(TypedDict, total=False):
     """The function that ran for it, as `module:qualname`."""
     body_differed: bool
     """In a replay its body gave another result, and the model was given the recorded one."""
+    body_gave: str
+    """In a verification: that other result, as text."""
     wrote: str
     wrote_outside: str
     may_have_written: bool

@@ -1,4 +1,6 @@
-"""Secrets that a neighbouring value names: in a pair, a list of arguments, a name with a value, an SQL parameter."""
+"""Secrets that a neighbouring value names: in a pair, a list of arguments, a name with a value, an SQL parameter,
+a Redis key, or the command that reads them.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -11,7 +13,19 @@ from runopsy_core.values.trees import Tree, tag_of
 Hide = Callable[[str], str]
 """Gives the placeholder of a secret."""
 
+HideUnder = Callable[[str, str], str]
+"""Gives a value, or its placeholder if the key says that it is a secret."""
+
 _MOST_WORDS = 200
+_READS_A_SECRET = (
+    r"--(?:[\w-]*(?:password|passphrase|token|secret|key)[\w-]*(?:-stdin\b|-fd[= ]0|[= ](?:-|/dev/stdin)(?!\S))"
+    r"|with-(?:token|api-key))|-pass(?:in|out)? stdin|(?<![\w/.-])(?:chpasswd|passwd|htpasswd|smbpasswd|kinit"
+    r"|(?:gh|docker|podman|wrangler) secret (?:set|create|put)|pass insert|secret-tool store|git credential)(?!\S)"
+)
+_READS_A_PASSWORD_FIRST = r"\bsudo (?:-\w+ )*(?:-[a-z]*S|--stdin)"
+_PAIRED = {"MSET": 1, "MSETNX": 1, "HSET": 2, "HMSET": 2, "HSETNX": 2, "XADD": 3, "CONFIG SET": 1}
+"""The Redis commands that take names and values in turn, and the place of the first name."""
+_VALUE_AT = {"SET": 2, "SETNX": 2, "GETSET": 2, "APPEND": 2, "SETEX": 3, "PSETEX": 3}
 _PROGRAMS = ("curl", "mysql", "mysqldump", "mariadb", "sshpass", "docker", "podman", "az", "oc", "redis-cli")
 _SQL_PARAMETER = r"'(?:[^']|'')*'|(\?\d*|%s|\$\d+|%\(\w+\)s|(?<!:):\w+)"
 _SQL_INSERT = r"(?is)\(([^()]*)\)\s*values\s*(?=\()"
@@ -71,6 +85,76 @@ def in_object(tree: dict[str, Tree], hide: Hide) -> dict[str, Tree]:
             if (claim is Claim.SURE and " " not in name) or bears_out(claim, value):
                 return {**tree, key: hide(value)}
     return tree
+
+
+def in_input(tree: dict[str, Tree], hide: Hide) -> dict[str, Tree]:
+    """A child's input, if its command says that it reads a secret there."""
+    command, given = tree["command"], tree["input"]
+    if type(command) is not str or type(given) is not str:
+        return tree
+    is_whole = pattern(_READS_A_SECRET).search(command)
+    if not (is_whole or pattern(_READS_A_PASSWORD_FIRST).search(command)):
+        return tree
+    lines = pattern(r"\S(?:[^\r\n]*\S)?")
+    return {
+        **tree,
+        "input": lines.sub(lambda it: it[0] if "REDACTED" in it[0] else hide(it[0]), given, int(not is_whole)),
+    }
+
+
+def _under(keys: list[Tree], value: Tree, hide: HideUnder) -> Tree:
+    if type(value) is list:
+        return [_under(keys, item, hide) for item in value]
+    if tag_of(value) in ("set", "tuple"):
+        return {**value, "v": _under(keys, value["v"], hide)}
+    for name in filter(None, map(_text_of, keys)):
+        value = _hidden(value, lambda text, name=name: hide(name, text)) if _text_of(value) else value  # type: ignore[misc]
+    return value
+
+
+def _verb_of(command: Tree) -> str:
+    return (_text_of(command[0]) or "").upper() if type(command) is list and len(command) > 1 else ""
+
+
+def _in_command(command: Tree, hide: HideUnder) -> Tree:
+    if not (verb := _verb_of(command)):
+        return command
+    words = list(command)
+    if verb == "AUTH":
+        words[-1] = _under(["password"], words[-1], hide)
+    elif verb in _PAIRED:
+        for place in range(_PAIRED[verb] + 1, len(words), 2):
+            name = "password" if _text_of(words[place - 1]) in ("requirepass", "masterauth") else words[place - 1]
+            words[place] = _under([name, *(words[1:2] if verb[0] == "H" else ())], words[place], hide)
+    elif (place := _VALUE_AT.get(verb, len(words))) < len(words):
+        words[place] = _under(words[1:2], words[place], hide)
+    elif verb in ("LPUSH", "RPUSH", "SADD", "SREM", "SISMEMBER"):
+        words[2:] = _under(words[1:2], words[2:], hide)
+    return words
+
+
+def in_commands(tree: dict[str, Tree], hide: HideUnder) -> dict[str, Tree]:
+    if type(tree.get("commands")) is list:
+        return {**tree, "commands": [_in_command(command, hide) for command in tree["commands"]]}
+    return {**tree, "command": _in_command(tree["command"], hide)} if "command" in tree else tree
+
+
+def in_reply(args: Tree, reply: Tree, hide: HideUnder) -> Tree:
+    def answering(command: Tree, value: Tree) -> Tree:
+        verb = _verb_of(command)
+        if verb in ("MGET", "HMGET") and type(value) is list and len(value) < len(command):
+            shared = command[1:2] if verb == "HMGET" else []
+            return [
+                _under([key, *shared], it, hide)
+                for key, it in zip(command[len(command) - len(value) :], value, strict=True)
+            ]
+        gives_values = pattern(r"SET|GET(DEL|EX|SET)?|HGET|HVALS|[LR]POP|LRANGE|LINDEX|SMEMBERS|SPOP").fullmatch(verb)
+        return _under(command[1 : 3 if verb == "HGET" else 2], value, hide) if gives_values else value
+
+    commands = args.get("commands")
+    if type(commands) is list and type(reply) is list and len(commands) == len(reply):
+        return list(map(answering, commands, reply))
+    return answering(args.get("command"), reply)
 
 
 def _secret_slots(sql: str) -> Iterator[re.Match[str]]:

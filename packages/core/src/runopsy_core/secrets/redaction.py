@@ -197,7 +197,21 @@ class Redactor:
         """The object without the secrets that only show when its fields are read together."""
         if "value" in tree or "Value" in tree or "sql" in tree:
             return neighbours.in_object(tree, self._hide)
+        if "command" in tree and "input" in tree:
+            return neighbours.in_input(tree, self.field)
+        if "db" in tree and ("command" in tree or "commands" in tree):
+            return neighbours.in_commands(tree, self._under_key)
         return self.join_stream(tree)
+
+    def in_reply(self, args: Tree, reply: Tree) -> Tree:
+        """A Redis reply without the secrets that its command's keys name."""
+        return neighbours.in_reply(args, reply, self._under_key)
+
+    def _under_key(self, key: str, value: str) -> str:
+        """Any part of a key such as `stripe:api_key` may name a secret."""
+        names = (key, *key.split(":")) if " " not in key and len(key) < 200 else ()
+        is_secret = any(self.hides_field(name, value) for name in names)
+        return self.field(value) if is_secret and "REDACTED" not in value else value
 
     def in_list(self, items: list[Tree]) -> list[Tree]:
         """The list without the secrets that another of its items names."""

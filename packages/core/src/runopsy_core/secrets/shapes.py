@@ -34,6 +34,11 @@ _CONTEXTS: tuple[tuple[tuple[str, ...], str], ...] = (
     (("curl ",), rf"""curl{_SAME_COMMAND} (?:-[a-zA-Z]*u ?|--(?:proxy-)?user[ =])\\?["']?[^\s:"']*:{_WORD}"""),
     (("mysql", "mariadb"), rf"""(?:mysql|mariadb)\w{{0,12}} (?:{_SAME_COMMAND} )?-p["']?{_WORD}"""),
     (("sshpass", " login "), rf"""(?:sshpass|(?:docker|podman|az|oc) login{_SAME_COMMAND}) -p ?["']?{_WORD}"""),
+    (
+        ("-stdin", "--with-token", "sudo -"),
+        rf"""(?:echo|printf)(?: -n| ["']?%s(?:\\n)?["']?)? ["']?{_WORD}["']? ?\|{_SAME_COMMAND}"""
+        r"(?:--(?:password|token)-stdin|--with-token|sudo -[a-z]*S)",
+    ),
     (("redis-cli",), rf"""redis-cli{_SAME_COMMAND} -a ["']?{_WORD}"""),
     (("auth=(", "auth("), rf"""[Aa]uth=?\(["'][^"'\n]{{1,100}}["'], ?["'](?=[a-zA-Z_-]*\d){_WORD}["']\)"""),
     (("identified ",), rf"(?i)identified (?:with \w+ )?by '{_WORD}'"),

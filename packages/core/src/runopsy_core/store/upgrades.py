@@ -39,11 +39,15 @@ class Sight(NamedTuple):
     """A model's calls of shell, patch, computer and custom tools, and parallel calls that share an index."""
     models_in_urls: bool = True
     """The name of a model that only the URL holds, whatever the API."""
+    own_variables: bool = True
+    """The variables that the program set, among the arguments of a child that inherits them."""
 
 
 _EARLIER = {
     1: Sight(*[False] * len(Sight._fields)),
-    2: Sight(gateway_connections=False, inside_tools=False, all_tool_calls=False, models_in_urls=False),
+    2: Sight(
+        gateway_connections=False, inside_tools=False, own_variables=False, all_tool_calls=False, models_in_urls=False
+    ),
 }
 _MOVED_TYPES = {
     "runopsy_replay.planning.machine:Machine": "runopsy_replay.planning.host_state:HostState",

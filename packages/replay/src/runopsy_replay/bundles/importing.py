@@ -39,6 +39,8 @@ def import_bundle(
             header |= {"id": ids[old], "parent": ids.get(run.header.get("parent") or "")}
             if not keep_ids:
                 header |= {"clock": bundle.env["clock"], "expires": bundle.manifest["expires"]}
+                if bundle.manifest.get("pseudonymised"):
+                    header["pseudonymised_at"] = bundle.manifest.get("commit") or ""
                 # They are offered again in the command that continues a hold, and a stranger's are not ours.
                 run.notes.pop("rules", None)
             _adopt_entry(run, python or sys.executable)

@@ -208,6 +208,7 @@ class Reproducer:
                 ),
                 policy=policy,
                 todays_code=not as_control,
+                keeps_data=True,
                 strict=False,
                 timeout=self.timeout,
             )

@@ -20,4 +20,4 @@ def run(options: argparse.Namespace) -> int:
     if options.json and result.status != "ok":
         print(result, file=sys.stderr)
     report(options, result.document, lambda _: str(result))
-    return int(result.status == "diverged")
+    return {"ok": 0, "diverged": 1, "partial": 2}[result.status]

@@ -89,7 +89,13 @@ def main() -> int:
     recipient = pyrage.x25519.Recipient.from_str(order["recipient"])
     Path(os.environ["RUNOPSY_RESULT"]).write_bytes(pyrage.encrypt(json.dumps(result).encode(), [recipient]))
     if report := result["report"]:
-        print(", ".join(f"{int(report[key])} {key}" for key in ("same", "changed", "errored")))
+        print(
+            ", ".join(
+                f"{int(report[key])} {key}"
+                for key in ("same", "partial", "changed", "errored")
+                if key != "partial" or report.get(key)
+            )
+        )
     else:
         print("The replay did not finish; the reason is in the encrypted result.")
     return int(result["exit_code"])

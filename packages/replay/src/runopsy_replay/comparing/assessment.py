@@ -1,6 +1,7 @@
 """One assessment of a replay against its recording. `verify`, suites, bundles and `fix` put it into their own words."""
 
 import functools
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,9 @@ from runopsy_core.store.runs import Run
 from runopsy_replay.comparing.endings import Baseline, Ending, compare_endings
 from runopsy_replay.forks.owner.outcome import outcome_of, place_of
 from runopsy_replay.routing.prefix import replayable
+
+_TARGET = re.compile(r"[\w.-]+:\d{1,5}\b|(?<=`)[^`\s]+|(?<= )/[^\s,;]+")
+"""An address, a program or a path, as a gap and a refusal name it."""
 
 
 def _error_type(run: Run) -> Any:
@@ -21,12 +25,26 @@ class Assessment:
 
     source: Run
     replay: Run
-    baseline: Baseline = lambda: None
+    baseline: Baseline = lambda number: None
 
     @property
     def departure(self) -> Divergence | None:
         """Where the replay's calls, its status or its returned value left the recording."""
         return outcome_of(self.source, self.replay).divergence
+
+    @functools.cached_property
+    def blind_spot(self) -> Uncompared | None:
+        """Where the isolation refused what the recording did too, unseen. Nothing after that was compared."""
+        found = self.departure
+        if found is None or self.departure_cause != "escape":
+            return None
+        step = self.replay.by_index.get(found["step"] or 0)
+        recorded, targets = step.counterpart if step else None, set(_TARGET.findall(found["reason"]))
+        for gap in self.source.gaps:
+            named = set(_TARGET.findall(gap.why))
+            if targets & named or (recorded and gap.step == recorded and not (targets and named)):
+                return Uncompared(step=recorded, what=f"all that follows a gap in the recording: {gap.why}")
+        return None
 
     @property
     def departure_cause(self) -> Cause | None:
@@ -39,11 +57,13 @@ class Assessment:
     @property
     def difference(self) -> Divergence | None:
         """The first difference of any kind that today's code made."""
+        if self.blind_spot:
+            return None
         return self.departure or (place_of(late) if (late := self.ending.difference) else None)
 
     @property
     def not_compared(self) -> list[Uncompared]:
-        return self.ending.not_compared
+        return [self.blind_spot] if self.blind_spot else self.ending.not_compared
 
     @property
     def new_failure(self) -> str | None:

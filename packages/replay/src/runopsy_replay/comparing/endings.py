@@ -1,32 +1,34 @@
 """Compares all else that a replay did, once it has made the recorded calls, and lists what cannot be compared.
 
-What a program prints and writes may hold times, ids, and the work of tools that a replay does not run. So a difference
-there counts against today's code only if the recorded code, replayed, does not show it too.
+What a program prints, writes and sends may hold times, ids, and the work of tools that a replay does not run. So a
+difference there counts against today's code only if the recorded code, replayed, does not show it too.
 """
 
 import functools
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from runopsy_core.run.identity import first_difference
+from runopsy_adapter.wire.conversation import as_text
 from runopsy_core.run.implicit import UNKNOWN, AlteredAttributes, differing_paths, field_of, unknown_parts
 from runopsy_core.run.records import Stop, Uncompared, called_function, stop
 from runopsy_core.store.runs import Run
-from runopsy_core.values.trees import map_strings, opaque_types
+from runopsy_core.values.trees import opaque_types, plain
+from runopsy_replay.comparing.noise import Finding, Likeness, Sample, TextJudge
+from runopsy_replay.comparing.surroundings import Surroundings, has_moved, surroundings_in
+from runopsy_replay.comparing.unrun_code import untried_edits
 from runopsy_replay.comparing.writings import END, Writing, Writings, steady
 from runopsy_replay.forks.owner.outcome import PROGRAM, at_end
+from runopsy_replay.routing.gateway_prefix import OVERLOOKED
+from runopsy_replay.routing.steadying import VARIES, Varying
 
-Baseline = Callable[[], Run | None]
-"""Gives a replay of the recorded code, or None where that code is no longer to be had."""
+Baseline = Callable[[int], Run | None]
+"""Gives the first, or the second, replay of the recorded code; None where that code is no longer to be had."""
 
 
 @dataclass
 class Ending:
     difference: Stop | None = None
     not_compared: list[Uncompared] = field(default_factory=list)
-    unsteady_output: Stop | None = None
-    """How the printed output differs, where today's code is not the cause."""
     tool_lines: int = 0
     """The recorded lines of output that were taken to be tools' own."""
 
@@ -41,10 +43,9 @@ def compare_endings(source: Run, replay: Run, baseline: Baseline) -> Ending:
         if source.status != "held":
             ending.leave_out(f"the ending, since the recorded run is {source.status}")
         return ending
-    ending.difference = _other_failure(source, replay) or _other_value(source, replay, ending)
-    ending.difference = ending.difference or _other_body(source, replay, baseline, ending)
+    ending.difference = _other_value(source, replay, ending) or _Comparison(source, replay, baseline, ending).first()
     if ending.difference is None:
-        ending.difference = _WritingsComparison(source, replay, baseline, ending).first_difference()
+        ending.not_compared += untried_edits(source, replay)
     return ending
 
 
@@ -64,25 +65,6 @@ def replaced_results(replay: Run) -> list[int]:
     return [step.counterpart for step in replay.steps if step.counterpart and step.facts.get("body_differed")]
 
 
-def _other_body(source: Run, replay: Run, baseline: Baseline, ending: Ending) -> Stop | None:
-    differing = [index for index in replaced_results(replay) if not source.step(index).facts.get("given")]
-    if not differing or source.header.gateway:
-        return None
-    then = baseline()
-    for step in map(source.step, differing):
-        if then is None:
-            ending.leave_out(f"the result of {step.name}, whose body gave another", step.index)
-        elif step.index not in replaced_results(then):
-            return stop("diverged", "call", step.name, "today's code gives another result", step.index, "result")
-    return None
-
-
-def _other_failure(source: Run, replay: Run) -> Stop | None:
-    errors = (map_strings(run.error, functools.partial(steady, run=run)) for run in (source, replay))
-    codes = (run.ending.get("exit_code") for run in (source, replay))
-    return (at_end("error", *errors) or at_end("exit_code", *codes)) if source.status == "failed" else None
-
-
 def _other_value(source: Run, replay: Run, ending: Ending) -> Stop | None:
     """In the objects that a function returned, whose content its output does not hold."""
     then, now = (run.notes.get("output_content", {}).get("parts") for run in (source, replay))
@@ -97,77 +79,144 @@ def _other_value(source: Run, replay: Run, ending: Ending) -> Stop | None:
     return stop("diverged", "ending", PROGRAM, f"{other} is not what it was", field=other) if other else None
 
 
-class _WritingsComparison:
+def _results(run: Run) -> dict[int, str]:
+    steps = (step for step in run.steps if step.counterpart and step.facts.get("body_differed"))
+    return {step.counterpart or 0: step.facts.get("body_gave", "") for step in steps}
+
+
+def _overlooked(run: Run) -> dict[tuple[int, str], tuple[str, str]]:
+    """By step and field: the recorded text, and what was sent in its place."""
+    return {(step, name): (old, new) for step, name, old, new in run.vault.get(run.notes.get(OVERLOOKED)) or ()}
+
+
+class _Comparison:
     def __init__(self, source: Run, replay: Run, baseline: Baseline, ending: Ending) -> None:
-        self._source, self._replay, self._find_baseline, self._ending = source, replay, baseline, ending
-        self._then, self._now = Writings(source, source), Writings(replay, source)
+        self._source, self._replay, self._baseline, self._ending = source, replay, baseline, ending
+        self._varying = Varying(replay.notes.get(VARIES, ()))
         self._concurrent = len({(step.parent, step.after) for step in source.steps}) < len(source.steps)
-        self._has_tools = any(step.kind == "tool" for step in source.steps)
+        self._has_tools = any(step.kind == "tool" and not step.is_wire for step in source.steps)
+        self._writings = functools.cache(lambda run: Writings(run, source))
 
-    @functools.cached_property
-    def _baseline(self) -> Writings | None:
-        run = self._find_baseline()
-        if run is None:
+    def first(self) -> Stop | None:
+        parts = (self._failure, self._requests, self._left_out, self._bodies, self._surroundings, self._written)
+        return next(filter(None, (part() for part in parts)), None)
+
+    def _judge(self, text_of: Callable[[Run], str], *, is_written: bool = False) -> Finding:
+        def sample(run: Run) -> Sample:
+            began = run.lineage[-1].header.recorded_at if run is self._source else run.header.started
+            ended = max(began, run.ending.get("ended") or 0)
+            return Sample(self._varying.masked(steady(text_of(run), run)), began, ended)
+
+        def recorded(number: int) -> Sample | None:
+            return sample(run) if (run := self._baseline(number)) else None
+
+        judge = TextJudge(recorded, is_written and self._concurrent, is_written and self._has_tools)
+        return judge.judge(sample(self._source), sample(self._replay))
+
+    def _differs(self, what: str, text_of: Callable[[Run], str], step: int | None = None) -> bool:
+        likeness = self._judge(text_of).likeness
+        if likeness is Likeness.UNSURE:
+            self._leave_out(what, step)
+        return likeness is Likeness.CHANGED
+
+    def _leave_out(self, what: str, step: int | None = None) -> None:
+        why = "the recorded code does not repeat either" if self._baseline(0) else "differs, perhaps by itself"
+        if all(part["what"] != f"{what}, which {why}" for part in self._ending.not_compared):
+            self._ending.leave_out(f"{what}, which {why}", step)
+
+    def _failure(self) -> Stop | None:
+        runs = (self._source, self._replay)
+        if self._source.status != "failed":
             return None
-        return self._now if run is self._replay else Writings(run, self._source)
+        if self._differs("the error", lambda run: as_text(run.error)):
+            return at_end("error", *(run.error for run in runs))
+        return at_end("exit_code", *(run.ending.get("exit_code") for run in runs))
 
-    def first_difference(self) -> Stop | None:
+    def _requests(self) -> Stop | None:
+        """What the gateway passed over to find each request's place."""
+        overlooked = functools.cache(_overlooked)
+        for (index, name), (old, new) in overlooked(self._replay).items():
+            step = self._source.step(index)
+
+            def sent(run: Run, key: tuple[int, str] = (index, name), old: str = old) -> str:
+                return old if run is self._source else overlooked(run).get(key, (old, old))[1]
+
+            if self._differs(f"in {step.name}: {name}", sent, index):
+                found = None if name.startswith("headers.") else at_end(name, old, new)
+                reason = found["reason"] if found else f"{name} is not what it was"
+                return stop("diverged", "call", step.name, reason, index, name)
+        return None
+
+    def _left_out(self) -> Stop | None:
+        """Behind the gateway a tool may leave out a read, if a cache is the cause and today's code is not."""
+        source = self._source
+        if not source.header.gateway or source.coding_agent or self._replay.divergence:
+            return None
+        made = {step.counterpart for step in self._replay.steps}
+        for step in (it for it in source.steps if it.index not in made and not it.is_wire):
+            if (then := self._baseline(0)) and any(it.counterpart == step.index for it in then.steps):
+                return stop("diverged", "call", step.name, "today's code does not make this call", step.index, "call")
+        return None
+
+    def _bodies(self) -> Stop | None:
+        """A coding agent's tools are not the code under test."""
+        results = functools.cache(_results)
+        for step in map(self._source.step, () if self._source.coding_agent else results(self._replay)):
+
+            def gave(run: Run, index: int = step.index) -> str:
+                recorded = as_text(plain(self._source.step(index).result_tree))
+                return recorded if run is self._source else results(run).get(index, recorded)
+
+            if not step.facts.get("given") and self._differs(f"the result of {step.name}", gave, step.index):
+                found = at_end("result", gave(self._source), gave(self._replay))
+                reason = f"today's code gives another {found['reason'] if found else 'result'}"
+                return stop("diverged", "call", step.name, reason, step.index, "result")
+        return None
+
+    def _surroundings(self) -> Stop | None:
+        source, found = self._source, surroundings_in(self._replay)
+        moved = [index for index, now in found.items() if has_moved(source.step(index), source, now)]
+        statements = [index for index in found if source.step(index).kind == "sql"]
+        if not (moved or statements):
+            return None
+        expected = surroundings_in(then) if (then := self._baseline(0)) else {}
+        for index in sorted(found.keys() & expected.keys()):
+            for name, old, new in zip(Surroundings._fields, expected[index], found[index], strict=True):
+                if self._varying.masked(old) != self._varying.masked(new):
+                    reason = f"{name}: {old or '(none)'} -> {new or '(none)'}"
+                    return stop("diverged", "call", source.step(index).name, reason, index, name)
+        if statements and not then:
+            self._ending.leave_out("the statements' settings and commits, since the recorded code is gone")
+        for server, index in {found[index].server: index for index in reversed(moved)}.items():
+            self._ending.leave_out(f"the server, which is {server} today and was another", index)
+        return None
+
+    def _written(self) -> Stop | None:
         unsteady: set[str | None] = set()
         for place in self._places():
             if place.path in unsteady and place.before != END:
                 continue
-            old, new = self._then.text(place), self._now.text(place)
-            if self._alike(old, new):
-                continue
-            difference = at_end(place.field, old, new)
-            if self._is_todays_doing(place, old, new):
-                return difference
+
+            def text(run: Run, place: Writing = place) -> str:
+                return self._writings(run).text(place)
+
+            found = self._judge(text, is_written=True)
+            if found.likeness is Likeness.CHANGED:
+                return at_end(place.field, text(self._source), text(self._replay))
+            if found.likeness is Likeness.UNSURE:
+                self._leave_out("the printed output" if place.path is None else f"the file {place.path}")
+                unsteady.add(place.path)
             if place.path is None:
-                self._explain_output(old, new, difference)
-            elif place.path not in unsteady:
-                self._ending.leave_out(f"the file {place.path}, which the recorded code does not write alike either")
-            unsteady.add(place.path)
+                self._ending.tool_lines = found.missing_lines
         return None
 
     def _places(self) -> Iterator[Writing]:
-        places = self._then.places | (self._now.places if self._source.sight.all_files else set())
+        then, now = self._writings(self._source), self._writings(self._replay)
+        places = then.places | (now.places if self._source.sight.all_files else set())
         if self._concurrent:
             places = {Writing(place.path) for place in places}
         for place in sorted(places, key=lambda place: (place.before, place.path)):
-            if self._then.entry(place) != self._now.entry(place):
+            if then.entry(place) != now.entry(place):
                 yield place
         if not called_function(self._source.entry):
             yield Writing(None)
-
-    def _alike(self, old: str, new: str) -> bool:
-        """Threads and tasks take turns as they please, so with them the order of lines does not count."""
-        if first_difference(old, new) is None:
-            return True
-        return self._concurrent and Counter(old.splitlines()) == Counter(new.splitlines())
-
-    def _is_todays_doing(self, place: Writing, old: str, new: str) -> bool:
-        if self._baseline is None:
-            return not (self._has_tools and self._lacks_only_lines(old, new))
-        expected = self._baseline.text(place)
-        if self._alike(expected, new):
-            return False
-        recorded = set(old.splitlines())
-        lines, steady_lines = new.splitlines(), [line for line in expected.splitlines() if line in recorded]
-        is_steady = len(steady_lines) == len(expected.splitlines())
-        return is_steady or len(lines) != len(expected.splitlines()) or bool(Counter(steady_lines) - Counter(lines))
-
-    def _lacks_only_lines(self, old: str, new: str) -> bool:
-        if self._concurrent:
-            return not Counter(new.splitlines()) - Counter(old.splitlines())
-        remaining = iter(old.splitlines())
-        return all(line in remaining for line in new.splitlines())
-
-    def _explain_output(self, old: str, new: str, difference: Stop | None) -> None:
-        letters = iter(old)
-        if self._has_tools and self._baseline and self._lacks_only_lines(old, new):
-            self._ending.tool_lines = len(old.splitlines()) - len(new.splitlines())
-        elif self._has_tools and all(letter in letters for letter in new):
-            self._ending.leave_out("the printed output, since what tools printed cannot be told from the rest")
-        else:
-            self._ending.unsteady_output = difference
-            self._ending.leave_out("the printed output, which the recorded code does not print alike either")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import IO, Literal
 
 from runopsy_core.errors import RunopsyError
+from runopsy_core.files.restore import first_state
 from runopsy_core.run.records import Divergence, Uncompared
 from runopsy_core.store.runs import Run
 from runopsy_replay.comparing.assessment import Assessment
@@ -69,13 +70,13 @@ def verify_spec(run: Run, isolation: str | None = None, timeout: float | None = 
 
 
 def baseline_of(source: Run, replay: Run, spec: ReplaySpec, run: Callable[[ReplaySpec], Run]) -> Baseline:
-    """`run` makes the second replay, which is needed only if both the code and what it wrote have changed."""
+    """`run` makes a further replay. If nothing was edited, `replay` is one of the recorded code already."""
 
-    def baseline() -> Run | None:
+    def baseline(number: int) -> Run | None:
         host = survey(source)
         if host.drifted_code:
             return None
-        if not host.changed_code:
+        if number == 0 and not host.changed_code and first_state(replay) == first_state(source):
             return replay
         again = run(verify_spec(source, spec.isolation, spec.timeout).model_copy(update={"todays_code": False}))
         return None if Assessment(source, again).departure else again
@@ -93,4 +94,5 @@ def verify_run(
     if found.difference:
         return Verification(run.id, "diverged", found.difference, replay)
     status: Literal["ok", "partial"] = "partial" if found.not_compared else "ok"
-    return Verification(run.id, status, None, replay, found.not_compared, found.ending.tool_lines)
+    tool_lines = 0 if found.blind_spot else found.ending.tool_lines
+    return Verification(run.id, status, None, replay, found.not_compared, tool_lines)

@@ -10,7 +10,7 @@ from runopsy_replay.pages.texts import as_text, side_by_side
 from runopsy_replay.pages.timelines import family, first_place, timeline
 from runopsy_replay.planning.costs import dollars
 from runopsy_replay.suites.records import ItemResult, ReplayReport
-from runopsy_replay.suites.render import headline
+from runopsy_replay.suites.render import headline, status_counts
 from runopsy_replay.text.amounts import counted
 
 _UNDONE = {"live": "Run again from here", "borrowed": "Borrowed here"}
@@ -225,7 +225,7 @@ def replay_summary(report: ReplayReport) -> Page:
     if report["mode"] == "live-model":
         caveats.append("A live model answers anew, so an item may differ by chance.")
     return Page(
-        f"Replay {report['id']}: {report['same']:,} same, {report['changed']:,} changed, {report['errored']:,} errored",
+        f"Replay {report['id']}: {status_counts(report)}",
         report["status"],
         [", ".join(filter(None, [report["mode"], report["dataset"] and f"dataset {report['dataset']}", code]))],
         caveats=caveats,

@@ -1,13 +1,12 @@
 """Rolls a fork's workspace forward as steps are served, so the program sees the files that it saw then."""
 
-import functools
 import os
 import shutil
 from collections import deque
 from pathlib import Path
 
 from runopsy_adapter.recording.workspace import WorkspaceTracker, is_git_index
-from runopsy_core.files.restore import apply_delta, entries_before, first_state, set_times
+from runopsy_core.files.restore import apply_delta, entries_before, set_times
 from runopsy_core.files.snapshots import Delta, Manifest, Times, advance, read_delta, read_times
 from runopsy_core.run.model import Checkpoint, Step
 from runopsy_core.store.blobs import Blobs
@@ -20,6 +19,8 @@ class FileTape:
         self._source, self.tracker, self._blobs, self._later = source, tracker, blobs, later
         self._root, self._mounted = Path(tracker.scanner.root), mounted
         self._replaced: set[str] = set()
+        self._then: Manifest = {**tracker.scanner.manifest}
+        """The files as the recording had them at this point, with today's code where that is tried."""
         self._after: dict[tuple[str, int], list[tuple[int, str]]] = {}
         for run in source.lineage:
             for number, checkpoint in enumerate(run.checkpoints):
@@ -75,10 +76,6 @@ class FileTape:
             if delta.get(folder, ()) is None:
                 del delta[folder]
         return delta
-
-    @functools.cached_property
-    def _then(self) -> Manifest:
-        return first_state(self._source) or {}
 
     def change(self, path: str, content: str | bytes | None, index: int) -> None:
         delta: Delta = {path: None}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from runopsy_adapter.calls import Call, PendingCall
 from runopsy_adapter.wire import editing
-from runopsy_adapter.wire.conversation import Json
+from runopsy_adapter.wire.conversation import Json, as_text
 from runopsy_adapter.wire.editing import Answered
 from runopsy_core.run.identity import first_difference
 from runopsy_core.run.model import Step
@@ -90,6 +90,10 @@ class WireSteps:
         own = editing.holder_of(request.args, answered.item, answered.block)
         if first_difference(editing.with_content_of(own, holder), own):
             pending.learn(body_differed=True)
+            if self._spec.at is None:
+                pending.learn(
+                    body_gave=("Error: " if said.failed and step.status != "error" else "") + as_text(said.content)
+                )
             self._restored.append(_Restored(_address(pending, answered, request), self._reveal(holder), said.content))
 
 

@@ -1,18 +1,25 @@
 """The prefix of a run that was recorded through the gateway."""
 
 import functools
+import sys
 from urllib.parse import urlsplit
 
 from runopsy_adapter.calls import Call
 from runopsy_adapter.gateway import own_servers
 from runopsy_adapter.gateway.coding_agents import VENDOR_HOSTS
-from runopsy_core.run.identity import first_difference
+from runopsy_adapter.wire.conversation import as_text
+from runopsy_core.run.identity import ABSENT, canonical, first_difference
+from runopsy_core.run.implicit import differing_paths, field_of, parts_of
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import Stop, stop
 from runopsy_core.store.runs import Run
+from runopsy_core.values.trees import Tree
 from runopsy_replay.routing.matching import LiveCall
 from runopsy_replay.routing.prefix import Prefix
-from runopsy_replay.routing.steadying import place_in_conversation, steady
+from runopsy_replay.routing.steadying import differences, place_in_conversation, steady, with_offer
+
+OVERLOOKED = "overlooked"
+"""The note in which a verification keeps `GatewayPrefix.overlooked`."""
 
 
 class GatewayPrefix(Prefix):
@@ -41,6 +48,34 @@ class GatewayPrefix(Prefix):
     def _places(self) -> dict[Step, int]:
         return {step: place_in_conversation(step.kind, step.asked_tree) for step in self._steps}
 
+    @functools.cached_property
+    def _differing(self) -> dict[int, list[Tree]]:
+        return {}
+
+    def overlooked(self) -> list[Tree]:
+        """Where the requests differed from their steps: the step, the field, and both texts. A verdict judges them."""
+        return [
+            [step.index, *it]
+            for step in self._steps
+            if step in self.taken
+            for it in self._differing.get(step.index, ())
+        ]
+
+    def _note_differences(self, step: Step, call: Call) -> None:
+        """A coding agent is not the code under test, and a fork claims nothing."""
+        if self.source.coding_agent or self.at != sys.maxsize or step.index in self._differing:
+            return
+        is_fetch = str(call.args.get("url")).endswith("/git-upload-pack")
+        trees = (self.varying.tree(canonical(call.kind, args)) for args in (step.asked_tree, call.args))
+        found = [] if is_fetch else [[it.field, as_text(it.recorded), as_text(it.live)] for it in differences(*trees)]
+        then, now = parts_of(step.about), parts_of(call.about) or {}
+        for path in differing_paths(then, now) if then is not None else ():
+            found.append([field_of(path), *((parts or {}).get(path, ABSENT) for parts in (then, now))])
+        self._differing[step.index] = found
+
+    def _steady(self, kind: str, args: Tree) -> Tree:
+        return steady(kind, self.varying.tree(args))
+
     def _first_branch(self) -> int:
         return 0
 
@@ -55,13 +90,15 @@ class GatewayPrefix(Prefix):
         """The first step that is still to come, and differs from this call only as `steadying` allows."""
         if call is not self._compared:  # The replayer asks about a model request before the playhead does.
             self._compared, self._resembling = call, self._first_resembling(call)
+            if self._resembling:
+                self._note_differences(self._resembling, call)
         return self._resembling
 
     def _first_resembling(self, call: Call) -> Step | None:
         place = place_in_conversation(call.kind, call.args)
         places = [step for step in self._rivals(call) if self._places[step] == place]
-        wanted = steady(call.kind, call.args) if places else None
-        return next((it for it in places if not first_difference(steady(it.kind, it.asked_tree), wanted)), None)
+        wanted = self._steady(call.kind, call.args) if places else None
+        return next((it for it in places if not first_difference(self._steady(it.kind, it.asked_tree), wanted)), None)
 
     def _rivals(self, call: Call) -> list[Step]:
         """After the fork step only a side request may be this loose: it can come early, and has no effect."""
@@ -75,8 +112,9 @@ class GatewayPrefix(Prefix):
         if not rivals:
             return super().explain(live, parent)
         nearest = max(rivals[:20], key=lambda step: live.shared_with(step.asked_tree))
-        found = first_difference(steady(call.kind, nearest.asked_tree), steady(call.kind, call.args))
-        return stop("diverged", "call", nearest.name, str(found), nearest.index, found.field if found else "call")
+        found = first_difference(self._steady(call.kind, nearest.asked_tree), self._steady(call.kind, call.args))
+        reason, field = (with_offer(found), found.field) if found else ("it was called out of turn", "call")
+        return stop("diverged", "call", nearest.name, reason, nearest.index, field)
 
 
 def prefix_type(source: Run) -> type[Prefix]:

@@ -8,6 +8,7 @@ from runopsy_core.run.records import Stop, stop
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import error_text
 from runopsy_replay.routing.matching import CallIndex, LiveCall
+from runopsy_replay.routing.steadying import Varying, with_offer
 
 _ANSWERS = {1: "its recorded answer was", 2: "both recorded answers were"}
 
@@ -26,6 +27,7 @@ class Prefix:
         self.source = source
         self.at = at or sys.maxsize
         self.taken: set[Step] = set()
+        self.varying = Varying()
         self._steps = _calls(source)
         self._index = CallIndex(((self._caller(step), step) for step in self._steps), self.taken, as_asked=True)
         self._awaited = self.awaited(source, at)
@@ -73,7 +75,21 @@ class Prefix:
         return step.index if (step := self.expected()) else sys.maxsize - 1
 
     def find(self, live: LiveCall, parent: int) -> Step | None:
-        return self._index.group(live, parent).find(live)
+        return self._index.group(live, parent).find(live) or self._alike(live, parent)
+
+    def _alike(self, live: LiveCall, parent: int) -> Step | None:
+        """The first step up to the fork step that differs from the call only in what the user says varies."""
+        if not self.varying.patterns:
+            return None
+        call, mask = live.call, self.varying
+        name, wanted = mask.masked(call.name), mask.tree(live.canonical)
+        for step in self._steps:
+            is_open = step.index <= self.at and step not in self.taken and self._caller(step) == parent
+            if is_open and step.kind == call.kind and (call.kind == "model" or mask.masked(step.name) == name):
+                recorded = mask.tree(canonical(step.kind, step.asked_tree))
+                if not (first_difference(recorded, wanted) or live.implicit_difference(step)):
+                    return step
+        return None
 
     def in_order(self, step: Step) -> bool:
         return step.index >= self._sequential_until or step is self.expected()
@@ -108,9 +124,10 @@ class Prefix:
         if rivals and not (expected.index < self._sequential_until and expected in unused):
             nearest = max(rivals, key=lambda step: live.shared_with(step.asked_tree))
         if nearest.kind == call.kind and (call.kind != "tool" or nearest.name == call.name):
-            found = first_difference(canonical(call.kind, nearest.asked_tree), live.canonical)
+            trees = canonical(call.kind, nearest.asked_tree), live.canonical
+            found = first_difference(*map(self.varying.tree, trees))
             if found:
-                return _mismatch(nearest.index, nearest.name, found.field, str(found))
+                return _mismatch(nearest.index, nearest.name, found.field, with_offer(found))
             if nearest.name == call.name and (field := live.implicit_difference(nearest)):
                 return _mismatch(nearest.index, nearest.name, field, f"{field} is not what it was")
         return _mismatch(nearest.index, nearest.name, "name", f"name: {nearest.name} -> {call.name}")

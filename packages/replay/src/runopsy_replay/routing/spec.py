@@ -61,6 +61,8 @@ class ReplaySpec(Record):
     effects: dict[str, Verdict] = {}
     """The verdict on each recorded tool."""
     todays_code: bool = False
+    keeps_data: bool = Field(default=False, exclude=True)
+    """Whether files that are not code stay as recorded, although git tracks them. A repro has its bundle's."""
     strict: bool = True
     """False: the first call that differs is noted and becomes the fork point, instead of ending the run."""
     fresh_random: bool = False

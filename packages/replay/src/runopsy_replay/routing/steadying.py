@@ -1,16 +1,18 @@
-"""What may differ between two runs of a program behind the gateway, whose clock and random numbers we cannot replay.
+"""What may differ between two runs: what `runopsy.toml` names, and more behind the gateway, where no clock is replayed.
 
-The rules are listed in docs/gateway.md. They only find a request's place in the prefix, where nothing is sent.
+docs/gateway.md lists the gateway's rules. They all only find a request's place in the prefix.
 """
 
 import functools
 import re
+from collections.abc import Iterable, Iterator
 
 import orjson
 
 from runopsy_adapter.wire.editing import is_the_models
 from runopsy_adapter.wire.shape import history_key
-from runopsy_core.run.identity import canonical
+from runopsy_core.run.identity import Difference, canonical
+from runopsy_core.settings import Settings
 from runopsy_core.values.trees import Tree, map_strings
 
 _OF_THE_SESSION = frozenset(
@@ -38,6 +40,85 @@ _NOTICE = re.compile(
 """What a coding agent tells the model of its own accord, and at a moment that timing decides."""
 _SKILL = re.compile(r"<skill>.{0,4000}?</skill>", re.DOTALL)
 _QUOTED_NAMES = re.compile(r"'[\w:.-]{1,100}'(?:, '[\w:.-]{1,100}')+")
+
+
+VARIES = "varies"
+"""The setting under [replay], and the note in which a replay keeps it."""
+_WORDS = re.compile(r"\w+|\W")
+_NAMES_A_RUN = re.compile(r"(?i)(?:^|_)(?:p?pid|port|nonce)$")
+
+
+class Varying:
+    """The user's patterns for what is new in every run, such as a process number in a prompt."""
+
+    def __init__(self, patterns: Iterable[str] = ()) -> None:
+        self.patterns = [re.compile(pattern) for pattern in patterns]
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Varying":
+        try:
+            return cls(settings.strings("replay", VARIES))
+        except re.error as error:
+            raise settings.problem(f"the `{VARIES}` pattern {error.pattern!r} is not valid ({error})") from None
+
+    def masked(self, text: str) -> str:
+        for pattern in self.patterns:
+            text = pattern.sub(lambda found: "<varies>" if found[0] else "", text)
+        return text
+
+    def tree(self, tree: Tree, key: str = "") -> Tree:
+        """A pattern may also match a whole field, written as `name: value`."""
+        if not self.patterns:
+            return tree
+        if type(tree) is list:
+            return [self.tree(item, key) for item in tree]
+        if type(tree) is dict:
+            return {name: self.tree(item, name) for name, item in tree.items()}
+        if any(pattern.fullmatch(f"{key}: {tree}") for pattern in self.patterns):
+            return "<varies>"
+        return self.masked(tree) if type(tree) is str else tree
+
+
+def with_offer(found: Difference) -> str:
+    """The difference and, if it lies in one number or id, the line that lets that vary."""
+    pattern = _pattern_for(found)
+    offer = f"; if that is new in every run, add `{VARIES} = ['{pattern}']` under [replay] in runopsy.toml"
+    return f"{found}{offer if pattern else ''}"
+
+
+def _pattern_for(found: Difference) -> str | None:
+    key = found.field.rpartition(".")[2].partition("[")[0]
+    if type(found.recorded) is type(found.live) is int:
+        return rf"{key}: \d+" if _NAMES_A_RUN.search(key) else None
+    if not (type(found.recorded) is type(found.live) is str):
+        return None
+    olds, news = _WORDS.findall(found.recorded), _WORDS.findall(found.live)
+    places = [place for place, pair in enumerate(zip(olds, news, strict=False)) if pair[0] != pair[1]]
+    if len(olds) != len(news) or not places or not any(map(str.isdigit, both := olds[places[0]] + news[places[0]])):
+        return None
+    value = r"\d+" if both.isdigit() else r"\w+"
+    if len(olds) == 1:
+        return f"{key}: {value}" if key.isidentifier() else None
+    before = re.search(r"[^\W\d]+\W{1,4}$", "".join(olds[max(places[0] - 5, 0) : places[0]]))
+    after = re.match(r"\W{1,4}[^\W\d]+", "".join(olds[places[0] + 1 : places[0] + 6]))
+    if not (before or after):
+        return None
+    text = re.escape((before or after or [""])[0]).replace("\\ ", " ").replace("\\\n", r"\n").replace("'", r"\x27")
+    return text + value if before else value + text
+
+
+def differences(recorded: Tree, live: Tree, path: str = "") -> Iterator[Difference]:
+    """Every part in which two requests differ."""
+    if recorded == live:
+        return
+    if type(recorded) is type(live) is dict and recorded.keys() == live.keys():
+        for key in recorded:
+            yield from differences(recorded[key], live[key], f"{path}.{key}".lstrip("."))
+    elif type(recorded) is type(live) is list and len(recorded) == len(live):
+        for index, pair in enumerate(zip(recorded, live, strict=True)):
+            yield from differences(*pair, f"{path}[{index}]")
+    else:
+        yield Difference(path, recorded, live)
 
 
 def steady(kind: str, args: Tree) -> Tree:

@@ -14,8 +14,10 @@ from runopsy_core.run.records import Divergence, called_function
 from runopsy_core.store.runs import Run
 from runopsy_replay.comparing.comparison import comparable_result
 from runopsy_replay.forks.owner.outcome import PROGRAM, at_end, place_of
-from runopsy_replay.routing.conversations import is_conversation
+from runopsy_replay.routing.conversations import is_conversation, sub_agent_tools
 from runopsy_replay.routing.prefix import replayable
+from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.routing.verdicts import Verdicts
 from runopsy_replay.text.ranges import some
 
 _SLACK = 1.25
@@ -52,6 +54,19 @@ def other_calls(source: Run, replay: Run) -> Divergence | None:
         if found := first_difference(canonical(a.kind, a.asked_tree), canonical(b.kind, b.asked_tree)):
             return Divergence(step=a.index, name=a.name, field=found.field, reason=str(found))
     return None
+
+
+def has_the_same_effects(source: Run, replay: Run, spec: ReplaySpec) -> bool:
+    """Whether both ask the same of the outside world. No noise of the model's excuses a difference there."""
+    verdicts = Verdicts(source, spec)
+
+    def effects(run: Run) -> Counter[str]:
+        speaking = sub_agent_tools(run)
+        own = (step for step in calls_of(run) if not (step.is_wire or step in speaking or step.facts.get("scope")))
+        acting = {step for step in own if verdicts.of_step(run, step).effect not in ("read", "write")}
+        return Counter(_spelled(step) for step in acting if acting.isdisjoint(run.enclosing(step)))
+
+    return effects(source) == effects(replay)
 
 
 def other_result(source: Run, replay: Run) -> Divergence | None:

@@ -51,6 +51,7 @@ class Experiment:
             "status": "interrupted" if self.remaining else "finished",
             "total": len(self.header["wanted"]),
             "same": counts["same"],
+            "partial": counts["partial"],
             "changed": counts["changed"],
             "errored": counts["errored"],
             "check": self.header.get("options", {}).get("check"),

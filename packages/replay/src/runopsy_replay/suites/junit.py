@@ -1,4 +1,4 @@
-"""A replay as JUnit XML: a `changed` item is a failure, and an `errored` one an error."""
+"""A replay as JUnit XML: a `changed` item is a failure, an `errored` one an error, and a `partial` one skipped."""
 
 from xml.etree import ElementTree
 
@@ -14,7 +14,8 @@ def _text(value: object) -> str:
 
 def junit_xml(document: ReplayReport) -> bytes:
     items, name = document["items"], _text(document.get("dataset") or "runs")
-    counts = {"tests": len(items), "failures": document["changed"], "errors": document["errored"], "skipped": 0}
+    counts = {"tests": len(items), "failures": document["changed"], "errors": document["errored"]}
+    counts["skipped"] = document.get("partial", 0)
     totals = {key: str(count) for key, count in counts.items()} | {"time": f"{sum(i['seconds'] for i in items):.3f}"}
     root = ElementTree.Element("testsuites", totals, name="runopsy replay")
     suite = ElementTree.SubElement(root, "testsuite", totals, name=name)
@@ -22,7 +23,7 @@ def junit_xml(document: ReplayReport) -> bytes:
         names = {"classname": f"runopsy.{name}", "name": _text(f"{item['name']} {item['title']}".strip())}
         case = ElementTree.SubElement(suite, "testcase", names, time=str(item["seconds"]))
         if item["status"] != "same":
-            tag = "error" if item["status"] == "errored" else "failure"
+            tag = {"errored": "error", "partial": "skipped"}.get(item["status"], "failure")
             problem = ElementTree.SubElement(case, tag, type=_text(item["status"]), message=_text(headline(item)))
             problem.text = "\n".join(map(_text, [headline(item), *details(item, 2000)]))
     ElementTree.indent(root)

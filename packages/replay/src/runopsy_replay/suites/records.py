@@ -6,8 +6,8 @@ from typing_extensions import TypedDict
 
 from runopsy_core.run.records import Divergence, HeldCall, Uncompared
 
-Status = Literal["same", "changed", "errored"]
-STATUSES: tuple[Status, ...] = ("same", "changed", "errored")
+Status = Literal["same", "partial", "changed", "errored"]
+STATUSES: tuple[Status, ...] = ("same", "partial", "changed", "errored")
 
 
 class ItemResult(TypedDict):
@@ -18,7 +18,7 @@ class ItemResult(TypedDict):
     replay: str | None
     first_difference: Divergence | None
     not_compared: NotRequired[list[Uncompared]]
-    """What `same` says nothing of. Older reports lack it."""
+    """What the status says nothing of. Older reports lack it."""
     old_output: Any
     new_output: Any
     error: str | None
@@ -63,6 +63,7 @@ class ReplayReport(TypedDict):
     git: Checkout
     total: int
     same: int
+    partial: NotRequired[int]
     changed: int
     errored: int
     items: list[ItemResult]

@@ -13,6 +13,8 @@ _MOST_ITEMS = 50
 
 def headline(item: ItemResult) -> str:
     """Why an item is not the same."""
+    if item["status"] == "partial":
+        return f"not compared: {'; '.join(part['what'] for part in item.get('not_compared', ()))}"
     if item["error"] or not (found := item["first_difference"]):
         return str(item["error"] or "")
     return f"step {found['step']} ({found['name']}): {found['reason']}" if found["step"] else str(found["reason"])
@@ -25,8 +27,9 @@ def details(item: ItemResult, width: int = 80) -> list[str]:
     return lines
 
 
-def _counts(document: ReplayReport) -> str:
-    return ", ".join(f"{document[status]:,} {status}" for status in STATUSES)
+def status_counts(document: ReplayReport) -> str:
+    shown = (status for status in STATUSES if status != "partial" or document.get("partial"))
+    return ", ".join(f"{document[status]:,} {status}" for status in shown)
 
 
 def _code(document: ReplayReport) -> str:
@@ -43,7 +46,7 @@ def render_replay(document: ReplayReport, colour: bool = False) -> str:
         "behave differently, run this again as `runopsy replay --live-model`."
     ] * bool(edited)
     folded = {item["name"] for item in edited}
-    for status in ("errored", "changed"):
+    for status in ("errored", "changed", "partial"):
         items = [item for item in document["items"] if item["status"] == status and item["name"] not in folded]
         for item in items[:_MOST_ITEMS]:
             lines.append(f"{paint(status, colour)}  {clean(item['name'])}  {clean(headline(item))[:400]}")
@@ -54,14 +57,8 @@ def render_replay(document: ReplayReport, colour: bool = False) -> str:
     same = [item for item in document["items"] if item["status"] == "same"]
     if noisy := sum(bool(item.get("noise")) for item in same):
         lines.append(f"{counted(noisy)} varied no more than without the edit, and count as same; --json has each.")
-    partly = [item for item in same if item.get("not_compared") and not item.get("noise")]
-    for item in partly[:_MOST_ITEMS]:
-        left_out = "; ".join(part["what"] for part in item["not_compared"])
-        lines.append(f"same, in part  {clean(item['name'])}  not compared: {clean(left_out)[:400]}")
-    if len(partly) > _MOST_ITEMS:
-        lines.append(f"... and {len(partly) - _MOST_ITEMS:,} more that are the same in part; --json lists all.")
     facts = ", ".join(filter(None, [clean(document["mode"]), _code(document)]))
-    lines += [""] * bool(lines) + [f"Replay {document['id']} ({facts}): {_counts(document)}."]
+    lines += [""] * bool(lines) + [f"Replay {document['id']} ({facts}): {status_counts(document)}."]
     if tokens := sum(item["tokens"] for item in document["items"]):
         cost = total_cost(item.get("cost") for item in document["items"] if item["tokens"])
         lines.append(f"Used {tokens:,} tokens ({dollars(cost)}).")
@@ -103,7 +100,15 @@ def render_replay_plan(plan: ReplayPlan, colour: bool = False) -> str:
 
 def _row(found: ReplayReport) -> tuple[str, ...]:
     when = moment(found["started"])
-    return found["id"], when, found["status"], found["mode"], found.get("dataset") or "", _counts(found), _code(found)
+    return (
+        found["id"],
+        when,
+        found["status"],
+        found["mode"],
+        found.get("dataset") or "",
+        status_counts(found),
+        _code(found),
+    )
 
 
 def render_history(summaries: list[ReplayReport], colour: bool = False) -> str:

@@ -35,15 +35,15 @@ def judge(result: ItemResult, assessment: Assessment, *, by_behaviour: bool = Fa
     error = result["error"] = assessment.new_failure
     found = assessment.departure
     result["prompt_changed"] = _is_in_prompt(source, replay, found)
-    if found and by_behaviour and replay.status in ("ok", "failed") and not error:
+    if assessment.blind_spot:
+        found = None
+    elif found and by_behaviour and replay.status in ("ok", "failed") and not error:
         found = behaviour.other_calls(source, replay) or behaviour.other_result(source, replay)
     if found is None and error is None:
-        ending = assessment.ending
-        result["not_compared"] = assessment.not_compared
-        late = ending.difference or ending.unsteady_output
-        found = late and place_of(late)
+        late = None if assessment.blind_spot else assessment.ending.difference
+        found, result["not_compared"] = late and place_of(late), [] if late else assessment.not_compared
     result["first_difference"] = found
-    result["status"] = "errored" if error else "changed" if found else "same"
+    result["status"] = "errored" if error else "changed" if found else "partial" if result["not_compared"] else "same"
 
 
 def _is_in_prompt(source: Run, replay: Run, found: Divergence | None) -> bool:
@@ -94,7 +94,8 @@ def _replay(result: ItemResult, opened: Opened, workers: Workers, spec_for: Spec
     replay = workers.run_fork(source, spec, replace(options, keep_workspace=checker.check is not None))
     baseline = baseline_of(source, replay, spec, lambda then: workers.run_fork(source, then, options))
     judge(result, Assessment(source, replay, baseline), by_behaviour=spec.rules.network)
-    if spec.rules.network and result["status"] == "changed" and result["tokens"] and not replay.stop:
+    may_be_noise = spec.rules.network and result["status"] == "changed" and result["tokens"] and not replay.stop
+    if may_be_noise and behaviour.has_the_same_effects(source, replay, spec):
         _discount_noise(
             result, replay, *run_controls(source, replay, spec, lambda it: workers.run_fork(source, it, options))
         )

@@ -70,6 +70,7 @@ class ReplayResult(Outcome):
     status: str
     total: int
     same: int
+    partial: int
     changed: int
     errored: int
     items: list[ItemResult]
@@ -122,6 +123,6 @@ def _say_kept(experiment: history.Experiment) -> None:
 def _dry_run(job: ReplayJob) -> ReplayResult:
     rows, plan = list(map(job.preview, job.items)), job.plan
     report: dict[str, Any] = {"version": 1, "status": "planned", "mode": job.mode, "dataset": job.dataset}
-    report |= {"total": len(rows), "same": 0, "changed": 0, "errored": 0, "items": rows}
+    report |= {"total": len(rows), "same": 0, "partial": 0, "changed": 0, "errored": 0, "items": rows}
     shown = f"{render.render_replay_plan(plan, wants_colour())}\n\n" if plan else ""
     return _result(report | {"plan": plan and to_document(plan)}, shown + render.render_dry_run(rows, job.mode))

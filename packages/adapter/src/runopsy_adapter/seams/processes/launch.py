@@ -33,7 +33,7 @@ class ProcessArgs(TypedDict):
     """As a shell would be given it."""
     cwd: Tree
     env: NotRequired[Tree]
-    """The variables in which its environment differs from the program's."""
+    """The variables in which its environment differs from the one that the program was started with."""
     input: NotRequired[Tree]
 
 
@@ -77,7 +77,7 @@ def describe_launch(handler: Handler, launch: Mapping[str, Any], starter: Starte
     if _LEAVES_A_JOB.search(command) or _names_a_temporary_file(handler, f"{command} {cwd}"):
         return None
     args = ProcessArgs(command=encode(command), cwd=encode(cwd))
-    if variables := _own_variables(launch["env"]):
+    if variables := _own_variables(handler, launch["env"]):
         args["env"] = encode(variables)
     if launch["p2cwrite"] != -1:
         if not starter.communicates:
@@ -115,11 +115,21 @@ def _names_a_temporary_file(handler: Handler, text: str) -> bool:
     return any(name in text for name in names)
 
 
-def _own_variables(environment: Mapping[Any, Any] | None) -> dict[str, str]:
-    given = sorted((os.fsdecode(name), os.fsdecode(value)) for name, value in (environment or {}).items())
+def _own_variables(handler: Handler, environment: Mapping[Any, Any] | None) -> dict[str, str]:
+    own = {*audit.own_variables.get(handler, ())} if handler.sight.own_variables else set()
+    if environment is None:
+        environment = {name: os.environ[name] for name in own if name in os.environ}
+    given = sorted((os.fsdecode(name), os.fsdecode(value)) for name, value in environment.items())
     return {
-        name: value for name, value in given if os.environ.get(name) != value and not _SET_BY_A_FORK.fullmatch(name)
+        name: value
+        for name, value in given
+        if not _SET_BY_A_FORK.fullmatch(name)
+        and (os.environ.get(name) != value or (name in own and not _is_of_the_machine(handler, name, value)))
     }
+
+
+def _is_of_the_machine(handler: Handler, name: str, value: str) -> bool:
+    return name.endswith("PATH") or _names_a_temporary_file(handler, value)
 
 
 def _file_input(descriptor: int) -> bytes | None:

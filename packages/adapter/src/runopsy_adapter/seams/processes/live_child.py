@@ -1,6 +1,7 @@
 """A child process that really runs, from its start to the end of its step."""
 
 import contextlib
+import functools
 import os
 import signal
 import threading
@@ -15,6 +16,8 @@ from runopsy_adapter.seams.processes.taps import Relay, Tap, tap
 from runopsy_core.values.trees import Tree, tagged
 
 _STOPS = (-signal.SIGTERM, -signal.SIGKILL, -signal.SIGINT, -signal.SIGHUP)
+_MOST_PASSING_BYTES = 16 << 20
+"""Of output that the program does not hold whole itself, so that keeping it adds to its memory."""
 _OUTPUTS = (("stdout", 1, "c2pread", "c2pwrite"), ("stderr", 2, "errread", "errwrite"))
 
 
@@ -57,7 +60,9 @@ class LiveChild:
                         launch[writer] = launch["c2pwrite"]
                     continue
                 is_piped = launch[reader] != -1
-                self._taps[name] = tapped = tap(place, self._admit, self._notice_exit, is_piped=is_piped)
+                self._taps[name] = tapped = tap(
+                    place, functools.partial(self._admit, is_piped), self._notice_exit, is_piped=is_piped
+                )
                 if tapped.inlet == place:
                     continue
                 inlets.callback(os.close, tapped.inlet)
@@ -68,9 +73,11 @@ class LiveChild:
         except (OSError, RuntimeError) as error:
             self.pending.handler.gap(f"the output of `{self.pending.call.name}` was not kept ({error})")
 
-    def _admit(self, size: int) -> bool:
+    def _admit(self, is_piped: bool, size: int) -> bool:
         self._size += size
-        return self._size <= self.pending.handler.max_body_bytes and self.pending.handler.admit(size)
+        handler = self.pending.handler
+        fits = (is_piped and self._is_awaited) or self._size <= _MOST_PASSING_BYTES
+        return fits and self._size <= handler.max_body_bytes and handler.admit(size)
 
     def signalled(self) -> None:
         self._was_signalled = True

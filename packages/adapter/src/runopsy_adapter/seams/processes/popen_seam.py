@@ -5,6 +5,7 @@ import functools
 import inspect
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -71,6 +72,9 @@ def _start(popen: Any, execute: Callable[..., None], launch: dict[str, Any]) -> 
         call = None  # The launch has bad arguments, and is about to say so itself.
     if call is None:
         return execute(popen, **launch)
+    for descriptor in {launch["c2pwrite"], launch["errwrite"]} if context.inside is None else ():
+        if descriptor > 2:
+            sys.audit("runopsy.write", descriptor)  # The stand-in writes there again, so no checkpoint may as well.
     pending = calls.begin(context, call)
     step = _Step(pending, awaits_input=launch["p2cwrite"] != -1 and not starter.is_run)
     if pending.answer is None:
@@ -94,12 +98,17 @@ def _give_input(popen: Any, given: Any) -> None:
     if step is None or not step.awaits_input:
         return
     step.awaits_input, tree = False, stream_tree(given or "")
+    handler = step.pending.handler
+
+    def redacted(given: Tree) -> Tree:
+        """Only its command says whether an input is a secret."""
+        return handler.redactor.in_object({"command": step.pending.call.args["command"], "input": given})["input"]
+
     if step.live:
-        step.live.later_input = tree
+        step.live.later_input = redacted(tree)
     elif step.recorded_input is not None:
-        handler = step.pending.handler
-        said = handler.redactor.tree(handler.as_recorded(tree))
-        if difference := first_difference({"input": handler.as_recorded(step.recorded_input)}, {"input": said}):
+        then, now = (redacted(handler.as_recorded(it)) for it in (step.recorded_input, tree))
+        if difference := first_difference({"input": then}, {"input": handler.redactor.tree(now)}):
             handler.disown(step.pending, difference.field, str(difference))
 
 

@@ -6,6 +6,7 @@ checks and encodes the arguments, and decodes whatever runs live.
 
 import functools
 import gc
+import re
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -39,8 +40,9 @@ def _login(address: Any, params: Any) -> dict[str, str]:
         login["password"] = params.password
     if not isinstance(address, str) and params.sslmode is not None and params.sslmode.name not in ("allow", "prefer"):
         login["sslmode"] = params.sslmode.name.replace("_", "-")
-    if path := (params.server_settings or {}).get("search_path"):
-        login["options"] = f"-csearch_path={path.replace(' ', '')}"
+    if settings := params.server_settings:
+        pairs = (re.sub(r"[\s\\]", r"\\\g<0>", f"{name}={value}") for name, value in settings.items())
+        login["options"] = " ".join(f"-c{pair}" for pair in pairs)
     return login
 
 

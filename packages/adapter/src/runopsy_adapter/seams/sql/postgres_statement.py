@@ -1,5 +1,6 @@
 """What the Postgres drivers share: which database a connection is to, and where a statement's answer comes from."""
 
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,9 @@ from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.coverage import covered
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql import unnumbered
-from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
+from runopsy_adapter.seams.sql.remote import Remote, hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result
-from runopsy_adapter.seams.sql.statements import classify_statement
+from runopsy_adapter.seams.sql.statements import Statement, classify_statement, only_sets
 from runopsy_core.run.identity import fingerprint
 from runopsy_core.run.records import About
 from runopsy_core.values.trees import Tree, tag_of, tagged
@@ -33,6 +34,20 @@ INTROSPECTION = {
 }
 """What SQLAlchemy asks whenever its pool sees fit, and what it is told when the recording does not say."""
 READ_ONLY_VIOLATION = "25006"
+_AS_A_SETTING = Statement("set_config", "read", "a setting of the connection", "setting")
+_MAY_SET = re.compile(r"(?i)\s*(CALL|DO)\b|\s*(SELECT|WITH)\b.*\(|.*\bTEMP(ORARY)?\s+(TABLE|VIEW)\b", re.DOTALL)
+_MOST_UNRUN = 500
+
+
+def _with_values(args: Tree) -> str:
+    def literal(found: re.Match[str]) -> str:
+        given = args.get("params", [])[int(found[1]) - 1 :] if found[1] else []
+        if not given:
+            return found[0]
+        data = values.cell_bytes(given[0])
+        return "null" if data is None else "'{}'".format(data.decode(errors="replace").replace("'", "''"))
+
+    return re.sub(r"'[^']*'|\$(\d+)", literal, args["sql"])
 
 
 def is_introspection(sql: str) -> bool:
@@ -140,6 +155,8 @@ class Execution:
         pending = calls.begin(self.context, call)
         if self.handler.replaying and self.link.session is None:
             pending.revive(tagged("opaque", "connection that was made before the replay"))
+        if self.link.session:
+            self._follow(self.link.session.remote, pending)
         if pending.answer is not None:
             if tag_of(tree := pending.answer.tree):
                 raise pending.revive(tree)
@@ -149,6 +166,19 @@ class Execution:
         if self.handler.replaying:
             changes = {} if pending.new_args is None else changed(pending.call.args)
             self.live = {"sql": self.sql, "may_write": may_write(pending), **changes}
+
+    def _follow(self, remote: Remote, pending: PendingCall) -> None:
+        """The owner's connection must be set up as the program's is, although it is sent only the live statements."""
+        remote.log.step(pending.index)
+        if pending.answer is not None and pending.answer.failed:
+            return
+        sql = pending.call.args["sql"]
+        if only_sets(sql) and only_sets(setting := _with_values(pending.call.args)):
+            remote.control(_AS_A_SETTING, setting)
+        elif (
+            (pending.answer or "set_config" in sql.lower()) and _MAY_SET.match(sql) and len(remote.unrun) < _MOST_UNRUN
+        ):
+            remote.unrun.add(sql)
 
     def finish(self, result: Callable[[], Tree], size: Callable[[], int] | None = None) -> None:
         """With a `size`, the result is of values that no longer change, and may be built later."""
@@ -164,6 +194,7 @@ class Execution:
 
     def fail(self, error: BaseException, fields: dict[str, str | None]) -> None:
         """`fields` are the server's. They have no `sqlstate` if the error is the driver's own."""
+        self._stop_if_halted()
         if fields.get("sqlstate"):
             self.refused({"error": {name: text for name, text in fields.items() if text}})
         elif self._pending:
@@ -171,12 +202,18 @@ class Execution:
 
     def refused(self, tree: Tree) -> None:
         """The server answered with an error."""
+        self._stop_if_halted()
         if tree["error"].get("sqlstate") == READ_ONLY_VIOLATION and (asker := self._pending or self.context.inside):
             hold_write(asker, self.link.label)
         if self._pending:
             self.handler.finish(self._pending, "error", tree)
         elif self._on_result:
             self._on_result(tree)
+
+    def _stop_if_halted(self) -> None:
+        """The program must not take the end of its replay for an error of the database's."""
+        if self.link.session and self.link.session.halt:
+            raise self.link.session.halt
 
     def keep_nothing(self, what: str) -> None:
         """COPY and server-side cursors are steps, so that their effect is known, but keep no result."""

@@ -10,6 +10,9 @@ from runopsy_adapter.seams.sql.clock import at_moment
 from runopsy_adapter.seams.sql.statements import Statement
 from runopsy_core.values.trees import Tree
 
+CALLER = "sql:session"
+"""Among a replay's values: the settings under which each step was sent, and the steps that were committed."""
+_ENDS = ("COMMIT", "END", "ROLLBACK", "ABORT")
 READS_UNREAD = "the bundle holds no rows of"
 _SOURCE = re.compile(r"""(?i)\b(?:FROM|JOIN|UPDATE)[\s(]+(?:"?\w+"?\.)?["`]?(\w+)""")
 
@@ -53,6 +56,8 @@ class SqlOptions(TypedDict, total=False):
     types: list[int]
     formats: list[int]
     binary: bool
+    unrun: list[str]
+    """The session's statements that were answered from the recording, and may have changed its settings."""
     describe: bool
     """Only say what its parameters and columns are."""
 
@@ -67,6 +72,54 @@ class SqlRequest(SqlOptions):
     sql: str | None
 
 
+class SessionLog:
+    """Notes what a connection's settings and transactions come to for each of its steps, for a verdict to see."""
+
+    def __init__(self, handler: Handler, options: str | None) -> None:
+        self._handler = handler
+        self._settings = {"": options} if options else {}
+        self._before: dict[str, str] | None = None
+        """The settings when the open transaction began."""
+        self._steps: list[int] = []
+        self._savepoints: dict[str, int] = {}
+
+    def step(self, index: int) -> None:
+        self._steps.append(index)
+        self._note({"step": index, "settings": sorted(self._settings.values())})
+        if self._before is None:
+            self._commit()
+
+    def control(self, statement: Statement, sql: str) -> None:
+        name, words = statement.name, sql.replace(";", " ").lower().split() or [""]
+        if name in ("BEGIN", "START") and self._before is None:
+            self._before = {**self._settings}
+        elif name == "SAVEPOINT":
+            self._savepoints[words[-1]] = len(self._steps)
+        elif name == "ROLLBACK TO":
+            del self._steps[self._savepoints.get(words[-1], 0) :]
+        elif name in ("COMMIT", "END"):
+            self._commit()
+        elif name in _ENDS and self._before is not None:
+            self._settings, self._before, self._steps = self._before, None, []
+        elif words[:2] in (["reset", "all"], ["discard", "all"]):
+            self._settings = {key: text for key, text in self._settings.items() if not key}
+        elif name.startswith(("SET", "RESET", "PRAGMA")) and name != "PRAGMA busy_timeout":
+            self._settings[" ".join(re.split(r"=| to |\(", " ".join(words))[0].split())] = " ".join(sql.split())
+
+    def _commit(self) -> None:
+        if self._steps:
+            self._note({"committed": self._steps})
+        self._steps, self._before = [], None
+        self._settings = {key: text for key, text in self._settings.items() if not _is_local(text)}
+
+    def _note(self, note: Tree) -> None:
+        self._handler.keep_value(CALLER, CallContext(self._handler), note)
+
+
+def _is_local(setting: str) -> bool:
+    return bool({"LOCAL", "TRANSACTION"} & {*setting.upper().split()[:2]})
+
+
 class Remote:
     """Nothing connects until a statement runs live. Until then, the transaction and settings wait here."""
 
@@ -76,23 +129,24 @@ class Remote:
         self.connected = False
         self._closing = SqlRequest(session=self.number, dialect=dialect, target=target, before=[], sql=None)
         self._waiting: list[tuple[Statement, str]] = []
+        self.log = SessionLog(handler, target.get("options") if dialect == "postgres" else None)
+        self.unrun: set[str] = set()
 
     def control(self, statement: Statement, sql: str) -> Tree:
+        self.log.control(statement, sql)
         if self.connected:
             return self.run(sql, control=True)
-        if statement.name in ("COMMIT", "END", "ROLLBACK", "ABORT"):
-            self._waiting = [
-                (earlier, text)
-                for earlier, text in self._waiting
-                if earlier.role == "setting" and not {"LOCAL", "TRANSACTION"} & {*text.upper().split()[:2]}
-            ]
+        if statement.name in _ENDS:
+            begun = [place for place, (earlier, _) in enumerate(self._waiting) if earlier.name in ("BEGIN", "START")]
+            kept = self._waiting[: begun[0]] if begun and statement.name in ("ROLLBACK", "ABORT") else self._waiting
+            self._waiting = [(it, text) for it, text in kept if it.role == "setting" and not _is_local(text)]
         else:
             self._waiting.append((statement, sql))
         return {}
 
     def run(self, sql: str, **how: Unpack[SqlOptions]) -> Tree:
         before, self._waiting, self.connected = [text for _, text in self._waiting], [], True
-        request: SqlRequest = {**self._closing, **how, "before": before, "sql": sql}
+        request: SqlRequest = {**self._closing, **how, "before": before, "sql": sql, "unrun": sorted(self.unrun)}
         return self.handler.ask_owner("sql", request)
 
     def close(self) -> None:

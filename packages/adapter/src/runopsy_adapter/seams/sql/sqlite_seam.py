@@ -123,6 +123,7 @@ class _Execution:
         remote = place == "outside" and pending.handler.replaying
         if remote:
             self._open_transaction(database, pending.handler)
+            database.session(pending.handler).log.step(pending.index)
         if pending.answer is not None:
             return self._reuse(pending, redo=not remote and self.statement.effect != "read")
         if pending.new_args is not None:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from runopsy_adapter import calls
-from runopsy_adapter.calls import Handler
+from runopsy_adapter.calls import Halt, Handler
 from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql.remote import Remote
@@ -41,6 +41,8 @@ class StandInSession:
         self.remote = Remote(handler, "postgres", target)
         self.target = target
         self.status = b"I"
+        self.halt: Halt | None = None
+        """Met in the server's thread, and to be raised in the program's."""
         self.description: Tree = {}
         """Of the statement that asyncpg is preparing."""
         self.answer_bound: Callable[[Keywords], Tree] | None = None
@@ -61,6 +63,8 @@ class StandInSession:
                 result = self._answers.pop(query)() if query in self._answers else self._control(query)
         except OSError as error:
             result = values.error_tree("08006", str(error))
+        except Halt as halt:
+            self.halt, result = halt, values.error_tree("57P01", str(halt))
         return self.noting_failure(result)
 
     def noting_failure(self, result: Tree) -> Tree:
@@ -201,7 +205,7 @@ class _Connection(socketserver.StreamRequestHandler):
         session = sessions[number]
         greeting = [_parameter(*pair) for pair in {**_PARAMETERS, "stand_in": "on"}.items()]
         greeting += [_message(b"K", struct.pack("!ii", number, 0)), _message(b"Z", b"I")]
-        with contextlib.suppress(OSError), contextlib.closing(session.remote):
+        with contextlib.suppress(OSError, Halt), contextlib.closing(session.remote):
             self.wfile.write(_message(b"R", bytes(4)) + b"".join(greeting))
             self._converse(session)
         del sessions[number]

@@ -29,6 +29,9 @@ _ACTING_FUNCTION = re.compile(
 _ASKING_PRAGMA = re.compile(r"\w+_(X?INFO|LIST|CHECK)")
 _STORED_PRAGMAS = {"USER_VERSION", "APPLICATION_ID", "SCHEMA_VERSION", "WRITABLE_SCHEMA", "AUTO_VACUUM"}
 _ACTING_PRAGMAS = {"OPTIMIZE", "WAL_CHECKPOINT", "INCREMENTAL_VACUUM"}
+_VALUE = r"(?:E?'(?:[^'\\]|'')*'|\$\d+|true|false|null|-?\d+)(?:::\w+)?"
+_SETS = rf"(?:pg_catalog\.)?set_config\(\s*{_VALUE}\s*,\s*{_VALUE}\s*,\s*{_VALUE}\s*\)(?:\s+AS\s+\w+)?"
+_ONLY_SETS = rf"(?i)\s*SELECT\s+{_SETS}(?:\s*,\s*{_SETS})*[\s;]*"
 _LONGEST_CACHED = 10_000
 
 
@@ -64,6 +67,15 @@ def tokenize(sql: str, dialect: str) -> list[Any] | None:
         return tokenizer.tokenize(sql)  # type: ignore[no-any-return]
     except unreadable:
         return None
+
+
+def only_sets(sql: str) -> bool:
+    """Whether it is a SELECT of `set_config` with given values: a step, which does what a SET does."""
+    return "set_config" in sql.lower() and re.fullmatch(_ONLY_SETS, sql) is not None
+
+
+def acts_by_name(function: str) -> bool:
+    return _ACTING_FUNCTION.fullmatch(function.upper()) is not None
 
 
 def classify_statement(sql: str, dialect: str) -> Statement:
@@ -133,7 +145,7 @@ def _judge_query(verb: str, words: list[str]) -> Statement:
             found.append(Statement(_name(word, words[index : index + 8]), effect, f"a query that holds {word}"))
         elif word == "INTO":
             found.append(Statement(name, "external", "a SELECT INTO"))
-        elif after == "(" and _ACTING_FUNCTION.fullmatch(function := word.lstrip('"').upper()):
+        elif after == "(" and acts_by_name(function := word.lstrip('"')):
             found.append(Statement(name, "external", f"a call of {function.lower()}()"))
     return max(found, key=lambda statement: EFFECTS.index(statement.effect))
 

@@ -13,7 +13,7 @@ from runopsy_replay.effects.gate import Decision
 from runopsy_replay.isolation.inner_network import InnerNetwork
 from runopsy_replay.isolation.provider_keys import ProviderKeys
 from runopsy_replay.replaying.replayer import Replayer
-from runopsy_replay.routing.gateway_prefix import GatewayPrefix, is_vendors
+from runopsy_replay.routing.gateway_prefix import OVERLOOKED, GatewayPrefix, is_vendors
 from runopsy_replay.routing.handles import Handles
 from runopsy_replay.routing.routes import Connection, Route, Stub
 from runopsy_replay.routing.steadying import RecordedSurroundings
@@ -116,6 +116,8 @@ class GatewayKeeper:
         with replayer.lock, contextlib.suppress(Halt):
             replayer.close()
             replayer.open_calls.clear()  # A request that we now cut off stays in doubt.
+            if isinstance(prefix := replayer.playhead.prefix, GatewayPrefix) and (found := prefix.overlooked()):
+                replayer.writer.note_payload(OVERLOOKED, found)
             if replayer.files:
                 replayer.files.tracker.checkpoint("between", replayer.recorder.count + 1)
 

@@ -12,22 +12,35 @@ import orjson
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.seams.sql import postgres_values
 from runopsy_adapter.seams.sql.remote import SqlOptions, SqlRequest
-from runopsy_adapter.seams.sql.statements import classify_statement
+from runopsy_adapter.seams.sql.statements import classify_statement, only_sets
+from runopsy_core.errors import RunopsyError
 from runopsy_core.values.decoding import decode
 from runopsy_core.values.encoding import encode
 from runopsy_core.values.trees import Tree, tag_of
 from runopsy_replay.forks.owner.connections import offline_error
 from runopsy_replay.forks.owner.desk import Service
+from runopsy_replay.forks.owner.sql_routines import CATALOG, Routines
 from runopsy_replay.routing.spec import ReplaySpec
 
 
+class _UnsafeRead(Exception):
+    """A read that is not sent. Its text says why."""
+
+
 class _Postgres:
-    def __init__(self, target: dict[str, str]) -> None:
+    def __init__(self, target: dict[str, str], is_users: bool) -> None:
+        self._is_users = is_users
         self._target = {"connect_timeout": "20", **target, "client_encoding": "UTF8"}
         self._connection: Any = None
+        self._routines: Routines | None = None
 
     def run(self, request: SqlRequest) -> Tree:
-        import psycopg
+        try:
+            import psycopg
+        except ImportError:
+            raise RunopsyError(
+                "a live Postgres statement needs an extra: pip install 'runopsy-replay[postgres]'"
+            ) from None
 
         try:
             if self._connection is None:
@@ -36,6 +49,8 @@ class _Postgres:
                 self._send(sql)
             if request.get("describe"):
                 return self._describe(request["sql"] or "")
+            if not request.get("control"):
+                self._check(request)
             return (
                 self._send(request["sql"], request)
                 if request.get("may_write") or request.get("control")
@@ -43,6 +58,14 @@ class _Postgres:
             )
         except psycopg.Error as error:
             return postgres_values.error_tree("08006", str(error))
+
+    def _check(self, request: SqlRequest) -> None:
+        if not self._is_users or self._connection.info.transaction_status.name == "INERROR":
+            return
+        if self._routines is None:
+            self._routines = Routines(self._connection.execute(CATALOG).fetchall())
+        if reason := self._routines.objection(request):
+            raise _UnsafeRead(reason)
 
     def _describe(self, sql: str) -> Tree:
         pgconn = self._connection.pgconn
@@ -123,7 +146,7 @@ class _Sqlite:
 
 
 @contextlib.contextmanager
-def sessions(locate: Callable[[SqlRequest], Any]) -> Iterator[Service]:
+def sessions(locate: Callable[[SqlRequest], Any], *, is_users: bool = False) -> Iterator[Service]:
     """One connection for each of the fork's, to where `locate` says. What was not committed is rolled back."""
     opened: dict[int, _Postgres | _Sqlite] = {}
 
@@ -134,7 +157,8 @@ def sessions(locate: Callable[[SqlRequest], Any]) -> Iterator[Service]:
                 session.close()
             return None
         if number not in opened:
-            opened[number] = (_Postgres if request["dialect"] == "postgres" else _Sqlite)(locate(request))
+            target = locate(request)
+            opened[number] = _Postgres(target, is_users) if request["dialect"] == "postgres" else _Sqlite(target)
         return opened[number].run(request)
 
     try:
@@ -155,9 +179,9 @@ def serve(spec: ReplaySpec, is_acting: Callable[[], bool]) -> Iterator[Service]:
 
     def vouched(request: SqlRequest) -> SqlRequest:
         controls = [*request["before"], *([request["sql"] or ""] if request.get("control") else [])]
-        if any(classify_statement(sql, request["dialect"]).role == "step" for sql in controls):
+        if any(classify_statement(sql, request["dialect"]).role == "step" and not only_sets(sql) for sql in controls):
             raise PermissionError(1, "that statement did not pass the gate")
         return {**request, "may_write": bool(request.get("may_write")) and is_acting()}
 
-    with sessions(locate) as service:
+    with sessions(locate, is_users=True) as service:
         yield lambda request: service(vouched(request))
