@@ -103,14 +103,13 @@ def test_input_that_comes_late_is_compared(project, world, sandboxed):
     assert len(world.ledger) == 1
 
 
-def test_a_live_read_needs_its_host_and_is_held_without_it(project, world, sandboxed):
+def test_a_live_read_goes_through_the_gateway(project, world, sandboxed):
     run, _ = record(
         project,
         "import os; os.system('touch made'); os.system('curl -s $WORLD/orders/42'.replace('$WORLD', os.environ['WORLD']))",
     )
     assert "served_processes" in project.caveats("--at", "curl")
-    assert "--allow-host" in project.apply(code=3)["held"][0]["reason"]
-    fork = project.fork("--at", "curl", "--allow-host", world.url.removeprefix("http://"), run=run.id)
+    fork = project.load(project.apply()["run"])
     assert (fork.output, len(world.requests)) == (run.output, 2)
 
 

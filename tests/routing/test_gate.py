@@ -40,7 +40,7 @@ ROWS = [
     ("tool", command("write"), GUARD, {}, None, "ask", "a child process cannot be confined without the sandbox", None),
     ("tool", command("external", False), SANDBOX, {}, None, "block", None, None),
     ("process", command("external", False), SANDBOX, {}, None, "block", None, None),
-    ("process", command("read", False), SANDBOX, {}, None, "block", "a child process reaches a server only with --allow-host", None),
+    ("process", command("read", False), SANDBOX, {}, None, "run", None, Grant("read", spawn=True)),
     ("process", command("read", False), SANDBOX, {"allow_hosts": ["a:1"]}, None, "run", None, Grant("read", spawn=True)),
     ("process", command("read", False), GUARD, {}, None, "run", None, Grant("read", spawn=True)),
     ("tool", declared("external"), SANDBOX, {"allow": ["i*"]}, None, "run", FOR_REAL, ALLOWED),

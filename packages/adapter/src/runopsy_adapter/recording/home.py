@@ -13,6 +13,7 @@ from runopsy_core.files.snapshots import FileEntry, packs_a_secret
 from runopsy_core.store.blobs import Blobs
 from runopsy_core.store.writer import RunWriter
 
+LOGINS_NOTE = "logins_read"
 MAX_BYTES = 32 << 20
 MAX_PATHS = 2000
 _NOT_KEPT: FileEntry = ("u", 0, "")

@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Mapping
-from time import perf_counter_ns
+from time import perf_counter_ns, time
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -12,9 +12,10 @@ import orjson
 from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, ImplicitState, PendingCall
 from runopsy_adapter.frameworks.sources import ToolSources, report_wrong_names
+from runopsy_adapter.home_paths import logins_read
 from runopsy_adapter.recording.attribution import CodeView
 from runopsy_adapter.recording.beginning import report_fault
-from runopsy_adapter.recording.home import HomeLog
+from runopsy_adapter.recording.home import LOGINS_NOTE, HomeLog
 from runopsy_adapter.recording.wire_tools import AskedTool, WireTools
 from runopsy_adapter.recording.workspace import WORKING_KINDS, WorkspaceTracker
 from runopsy_core.own_imports import own_imports
@@ -269,6 +270,13 @@ class Recorder(Handler):
         if self._faults == 1:
             report_fault(self.writer, error)
 
+    def _note_surroundings(self) -> None:
+        """What a fork needs in order to hide the log-ins that the run left alone, and the files that it made later."""
+        if logins_read and not self.writer.hash_key:
+            self.writer.note(LOGINS_NOTE, sorted(logins_read))
+        if self.workspace is not None:
+            self.writer.note("clock_origin", time() - (perf_counter_ns() - self._origin) / 1e9)
+
     def close(self) -> None:
         """Stop handling calls. Whoever began the run ends it."""
         if os.getpid() != self.process:
@@ -277,6 +285,7 @@ class Recorder(Handler):
         try:
             if not self.replaying:
                 report_wrong_names(self)
+                self._note_surroundings()
             with self.lock:
                 self.wire_tools.end()
             if self.workspace is not None:

@@ -5,6 +5,7 @@ The recorder notes these events; a fork's guard may refuse them.
 
 import contextlib
 import fcntl
+import itertools
 import os
 import re
 import shlex
@@ -19,6 +20,7 @@ from urllib.parse import unquote
 
 from runopsy_adapter import calls, usercode
 from runopsy_adapter.calls import AuditEvent
+from runopsy_adapter.home_paths import home_folder, note_opened
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _DEVICES = ("/dev/null", "/dev/tty", "/dev/stdout", "/dev/stderr", "/dev/fd/", "/dev/pts/", "/dev/ptmx")
@@ -33,6 +35,8 @@ _TRANSPORTS = (
 )
 _MACHINE_QUERIES = re.compile(r"(/s?bin/)?(uname( -\w+)?|lsb_release -a|ldconfig -p|file (-b )?([\w/.@+-]+|'[^']+'))")
 """Libraries run these to describe the machine. They change nothing."""
+_MOST_MOVED_FILES = 2001
+"""More than a recording keeps, so that it notes the loss."""
 _STARTS = (("asyncio.events", "_run"), ("threading", "run"))
 _ENVIRONMENT_PLUMBING = ("os", "collections.abc", "_collections_abc", "contextlib", "unittest.mock", __name__)
 temporary_paths: deque[str] = deque(maxlen=1024)
@@ -83,6 +87,22 @@ def _write(path: Any, folder: Any = None, *, follow: bool = True) -> list[AuditE
     parent, last = os.path.split(name.rstrip("/"))
     real = os.path.realpath(name) if follow or last in (".", "..") else os.path.join(os.path.realpath(parent), last)
     return [] if _BYTECODE.search(real) else [AuditEvent("write", real)]
+
+
+def _moved(events: list[AuditEvent]) -> list[AuditEvent]:
+    """A recording keeps what it changes under the home folder, and a folder that moves takes its files along."""
+    handler = getattr(calls.current(), "handler", None)
+    if not (events and handler and handler.workspace) or handler.replaying:
+        return events
+    path = events[0].target
+    if (
+        os.path.islink(path)
+        or not path.startswith(f"{home_folder()}/")
+        or path.startswith(f"{handler.workspace.root}/")
+    ):
+        return events
+    files = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    return events + [AuditEvent("write", file) for file in itertools.islice(files, _MOST_MOVED_FILES)]
 
 
 def _callers() -> list[str]:
@@ -159,7 +179,7 @@ _EVENTS: dict[str, Callable[..., Iterable[AuditEvent]]] = {
     "os.mkdir": lambda path, mode, folder: [] if folder in (None, -1) and os.path.isdir(path) else _write(path, folder),
     "os.remove": lambda path, folder: _write(path, folder, follow=False),
     "os.rmdir": lambda path, folder: _write(path, folder, follow=False),
-    "os.rename": lambda old, new, a, b: _write(old, a, follow=False) + _write(new, b, follow=False),
+    "os.rename": lambda old, new, a, b: _moved(_write(old, a, follow=False)) + _write(new, b, follow=False),
     "os.link": lambda old, new, a, b: _write(old, a) + _write(new, b, follow=False),
     "os.symlink": lambda target, path, folder: _write(path, folder, follow=False),
     "os.truncate": lambda path, length: _write(path),
@@ -190,6 +210,8 @@ _EVENTS: dict[str, Callable[..., Iterable[AuditEvent]]] = {
 
 
 def _hook(name: str, args: tuple[Any, ...]) -> None:
+    if name == "open" and type(args[0]) is str:
+        note_opened(args[0])
     if name in _EVENTS and (context := calls.current()) and (handler := context.handler):
         try:
             events = _EVENTS[name](*args)

@@ -19,6 +19,8 @@ _CREDENTIAL_FILES = (
     *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.tfvars", "*.tfstate", "kubeconfig"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "credentials", "credentials.json", "token.json"),
     *("secrets.toml", "secrets.json", "secrets.y*ml", "service*account*.json", "client_secret*.json"),
+    *(".my.cnf", ".vault-token", ".msmtprc", ".s3cfg", ".boto", ".authinfo", ".htpasswd", "*.kdbx"),
+    *(".credentials.json", "cookies.txt", "*passwords.csv", "logins.csv"),
     *(".ssh", ".aws", ".gnupg", ".kube"),
 )
 _TEMPLATES = (".example", ".sample", ".template")

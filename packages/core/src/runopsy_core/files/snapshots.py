@@ -145,6 +145,7 @@ class Scanner:
         self._verdicts: dict[str, tuple[Any, dict[str, bool]]] = {}
         self._listings: dict[str, _Listing] = {}
         self._indexed = 0
+        self._home = os.path.realpath(os.path.expanduser("~"))
 
     def relative(self, path: str) -> str | None:
         """None for a path outside the folder."""
@@ -238,7 +239,9 @@ class Scanner:
                 (is_credential_file(name) and not (is_folder and not name.startswith(".")))
                 or rules.ignores(f"{relative}/" if is_folder else relative)
             )
-        if verdicts[key] or (is_folder and (is_git_packs(relative) or is_environment(path))):
+        # Programs keep their log-ins in the home folder's hidden folders, under any name.
+        is_programs = path == f"{self._home}/{name}" and (name[0] == "." or name == "Library") and name != ".git"
+        if verdicts[key] or (is_folder and (is_programs or is_git_packs(relative) or is_environment(path))):
             return self._uncaptured(relative)
         if is_folder:
             return ("d", stat.S_IMODE(mode), "")

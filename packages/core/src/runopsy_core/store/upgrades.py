@@ -41,12 +41,19 @@ class Sight(NamedTuple):
     """The name of a model that only the URL holds, whatever the API."""
     own_variables: bool = True
     """The variables that the program set, among the arguments of a child that inherits them."""
+    secret_use: bool = True
+    """Which log-ins the program opened, and which secrets a request carried."""
 
 
 _EARLIER = {
     1: Sight(*[False] * len(Sight._fields)),
     2: Sight(
-        gateway_connections=False, inside_tools=False, own_variables=False, all_tool_calls=False, models_in_urls=False
+        gateway_connections=False,
+        inside_tools=False,
+        secret_use=False,
+        own_variables=False,
+        all_tool_calls=False,
+        models_in_urls=False,
     ),
 }
 _MOVED_TYPES = {

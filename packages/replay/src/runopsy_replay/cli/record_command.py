@@ -3,8 +3,10 @@
 import argparse
 import contextlib
 import sys
+from pathlib import Path
 
 from runopsy_adapter.gateway.choosing import needs_gateway
+from runopsy_adapter.home_paths import home_folder
 from runopsy_adapter.recording.commands import RecordOrder, record_command
 from runopsy_adapter.tags import read_tags
 from runopsy_core.errors import RunopsyError
@@ -14,7 +16,7 @@ from runopsy_replay.views.run_summary import summary_lines
 
 def configure(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--workspace", metavar="DIR", default=".", help="the folder to checkpoint (default: this one)")
+    where.add_argument("--workspace", metavar="DIR", help="the folder to checkpoint (default: this one)")
     where.add_argument("--no-workspace", action="store_true", help="take no checkpoints")
     parser.add_argument(
         "--checkpoints",
@@ -32,6 +34,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD", help="the command to run")
 
 
+def _default_workspace() -> str | None:
+    if not Path(home_folder()).is_relative_to(Path.cwd()):
+        return "."
+    print("runopsy: this folder holds your home, so its files are not kept; --workspace . keeps them.", file=sys.stderr)
+    return None
+
+
 def run(options: argparse.Namespace) -> int:
     command = options.command[options.command[:1] == ["--"] :]
     if not command:
@@ -39,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
     order = RecordOrder(
         command,
         store=Layout(options.store),
-        workspace=None if options.no_workspace else options.workspace,
+        workspace=None if options.no_workspace else options.workspace or _default_workspace(),
         checkpoints=options.checkpoints,
         hashes_only=options.hashes_only,
         echo=sys.stderr if options.json else sys.stdout,

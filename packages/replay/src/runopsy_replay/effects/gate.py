@@ -102,10 +102,6 @@ def decide(
         return Decision("confine" if level == "confined" else "run", f"{said}: the command of its tool", inside)
     if level == "confined" and kind in ("http", "model"):
         return Decision("block", f"{said}: a confined tool has no network")
-    only_fetches = kind == "process" and not verdict.confinable and verdict.effect not in REUSED_WHEN_IDENTICAL
-    if only_fetches and site.isolation == "sandbox" and not rules.allow_hosts:
-        # It would fail for want of a network, and the fork would go on from that failure.
-        return Decision("block", f"{said}: a child process reaches a server only with --allow-host")
     return _by_effect(site, kind, verdict)
 
 

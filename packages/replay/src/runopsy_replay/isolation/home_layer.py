@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from runopsy_adapter.home_paths import is_housekeeping
@@ -22,11 +22,12 @@ _VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
 class HomeLayer:
     """The layer is `folder`. Where overlays do not work it is a partial copy, and the rest is `lent`, read-only."""
 
-    def __init__(self, home: str, folder: Path, before: Delta, blobs: Blobs) -> None:
+    def __init__(self, home: str, folder: Path, before: Delta, blobs: Blobs, hidden: Iterable[str] = ()) -> None:
+        """`hidden` are files, from the home folder on, that the layer lacks."""
         self.home, self.folder = Path(home), folder
         self.lent: list[Path] = []
         self._blobs = blobs
-        self._before = _restorable(before)
+        self._before = _restorable({**before, **dict.fromkeys(hidden)})
         self._built: dict[str, tuple[int, ...]] = {}
         self._cache = Path(cache_folder())
         folder.mkdir(0o700)

@@ -14,6 +14,9 @@ from runopsy_core.secrets.redaction import is_masked_copy
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import contains_tag
 from runopsy_replay.isolation import bubblewrap
+from runopsy_replay.isolation.kernel.walls import working_wall
+from runopsy_replay.isolation.kernel.watch import can_watch
+from runopsy_replay.isolation.later_files import made_by_run
 from runopsy_replay.planning.host_state import HostState
 
 
@@ -41,6 +44,7 @@ def survey(run: Run, folder: Path | str = "") -> HostState:
     held = {root + path for path, entry in (manifest or {}).items() if entry[0] in "fr"}
     return HostState(
         no_sandbox=bubblewrap.problem(),
+        has_wall=working_wall() is not None if bubblewrap.problem() else can_watch(),
         folder=str(folder),
         code=today,
         changed_code=[path.removeprefix(root) for path in changed],
@@ -63,6 +67,8 @@ def _uncaptured(run: Run, root: str, manifest: Manifest, written: Delta) -> list
             present = os.path.lexists(root + path)
             if not present or not (is_git_packs(path) or stamp(root + path) == entry[2]):
                 changed.append(path)
+            elif not is_git_packs(path) and any(made_by_run(run.lineage[-1], Path(root + path))):
+                changed.append(path)  # What the run added is hidden, but not what it replaced or removed.
         elif entry and entry[0] == "r" and path in manifest:
             today = Path(root + path)
             if not (today.is_file() and is_masked_copy(run.blobs.get(entry[2]), today.read_bytes())):

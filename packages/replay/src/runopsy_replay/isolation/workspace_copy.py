@@ -5,7 +5,8 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runopsy_adapter.recording.beginning import ignore_patterns, index_path
@@ -19,7 +20,9 @@ from runopsy_core.secrets.redaction import Redactor, is_masked_copy
 from runopsy_core.settings import Settings
 from runopsy_core.store.blobs import Blobs
 from runopsy_core.store.runs import Run
-from runopsy_replay.isolation.copying import copy_entry, fits_in
+from runopsy_replay.isolation.bubblewrap import can_keep_overlay, white_out
+from runopsy_replay.isolation.copying import copy_entry, fits_in, imitate_layer
+from runopsy_replay.isolation.later_files import not_yet_there
 from runopsy_replay.isolation.survey import recorded_code
 
 _LEND_BY_COPY_BYTES = 64 << 20
@@ -35,6 +38,8 @@ class WorkspaceCopy:
         self.lent: list[str] = []
         self.linked: list[str] = []
         """Lent, but too large to copy."""
+        self.layers: dict[str, Path] = {}
+        """For one of `linked`: the upper folder of an overlay that hides what the run had not yet put there."""
         self._source, self._scratch, self._home = source, scratch, home
         self._written = changes_before(source)
         self._redactor = settings.redactor()
@@ -77,6 +82,7 @@ class WorkspaceCopy:
         self.root.mkdir()
         apply_delta(self.root, self.manifest, blobs)
         self._unmask(blobs)
+        self._link_again()
         self._index()
         for path in self._uncaptured():
             self._lend(path, mount)
@@ -93,6 +99,43 @@ class WorkspaceCopy:
                     apply_delta(self.root, {path: None}, blobs)
                     _copy(self._home / path, self.root / path)
                     self._unmasked[path] = (real, masked)
+
+    def _link_again(self) -> None:
+        """Names that were alike then, and are one file today, are one file in the copy."""
+        first: dict[tuple[int, int, object], str] = {}
+        inodes = Counter(signature[3] for signature, _ in self._today.index.values())
+        for path, entry in self.manifest.items():
+            known = self._today.index.get(path)
+            if entry[0] in "fr" and (known is None or inodes[known[0][3]] > 1):
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                    found = os.lstat(self._home / path)
+                    if (twin := first.setdefault((found.st_dev, found.st_ino, entry), path)) != path:
+                        (self.root / path).unlink()
+                        os.link(self.root / twin, self.root / path)
+
+    def withhold(self, paths: Iterable[str]) -> None:
+        apply_delta(self.root, dict.fromkeys(paths), self._source.blobs)
+
+    def turn_back(self, at: int | None, *, mount: bool) -> None:
+        """Take out of the lent folders what the run had not yet put there, for a fork at that step."""
+        for number, path in enumerate(it for it in self.lent if not is_git_packs(it)):
+            origin, place = self._home / path, self.root / path
+            later = not_yet_there(self._source, at, origin)
+            if not later:
+                continue
+            if path not in self.linked:
+                self.withhold(str(entry.relative_to(self._home)) for entry in later)
+            elif not mount:
+                place.unlink()
+                place.mkdir()
+                opened = {folder for entry in later for folder in entry.parents}
+                for entry in set(imitate_layer(origin, place, lambda entry: False, opened)) - set(later):
+                    (place / entry.relative_to(origin)).symlink_to(entry)
+            elif can_keep_overlay(str(origin)):
+                self.layers[path] = upper = self._scratch / f"layer-{number}"
+                for gone in (upper / entry.relative_to(origin) for entry in later):
+                    gone.parent.mkdir(parents=True, exist_ok=True)
+                    white_out(gone)
 
     def _index(self) -> None:
         """Spare the fork's scanner from reading back what was just written."""

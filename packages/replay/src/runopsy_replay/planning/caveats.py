@@ -117,7 +117,7 @@ def unisolated_server(s: Situation) -> str | None:
         return None
     return (
         "For a call that the gate lets through, its MCP server is started outside the isolation, in the copy of "
-        "the workspace, and what it does is unseen; --stub its tools to avoid that."
+        "the workspace, and only its HTTP requests meet the gate; --stub its tools to avoid that."
     )
 
 
@@ -245,7 +245,7 @@ def uncaptured_files(s: Situation) -> str | None:
         return None
     return (
         "Left out of the checkpoint or masked in it, and changed since, so they cannot be restored: "
-        f"{some(s.host.uncaptured, 5)}. The fork sees today's; put them back as they were."
+        f"{some(s.host.uncaptured, 5)}. The fork sees today's, less later additions; put them back as they were."
     )
 
 
@@ -389,7 +389,7 @@ def through_gateway(s: Situation) -> str | None:
         return None
     return (
         "Requests before the fork step are compared without their dates, times, ids and headers. The clock is today's, "
-        "files outside the workspace are today's, and traffic that avoids the gateway is refused."
+        "files outside the workspace are today's, and traffic that avoids the gateway ends the fork as held."
     )
 
 
@@ -501,8 +501,12 @@ def live_model(s: Situation) -> str | None:
 def weak_isolation(s: Situation) -> str | None:
     if s.spec.isolation == "sandbox":
         return None
-    cure = f"{s.host.no_sandbox}." if s.host.no_sandbox else "--isolation sandbox stops them."
-    return f"The guard works inside Python, so C extensions such as database drivers can pass it. {cure}"
+    cure = f"{s.host.no_sandbox}." if s.host.no_sandbox else "Use --isolation sandbox."
+    if s.host.has_wall:
+        return (
+            f"The guard's copy of the workspace has another path, and a read by its own path sees today's file. {cure}"
+        )
+    return f"The guard has no wall here, so C extensions such as database drivers can pass it. {cure}"
 
 
 CAVEATS: tuple[Callable[[Situation], str | None], ...] = (

@@ -22,3 +22,5 @@ class HostState:
     """Whether a fork runs on our own Python, for want of the recorded one."""
     obstacle: str | None = None
     """Why the program cannot be started here."""
+    has_wall: bool = False
+    """Whether the kernel can put a wall around `guard`."""

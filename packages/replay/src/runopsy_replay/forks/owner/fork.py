@@ -145,6 +145,7 @@ class PreparedFork:
         if self.spec.todays_code:
             copy.take_todays_code(blobs)
         copy.build(blobs, mount=has_mounts)
+        copy.turn_back(self.spec.at, mount=has_mounts)
         writer.write({"t": "files", "when": "start", "i": 0, "ref": write_delta(blobs, copy.manifest, copy.times)})
         scanner = Scanner(copy.root, None, writer.redactor, skip=self._scratch, ignore=ignore_patterns(self._settings))
         scanner.lent.update(copy.lent)
@@ -266,6 +267,11 @@ def prepare_fork(source: Run, spec: ReplaySpec, options: RunOptions) -> Iterator
     if os.environ.get("RUNOPSY_FORK"):
         raise Refused("A fork cannot start another fork; apply the plan outside it.")
     store, entry = source.store, entry_of(source, spec)
+    folder = spec.home or source.header.workspace
+    if folder and not os.path.isdir(folder) and (spec.todays_code or source.header.gateway):
+        raise Refused(
+            f"The run was recorded in {folder}, which is gone; move the project back there, or record it again."
+        )
     settings = load_settings(spec.home or entry["cwd"])
     run_id = options.run_id or os.urandom(6).hex()
     scratch = make_scratch(run_id)

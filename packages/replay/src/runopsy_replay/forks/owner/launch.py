@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runopsy_adapter import boot
+from runopsy_adapter.gateway.coding_agents import AGENTS
+from runopsy_adapter.gateway.logins import files_with_secrets
 from runopsy_adapter.home_paths import home_folder, is_housekeeping
 from runopsy_adapter.recording import launches
 from runopsy_core.files.snapshots import Delta
@@ -24,6 +26,7 @@ from runopsy_replay.isolation.home_layer import HomeLayer
 from runopsy_replay.isolation.inner_network import InnerNetwork, hosts_file, relay_addresses
 from runopsy_replay.isolation.kernel.walls import working_wall
 from runopsy_replay.isolation.kernel.watch import Watch, can_watch
+from runopsy_replay.isolation.logins import unused_logins
 from runopsy_replay.isolation.survey import interpreter
 from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
 from runopsy_replay.replaying.relocation import Relocation
@@ -91,7 +94,7 @@ def plan_launch(source: Run, spec: ReplaySpec, run_id: str, scratch: Path, copy:
     else:
         _start_python(launch, python, source.lineage[-1].notes.get(launches.NOTE, "") if backend.has_mounts else "")
     _grant_access(source, launch, copy, python)
-    _layer_home(source, launch, python)
+    _layer_home(source, launch, python, _hide_logins(source, launch, copy))
     if backend.has_own_network:
         launch.access.read_only += hosts_file(relay_addresses(spec.rules.allow_hosts), scratch)
         launch.network = InnerNetwork(launch.access)
@@ -131,23 +134,45 @@ def _grant_access(source: Run, launch: Launch, copy: WorkspaceCopy | None, pytho
         home = launch.spec.home or source.header.workspace
         access.writable.append((str(copy.root), launch.workspace))
         if launch.backend.has_mounts:
-            access.layered += [(f"{home}/{path}", f"{launch.workspace}/{path}") for path in copy.linked]
+            for path in copy.linked:
+                if path in copy.layers and launch.workspace == home:
+                    access.overlaid.append((copy.layers[path], f"{home}/{path}"))
+                else:
+                    access.layered.append((f"{home}/{path}", f"{launch.workspace}/{path}"))
 
 
-def _layer_home(source: Run, launch: Launch, python: str) -> None:
+def _hide_logins(source: Run, launch: Launch, copy: WorkspaceCopy | None) -> list[str]:
+    """Returns those that are left for the layer over the home folder to hide."""
+    home, workspace = home_folder(), launch.spec.home or source.header.workspace or ""
+    logins = unused_logins(source, home, paths_in(launch.env, launch.argv))
+    if source.header.gateway:  # A coding agent's own get placeholders.
+        own = {os.path.realpath(path) for agent in AGENTS for path, _ in files_with_secrets(agent)}
+        logins = [path for path in logins if path not in own]
+    if copy and Path(home).is_relative_to(workspace):
+        lent = (os.path.relpath(path, workspace) for path in logins if Path(path).is_relative_to(workspace))
+        copy.withhold(lent)
+    elif workspace:
+        logins = [path for path in logins if not Path(path).is_relative_to(workspace)]
+    if not launch.backend.has_mounts:
+        launch.access.unreadable = logins
+    launch.access.read_only += [(os.devnull, path) for path in logins if not Path(path).is_relative_to(home)]
+    return [os.path.relpath(path, home) for path in logins if Path(path).is_relative_to(home)]
+
+
+def _layer_home(source: Run, launch: Launch, python: str, logins: list[str]) -> None:
     spec, home, recorded = launch.spec, home_folder(), source.lineage[-1]
     is_in_workspace = launch.workspace and Path(home).is_relative_to(spec.home or source.header.workspace or "")
     if launch.scratch.is_relative_to(home) or is_in_workspace or not os.access(home, os.R_OK | os.X_OK):
         return
     folder = launch.scratch / "home"
     if launch.backend.has_mounts:
-        launch.home = HomeLayer(home, folder, recorded.home_before, source.blobs)
+        launch.home = HomeLayer(home, folder, recorded.home_before, source.blobs, logins)
         launch.home.mount(launch.access)
         # Neither the interpreter nor a project of which the fork has no copy is housekeeping.
         paths = (os.path.realpath(python), *([] if launch.workspace else [launch.entry["cwd"]]))
         launch.access.read_only += [(path, path) for path in paths if Path(home) in Path(path).parents]
     elif before := _worth_moving_home_for(recorded.home_before, spec.rules, home):
-        launch.home = HomeLayer(home, folder, before, source.blobs)
+        launch.home = HomeLayer(home, folder, before, source.blobs, logins)
         launch.env |= launch.home.link(os.environ)
         launch.access.writable.append((str(folder), str(folder)))
 
