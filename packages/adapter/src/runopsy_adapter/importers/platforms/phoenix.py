@@ -31,7 +31,10 @@ def _as_otlp(record: Json) -> Json:
     if (kind := row.get("span_kind", "UNKNOWN")).upper() != "UNKNOWN":
         attributes.setdefault("openinference.span.kind", kind)
     ids = row["context.trace_id"], row["context.span_id"], row.get("parent_id")
-    status = {"code": f"STATUS_CODE_{row.get('status_code')}".upper(), "message": row.get("status_message")}
+    status = {
+        "code": f"STATUS_CODE_{str(row.get('status_code')).strip().upper()}",
+        "message": row.get("status_message"),
+    }
     span = otlp_span(ids, row.get("name"), (row.get("start_time"), row.get("end_time")), attributes, status)
     return {**span, "events": row.get("events")}
 

@@ -25,8 +25,6 @@ class GatewayKeeper:
     def __init__(self, replayer: Replayer, network: InnerNetwork, keys: ProviderKeys) -> None:
         self._replayer, self._network, self._keys, self._source = replayer, network, keys, replayer.source
         self._surroundings, self._handles = RecordedSurroundings(), Handles()
-        models = (step for run in self._source.lineage for step in run.steps if step.kind == "model")
-        self._providers = {_origin(step.facts.get("endpoint", "").removeprefix("POST ")) for step in models}
         replayer.drift, replayer.recorder.wire_tools.code = self, None
         replayer.recorder.workspace = None  # Checkpoints are taken at model requests, as in the recording.
         replayer.roll_files_forward()
@@ -95,7 +93,7 @@ class GatewayKeeper:
         if (
             pending is None
             or pending.call.kind != "model"
-            or _origin(request.url.partition("://")[2]) not in self._providers
+            or _origin(request.url.partition("://")[2]) not in self._replayer.providers
         ):
             return request
         if not all(map(self._keys.is_placeholder, credentials_of(request))):
