@@ -32,7 +32,7 @@ def false_verdicts(samples, rate, stop_early):
         chances = advance(chances, 1, rate)
         for pair in list(chances) if stop_early or n == samples else ():
             arms = [Count(passed, n - passed) for passed in pair]
-            if statistics.is_settled(*arms, samples - n):
+            if statistics.are_settled([arms], samples - n):
                 wrong += chances.pop(pair) * (statistics.verdict(*arms) != "inconclusive")
     assert not chances
     return wrong

@@ -167,7 +167,7 @@ async function ask(method, params, verb = "POST") {
     body: verb === "POST" ? JSON.stringify(message) : undefined,
   });
   session ??= response.headers.get("mcp-session-id");
-  const reply = JSON.parse((await response.text()).match(/^data: (\\{.*)/m)?.[1] ?? "{}");
+  const reply = JSON.parse((await response.text()).match(/^(?:data: )?(\\{.*)/m)?.[1] ?? "{}");
   if (verb === "POST" && reply.id !== message.id) throw new Error(`${response.status}: no reply to ${method}`);
   return reply.result;
 }

@@ -78,9 +78,17 @@ def _project_of(run: Run | str) -> tuple[Project, str]:
 
 def _plan(given: Mapping[str, Any]) -> Any:
     with ForkRequest.spelt_as_fields():
-        source = as_run(given["run"])
-        request = _request(ForkRequest, given, run=source.id)
-        return plan_fork(open_project(source.store.path), request, source, given["change"])
+        store, names = _named(given["run"], None)
+        request = _request(ForkRequest, given, run=names)
+        source = given["run"] if isinstance(given["run"], Run) else None
+        return plan_fork(open_project(store), request, source, given["change"])
+
+
+def _named(runs: Run | str | Iterable[Run | str] | None, store: FilePath | None) -> tuple[FilePath | None, list[str]]:
+    """The store of some runs, and their names."""
+    several = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs] if runs else []
+    store = store or next((run.store.path for run in several if isinstance(run, Run)), None)
+    return store, [run.id if isinstance(run, Run) else run for run in several]
 
 
 def plan(
@@ -107,7 +115,7 @@ def plan(
 
 
 def experiment(
-    run: Run | str,
+    run: Run | str | Iterable[Run | str] | None,
     at: int | str,
     change: Change | Iterable[Change] | None = None,
     *,
@@ -127,11 +135,13 @@ def experiment(
     follow_thread: bool = False,
     judge: str | None = None,
     judge_model: str = "",
+    dataset: str | None = None,
 ) -> "ExperimentPlan":
     """Plan `samples` forks with the change and as many without. Nothing runs; `execute` gives the report.
 
     `check` is a shell command, or a function of the finished run and its workspace that returns whether it passed.
     Several `Model` changes are compared with each other, each in an arm of its own.
+    Several runs, or None and a `dataset`, make one experiment with one verdict, and `at` is looked up in each.
     """
     return cast("ExperimentPlan", _plan(locals()))
 
@@ -240,10 +250,9 @@ def replay(
     """Replay runs, a dataset or the whole store against today's code, as `runopsy replay` does."""
     from runopsy_replay.use_cases.replaying import ReplayRequest, replay_runs
 
-    given, several = dict(locals()), [runs] if isinstance(runs, Run | str) else list(runs)
-    store = store or next((run.store.path for run in several if isinstance(run, Run)), None)
+    given, (store, names) = dict(locals()), _named(runs, store)
     with ReplayRequest.spelt_as_fields():
-        request = _request(ReplayRequest, given, runs=[run.id if isinstance(run, Run) else run for run in several])
+        request = _request(ReplayRequest, given, runs=names)
         return replay_runs(open_project(store), request, Console(request.yes))
 
 

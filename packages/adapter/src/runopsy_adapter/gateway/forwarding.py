@@ -220,6 +220,7 @@ def _as_changed(request: HttpRequest, exchange: Exchange) -> HttpRequest:
     headers = request.without("content-length", "transfer-encoding")
     if exchange.changed:
         headers = request.without("content-length", "transfer-encoding", "content-encoding", "host")
+        headers = [*(it for it in headers if it[0].lower() not in exchange.signature), *exchange.signature.items()]
         headers.insert(0, ("Host", exchange.url.split("/")[2].rpartition("@")[2]))
     if request.header("transfer-encoding") and not exchange.changed:
         headers.append(("Transfer-Encoding", "chunked"))

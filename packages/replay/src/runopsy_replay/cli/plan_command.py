@@ -22,8 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     request = read_request(options, ForkRequest)
-    source = options.project.store.load(request.run)
-    plan = plan_fork(options.project, request, source)
+    plan = plan_fork(options.project, request)
     notes = plan.terms() if isinstance(plan, SampledPlan) else []
     hint = "Add -o plan.json to save it, then `runopsy apply plan.json`."
     if options.output:
@@ -36,7 +35,7 @@ def run(options: argparse.Namespace) -> int:
     if options.html:
         from runopsy_replay.pages.timelines import plan_page
 
-        page_flags.write_page(options, plan_page(plan, source, notes))
+        page_flags.write_page(options, plan_page(plan, options.project.store.load(plan.run), notes))
     report(
         options, lambda: to_document(plan), lambda colour: markdown or f"{plan.text(colour)}\n\nNothing has run. {hint}"
     )

@@ -74,6 +74,10 @@ class StepEffect(Contrast):
     effect: float | None
 
 
+class RunContrast(Contrast):
+    run: str
+
+
 class CandidateStep(_Fields):
     step: int
     kind: str
@@ -118,14 +122,29 @@ def _cells(row: ArmRow) -> tuple[str, ...]:
     return name, f"{row.passed} of {row.samples}", rate, f"{row.tokens:,}", dollars(row.cost), f"{row.seconds:.2f} s"
 
 
+def _gain(row: Contrast) -> str:
+    return f"{row.difference:+.0%}" if row.difference else ""
+
+
 class ExperimentReport(Report, Contrast):
     at: int
     target: str
     change: list[str]
     arms: list[ArmRow]
     """The control is last. With several models, `treatment` is the best of them."""
+    runs: list[RunContrast]
 
     def lines(self) -> list[str]:
+        if len(self.get("runs", ())) < 2:  # type: ignore[arg-type]
+            return self._of_all_runs()
+        rows = [
+            (row.run, *(f"{arm.passed} of {arm.samples}" for arm in (row.treatment, row.control)), _gain(row))
+            for row in self.runs
+        ]
+        title, head = f"Experiment on {len(rows):,} runs: {self.verdict}", ("run", "with the change", "without", "")
+        return [title, *self._of_all_runs()[1:], *table([head, *rows], indent="  "), ""]
+
+    def _of_all_runs(self) -> list[str]:
         title = f"Experiment on run {self.run[:8]} at step {self.at} ({clean(self.target)}): {self.verdict}"
         if len(self.get("arms", ())) > 2:  # type: ignore[arg-type]
             head = ("model", "passed", "rate", "tokens", "cost", "time a fork")

@@ -1,6 +1,7 @@
 """Plans that cover many forks. Each is a fork's plan, with a check and a ceiling."""
 
-from typing import Literal, NotRequired
+from collections.abc import Sequence
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -8,8 +9,10 @@ from runopsy_core.store.runs import Run
 from runopsy_replay.comparing.judge_checks import describe_check
 from runopsy_replay.experiments.search import Arm, How, Suspect
 from runopsy_replay.planning.changes import Model, Resample, borrowed
+from runopsy_replay.planning.content import Preconditions
 from runopsy_replay.planning.costs import dollars
 from runopsy_replay.planning.plan import Plan
+from runopsy_replay.planning.render import render_plan
 from runopsy_replay.routing.spec import SAME_CALL, ChangeData, ReplaySpec
 from runopsy_replay.text.ranges import steps_phrase
 from runopsy_replay.text.terminal import clean
@@ -30,6 +33,17 @@ class SampledPlan(Plan):
     """A shell command, or the name of a function. None: the agent's own success decides."""
     check_is_function: bool
     ceiling: Ceiling
+    environment: Any = None
+    """For a run of a dataset: the variables that its program had."""
+
+    @property
+    def parts(self) -> "Sequence[SampledPlan]":
+        """The plan for each run that is forked."""
+        return [self]
+
+    @property
+    def covered(self) -> list[tuple[ReplaySpec, Preconditions]]:
+        return [(part, part.basis) for part in self.parts]
 
     def changes_of(self, arm: Arm, source: Run) -> list[ChangeData]:
         raise NotImplementedError
@@ -68,11 +82,18 @@ class ExperimentPlan(SampledPlan):
     """If several are compared: each has an arm, in place of the one treatment."""
     estimate: float | None = None
     """What all forks would cost if each went as the recording did."""
+    others: list["ExperimentPlan"] = []
+    """The same change to further runs. The check and the ceiling are this plan's, and cover them all."""
+
+    @property
+    def parts(self) -> Sequence["ExperimentPlan"]:
+        return [self, *self.others]
 
     @property
     def arms(self) -> list[Arm]:
         treatments = [f"{MODEL_ARM}{name}" for name in self.models] or ["treatment"]
-        return [Arm(how, self.at) for how in (*treatments, "control")]
+        hows = (*treatments, "control")
+        return [Arm(how, part.at, number) for number, part in enumerate(self.parts) for how in hows]
 
     def changes_of(self, arm: Arm, source: Run) -> list[ChangeData]:
         if arm.how.startswith(MODEL_ARM):
@@ -88,10 +109,20 @@ class ExperimentPlan(SampledPlan):
         if any(change["kind"] in ("result", "error") for change in self.control):
             said += f", where step {self.at} keeps its recorded result"
         said += "; it stops once the verdict is settled." if self.stop_early else "."
-        estimate = (
-            f"Estimate: {self.tokens * self.samples * len(self.arms):,} tokens in all ({dollars(self.estimate)})."
+        tokens = sum(self.parts[arm.part].tokens for arm in self.arms) * self.samples
+        estimate = f"Estimate: {tokens:,} tokens in all ({dollars(self.estimate)})."
+        runs = f"That is for each of {len(self.parts):,} runs, with one verdict for them all."
+        return [said, *[runs] * bool(self.others), *[estimate] * bool(tokens), *super().terms()]
+
+    def text(self, colour: bool = False, done: int = 0) -> str:
+        shown = {caveat.message for caveat in self.caveats}
+        others = (
+            render_plan(
+                part.model_copy(update={"caveats": [it for it in part.caveats if it.message not in shown]}), colour
+            )
+            for part in self.others
         )
-        return [said, *[estimate] * bool(self.tokens), *super().terms()]
+        return "\n\n".join([super().text(colour, done), *others])
 
 
 class BlamePlan(SampledPlan):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from runopsy_core.errors import Refused, RunopsyError
-from runopsy_core.store.runs import Run
+from runopsy_core.store.runs import Run, Store
 from runopsy_replay.asking.models import api_access, check_client
 from runopsy_replay.asking.opinions import likely_tokens
 from runopsy_replay.comparing import checks
@@ -14,7 +14,7 @@ from runopsy_replay.experiments import suspects
 from runopsy_replay.experiments.opinion_costs import price_of_asking
 from runopsy_replay.experiments.plans import SEARCH, BlamePlan, ExperimentPlan, SampledPlan
 from runopsy_replay.experiments.requests import BlameRequest, Sampling
-from runopsy_replay.experiments.statistics import Count, verdict
+from runopsy_replay.experiments.statistics import Count, stratified_verdict, verdict
 from runopsy_replay.operations.approvals import seal
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.proposing import classify_tools, make_spec, propose
@@ -135,6 +135,28 @@ def propose_experiment(
             for it, said in zip(base.changes, base.summary, strict=True)
         ]
     return _seal(ExperimentPlan, source, base, check, len(arms) * samples, asked.max_tokens, more, **fields)
+
+
+def pooled(parts: Sequence[ExperimentPlan], store: Store, asked: Sampling) -> ExperimentPlan:
+    """One experiment over the runs of these, with one approval and one ceiling."""
+    first, samples = parts[0], parts[0].samples
+    ceiling = first.ceiling.copy()
+    ceiling["forks"] = sum(part.ceiling["forks"] for part in parts)
+    ceiling["tokens"] = asked.max_tokens or sum(part.ceiling["tokens"] for part in parts)
+    is_enough = stratified_verdict([(Count(samples, 0), Count(0, samples))] * len(parts)) != "inconclusive"
+    parts = [
+        part.model_copy(update={"caveats": [it for it in part.caveats if not (is_enough and it.code == "few_samples")]})
+        for part in parts
+    ]
+    for part in parts:
+        if obstacle := next((it for it in part.caveats if it.code == "not_executable"), None):
+            raise RunopsyError(f"Run {part.run} cannot be forked, so leave it out. {obstacle.message}")
+    others = [part.model_copy(update={"id": "", "stages_run": ""}) for part in parts[1:]]
+    fields = {"ceiling": ceiling, "others": others, "estimate": total_cost(part.estimate for part in parts)}
+    plan = seal(parts[0].model_copy(update=fields), store)
+    if callable(check := asked.any_check):
+        checks.functions[plan.id] = check
+    return plan
 
 
 def propose_blame(project: Project, source: Run, good: Run | None, asked: BlameRequest) -> BlamePlan:

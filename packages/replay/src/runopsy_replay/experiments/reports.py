@@ -16,6 +16,7 @@ from runopsy_replay.experiments.findings import (
     Contrast,
     ExperimentReport,
     Report,
+    RunContrast,
     StepEffect,
 )
 from runopsy_replay.experiments.guessing import Guess
@@ -91,11 +92,18 @@ def _report(kind: type[R], plan: SampledPlan, samples: list[Sample], /, **fields
     )
 
 
-def arms_of(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
-    return [s for s in samples if s["arm"] == "treatment"], [s for s in samples if s["arm"] == "control"]
+def _of_part(samples: list[Sample], how: str, part: int) -> list[Sample]:
+    return [sample for sample in samples if (sample["arm"], sample.get("part", 0)) == (how, part)]
 
 
-def _arm_row(how: str, own: list[Sample], control: list[Sample]) -> ArmRow:
+def strata_of(plan: ExperimentPlan, samples: list[Sample], how: str) -> list[statistics.Stratum]:
+    """For each run, the arm `how` and the control."""
+    parts = range(len(plan.parts))
+    return [(tally(_of_part(samples, how, part)), tally(_of_part(samples, "control", part))) for part in parts]
+
+
+def _arm_row(plan: ExperimentPlan, samples: list[Sample], how: str) -> ArmRow:
+    own = [sample for sample in samples if sample["arm"] == how]
     fields: dict[str, Any] = {
         **_arm(own),
         "arm": how,
@@ -103,7 +111,7 @@ def _arm_row(how: str, own: list[Sample], control: list[Sample]) -> ArmRow:
         "tokens": sum(sample["tokens"] for sample in own),
         "cost": total_cost(sample.get("cost") for sample in own),
         "seconds": round(sum(sample.get("seconds", 0) for sample in own) / max(1, len(own)), 3),
-        "p_value": None if how == "control" else statistics.p_different(tally(own), tally(control)),
+        "p_value": None if how == "control" else statistics.p_stratified(strata_of(plan, samples, how)),
     }
     return ArmRow(**fields)
 
@@ -111,10 +119,10 @@ def _arm_row(how: str, own: list[Sample], control: list[Sample]) -> ArmRow:
 def experiment_report(plan: ExperimentPlan, samples: list[Sample], at_ceiling: bool) -> ExperimentReport:
     by_arm = {arm.how: [sample for sample in samples if sample["arm"] == arm.how] for arm in plan.arms}
     control = by_arm["control"]
-    rows = [_arm_row(how, own, control) for how, own in by_arm.items()]
+    rows = [_arm_row(plan, samples, how) for how in by_arm]
     best = max(rows[:-1], key=lambda row: -1 if row.rate is None else row.rate)
     treatment = by_arm[best.arm]
-    verdict = statistics.verdict(tally(treatment), tally(control))
+    verdict = statistics.stratified_verdict(strata_of(plan, samples, best.arm))
     # The best of several looks good by chance more often than one alone.
     if plan.models and (best.p_value or 0) * len(plan.models) > statistics.ALPHA:
         verdict = "inconclusive"
@@ -131,7 +139,7 @@ def experiment_report(plan: ExperimentPlan, samples: list[Sample], at_ceiling: b
         limit = "tokens or cost" if "cost" in plan.ceiling else "tokens"
         cure = "--max-tokens and --max-cost raise those" if "cost" in plan.ceiling else "--max-tokens raises that"
         reason += f" The ceiling of {limit} ended it after {len(samples)} forks; {cure}."
-    elif len(samples) < len(rows) * plan.samples:
+    elif len(samples) < len(plan.arms) * plan.samples:
         reason += f" It stopped after {len(samples)} forks, as the rest could not alter the verdict."
     fields = {
         "at": plan.at,
@@ -139,6 +147,11 @@ def experiment_report(plan: ExperimentPlan, samples: list[Sample], at_ceiling: b
         "change": plan.summary,
         "arms": rows,
         **_contrast(treatment, control),
+        "p_value": best.p_value,
+        "runs": [
+            RunContrast(run=part.run, **_contrast(_of_part(samples, best.arm, n), _of_part(samples, "control", n)))  # type: ignore[arg-type]
+            for n, part in enumerate(plan.parts)
+        ],
     }
     return _report(ExperimentReport, plan, samples, verdict=verdict, reason=reason, **fields)
 

@@ -29,7 +29,7 @@ from runopsy_replay.experiments.search import (
     control_of,
     tally,
 )
-from runopsy_replay.experiments.statistics import is_settled
+from runopsy_replay.experiments.statistics import are_settled
 from runopsy_replay.experiments.thrifty_search import ThriftySearch
 from runopsy_replay.operations import approvals
 from runopsy_replay.operations.project import Project
@@ -66,8 +66,7 @@ def _compare_arms(plan: ExperimentPlan, draw: Draw, jobs: int) -> tuple[list[Sam
     """The samples, and whether the ceiling cut them short. Arms alternate, so that a provider's drift hits both."""
     samples: list[Sample] = []
     while left := plan.samples - len(samples) // len(plan.arms):
-        treatment, control = reports.arms_of(samples)
-        if plan.stop_early and samples and is_settled(tally(treatment), tally(control), left):
+        if plan.stop_early and samples and are_settled(reports.strata_of(plan, samples, "treatment"), left):
             break
         arms = plan.arms * (min(left, jobs) if plan.stop_early else left)
         samples += (taken := draw("compare", arms))
@@ -79,7 +78,9 @@ def _compare_arms(plan: ExperimentPlan, draw: Draw, jobs: int) -> tuple[list[Sam
 def _stages(plan: SampledPlan, source: Run, work: dict[str, Callable[..., Any]]) -> Report:
     def draw(purpose: str, arms: list[Arm]) -> list[Sample]:
         sample: Callable[..., list[Sample]] = work["sample"]
-        return stage("sample", "external", sample, purpose=purpose, arms=[list(arm) for arm in arms])
+        return stage(
+            "sample", "external", sample, purpose=purpose, arms=[list(arm if arm.part else arm[:2]) for arm in arms]
+        )
 
     def judged(report: Report) -> Report:
         outline = {key: report[key] for key in ("verdict", "step", "reason", "forks") if key in report}
@@ -105,7 +106,7 @@ def _outline(report: Report) -> Any:
             {
                 key: report[key]
                 for key in report
-                if key not in ("samples", "caveats", "effects", "search_effects", "arms", "cost")
+                if key not in ("samples", "caveats", "effects", "search_effects", "arms", "runs", "cost")
             }
         )
     )
@@ -139,6 +140,7 @@ def run_sampled(
     plan, source = approvals.admit(document, store, KINDS[document["kind"]])
     if isinstance(plan, BlamePlan) and plan.search != SEARCH:
         raise Refused("This plan is stale: an earlier release made it, for another search; run `runopsy blame` again.")
+    sources = [source, *(approvals.current_source(store, part, part.basis) for part in plan.parts[1:])]
     judge = checks.Judge(_check_of(plan), plan.basis["folder"], plan.timeout, workers.stopping.is_set)
     samplers: list[Sampler] = []
 
@@ -148,9 +150,7 @@ def run_sampled(
             width = progress.begin(stages.id, workers.jobs)
             total = plan.ceiling["forks"] if isinstance(plan, ExperimentPlan) else None
             advance = cleanup.enter_context(meter("Forking", total))
-            samplers.append(
-                Sampler(plan, source, project.services_for(source), judge, progress, workers, lambda: advance(1))
-            )
+            samplers.append(Sampler(plan, sources, project.services_for, judge, progress, workers, lambda: advance(1)))
         return {"width": width}
 
     def check(run: str) -> str:

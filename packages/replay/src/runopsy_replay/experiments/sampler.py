@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from pathlib import Path
 from typing import Literal, cast
@@ -74,22 +74,23 @@ class Sampler:
     def __init__(
         self,
         plan: SampledPlan,
-        source: Run,
-        services: Services,
+        sources: Sequence[Run],
+        services: Callable[[Run], Services],
         judge: Judge,
         progress: Progress,
         workers: Workers,
         tick: Callable[[], None],
     ) -> None:
-        self._plan, self._source = plan, source
-        self._judge = MeteredJudge(judge, source, counts_cost="cost" in plan.ceiling)
+        self._plan, self._sources, self._source = plan, sources, sources[0]
+        self._judge = MeteredJudge(judge, sources[0], counts_cost="cost" in plan.ceiling)
         self._progress, self._workers, self._tick = progress, workers, tick
         self._services, self._forks = services, 0
         self._spent: dict[int, int] = {}
-        self._usual = plan.tokens
+        self._usual = max(part.tokens for part in plan.parts)
         self._money: dict[int, float] = {}
-        self._dearest_fork = plan.cost or 0.0
-        self._largest_call = max((it.tokens for it in charged(source.steps, source, plan)), default=0)
+        self._dearest_fork = max(part.cost or 0.0 for part in plan.parts)
+        charges = (it for part, run in zip(plan.parts, sources, strict=True) for it in charged(run.steps, run, part))
+        self._largest_call = max((it.tokens for it in charges), default=0)
         self._redactor = load_settings(plan.basis["folder"]).redactor()
         self._one_function = threading.Lock()
 
@@ -149,7 +150,8 @@ class Sampler:
         return True
 
     def _paid(self, attempts: list[Run]) -> Charge:
-        charges = [charge for fork in attempts for charge in paid_by(fork, self._source, self._plan)]
+        parts = {run.id: (run, part) for run, part in zip(self._sources, self._plan.parts, strict=True)}
+        charges = [charge for fork in attempts for charge in paid_by(fork, *parts[fork.parent or self._source.id])]
         self._largest_call = max([self._largest_call, *(charge.tokens for charge in charges)])
         paid = total(charges)
         self._dearest_fork = max(self._dearest_fork, paid.cost)
@@ -177,19 +179,21 @@ class Sampler:
 
     def _sample(self, number: int, purpose: str, arm: Arm, share: int) -> Sample:
         plan, attempts = self._plan, self._attempts(number)
+        part, source = plan.parts[arm.part], self._sources[arm.part]
         earlier, money, for_the_judge = self._paid(attempts), self._money.get(number, 0.0), self._judge.usual
         if not attempts or attempts[-1].status == "interrupted":
-            spec = plan.spec_of(arm, self._source, max(1, share - for_the_judge.tokens))
+            spec = part.spec_of(arm, source, max(1, share - for_the_judge.tokens))
             if "cost" in plan.ceiling:
                 spec = spec.with_rules(max_cost=money - for_the_judge.cost + _ROUNDING)
             options = RunOptions(
                 "sample",
                 run_id=self._progress.run_id(number, len(attempts)),
                 header={"plan": plan.id},
-                services=self._services,
+                services=self._services(source),
+                environment=part.environment,
             )
             options.keep_workspace = purpose != "search" or plan.check is not None
-            attempts.append(self._workers.run_fork(self._source, spec, options))
+            attempts.append(self._workers.run_fork(source, spec, options))
         fork = attempts[-1]
         paid, judging = self._paid(attempts), Charge()
         raise_if_unusable(fork)
@@ -212,8 +216,10 @@ class Sampler:
             tokens=paid.tokens + judging.tokens,
             cost=total_cost([judging.cost, *(spending(attempt).cost for attempt in attempts)]),
             seconds=_model_seconds(fork),
-            differed=how_it_differed(self._source, fork, arm.at),
+            differed=how_it_differed(source, fork, arm.at),
         )
+        if arm.part:
+            sample["part"] = arm.part
         if isinstance(plan, BlamePlan):
             sample["unchanged"] = unchanged_steps(self._source, fork, plan.rerun_by(arm))
         self._progress.write(number, sample)

@@ -33,6 +33,8 @@ class Arm(NamedTuple):
     `repeated`: it runs again, but the program's draws before it stay as recorded.
     """
     at: int
+    part: int = 0
+    """Which run of an experiment over several it forks."""
 
     @property
     def first_live(self) -> int:
@@ -59,6 +61,7 @@ class Sample(TypedDict):
     run: str
     arm: str
     at: int
+    part: NotRequired[int]
     purpose: str
     outcome: str
     """`passed`, `failed`, or why it is counted apart."""

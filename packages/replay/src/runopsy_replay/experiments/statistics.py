@@ -1,5 +1,6 @@
 """Comparing two pass rates: an exact test, and intervals that behave at 0% and 100%."""
 
+from collections.abc import Sequence
 from math import comb, sqrt
 from typing import Literal, NamedTuple
 
@@ -65,14 +66,39 @@ def p_different(first: Count, second: Count) -> float:
     return sum(way for way in ways if way <= ways[first.passed]) / sum(ways)
 
 
-def verdict(treatment: Count, control: Count) -> ExperimentVerdict:
-    if p_different(treatment, control) > ALPHA:
+Stratum = tuple[Count, Count]
+"""One run's treatment and control."""
+
+
+def p_stratified(strata: Sequence[Stratum]) -> float:
+    """The exact test that compares arms only within each run, two-sided. For one run it is Fisher's."""
+    if len(strata) == 1:
+        return p_different(*strata[0])
+    chances = [1.0]
+    for stratum in strata:
+        ways = _ways(*stratum)
+        whole, summed = sum(ways), [0.0] * (len(chances) + len(ways) - 1)
+        for own, share in enumerate(way / whole for way in ways):
+            for before, chance in enumerate(chances if share else ()):
+                summed[before + own] += chance * share
+        chances = summed
+    observed = chances[sum(treatment.passed for treatment, _ in strata)]
+    return min(1.0, sum(chance for chance in chances if chance <= observed * (1 + 1e-9)))
+
+
+def stratified_verdict(strata: Sequence[Stratum]) -> ExperimentVerdict:
+    if p_stratified(strata) > ALPHA:
         return "inconclusive"
-    return "helps" if treatment.rate > control.rate else "hurts"
+    excess = sum(a.passed - a.total * (a.passed + b.passed) / max(1, a.total + b.total) for a, b in strata)
+    return "helps" if excess > 0 else "hurts"
 
 
-def is_settled(treatment: Count, control: Count, left: int) -> bool:
+def verdict(treatment: Count, control: Count) -> ExperimentVerdict:
+    return stratified_verdict([(treatment, control)])
+
+
+def are_settled(strata: Sequence[Stratum], left: int) -> bool:
     """Whether `left` more samples an arm cannot alter the verdict. Stopping then adds no false verdict."""
-    best = verdict(treatment.plus(left, 0), control.plus(0, left))
-    worst = verdict(treatment.plus(0, left), control.plus(left, 0))
-    return best == worst == verdict(treatment, control)
+    best = stratified_verdict([(a.plus(left, 0), b.plus(0, left)) for a, b in strata])
+    worst = stratified_verdict([(a.plus(0, left), b.plus(left, 0)) for a, b in strata])
+    return best == worst == stratified_verdict(strata)

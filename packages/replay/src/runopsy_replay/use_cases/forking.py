@@ -12,7 +12,7 @@ from runopsy_replay.forks.owner.fork import RunOptions
 from runopsy_replay.operations.applying import SAMPLED, apply_plan
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.proposing import listed_changes, make_spec, propose
-from runopsy_replay.operations.requests import ForkRules, Option, RunField, Spread
+from runopsy_replay.operations.requests import ForkRules, Option, Spread
 from runopsy_replay.planning import changes
 from runopsy_replay.planning.documents import Document
 from runopsy_replay.planning.plan import Plan
@@ -21,7 +21,7 @@ from runopsy_replay.text.progress import Meter, silent
 
 if TYPE_CHECKING:
     from runopsy_replay.experiments.findings import Report
-    from runopsy_replay.experiments.plans import BlamePlan
+    from runopsy_replay.experiments.plans import BlamePlan, ExperimentPlan
 
 _MAX_FILE_BYTES = 100 << 20
 """As for a file in a checkpoint."""
@@ -49,7 +49,11 @@ def _change(said: str, metavar: str | tuple[str, ...] | None = None, read: Calla
 class ForkRequest(Sampling, ForkRules):
     """With `samples`, or several models, it asks for an experiment."""
 
-    run: RunField
+    run: Annotated[
+        list[str],
+        Option("a run's id, its first characters, or `last`; several make one experiment", "RUN", is_positional=True),
+    ] = []
+    dataset: Annotated[str | None, Option("make one experiment over the runs of this dataset", "NAME")] = None
     at: Annotated[int | str, Option("the step to fork at: its number, its name, or NAME#N", "STEP")]
     result: Annotated[Any, _change("the step returns this, and is not performed", "JSON", typed.json_value)] = None
     """Counts whenever it is given, since null is a result too."""
@@ -102,14 +106,35 @@ class ForkRequest(Sampling, ForkRules):
             yield changes.Resample()
 
 
-def plan_fork(
-    project: Project,
-    request: ForkRequest,
-    source: Run | None = None,
-    change: changes.Change | Iterable[changes.Change] | None = None,
-) -> Plan:
-    """Python has the run already, and gives its changes as objects."""
-    source = source or project.store.load(request.run)
+Changes = changes.Change | Iterable[changes.Change] | None
+
+
+def plan_fork(project: Project, request: ForkRequest, source: Run | None = None, change: Changes = None) -> Plan:
+    """`source` is the one run, if the caller has it already. Python gives its changes as objects."""
+    if request.dataset is not None or len(request.run) > 1:
+        return _plan_for_many(project, request, listed_changes(change))
+    if not request.run:
+        raise RunopsyError("Name the run to fork, such as `last`; `runopsy runs` lists them.")
+    return _plan_for_one(project, request, source or project.store.load(request.run[0]), change)
+
+
+def _plan_for_many(project: Project, request: ForkRequest, change: Changes) -> "ExperimentPlan":
+    from runopsy_replay.experiments.plans import ExperimentPlan
+    from runopsy_replay.experiments.proposal import pooled
+    from runopsy_replay.suites.items import open_item, select
+
+    if not request.samples and len(set(request.model)) < 2:
+        raise RunopsyError("Several runs make one experiment; add --samples N.")
+    parts = []
+    for item in select(project, request.run, request.dataset):
+        opened = open_item(item, project)
+        part = _plan_for_one(project, request, opened.run, change)
+        assert isinstance(part, ExperimentPlan)
+        parts.append(part.model_copy(update={"environment": opened.environment(part)}))
+    return pooled(parts, project.store, request)
+
+
+def _plan_for_one(project: Project, request: ForkRequest, source: Run, change: Changes) -> Plan:
     made = [*request._changes(source), *listed_changes(change)]
     models = [it for it in made if isinstance(it, changes.Model)]
     names = [model.data["value"] for model in models]
