@@ -132,10 +132,13 @@ def compare(client, outsider, tmp_path, start):
         pytest.skip(f"{client} is not installed")
     company = trustme.CA()
     company.cert_pem.write_to_path(trusted := str(tmp_path / "company.pem"))
+    outsider.env = {
+        name: value for name, value in outsider.env.items() if not re.search("(?i)cert|cafile|cainfo|ca_bundle", name)
+    }
     outsider.env |= dict.fromkeys(("SSL_CERT_FILE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT"), trusted)
     (tmp_path / "home/.wgetrc").write_text(f"ca_certificate = {trusted}\n")
+    (tmp_path / "home/.npmrc").write_text(f"cafile={trusted}\n")
     (tmp_path / "home/.gitconfig").write_text(f"[http]\n\tsslCAInfo = {trusted}\n")
-    outsider.env.pop("GIT_SSL_CAINFO", None)
     contexts = {"trusted": tls(company), "untrusted": tls(trustme.CA())}
     routes = behaviours(*PAGES.get(client, (b"page", "text/plain")))
     servers = {name: start(route, contexts.get(name)) for name, route in routes.items()}
@@ -245,6 +248,19 @@ def test_a_payment_from_node_is_a_step_however_it_is_sent(outsider, world, payme
     outsider.edit("agent.mjs", '"500"', '"900"')
     assert outsider.json("verify", run.id, code=1)["status"] == "diverged"
     assert world.ledger == [("/pay", b"500")]
+
+
+def test_node_avoids_a_proxy_that_it_would_not_have_used(outsider, world, start):
+    proxy = start(lambda handler: handler.reply(b"by proxy"))
+    outsider.env["http_proxy"] = proxy.url
+    done = outsider.cli("record", "--", "node", "-e", FETCH, f"{world.url}/orders/42")
+    assert (done.stdout, proxy.heard, len(outsider.load().steps)) == ('{"status": "lost"}\n', [], 1)
+
+
+def test_a_base_url_with_a_private_certificate_stays_the_programs_own(outsider, start):
+    outsider.env["OPENAI_BASE_URL"] = start(lambda handler: handler.reply(b"page"), tls(trustme.CA())).url
+    assert outsider.cli("record", "--", "sh", "-c", "curl -sk $OPENAI_BASE_URL/models").stdout == "page"
+    assert "cannot verify" in outsider.load().gaps[0].why
 
 
 def test_a_node_with_few_permissions_is_recorded(outsider, world):

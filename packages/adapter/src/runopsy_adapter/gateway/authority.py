@@ -26,6 +26,7 @@ WGET_SETTINGS = ".wgetrc"
 _SETTINGS_FILES = (
     *("~/.gitconfig", "~/.config/git/config", "/etc/gitconfig", ".git/config", "~/.npmrc", ".npmrc", "~/.curlrc"),
     *("~/.config/pip/pip.conf", "~/.pip/pip.conf", "/etc/pip.conf", "~/.aws/config", "~/.cargo/config.toml"),
+    *("/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc", "/opt/homebrew/etc/npmrc", "/etc/wgetrc"),
 )
 _TRUST_SETTING = re.compile(
     r"""(?im)^[ \t-]*(?:(?:ssl)?cainfo|cafile|cacert|cert|ca_bundle|ca[-_]?certificate)[ \t=]+["']?([^"'\r\n]+)"""

@@ -16,7 +16,7 @@ from runopsy_adapter import calls
 from runopsy_adapter.calls import CallContext, PendingCall
 from runopsy_adapter.gateway.client import HttpRequest, end_to_end
 from runopsy_adapter.gateway.coding_agents import VENDOR_HOSTS
-from runopsy_adapter.gateway.upstream import FAILURES, Upstream
+from runopsy_adapter.gateway.upstream import FAILURES
 from runopsy_adapter.seams.exchange import Exchange
 from runopsy_adapter.wire.http import Headers
 
@@ -85,11 +85,11 @@ class _Stream:
 
 
 class Forwarder:
-    def __init__(self, keeper: Keeper, upstream: Upstream) -> None:
-        self._keeper, self._upstream = keeper, upstream
+    def __init__(self, keeper: Keeper) -> None:
+        self._keeper = keeper
         self._streams: set[_Stream] = set()
 
-    def handle(self, client: Asker, request: HttpRequest, send: Send | None = None) -> Exchange:
+    def handle(self, client: Asker, request: HttpRequest, send: Send) -> Exchange:
         """Raises `ConnectionError` where the program's connection is to fail, as the server's did."""
         self._settle(request)
         headers = request.without("transfer-encoding")
@@ -99,7 +99,7 @@ class Forwarder:
                 self._serve(client, exchange, request.method)
             else:
                 outgoing = self._keeper.outgoing(_as_changed(request, exchange), exchange.pending)
-                self._perform(client, exchange, outgoing, send or self._upstream.send)
+                self._perform(client, exchange, outgoing, send)
         return exchange
 
     def _settle(self, request: HttpRequest) -> None:

@@ -53,8 +53,8 @@ def files_with_secrets(agent: CodingAgent) -> Iterator[tuple[Path, list[str]]]:
 def _inner_logins(place: Path) -> Iterator[Path]:
     """Those of other profiles, and in backups. The folders of history are too large to look through."""
     for folder in place.iterdir():
-        if re.search("profile|account|backup|auth|secret|cred|mcp", folder.name):
-            yield from filter(is_login_or_settings, folder.rglob("*"))
+        if re.search("profile|account|backup|auth|secret|cred", folder.name):
+            yield from filter(is_login_or_settings, [*folder.glob("*"), *folder.glob("*/*")])
 
 
 def _secrets_in(path: Path) -> list[str]:

@@ -46,7 +46,8 @@
       return connect.apply(this, args);
     }
     const target = `${net.isIPv6(host) ? `[${host}]` : host}:${options.port}`;
-    const hasOwnChoices = ["ca", "secureContext", "lookup", "localAddress"].some(name => options[name]);
+    const pins = options.checkServerIdentity && options.checkServerIdentity !== require("node:tls").checkServerIdentity;
+    const hasOwnChoices = pins || ["ca", "secureContext", "lookup", "localAddress"].some(name => options[name]);
     if (client && !hasOwnChoices) return connectToGateway(this, options, `${client} ${target}`, onConnect);
     const notice = new net.Socket().on("error", () => {});
     connectToGateway(notice, {}, `around ${target}`, () => notice.destroy());

@@ -162,7 +162,13 @@ def record_through_gateway(order: RecordOrder) -> tuple[str, int]:
         listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         environment = {**os.environ, STORE_VARIABLE: str(order.store.path)}
         environment = leading_to(
-            environment, listener.getsockname()[1], gateway.token, str(bundle), order.argv, is_known=bool(agent)
+            environment,
+            listener.getsockname()[1],
+            gateway.token,
+            str(bundle),
+            order.argv,
+            is_known=bool(agent),
+            can_read=gateway.can_read,
         )
         gateway.serve(listener, recorder)
         with watching_connections(recorder.went_around):

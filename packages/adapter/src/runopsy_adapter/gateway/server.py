@@ -14,9 +14,10 @@ from urllib.parse import urlsplit
 import h11
 
 from runopsy_adapter import calls
-from runopsy_adapter.gateway import tunnels, upstream
+from runopsy_adapter.gateway import tunnels
 from runopsy_adapter.gateway.authority import Authority
 from runopsy_adapter.gateway.client import Client, HttpRequest, end_to_end
+from runopsy_adapter.gateway.coding_agents import VENDOR_HOSTS
 from runopsy_adapter.gateway.forwarding import Forwarder, Keeper, refuse
 from runopsy_adapter.gateway.processes import names_its_own_trust
 from runopsy_adapter.gateway.upstream import FAILURES, Upstream
@@ -37,7 +38,9 @@ class Gateway:
         self.token = secrets.token_hex(12)
         """Only the run's own processes are told it."""
         self.authority = Authority()
-        self._upstream = Upstream()
+        self._by_proxy, self._direct = Upstream(by_proxy=True), Upstream(by_proxy=False)
+        self._connection = threading.local()
+        """Each connection has a thread of its own."""
         self._login = b"Basic " + base64.b64encode(f"runopsy:{self.token}".encode())
         self._sockets: set[socket.socket] = set()
         self._attendants: set[threading.Thread] = set()
@@ -46,7 +49,7 @@ class Gateway:
 
     def serve(self, listener: socket.socket, keeper: Keeper) -> None:
         """In the background, until `close`."""
-        self._keeper, self._forwarder = keeper, Forwarder(keeper, self._upstream)
+        self._keeper, self._forwarder = keeper, Forwarder(keeper)
         self._port = listener.getsockname()[1]
         self._sockets.add(listener)
 
@@ -66,7 +69,26 @@ class Gateway:
     def close(self) -> None:
         for connection in list(self._sockets):
             shut_down(connection)
-        self._upstream.close()
+        self._by_proxy.close()
+        self._direct.close()
+
+    def can_read(self, url: str) -> bool:
+        """Whether we can reach a base URL as the program would. For a recording, which may ask the server."""
+        parts = urlsplit(url)
+        if parts.scheme != "https" or not parts.hostname or VENDOR_HOSTS.fullmatch(parts.hostname):
+            return True
+        with contextlib.suppress(ValueError):  # Its port is no number.
+            return self._by_proxy.obstacle(parts.hostname, parts.port or 443) is None
+        return False
+
+    @property
+    def _is_from_node(self) -> bool:
+        return hasattr(self._connection, "node_client")
+
+    @property
+    def _upstream(self) -> Upstream:
+        """A connection that Node meant to make directly avoids the user's proxy."""
+        return self._direct if self._is_from_node else self._by_proxy
 
     def _welcome(self, connection: socket.socket) -> None:
         self._attendants.add(threading.current_thread())
@@ -89,6 +111,7 @@ class Gateway:
         if client == "around":
             self._keeper.went_around(*_host_and_port(target))
             return
+        self._connection.node_client = client
         try:
             self._tunnel(connection, target, is_a_step=client == "fetch" or self._sees_connections)
         except OSError:
@@ -156,7 +179,9 @@ class Gateway:
         elif request.rest:
             self._pass_unread(client, request, "a request that is too large to keep")
         elif upgrade == "" or upgrade.startswith(("h2c", "tls/")):  # A server is free to ignore these offers.
-            self._forwarder.handle(client, request._replace(headers=request.without("upgrade", "http2-settings")))
+            self._forwarder.handle(
+                client, request._replace(headers=request.without("upgrade", "http2-settings")), self._upstream.send
+            )
             return True
         elif upgrade == "websocket" and urlsplit(request.url).path.endswith("/responses"):
             self._take_responses(client, request)
@@ -185,7 +210,7 @@ class Gateway:
         host, port = _host_and_port(target)
         if port != self._port and (server := self._keeper.own_server(host, port)):
             return join(connection, server)
-        first = _first_bytes(connection, None if port in (80, 443) else _FIRST_WORD_SECONDS)
+        first = _first_bytes(connection, None if port in (80, 443) or self._is_from_node else _FIRST_WORD_SECONDS)
         if first == b"":
             return None
         what, is_secured = "traffic that is not HTTP", bool(first and first.startswith(_TLS_HANDSHAKE))
@@ -199,7 +224,7 @@ class Gateway:
         elif first and _METHOD.match(first):
             return self._attend(connection, f"http://{target.removesuffix(':80')}")
         self._keeper.pass_unseen(host, port, what)
-        return join(connection, upstream.connect("https" if is_secured else "all", host, port))
+        return join(connection, self._upstream.connect("https" if is_secured else "all", host, port))
 
     def _obstacle(self, target: str, hello: bytes) -> str | None:
         host, port = _host_and_port(target)

@@ -34,12 +34,10 @@ _IDLE_SECONDS = 2
 _HANDSHAKE, _CERTIFICATE_REQUEST = 22, 13
 
 
-def connect(scheme: str, host: str, port: int, timeout: float = _CONNECT_SECONDS) -> socket.socket:
-    """A bare connection, through the user's proxy for that scheme if there is one."""
-    if proxy := _users_proxy(scheme, host, port):
-        connection = _tunnel_through(proxy, host, port, timeout)
-    else:
-        connection = socket.create_connection((host, port), timeout)
+def _connect(proxy: str | None, host: str, port: int, timeout: float) -> socket.socket:
+    connection = (
+        _tunnel_through(proxy, host, port, timeout) if proxy else socket.create_connection((host, port), timeout)
+    )
     connection.settimeout(None)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return connection
@@ -60,18 +58,19 @@ def _tunnel_through(proxy: str, host: str, port: int, timeout: float) -> socket.
 
 
 class _ThroughSocks(httpcore.SyncBackend):
-    def __init__(self, scheme: str) -> None:
-        self._scheme = scheme
+    def __init__(self, proxy: str) -> None:
+        self._proxy = proxy
 
     def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore.NetworkStream:
         try:
-            return SyncStream(connect(self._scheme, host, port))
+            return SyncStream(_connect(self._proxy, host, port, _CONNECT_SECONDS))
         except OSError as error:
             raise httpcore.ConnectError(error) from error
 
 
 class Upstream:
-    def __init__(self) -> None:
+    def __init__(self, *, by_proxy: bool) -> None:
+        self._by_proxy = by_proxy
         self._pools: dict[tuple[str, str, int], httpcore.ConnectionPool] = {}
         self._obstacles: dict[tuple[str, int], str | None] = {}
         self._lock = threading.Lock()
@@ -89,6 +88,13 @@ class Upstream:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         return context
 
+    def _proxy(self, scheme: str, host: str, port: int) -> str | None:
+        return _users_proxy(scheme, host, port) if self._by_proxy else None
+
+    def connect(self, scheme: str, host: str, port: int, timeout: float = _CONNECT_SECONDS) -> socket.socket:
+        """A bare connection, by the way that a request with that scheme would take."""
+        return _connect(self._proxy(scheme, host, port), host, port, timeout)
+
     def obstacle(self, host: str, port: int) -> str | None:
         """Why we cannot make this TLS connection in the program's place. A handshake, with no request, finds out."""
         if (host, port) not in self._obstacles:
@@ -98,7 +104,7 @@ class Upstream:
 
     def _probe(self, host: str, port: int) -> str | None:
         messages: set[tuple[int, int]] = set()
-        with connect("https", host, port, _PROBE_SECONDS) as connection:
+        with self.connect("https", host, port, _PROBE_SECONDS) as connection:
             connection.settimeout(_PROBE_SECONDS)
             with self._lock:  # A socket takes its context's callback, the only way to see a request for a certificate.
                 self._trust._msg_callback = self._on_message  # type: ignore[attr-defined]
@@ -121,11 +127,11 @@ class Upstream:
     def _pool(self, scheme: str, host: str, port: int) -> httpcore.ConnectionPool:
         with self._lock:
             if (scheme, host, port) not in self._pools:
-                proxy = _users_proxy(scheme, host, port) or ""
+                proxy = self._proxy(scheme, host, port) or ""
                 self._pools[scheme, host, port] = httpcore.ConnectionPool(
                     ssl_context=self._trust if scheme == "https" else None,
                     proxy=_http_proxy(proxy) if proxy.startswith("http") else None,
-                    network_backend=_ThroughSocks(scheme) if proxy.startswith("socks") else None,
+                    network_backend=_ThroughSocks(proxy) if proxy.startswith("socks") else None,
                     max_connections=None,
                     keepalive_expiry=_IDLE_SECONDS,
                     socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,20 +17,33 @@ NODE_PRELOAD = Path(__file__).with_name("node_sockets.cjs")
 
 
 def leading_to(
-    environment: Mapping[str, str], port: int, token: str, bundle: str, argv: Sequence[str] = (), *, is_known: bool
+    environment: Mapping[str, str],
+    port: int,
+    token: str,
+    bundle: str,
+    argv: Sequence[str] = (),
+    *,
+    is_known: bool,
+    can_read: Callable[[str], bool] = lambda url: True,
 ) -> dict[str, str]:
     """A coding agent that `is_known` heeds the proxy, and would behave otherwise with another base URL."""
     led = {name: value for name, value in environment.items() if not _DROPPED.fullmatch(name)}
     led |= dict.fromkeys(_PROXY_VARIABLES, f"http://runopsy:{token}@127.0.0.1:{port}")
     led |= dict.fromkeys(TRUST_VARIABLES, bundle)
     led["WGETRC"] = bundle + WGET_SETTINGS
-    led["NODE_USE_ENV_PROXY"] = "1"
+    if not any(map(environment.get, _PROXY_VARIABLES)):  # Or Node's requests would newly take the user's proxy.
+        led["NODE_USE_ENV_PROXY"] = "1"
     led["RUNOPSY_GATEWAY"] = base = f"http://127.0.0.1:{port}/{token}"
     led["NODE_OPTIONS"] = f"{_node_preload(argv, environment)} {environment.get('NODE_OPTIONS', '')}".strip()
     # Deno may be permitted to reach only the provider's own host.
     heeds_proxy = is_known or any(os.path.basename(word) == "deno" for word in argv)
     for name, value in environment.items():
-        if not heeds_proxy and _BASE_URL.fullmatch(name) and value.startswith(("http://", "https://")):
+        if (
+            not heeds_proxy
+            and _BASE_URL.fullmatch(name)
+            and value.startswith(("http://", "https://"))
+            and can_read(value)
+        ):
             led[name] = f"{base}/{value.replace('://', '/', 1)}"
     return led
 

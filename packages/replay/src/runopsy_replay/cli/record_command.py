@@ -2,10 +2,11 @@
 
 import argparse
 import contextlib
+import ctypes
 import sys
 from pathlib import Path
 
-from runopsy_adapter.gateway.choosing import needs_gateway
+from runopsy_adapter.gateway.choosing import needs_gateway, other_clients
 from runopsy_adapter.home_paths import home_folder
 from runopsy_adapter.recording.commands import RecordOrder, record_command
 from runopsy_adapter.tags import read_tags
@@ -41,6 +42,14 @@ def _default_workspace() -> str | None:
     return None
 
 
+def _forget_command_line() -> None:
+    """Show as `runopsy record` alone, or a program that looks for other copies of itself would find us."""
+    if sys.platform == "linux" and "record" in sys.orig_argv:
+        start, end = map(int, Path("/proc/self/stat").read_text().rpartition(")")[2].split()[45:47])
+        if start:
+            ctypes.memmove(start, b"runopsy\0record".ljust(end - start, b"\0"), end - start)
+
+
 def run(options: argparse.Namespace) -> int:
     command = options.command[options.command[:1] == ["--"] :]
     if not command:
@@ -54,12 +63,13 @@ def run(options: argparse.Namespace) -> int:
         echo=sys.stderr if options.json else sys.stdout,
         tags=read_tags(options.tag),
     )
+    _forget_command_line()
     if needs_gateway(command) if options.gateway is None else options.gateway:
         from runopsy_adapter.gateway.recording import record_through_gateway
 
         run_id, exit_code = record_through_gateway(order)
     else:
-        run_id, exit_code = record_command(order)
+        run_id, exit_code = record_command(order, other_clients(command))
     print(f"runopsy: recorded run {run_id}; see it with `runopsy show {run_id[:8]}`.", file=sys.stderr)
     with contextlib.suppress(OSError):  # The command may have removed the store.
         for line in summary_lines(order.store.run_folder(run_id)):
