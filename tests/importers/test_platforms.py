@@ -8,7 +8,9 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from runopsy_adapter.importers.platforms import payloads
+from runopsy_adapter.wire.http import is_telemetry
 from runopsy_core.errors import RunopsyError
+from runopsy_core.store.upgrades import Sight, sight_of
 
 ASK = {"id": "call_1", "type": "function", "function": {"name": "lookup_order", "arguments": '{"order_id": "42"}'}}
 OPENING = [{"role": "system", "content": "You help."}, {"role": "user", "content": "Where?"}]
@@ -183,3 +185,18 @@ def test_a_summary_takes_the_place_of_earlier_turns(imported):
     steps = [{"source": source, "message": text, **(summary if text == "Shortened." else {})} for source, text in said]
     sent = imported({"schema_version": "ATIF-v1.7", "steps": steps}).steps[-1].args["messages"]
     assert [message["content"] for message in sent] == ["You help.", "Shortened.", "So far: lost."]
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "is_dropped"),
+    [
+        ("POST", "/api/3.0/mlflow/traces", True),
+        ("PUT", "/api/2.0/mlflow-artifacts/artifacts/0/traces/tr-1/artifacts/traces.json", True),
+        ("GET", "/version", True),
+        ("POST", "/api/3.0/mlflow/traces/search", False),
+        ("POST", "/api/2.0/mlflow/runs/create", False),
+    ],
+)
+def test_mlflows_tracer_is_telemetry_and_its_other_calls_are_calls(method, path, is_dropped):
+    request = method, f"http://mlflow.example{path}", {"user-agent": "mlflow-python-client/3.19.0"}, b"{}"
+    assert (is_telemetry(*request, Sight()), is_telemetry(*request, sight_of(2))) == (is_dropped, False)

@@ -20,6 +20,12 @@ _ANALYTICS = re.compile(
     r"|(browser-intake-[\w-]*|http-intake\.logs\.[\w.]*)datadoghq\.com/api/v2/logs|play\.googleapis\.com/log"
     r"|chatgpt\.com/backend-api/codex/analytics-events/events|[\w.-]*\.rum\.aliyuncs\.com)/?"
 )
+_MORE_TRACERS = re.compile(
+    r"(POST|PATCH|PUT) .*/api/[23]\.0/mlflow(/traces(/(tr-)?[0-9a-f]{32}(/tags)?)?|/client-telemetry/ingest"
+    r"|-artifacts/artifacts/.*/traces/.*) .*|(POST|PATCH) .*/api/public/media(/[\w-]+)? .*"
+    r"|\w+ [\w.-]*\.mlflow-telemetry\.io\S* .*|GET .*/(version|server-info) mlflow.*"
+)
+"""Matches `METHOD HOST/PATH USER-AGENT`."""
 _TELEMETRY_HOSTS = ("smith.langchain.com", ".pydantic.dev", ".pydantic.info")
 _TELEMETRY_AGENTS = ("otel-otlp", "langsmith", "langfuse", "logfire", "sentry.")
 _TRANSPORT_HEADERS = frozenset({"content-length", "transfer-encoding", "connection", "keep-alive", "date"})
@@ -31,6 +37,8 @@ def is_telemetry(method: str, url: str, headers: dict[str, str], body: bytes, si
     agent = headers.get("user-agent", "").lower()
     by_vendor = (parts.hostname or "").endswith(_TELEMETRY_HOSTS) or agent.startswith(_TELEMETRY_AGENTS)
     if by_vendor and not sight.vendor_calls:
+        return True
+    if sight.more_tracers and _MORE_TRACERS.fullmatch(f"{method} {parts.hostname}{parts.path} {agent}"):
         return True
     if method == "GET":
         return by_vendor and parts.path.endswith("/info")  # An exporter's own thread asks this, at any time.

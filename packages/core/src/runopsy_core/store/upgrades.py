@@ -43,6 +43,8 @@ class Sight(NamedTuple):
     """The variables that the program set, among the arguments of a child that inherits them."""
     secret_use: bool = True
     """Which log-ins the program opened, and which secrets a request carried."""
+    more_tracers: bool = True
+    """What MLflow's tracer sends, and Langfuse's media, as telemetry."""
 
 
 _EARLIER = {
@@ -54,6 +56,7 @@ _EARLIER = {
         own_variables=False,
         all_tool_calls=False,
         models_in_urls=False,
+        more_tracers=False,
     ),
 }
 _MOVED_TYPES = {

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from runopsy_adapter import wire
 from runopsy_adapter.calls import Call, CallContext, PendingCall
+from runopsy_adapter.wire.conversation import embedded
 from runopsy_adapter.wire.shape import Reply
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import Marks, stop
@@ -118,7 +119,8 @@ class TraceReplayer(ImportReplayer):
         if pending.call.kind != "http":
             return self._outside_the_trace(pending)
         known = tool.has_result and not tag_of(tool.result_tree)
-        return Stub(Decision("stub", f"{tool.name} was made in the trace"), tool.result_tree if known else {})
+        response = {"status": 200, "json": embedded(tool.result) if known else {}}
+        return Stub(Decision("stub", f"{tool.name} was made in the trace"), response)
 
     def _outside_the_trace(self, pending: PendingCall) -> Route:
         """Before the fork step nothing reaches the world, so only a stub or a confined call goes on."""
