@@ -16,7 +16,7 @@ from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.requests import Spread
 from runopsy_replay.planning.documents import Document, read_document
 from runopsy_replay.text.progress import logged_progress
-from runopsy_replay.text.terminal import ask_about_call
+from runopsy_replay.text.terminal import ask_about_call, clean
 from runopsy_replay.use_cases.forking import Execution, execute_plan
 from runopsy_replay.views.outcome import fork_document, render_fork, render_hold
 
@@ -61,6 +61,8 @@ def execute(options: argparse.Namespace, document: Document, project: Project) -
     if isinstance(result, Run):
         if options.json and result.held:
             print("\n".join(render_hold(result)), file=sys.stderr)
+        elif options.json and result.stop and result.status == "interrupted":
+            print(clean(result.stop["reason"]), file=sys.stderr)
         report(options, lambda: fork_document(result), lambda colour: render_fork(result, colour))
         return EXIT_CODES.get(result.status, 1)
     report(options, lambda: result, lambda _: str(result))

@@ -17,6 +17,7 @@ from runopsy_replay.isolation import bubblewrap
 from runopsy_replay.isolation.kernel.walls import working_wall
 from runopsy_replay.isolation.kernel.watch import can_watch
 from runopsy_replay.isolation.later_files import made_by_run
+from runopsy_replay.isolation.todays_files import edited_code
 from runopsy_replay.planning.host_state import HostState
 
 
@@ -41,6 +42,10 @@ def survey(run: Run, folder: Path | str = "") -> HostState:
     recorded, root = recorded_code(run, written), f"{run.header.workspace}/"
     today = {path: source_digest(path) for path in recorded}
     changed = [path for path in recorded if today[path] != recorded[path]]
+    for path in edited_code(run):
+        if root + path not in today:
+            today[root + path] = source_digest(root + path)
+            changed.append(root + path)
     held = {root + path for path, entry in (manifest or {}).items() if entry[0] in "fr"}
     return HostState(
         no_sandbox=bubblewrap.problem(),

@@ -24,6 +24,7 @@ from runopsy_replay.isolation.bubblewrap import can_keep_overlay, white_out
 from runopsy_replay.isolation.copying import copy_entry, fits_in, imitate_layer
 from runopsy_replay.isolation.later_files import not_yet_there
 from runopsy_replay.isolation.survey import recorded_code
+from runopsy_replay.isolation.todays_files import is_instruction_file, tracked_files
 
 _LEND_BY_COPY_BYTES = 64 << 20
 
@@ -53,13 +54,20 @@ class WorkspaceCopy:
         if self._today.index != known:
             self._today.save_index(own)
 
-    def take_todays_code(self, blobs: Blobs) -> None:
+    def take_todays_code(self, blobs: Blobs, *, with_data: bool) -> None:
+        """`with_data`, all that git tracks is code. A coding agent has only its instructions: the rest is its task."""
         today, prefix = self._today.manifest, f"{self._source.header.workspace}/"
         imported = {
             path.removeprefix(prefix) for path in recorded_code(self._source, self._written) if path.startswith(prefix)
         }
         suffixes = SOURCE_SUFFIXES if self._source.header.gateway and imported else ".py"
-        for path in imported | {path for path in today if path.endswith(suffixes)}:
+        if self._source.coding_agent:
+            imported = sources = set(filter(is_instruction_file, {*today, *self.manifest}))
+        else:
+            sources = {path for path in today if path.endswith(suffixes)}
+            tracked = tracked_files(self._source, self._home) if with_data else ()
+            imported |= {path for path in tracked if (today.get(path) or self.manifest.get(path) or "u")[0] in "fr"}
+        for path in imported | sources:
             entry = today.get(path)
             if path in self._written or entry == self.manifest.get(path):
                 continue

@@ -144,6 +144,7 @@ def _begin(context: CallContext, link: Link, state: Any, args: Tree) -> Executio
     if link.session is None and execution.statement.role == "step":
         _keep_description(context, state.query, functools.partial(_description_of, state))
     execution.begin(args, housekeeping=state.ignore_custom_codec)
+    execution.follow()
     return execution
 
 
@@ -204,6 +205,7 @@ async def query(protocol: Any, sql: str, timeout: Any) -> Any:
         return await _originals["query"](protocol, "RESET ALL" if link.session else sql, timeout)
     execution = Execution(context, link, sql)
     execution.begin({"params": []})
+    execution.follow()
     served, live = execution.served, execution.live or {}
     if link.session and (served or live):
         sql = link.session.expect(lambda: served or link.session.remote.run(**live)).decode()

@@ -12,7 +12,7 @@ from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.coverage import covered
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql import unnumbered
-from runopsy_adapter.seams.sql.remote import Remote, hold_write, may_write, routes
+from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result
 from runopsy_adapter.seams.sql.statements import Statement, classify_statement, only_sets
 from runopsy_core.run.identity import fingerprint
@@ -102,7 +102,9 @@ class Execution:
         self.served: Tree = None
         self.live: Keywords | None = None
         """How the owner is to run it."""
+        self._step: PendingCall | None = None
         self._pending: PendingCall | None = None
+        """The step, if it is performed."""
         self._on_result: Callable[[Tree], None] | None = None
 
     @property
@@ -155,8 +157,7 @@ class Execution:
         pending = calls.begin(self.context, call)
         if self.handler.replaying and self.link.session is None:
             pending.revive(tagged("opaque", "connection that was made before the replay"))
-        if self.link.session:
-            self._follow(self.link.session.remote, pending)
+        self._step = pending
         if pending.answer is not None:
             if tag_of(tree := pending.answer.tree):
                 raise pending.revive(tree)
@@ -167,8 +168,14 @@ class Execution:
             changes = {} if pending.new_args is None else changed(pending.call.args)
             self.live = {"sql": self.sql, "may_write": may_write(pending), **changes}
 
-    def _follow(self, remote: Remote, pending: PendingCall) -> None:
-        """The owner's connection must be set up as the program's is, although it is sent only the live statements."""
+    def follow(self) -> None:
+        """In a replay, once the driver has sent any BEGIN of its own.
+
+        The owner's connection must be set up as the program's is, although it is sent only the live statements.
+        """
+        if not (self.link.session and (pending := self._step)):
+            return
+        remote = self.link.session.remote
         remote.log.step(pending.index)
         if pending.answer is not None and pending.answer.failed:
             return

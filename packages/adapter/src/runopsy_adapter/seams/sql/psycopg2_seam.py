@@ -137,6 +137,7 @@ def _run(
         session, served, live = link.session, execution.served, execution.live or {}
 
         def answer() -> Tree:
+            execution.follow()
             if served or (is_lookup and not live.get("may_write")):
                 return served or usual_answer(sql)
             return _as_one(session.remote.run(**live)) if many else session.remote.run(**live)

@@ -60,6 +60,7 @@ def _result(execution: Execution, cursor: Any, encoding: str, results: list[Any]
 
 def _answer(execution: Execution, query: Any, binary: bool) -> Tree:
     """In a replay: the recorded result, or that of the statement as the owner runs it."""
+    execution.follow()
     live, session = execution.live or {}, execution.link.session
     if execution.served or (execution.sql.startswith(_TYPE_LOOKUP) and not live.get("may_write")):
         return execution.served or usual_answer(execution.sql)

@@ -34,7 +34,8 @@ def install(remote: RemoteHandler, *, has_own_network: bool) -> None:
 def _is_own(remote: RemoteHandler, has_own_network: bool, address: str) -> bool:
     """Whether an address is one of the fork's own, such as a server that a confined tool started."""
     if address.startswith("/"):
-        return bool(remote.request("owns", path=os.path.realpath(address)))
+        # The sandbox has a /tmp of its own, so a socket that is not in it is the machine's.
+        return os.path.exists(address) and bool(remote.request("owns", path=os.path.realpath(address)))
     host, _, port = address.rpartition(":")
     if has_own_network and (host in ("localhost", "::1", "0.0.0.0") or host.startswith("127.")):
         with contextlib.suppress(OSError, ValueError):

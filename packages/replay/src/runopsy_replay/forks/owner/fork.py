@@ -43,6 +43,7 @@ from runopsy_replay.replaying.relocation import Relocation
 from runopsy_replay.replaying.replayer import Asking, Replayer
 from runopsy_replay.routing.carrying import standing_changes
 from runopsy_replay.routing.spec import ReplaySpec
+from runopsy_replay.routing.steadying import VARIES, Varying
 
 if TYPE_CHECKING:
     from runopsy_replay.forks.owner.child_gateway import ChildGateway
@@ -87,7 +88,7 @@ class RunOptions:
 def _sql_service(replayer: Replayer, source: Run, spec: ReplaySpec) -> contextlib.AbstractContextManager[Service]:
     from runopsy_replay.forks.owner import sql_service
 
-    return sql_service.serve(spec, replayer.is_acting)
+    return sql_service.serve(replayer, spec)
 
 
 class _ChildGateways:
@@ -132,6 +133,9 @@ class PreparedFork:
             files = self._restore(self.copy)
         self.launch = launch = plan_launch(source, spec, self.id, scratch, self.copy)
         self._replayer = Replayer(writer, source, spec, files, options.ask)
+        varying = self._replayer.playhead.prefix.varying = Varying.of(settings)
+        if varying.patterns:
+            writer.note(VARIES, [pattern.pattern for pattern in varying.patterns])
         self._replayer.serving.relocation = Relocation(source.header.workspace, launch.workspace)
         launch.access.writes_anywhere |= options.ask is not None
         self.opened = contextlib.ExitStack()
@@ -143,7 +147,7 @@ class PreparedFork:
         source, writer, has_mounts = self.source, self._writer, BACKENDS[self.spec.isolation].has_mounts
         blobs = Blobs(writer.folder / "objects", *source.blobs.folders)
         if self.spec.todays_code:
-            copy.take_todays_code(blobs)
+            copy.take_todays_code(blobs, with_data=not self.spec.keeps_data)
         copy.build(blobs, mount=has_mounts)
         copy.turn_back(self.spec.at, mount=has_mounts)
         writer.write({"t": "files", "when": "start", "i": 0, "ref": write_delta(blobs, copy.manifest, copy.times)})

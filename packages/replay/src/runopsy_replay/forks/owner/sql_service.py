@@ -20,6 +20,7 @@ from runopsy_core.values.trees import Tree, tag_of
 from runopsy_replay.forks.owner.connections import offline_error
 from runopsy_replay.forks.owner.desk import Service
 from runopsy_replay.forks.owner.sql_routines import CATALOG, Routines
+from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.routing.spec import ReplaySpec
 
 
@@ -169,7 +170,7 @@ def sessions(locate: Callable[[SqlRequest], Any], *, is_users: bool = False) -> 
 
 
 @contextlib.contextmanager
-def serve(spec: ReplaySpec, is_acting: Callable[[], bool]) -> Iterator[Service]:
+def serve(replayer: Replayer, spec: ReplaySpec) -> Iterator[Service]:
     """For the user's own databases. Whatever the fork says, a statement may write only during an allowed call."""
 
     def locate(request: SqlRequest) -> Any:
@@ -181,7 +182,15 @@ def serve(spec: ReplaySpec, is_acting: Callable[[], bool]) -> Iterator[Service]:
         controls = [*request["before"], *([request["sql"] or ""] if request.get("control") else [])]
         if any(classify_statement(sql, request["dialect"]).role == "step" and not only_sets(sql) for sql in controls):
             raise PermissionError(1, "that statement did not pass the gate")
-        return {**request, "may_write": bool(request.get("may_write")) and is_acting()}
+        return {**request, "may_write": bool(request.get("may_write")) and replayer.is_acting()}
+
+    def run(request: SqlRequest) -> Tree:
+        try:
+            return service(vouched(request))
+        except _UnsafeRead as objection:
+            sent = (it for it in list(replayer.open_calls.values()) if it.call.kind == "sql")
+            pending = next((it for it in sent if it.call.args.get("sql") == request["sql"]), None)
+            replayer.hold(pending, str(objection), "escape", "a statement")
 
     with sessions(locate, is_users=True) as service:
-        yield lambda request: service(vouched(request))
+        yield run
