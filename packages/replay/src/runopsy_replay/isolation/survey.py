@@ -96,7 +96,7 @@ def _obstacle(run: Run, has_checkpoint: bool) -> str | None:
                 "The session was interactive, and what was typed into its terminal cannot be typed again at the right "
                 f"moments; record `{agent.name} {agent.headless[0]} PROMPT` to fork it."
             )
-    elif entry["kind"] == "command" and not run.header.gateway and "python" not in run.lineage[-1].notes:
+    elif entry["kind"] == "command" and not run.header.gateway and "python" not in (*entry, *run.lineage[-1].notes):
         return "The command started no Python process that could be recorded; record one that does."
     if contains_tag([entry.get("args"), entry.get("kwargs")], "opaque"):
         return "The agent was given an argument that could not be kept; pass it plain data, dataclasses or models."

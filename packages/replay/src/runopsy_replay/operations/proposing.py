@@ -30,6 +30,7 @@ from runopsy_replay.planning.fitting import fit_changes
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.planner import make_plan
 from runopsy_replay.planning.render import outline
+from runopsy_replay.replaying.imported import count_todays_files, todays_folder
 from runopsy_replay.routing.spec import ChangeData, ReplaySpec
 
 
@@ -135,6 +136,8 @@ def _plan_stages(folder: Path, run: Run, spec: ReplaySpec) -> tuple[Plan, Any]:
     host = stage("survey", "read", lambda: survey(run, folder))
     if continued := called_function(spec.entry):
         host.code |= continued.get("code", {})
+    if todays := todays_folder(run, spec):
+        host.files = count_todays_files(run, todays)
     spec, facts = classify_tools(run, spec)
     output = stage("plan", "read", propose, effects={name: verdict.effect for name, verdict in spec.effects.items()})
     return (plans or [make_plan(run, spec, facts, host)])[0], output

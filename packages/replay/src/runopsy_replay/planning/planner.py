@@ -36,6 +36,12 @@ def live_model_steps(run: Run, spec: ReplaySpec, rows: list[PlanStep]) -> list[S
     return [run.by_index[row.index] for row in live_model_rows(rows, spec)]
 
 
+def _checkpoint_words(run: Run, spec: ReplaySpec) -> str:
+    if run.kind == "import":
+        return "today"
+    return f"step {spec.at}" if run.header.checkpoints == "steps" else "the start"
+
+
 def make_plan(run: Run, spec: ReplaySpec, facts: dict[str, ToolFacts], host: HostState) -> Plan:
     """`spec` holds the changes as fitted, the rules, and a verdict for each tool in `facts`."""
     assert spec.at is not None
@@ -57,7 +63,7 @@ def make_plan(run: Run, spec: ReplaySpec, facts: dict[str, ToolFacts], host: Hos
         for_real=rows.for_real,
         caveats=find_caveats(Situation(run, spec, target, steps, rows.verdicts, set(rows.enclosed), facts, host)),
         files=host.files,
-        checkpoint=f"step {spec.at}" if run.header.checkpoints == "steps" else "the start",
+        checkpoint=_checkpoint_words(run, spec),
         tokens=sum(step.tokens for step in live_models),
         cost=cost_of(live_models, model=model),
         basis=preconditions(run, host),

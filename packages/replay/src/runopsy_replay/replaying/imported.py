@@ -1,12 +1,18 @@
 """A fork of an imported run. A trace lacks the requests inside its tools, so what was made is known by tool."""
 
 import copy
+import os
+from pathlib import Path
 
 from runopsy_adapter.calls import PendingCall
 from runopsy_adapter.frameworks import sources
-from runopsy_core.run.model import Step
-from runopsy_core.settings import Settings
+from runopsy_adapter.home_paths import home_folder
+from runopsy_adapter.recording.beginning import first_checkpoint, ignore_patterns
+from runopsy_core.files.snapshots import Scanner
+from runopsy_core.run.model import Checkpoint, Step
+from runopsy_core.settings import Settings, load_settings
 from runopsy_core.store.runs import Run
+from runopsy_core.store.writer import RunWriter
 from runopsy_replay.effects import gate
 from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.routing.routes import Duplicate, Hold, Perform, Reuse, Route
@@ -21,8 +27,30 @@ def with_todays_program(source: Run, spec: ReplaySpec, settings: Settings) -> Ru
     seen, today = copy.copy(source), sources.todays_sources(settings)
     seen.notes = {**source.notes, sources.NOTE: {"adapters": today.adapters, "functions": list(today.functions)}}
     is_unattached = spec.entry["kind"] == "command" and "python" not in spec.entry
-    seen.header = source.header.model_copy(update={"gateway": is_unattached})
+    seen.header = source.header.model_copy(update={"gateway": is_unattached, "workspace": todays_folder(source, spec)})
     return seen
+
+
+def todays_folder(source: Run, spec: ReplaySpec) -> str | None:
+    """A trace has no files, so a command's fork gets a copy of the folder that it is run in; never of a home folder."""
+    if source.kind != "import" or spec.entry is None or spec.entry["kind"] != "command":
+        return None
+    folder = os.path.realpath(spec.entry["cwd"])
+    return None if Path(home_folder()).is_relative_to(folder) else folder
+
+
+def count_todays_files(source: Run, folder: str) -> int:
+    settings = load_settings(folder)
+    scanner = Scanner(Path(folder), None, settings.redactor(), skip=source.store.path, ignore=ignore_patterns(settings))
+    scanner.scan()
+    return sum(entry[0] in "frl" and "/.git/" not in f"/{path}" for path, entry in scanner.manifest.items())
+
+
+def take_todays_files(seen: Run, writer: RunWriter, settings: Settings) -> None:
+    """Give the run of `with_todays_program` its first checkpoint, which the fork's journal keeps."""
+    if seen.kind == "import" and seen.header.workspace:
+        _, ref = first_checkpoint(seen.store, writer, Path(seen.header.workspace), settings)
+        seen.checkpoints = [Checkpoint("start", 0, ref)]
 
 
 class ImportReplayer(Replayer):

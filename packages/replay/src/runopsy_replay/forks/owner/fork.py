@@ -39,8 +39,10 @@ from runopsy_replay.isolation.inner_network import InnerNetwork, relay_addresses
 from runopsy_replay.isolation.survey import live_function
 from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
 from runopsy_replay.replaying.file_tape import FileTape
+from runopsy_replay.replaying.imported import take_todays_files, with_todays_program
 from runopsy_replay.replaying.relocation import Relocation
 from runopsy_replay.replaying.replayer import Asking, Replayer
+from runopsy_replay.replaying.trace_replayer import replayer_type
 from runopsy_replay.routing.carrying import standing_changes
 from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.routing.steadying import VARIES, Varying
@@ -132,7 +134,7 @@ class PreparedFork:
             self.copy = WorkspaceCopy(source, manifest, scratch, home, settings)
             files = self._restore(self.copy)
         self.launch = launch = plan_launch(source, spec, self.id, scratch, self.copy)
-        self._replayer = Replayer(writer, source, spec, files, options.ask)
+        self._replayer = replayer_type(source, spec)(writer, source, spec, files, options.ask)
         varying = self._replayer.playhead.prefix.varying = Varying.of(settings)
         if varying.patterns:
             writer.note(VARIES, [pattern.pattern for pattern in varying.patterns])
@@ -277,6 +279,7 @@ def prepare_fork(source: Run, spec: ReplaySpec, options: RunOptions) -> Iterator
             f"The run was recorded in {folder}, which is gone; move the project back there, or record it again."
         )
     settings = load_settings(spec.home or entry["cwd"])
+    source = with_todays_program(source, spec, settings)
     run_id = options.run_id or os.urandom(6).hex()
     scratch = make_scratch(run_id)
     writer = prepared = None
@@ -300,6 +303,7 @@ def prepare_fork(source: Run, spec: ReplaySpec, options: RunOptions) -> Iterator
             writer.note("rules", spec.rules.model_dump(include={"allow", "confine", "allow_hosts", "allow_paths"}))
             if standing := standing_changes(source, spec):
                 writer.note("standing", [list(change) for change in standing])
+            take_todays_files(source, writer, settings)
             prepared = PreparedFork(source, spec, options, scratch, writer, settings)
         yield prepared
     finally:
