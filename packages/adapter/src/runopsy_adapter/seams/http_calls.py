@@ -50,7 +50,7 @@ def describe_request(
         about["endpoint"] = redactor.text(about["endpoint"])
         return Call("model", redactor.text(shape.step_name(args, handler.sight)), args, effect, about | facts)
     name = redactor.text(endpoint(method, url))
-    if handler.sight.inside_tools and (call := _mcp_call(method, url, headers, content.get("json"), facts, name)):
+    if handler.sight.mcp_requests and (call := _mcp_call(method, url, headers, content.get("json"), facts, name)):
         return call
     if handler.is_own_server(url):
         facts = facts | About(own_server=True)

@@ -15,7 +15,7 @@ from runopsy_core.run.model import Checkpoint, Gap, Header, Step, Trace, ValueRe
 from runopsy_core.run.records import Event
 from runopsy_core.store.journal import read_batches, read_ends
 from runopsy_core.store.layout import check_version, stopped_status
-from runopsy_core.store.upgrades import upgrade_notes, upgraded_stage_result
+from runopsy_core.store.upgrades import cause_of_gap, upgrade_notes, upgraded_stage_result
 from runopsy_core.store.vault import Vault
 from runopsy_core.store.writer import JOURNAL, OTHER_PROCESS, OTHER_PROCESS_GAP, UNWRITTEN, VAULT
 
@@ -87,7 +87,7 @@ def _absorb(run: Trace, kind: str, event: Event) -> None:
     elif kind == "home":
         run.home_before[event["path"]] = event["was"] and tuple(event["was"])
     elif kind == "gap":
-        run.gaps.append(Gap(event["why"], event.get("i"), event.get("damage", False), event.get("cause")))
+        run.gaps.append(Gap(event["why"], event.get("i"), event.get("damage", False), cause_of_gap(event)))
     elif kind == "note":
         run.notes[event["key"]] = event["v"]
     elif kind == "tags":

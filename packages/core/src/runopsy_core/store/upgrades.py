@@ -33,6 +33,10 @@ class Sight(NamedTuple):
     """A large upload by its digest, and not whole."""
     inside_tools: bool = True
     """The calls of `more_clients` that a decorated tool made."""
+    mcp_requests: bool = True
+    """A POST that carries an MCP message, by its tool or method, and without its id."""
+    notes_acting_forks: bool = True
+    """Which of its forks performed effects."""
     gateway_connections: bool = True
     """Behind the gateway: Node's `http`, the Responses API over a WebSocket, and a connection's failure as such."""
     all_tool_calls: bool = True
@@ -52,6 +56,8 @@ _EARLIER = {
     2: Sight(
         gateway_connections=False,
         inside_tools=False,
+        mcp_requests=False,
+        notes_acting_forks=False,
         secret_use=False,
         own_variables=False,
         all_tool_calls=False,
@@ -86,3 +92,9 @@ def job_of(header: Event) -> str | None:
     if header.get("job") is not None or header.get("kind") != "stages":
         return header.get("job")
     return found[1] if (found := re.match(r"fix (\w{12}) ", str(header.get("title")))) else None
+
+
+def cause_of_gap(event: Event) -> str | None:
+    """Coverage 1 and 2 said only in words that the recorder had failed."""
+    has_failed = event["why"].startswith("recording failed (") and "no checkpoint was taken" not in event["why"]
+    return event.get("cause") or ("lost_calls" if has_failed else None)

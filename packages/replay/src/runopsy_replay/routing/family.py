@@ -33,7 +33,7 @@ class Family:
 
     def acting_forks(self, *, may_act: bool) -> list[Run]:
         """Those outside the source's own lineage. A fork that cannot act is spared the search of a whole store."""
-        names = self._noted() + (self._unnoted() if may_act and not self._root.sight.inside_tools else [])
+        names = self._noted() + (self._unnoted() if may_act and not self._root.sight.notes_acting_forks else [])
         store, known = self._source.store, {self._fork_id, *(run.id for run in self._source.lineage)}
         found = (name for name in dict.fromkeys(names) if name not in known and store.run_folder(name).is_dir())
         return sorted(map(store.load, found), key=lambda run: run.header.started)

@@ -300,7 +300,9 @@ def prepare_fork(source: Run, spec: ReplaySpec, options: RunOptions) -> Iterator
                 coverage=source.header.coverage,
                 **options.header,
             )
-            writer.note("rules", spec.rules.model_dump(include={"allow", "confine", "allow_hosts", "allow_paths"}))
+            writer.note(
+                "rules", spec.rules.model_dump(include={"allow", "live", "confine", "allow_hosts", "allow_paths"})
+            )
             if standing := standing_changes(source, spec):
                 writer.note("standing", [list(change) for change in standing])
             take_todays_files(source, writer, settings)
