@@ -125,7 +125,7 @@ def test_a_socket_under_the_home_folder_stays_out_of_reach(project, home, flags)
     record(project)
     with socket.create_server(str(home / "s"), family=socket.AF_UNIX) as server:
         fork = project.fork("--at", "1", "--result", '"call"', *flags, code=None)
-        assert fork.status == ("ok" if "sandbox" in flags else "held")
+        assert fork.status == "held"
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()

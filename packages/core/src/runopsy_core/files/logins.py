@@ -7,14 +7,17 @@ import re
 from runopsy_core.files.exclusions import is_credential_file
 
 _GIT_REMOTE = r"\bgit\b[^\n;&|]*\b(push|pull|fetch|clone|ls-remote|submodule)\b"
-_AWS, _GOOGLE = r"\b(aws|terraform|cdk)\b|amazonaws\.com", r"\b(gcloud|gsutil|bq|terraform)\b|googleapis\.com"
+_AWS, _GOOGLE = (
+    r"\b(aws|terraform|cdk|boto3|botocore)\b|amazonaws\.com",
+    r"\b(gcloud|gsutil|bq|terraform)\b|googleapis\.com|google\.(auth|cloud)",
+)
 PLACES = {
     ".ssh": rf"\b(ssh|scp|sftp|rsync|ansible)\b|{_GIT_REMOTE}",
     ".gnupg": r"\b(gpg2?|pass|git (commit|tag))\b",
     ".aws": _AWS,
     ".azure": r"\baz\b|azure\.com|windows\.net",
     ".config/gcloud": _GOOGLE,
-    ".kube/config": r"\b(kubectl|helm)\b",
+    ".kube/config": r"\b(kubectl|helm|kubernetes)\b",
     ".docker/config.json": r"\bdocker\b",
     ".config/gh/hosts.yml": rf"\bgh\b|{_GIT_REMOTE}",
     ".git-credentials": _GIT_REMOTE,
@@ -29,7 +32,7 @@ PLACES = {
     ".terraform.d/credentials.tfrc.json": r"\bterraform\b",
     ".config/sops": r"\bsops\b",
     ".config/rclone": r"\brclone\b",
-    ".cache/huggingface/token": r"huggingface\.co",
+    ".cache/huggingface/token": r"huggingface|\btransformers\b",
     ".password-store": r"\bpass show\b",
     ".local/share/keyrings": r"\bsecret-tool\b",
     ".claude/.credentials.json": r"\bclaude\b",
@@ -37,7 +40,7 @@ PLACES = {
     ".gemini/oauth_creds.json": r"\bgemini\b",
     ".local/share/opencode/auth.json": r"\bopencode\b",
 }
-"""A file or a folder -> what a command or an address holds if it uses that."""
+"""A file or a folder -> what a command, an address or an import holds if it uses that."""
 SEARCHED = ("*", ".*/*", ".config/*/*")
 """Where a credential file is also looked for by its name."""
 _PUBLIC = ("*.pub", "known_hosts*", "pubring.*", "*cert*.pem", "ca*.pem")

@@ -116,7 +116,9 @@ class Refusals:
             return 0
         if self._is_free() or (self._sandboxed and path.startswith("@")):
             return 0
-        if _is_socket(caller.sees(path)) and (self._guard.may_write(path) or self._is_nested(caller)):
+        # One of the machine's may show through the layer over the home folder.
+        is_own = self._guard.owns(path) or (self._guard.may_write(path) and not (self._sandboxed and _is_socket(path)))
+        if _is_socket(caller.sees(path)) and (is_own or self._is_nested(caller)):
             return 0
         if _MACHINE_SERVICES.fullmatch(path) or not (path.startswith("@") or _is_socket(path)):
             return errno.ECONNREFUSED if os.path.lexists(caller.sees(path)) else errno.ENOENT
