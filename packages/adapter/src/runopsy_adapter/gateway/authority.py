@@ -54,11 +54,12 @@ def trusted_files() -> list[str]:
     return list(dict.fromkeys(os.path.realpath(path) for path in (system, *named) if os.path.isfile(path)))
 
 
-def _subject_name(host: str) -> x509.GeneralName:
+def _subject_names(host: str) -> list[x509.GeneralName]:
     try:
-        return x509.IPAddress(ipaddress.ip_address(host))
+        # Through a proxy, npm checks an address's certificate against the name `localhost`.
+        return [x509.IPAddress(ipaddress.ip_address(host)), x509.DNSName("localhost")]
     except ValueError:
-        return x509.DNSName(host.rstrip(".").encode("idna").decode())
+        return [x509.DNSName(host.rstrip(".").encode("idna").decode())]
 
 
 def _named(name: str) -> x509.Name:
@@ -99,7 +100,7 @@ class Authority:
     def context_for(self, host: str) -> ssl.SSLContext:
         with self._lock:
             if host not in self._contexts:
-                names = x509.SubjectAlternativeName([_subject_name(host)])
+                names = x509.SubjectAlternativeName(_subject_names(host))
                 serves = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
                 context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
                 context.set_alpn_protocols(["http/1.1"])

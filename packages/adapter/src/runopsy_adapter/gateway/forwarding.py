@@ -181,6 +181,8 @@ class Forwarder:
         if exchange.pending and exchange.pending.call.kind == "model" and "event-stream" in str(headers):
             headers = [header for header in headers if header[0] != "content-length"]
             chunks = [self._keeper.incoming(b"".join(chunks))]
+        if served.error and exchange.answer and (promised := exchange.answer.tree.get("length")):
+            headers = [*headers, ("content-length", str(max(int(promised), sum(map(len, chunks)) + 1)))]
         client.begin(served.status, headers)
         for chunk in chunks:
             client.write(chunk)

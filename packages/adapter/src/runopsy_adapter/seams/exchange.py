@@ -225,6 +225,8 @@ def _response(pending: PendingCall, received: _Received) -> dict[str, Tree]:
         response["closed_early"] = True
     if received.error is not None:
         response["error"] = received.error
+        if "content-length" in named and "content-encoding" not in named:
+            response["length"] = named["content-length"]
     if pending.call.kind == "model":
         pending.learn(**wire.facts(pending.call.about, response))
     return response
