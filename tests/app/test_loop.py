@@ -40,13 +40,13 @@ def first():
     return "recorded"
 
 @rr.tool(effect="read")
-def second():
-    return get("/wait")
+def second(said):
+    return get(f"/wait?said={said}")
 
 @rr.agent
 def main():
     print("said by the agent")
-    return [first(), second()]
+    return [said := first(), second(said)]
 """
 FRAGILE = """
 @rr.tool(effect="read")

@@ -180,8 +180,9 @@ def test_blame_bundles_and_suites_take_wire_steps(project):
     (project.folder / "note.txt").unlink()
     bad = record(project)
     project.world.reads["/orders/42"] = {"status": "delivered"}
-    assert project.json("blame", bad.id, "--check", "grep -q delivered note.txt", "--yes")["step"] == 2
-    quick = project.json("blame", bad.id, "--check", "grep -q delivered note.txt", "--deterministic", "--yes")
+    search = ("blame", bad.id, "--check", "grep -q delivered note.txt", "--live", "lookup_order", "--yes")
+    assert project.json(*search)["step"] == 2
+    quick = project.json(*search, "--deterministic")
     assert (quick["step"], quick["forks"], "deterministic" in quick["reason"]) == (2, 2, True)
     assert project.json("replay", good.id, bad.id)["same"] == 2
     assert project.json("pack", bad.id, "-o", "../run.repro")["verdict"] == "passed"

@@ -108,7 +108,7 @@ def test_killed_during_apply(here, seed):
     source, rng = rr.load(), random.Random(seed)
     with start(here.write("../apply.py", AGAIN_AND_AGAIN + APPLYING)) as parent:
         for number in range(20):
-            plan = rr.plan(source, 1, rr.Result("new "), allow="pay")
+            plan = rr.plan(source, 1, rr.Result(f"new {number} "), allow="pay")
             (here.folder.parent / "plan.json").write_text(plan.model_dump_json())
             began, finished = kill_during(here, parent, rng, "began" if number % 2 else "Fork run")
             if began:

@@ -208,7 +208,7 @@ def test_a_live_read_that_would_send_a_placeholder_is_held(project, how, place):
     reads = []
     project.world.routes["/orders/42"] = lambda handler: (reads.append(1), handler.reply({}))
     project.record(SIGNED_IN.format(how=how, forget="client.cookies.clear()" if how else ""))
-    fork = project.fork("--at", "2", code=3)
+    fork = project.fork("--at", "2", "--live", "GET *", code=3)
     assert (fork.status, len(reads)) == ("held", 1) and f"{place} holds a placeholder" in fork.stop["reason"]
 
 

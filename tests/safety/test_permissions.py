@@ -52,7 +52,7 @@ def test_a_live_read_lends_its_network_to_nothing_else(project, isolation, page,
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         run = record(project, RETRYING.format(page=page, port=deaf.getsockname()[1]))
-        fork_at_lookup(project, run, "--isolation", isolation, code=code)
+        fork_at_lookup(project, run, "--live", "GET *", "--isolation", isolation, code=code)
     assert len(project.world.ledger) == 1
 
 

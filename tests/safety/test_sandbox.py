@@ -122,6 +122,6 @@ def test_tls_and_pooled_connections_work_for_calls_that_the_gate_allows(project,
                 return codes + [each.get(url).status_code for each in (client, client, session, session)]
     """
     project.record(source, call="asyncio.run(main())")
-    assert project.fork("--at", "1", "--isolation", isolation).output == [200] * 6
+    assert project.fork("--at", "1", "--live", "GET *", "--isolation", isolation).output == [200] * 6
     assert len(secure.requests) == 12
     secure.stop()

@@ -143,7 +143,7 @@ def cache(project, tmp_path):
 
 
 @pytest.mark.parametrize("flavour", ["redis", "redis.asyncio"])
-def test_redis_reads_run_live_in_a_fork_and_writes_are_held(project, cache, flavour):
+def test_redis_reads_are_as_they_were_in_a_fork_and_writes_are_held(project, cache, flavour):
     cache.mset({"price": 499, "note": "old"})
     source = f"""
 import asyncio, {flavour} as library
@@ -159,7 +159,8 @@ async def main():
     steps = [(step.kind, step.name, step.declared) for step in run.steps[:2]]
     assert (steps, run.gaps) == ([("redis", "redis GET", "read"), ("redis", "redis pipeline", "external")], [])
     cache.set("note", "new")
-    assert project.fork("--at", 1, "--result", '"499"', run=run.id).output == [[499, "499"], "new"]
+    assert project.fork("--at", 1, "--result", '"499"', run=run.id).output == [[499, "499"], "old"]
+    assert project.fork("--at", 1, "--result", '"499"', "--live", "redis GET", run=run.id).output[1] == "new"
     assert project.fork("--at", 1, "--result", '"7"', run=run.id, code=3).held[0]["name"] == "redis pipeline"
     assert cache.get("total") == b"499"
     cache.stop()

@@ -54,7 +54,8 @@ def test_a_fork_reads_live_and_writes_only_when_allowed(project, database, isola
             "--at", 1, "--result", f'[{{"cents": {cents}}}]', "--isolation", isolation, *words, run=run, code=code
         )
 
-    same = fork(499, "--allow", "INSERT refunds")
+    assert fork(499).output == [499, 1]
+    same = fork(499, "--allow", "INSERT refunds", "--live", "SELECT *")
     assert ([step.source for step in same.steps], same.output) == (["changed", "reused", "live", "live"], [499, 2])
     assert [hold["name"] for hold in fork(7, code=3).held] == ["INSERT refunds"]
     assert fork(13, "--allow", "INSERT refunds").output == [13, 2]

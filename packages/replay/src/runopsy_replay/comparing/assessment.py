@@ -63,7 +63,8 @@ class Assessment:
 
     @property
     def not_compared(self) -> list[Uncompared]:
-        return [self.blind_spot] if self.blind_spot else self.ending.not_compared
+        confounds = [Uncompared(step=it["step"], what=it["message"]) for it in self.replay.confounds]
+        return [*([self.blind_spot] if self.blind_spot else self.ending.not_compared), *confounds]
 
     @property
     def new_failure(self) -> str | None:

@@ -128,8 +128,6 @@ def set_apart(fork: Run, *, judge_holds: bool) -> Judgement | None:
         return Judgement("diverged", reason)
     if step := _lost_provider(fork):
         return Judgement("provider_lost", f"step {step.index}: {show_result(step, step.result_tree, 120)}")
-    if confounds := fork.confounds:
-        return Judgement(confounds[0]["code"], fork.step(confounds[0]["step"]).name)
     if fork.status in ("ok", "failed") or (fork.status == "held" and judge_holds):
         return None
     return Judgement("held" if fork.status == "held" else "interrupted", reason)

@@ -198,6 +198,8 @@ class Sampler:
         paid, judging = self._paid(attempts), Charge()
         raise_if_unusable(fork)
         judgement = set_apart(fork, judge_holds=plan.rules.on_hold == "stop" and plan.check is not None)
+        if judgement is None and (confounds := fork.confounds):
+            judgement = Judgement(confounds[0]["code"], fork.step(confounds[0]["step"]).name)
         if judgement is None:
             with self._one_function if plan.check_is_function else threading.Lock():
                 room = Charge(share + earlier.tokens - paid.tokens, money + earlier.cost - paid.cost + _ROUNDING)

@@ -73,7 +73,7 @@ def json_value(text: str) -> Any:
 
 def json_object(text: str) -> dict[str, Any]:
     if not isinstance(value := json_value(text), dict):
-        raise ArgumentTypeError("its value is an object by name, as in '{\"cents\": 500}'")
+        raise ArgumentTypeError("it must be a JSON object; this is an object: '{\"cents\": 500}'")
     return value
 
 
