@@ -63,6 +63,21 @@ def test_responses_over_a_websocket_are_steps_that_verify_and_fork(outsider, wor
     assert ([request["model"] for request in provider[4:]], len(world.ledger)) == (["other", "other"], 1)
 
 
+def test_openais_own_sdk_verifies_over_a_websocket(outsider, provider):
+    outsider.env["OPENAI_BASE_URL"] = outsider.env["SOCKET"].replace("ws", "http") + "/v1"
+    source = """
+        import openai
+
+        with openai.OpenAI().responses.connect() as connection:
+            connection.response.create(model="gpt", input=[{"role": "user", "content": "Where is 42?"}])
+            print(next(it for it in connection if it.type == "response.completed").response.output[0].name)
+    """
+    outsider.write("agent.py", source)
+    assert outsider.cli("record", "--gateway", "--", "python", "agent.py").stdout == "lookup_order\n"
+    assert [(step.kind, step.status) for step in outsider.load().steps] == [("model", "ok")]
+    assert (outsider.json("verify", "last")["status"], len(provider)) == ("ok", 1)
+
+
 @pytest.mark.parametrize(
     ("path", "last"),
     [("/v1/chat/completions", "DONE"), ("/v1/messages", "message_stop"), ("/v1/responses", "completed")],
