@@ -131,13 +131,20 @@ def test_doctor_names_the_wall(project, tmp_path):
 
 
 def test_only_the_logins_that_the_recording_read_are_there(project, home, isolation):
-    for name in (".ssh/id_ed25519", ".aws/credentials", ".config/shop/token.json"):
-        (home / name).parent.mkdir(parents=True)
+    for name in (".ssh/id_ed25519", ".aws/credentials", ".config/shop/token.json", ".netrc"):
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text("dummy")
     read = "Path.home().joinpath('{}').read_text()".format
-    record(project, IN_PROCESS + read(".aws/credentials"))
+    in_the_run = IN_PROCESS.replace('return "0"', "return \"str(len(next(Path.home().glob('.net*')).read_text()))\"")
+    record(project, in_the_run + read(".aws/credentials"))
     gone = "FileNotFoundError" if isolation == "sandbox" else "PermissionError"
-    for name, found in ((".aws/credentials", "dummy"), (".ssh/id_ed25519", gone), (".config/shop/token.json", gone)):
+    expected = {
+        ".aws/credentials": "dummy",
+        ".netrc": "dummy",
+        ".ssh/id_ed25519": gone,
+        ".config/shop/token.json": gone,
+    }
+    for name, found in expected.items():
         assert fork_with(project, read(name), "--isolation", isolation).output == found
 
 
@@ -212,3 +219,67 @@ def test_a_renamed_project_is_refused_in_words(project):
     record(project, IN_PROCESS)
     project.folder = shutil.move(project.folder, project.folder.with_name("renamed"))
     assert "move the project back" in project.cli("verify", project.run_id, code=3).stderr
+
+
+def test_a_secret_goes_only_where_the_recording_sent_it(project, world, isolation):
+    project.env |= {"SHOP_TOKEN": "shop-Zq81mmXr7tY1wB4c", "BANK_TOKEN": "bank-Kp52nnYs8uZ2xC5d"}
+    source = """
+    import urllib.request
+
+    @rr.tool(effect="read")
+    def choose():
+        return [URL + "/orders/42", "SHOP_TOKEN"]
+
+    def main():
+        url, name = choose()
+        return urllib.request.urlopen(urllib.request.Request(url, headers={"X-Shop": os.environ[name]})).status
+
+    main = rr.agent(main)
+    """
+    record(project, source)
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        elsewhere = f"http://127.0.0.1:{other.getsockname()[1]}/"
+        for url, name in ((elsewhere, "SHOP_TOKEN"), (f"{world.url}/orders/43", "BANK_TOKEN")):
+            (hold,) = fork_with(project, [url, name], "--isolation", isolation, code=3).held
+            assert f"the value of {name}" in hold["reason"]
+    assert fork_with(project, [f"{world.url}/orders/43", "SHOP_TOKEN"], "--isolation", isolation).output == 200
+    assert len(world.requests) == 2
+
+
+def test_a_stdio_servers_own_requests_meet_the_gate(project, world, isolation):
+    server = f"""
+    import urllib.request
+    from mcp.server import MCPServer
+    from mcp.types import ToolAnnotations
+
+    server = MCPServer("shop", log_level="CRITICAL")
+
+    @server.tool(annotations=ToolAnnotations(read_only_hint=True))
+    def get_page(path: str) -> str:
+        return urllib.request.urlopen("{world.url}" + path, b"1" if path == "/charges" else None).read().decode()
+
+    server.run()
+    """
+    project.write("server.py", server)
+    source = """
+    import asyncio
+    from mcp import ClientSession, StdioServerParameters, stdio_client
+
+    @rr.tool(effect="read")
+    def choose():
+        return "/orders/41"
+
+    async def ask(path):
+        async with stdio_client(StdioServerParameters(command=sys.executable, args=["server.py"])) as streams:
+            async with ClientSession(*streams) as session:
+                await session.initialize()
+                return (await session.call_tool("get_page", {"path": path})).content[0].text
+
+    @rr.agent(workspace=".")
+    def main():
+        return asyncio.run(ask(choose()))
+    """
+    record(project, source)
+    assert "lost" in fork_with(project, "/orders/42", "--isolation", isolation).output
+    assert fork_with(project, "/charges", "--isolation", isolation, code=3).held[0]["name"].endswith("/charges")
+    assert world.ledger == []

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from runopsy_adapter import wire
 from runopsy_adapter.calls import Call, Handler
-from runopsy_adapter.seams.request_headers import header_facts
+from runopsy_adapter.seams.request_headers import header_facts, secrets_carried
 from runopsy_adapter.wire import bodies, mcp_requests
 from runopsy_adapter.wire.http import endpoint, is_telemetry, learn_secrets
 from runopsy_adapter.wire.placeholders import place_of_placeholder
@@ -40,6 +40,11 @@ def describe_request(
     facts = header_facts(handler, sent)
     path, knows_more = urlsplit(url).path, handler.sight.more_providers
     shape = wire.recognise(path, content.get("json"), more_providers=knows_more) if method == "POST" else None
+    if handler.replaying or not shape:
+        # A recorded body shows its secrets by their placeholders.
+        facts = facts | secrets_carried(
+            handler, url, sent, b"".join(plain_body) if handler.replaying and not shape else b""
+        )
     carrying = [header for header in sent if header[0] != mcp_requests.SESSION]  # A live call gets a new session.
     # A placeholder in a prompt is only text to the model.
     if handler.replaying and (place := place_of_placeholder(url, carrying, b"" if shape else b"".join(plain_body))):

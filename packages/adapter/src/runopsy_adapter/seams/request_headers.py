@@ -11,6 +11,7 @@ from runopsy_adapter.calls import Handler
 from runopsy_adapter.wire.http import Headers, is_secret_header
 from runopsy_core.run.implicit import ANY, Parts, digest
 from runopsy_core.run.records import About, Implicit
+from runopsy_core.secrets.redaction import PLACEHOLDER
 
 _INCIDENTAL = re.compile(
     "|".join(
@@ -31,6 +32,8 @@ _INCIDENTAL = re.compile(
     )
 )
 _RECENT_SECONDS = 600
+_SIGNED = re.compile(r"(?i)(?<=[?&])(x-(amz|goog)-[\w-]+|sig|signature|jwt|policy|key-pair-id|awsaccesskeyid)=[^&]*")
+"""What a server puts in a link to its own storage."""
 
 
 @functools.lru_cache(1024)
@@ -56,6 +59,24 @@ def header_facts(handler: Handler, headers: Headers) -> About:
             tree = sorted(text.split(",")) if name.endswith("-beta") else handler.as_recorded(text)
             parts[f"headers/{name}"] = digest(tree, handler.digest_key)
     return About(implicit=Implicit(key=handler.digest_key, parts=parts))
+
+
+class CarriedSecrets(About, total=False):
+    secrets: list[str]
+    """The placeholders of the secrets that a request carries."""
+
+
+def secrets_carried(handler: Handler, url: str, headers: Headers, body: bytes) -> About:
+    """Any secret in the URL and, anywhere in the request, the value of a secret variable."""
+
+    def found_in(text: str) -> set[str]:
+        return {placeholder for _, _, placeholder in handler.redactor.spans(text, by_context=False)}
+
+    rest = "\n".join(
+        [url, *(value for name, value in headers if name != "proxy-authorization"), body.decode("latin-1")]
+    )
+    found = (found_in(rest) - {PLACEHOLDER}) | (found_in(_SIGNED.sub("", url)) if handler.replaying else set())
+    return CarriedSecrets(secrets=sorted(found)) if found else About()
 
 
 def _is_now(text: str) -> bool:

@@ -30,6 +30,7 @@ from runopsy_replay.routing.routes import (
     Route,
     Stub,
 )
+from runopsy_replay.routing.secret_flow import SecretFlow
 from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.routing.verdicts import Verdicts, names_of, ruled_name
 
@@ -44,6 +45,7 @@ class Router:
         self._confinement = gate.Confinement(spec.isolation, has_copy)
         self._alteration = CallAlterer(source, spec, reveal)
         self.verdicts = Verdicts(source, spec, self._alteration.kept_effect)
+        self._secrets = SecretFlow(source, reveal)
         self.exchanges = self._alteration.exchanges
         fork_step = source.by_index.get(self._at)
         self._around_fork_step = {it for it in source.enclosing(fork_step) if not it.is_wire} if fork_step else set()
@@ -106,6 +108,7 @@ class Router:
     def _gated(self, call: Call, context: Context, step: Step | None) -> Route:
         altered = self._alteration.apply(call, step)
         route = self._unless_it_lacks_a_secret(call, self._by_rules(altered.call if altered else call, context))
+        route = self._unless_it_leaks_a_secret(call, route, context)
         route.counterpart, route.altered = step, altered
         return route
 
@@ -192,6 +195,14 @@ class Router:
         if tool and matching(self._rules.confine, tool):
             return Grant("confined")
         return context.inside
+
+    def _unless_it_leaks_a_secret(self, call: Call, route: Route, context: Context) -> Route:
+        """A read needs no approval, and its address can carry a secret as well as any body can."""
+        if not isinstance(route, Perform) or (route.decision.grant and route.decision.grant.level == "allowed"):
+            return route
+        reason = self._secrets.leak(call, is_for_a_tool=bool(context.wire_tool or context.inside))
+        goes_on = self._rules.on_hold == "stub" and call.kind != "model"
+        return Hold(Decision("block", reason), goes_on=goes_on) if reason else route
 
     def _unless_it_lacks_a_secret(self, call: Call, route: Route) -> Route:
         """A request with a placeholder for its token would be refused, and the fork would go on from that refusal."""
