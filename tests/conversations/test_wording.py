@@ -1,9 +1,13 @@
 """A plan shows what it changes, and a judge reads all that was said."""
 
+import json
+
 import pytest
 
+from runopsy_adapter.importers.files import import_file
 from runopsy_replay.asking import opinions
 from runopsy_replay.comparing.judge_checks import Question
+from runopsy_replay.finding import transcript
 from runopsy_replay.opening import open_project
 from runopsy_replay.planning.passages import changed_passages
 
@@ -62,3 +66,18 @@ def test_a_judge_reads_the_middle_of_a_long_run(here, monkeypatch, rule, passed)
     monkeypatch.setattr(opinions, "_OVERLAP_CHARS", 20)
     opinion = opinions.opinion_on(open_project(), run, Question("Did it offer nothing?"))
     assert (opinion.passed, "parts" in opinion.reason) == (passed, True)
+
+
+def test_each_message_of_a_long_conversation_is_read_a_few_times(imported_turns, monkeypatch):
+    read, original = [], transcript.read_messages
+    monkeypatch.setattr(transcript, "read_messages", lambda items: read.extend(items) or original(items))
+    said = transcript.transcript_of(imported_turns).messages
+    assert [it.text for it in said] == ["Be brief.", *(text for n in range(200) for text in ("again", f"reply {n}"))]
+    assert len(read) < 10 * len(said)
+
+
+@pytest.fixture
+def imported_turns(here):
+    turns = [({"role": "user", "content": "again"}, {"role": "assistant", "content": f"reply {n}"}) for n in range(200)]
+    path = here.write("turns.json", json.dumps([{"role": "system", "content": "Be brief."}, *sum(turns, ())]))
+    return here.load(import_file(here.store, path).runs[0])

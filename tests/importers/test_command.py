@@ -147,3 +147,10 @@ def test_nothing_reaches_the_world_before_the_fork_step(here, trace):
 )
 def test_a_command_that_cannot_run_is_refused(here, trace, command, said):
     assert said in here.cli("plan", trace, "--at", "1", "--command", command, code=2).stderr
+
+
+def test_an_experiment_runs_the_program_in_both_arms(here, trace):
+    here.write("app.py", TOOLS + CHAT + "sys.exit('delivered' not in reply['content'])")
+    here.plan("--at", "2", "--result", '"delivered"', "--command", PYTHON, "--samples", "2", run=trace)
+    report = here.apply(code=None)
+    assert (report["treatment"]["passed"], report["control"]["failed"], here.world.ledger) == (2, 2, [])

@@ -192,7 +192,7 @@ def propose_blame(project: Project, source: Run, good: Run | None, asked: BlameR
     if guess is not None:
         check_client(access := api_access(project.folder, guess, project.settings.redactor()))
         guess = access.model
-        said = f"The run's steps are sent to {access}, for its guess. That one call is outside the ceiling."
+        said = f"The run's steps are sent to {access}, for its guess, which counts toward the ceiling."
         more = [*more, Caveat(code="model_guess", message=said)]
     return _seal(
         BlamePlan,

@@ -65,6 +65,8 @@ class Conversation:
         return self.holds(thread._replace(opening=opening)) and opening in earlier_openings
 
     def holds(self, thread: Thread) -> bool:
+        if self._run.kind == "import":  # A trace has the first message in its tracer's words.
+            thread = thread._replace(opening=self._thread.opening)
         if not self._thread.is_same(thread):
             return False
         return thread.system == self._thread.system or thread.system not in self._prompts_elsewhere
