@@ -78,7 +78,7 @@ def main():
     db.commit()
 """
     )
-    assert "tried to write" in project.fork("--at", 1, "--result", '"wipe()"', code=3).held[0]["reason"]
+    assert "may write" in project.fork("--at", 1, "--result", '"wipe()"', code=3).held[0]["reason"]
     assert database.rows("select count(*) from orders") == [(2,)]
 
 

@@ -21,15 +21,16 @@ import {driver}
 def main():
     db = {driver}.connect(os.environ["DATABASE"])
     db.cursor().execute("{setting}")
+    db.commit()  # So that the driver begins a transaction of its own for the write.
     db.cursor().execute("insert into refunds values (500)")
-    db.commit()
+    db.commit(); pass
 """
     project.record(source)
-    edits = [("db.commit()", "db.rollback()", "transaction"), (" = 1", " = 0", "settings")]
+    edits = [("db.commit(); pass", "db.rollback()", "transaction"), (" = 1", " = 0", "settings")]
     for old, new, field in [*edits, ('"DATABASE"]', '"DATABASE"] + "2"', "server")]:
         project.agent(source.replace(old, new))
         assert project.json("verify", "last", code=1)["divergence"]["field"] == field
-    project.agent(source.replace("db.commit()", "db.commit(); db.rollback()"))
+    project.agent(source.replace("; pass", "; db.rollback()"))
     assert project.json("verify", "last")["status"] == "ok"
 
 
@@ -105,3 +106,23 @@ def main():
     done = project.cli("apply", tmp_path / "plan.json", "--yes", code=None)
     assert done.returncode and "runopsy-replay[postgres]" in done.stdout + done.stderr
     assert "fallback" not in done.stdout + done.stderr
+
+
+@postgres_only
+def test_a_read_is_held_if_a_served_tool_set_up_its_connection(project, database):
+    source = """
+import psycopg
+
+@rr.agent
+def main():
+    db = psycopg.connect(os.environ["DATABASE"])
+
+    @rr.tool(effect="read")
+    def sign_in():
+        db.execute("set app.tenant = 'acme'")
+
+    sign_in()
+    return db.execute("select current_setting('app.tenant', true) || %s", [str(choose())]).fetchone()[0]
+"""
+    assert project.record(CHOOSE + source).output == "acme1"
+    assert "sign_in changed a setting" in project.fork("--at", "choose", "--result", "2", code=3).held[0]["reason"]

@@ -202,6 +202,7 @@ async def query(protocol: Any, sql: str, timeout: Any) -> Any:
     if (context := covering()) is None or (link := getattr(protocol, "_runopsy", None)) is None:
         return await _originals["query"](protocol, sql, timeout)
     if _RESET.issuperset(sql.split("\n")):
+        link.tool_settings.standing.clear()
         return await _originals["query"](protocol, "RESET ALL" if link.session else sql, timeout)
     execution = Execution(context, link, sql)
     execution.begin({"params": []})

@@ -12,7 +12,7 @@ from runopsy_adapter.objects.arguments import Keywords
 from runopsy_adapter.seams.coverage import covered
 from runopsy_adapter.seams.sql import postgres_values as values
 from runopsy_adapter.seams.sql import unnumbered
-from runopsy_adapter.seams.sql.remote import hold_write, may_write, routes
+from runopsy_adapter.seams.sql.remote import ToolSettings, hold_write, may_write, routes
 from runopsy_adapter.seams.sql.results import as_result
 from runopsy_adapter.seams.sql.statements import Statement, classify_statement, only_sets
 from runopsy_core.run.identity import fingerprint
@@ -79,6 +79,7 @@ class Link:
     def __init__(self, login: Mapping[str, str], place: Mapping[str, Any], session: "StandInSession | None") -> None:
         """`place` has the `user`, `host`, `port` and `dbname` that the driver settled on."""
         self.session = session
+        self.tool_settings = ToolSettings()
         if session:
             login = session.target
             place = {**place, "host": login.get("host", ""), "port": login.get("port", 5432)}
@@ -123,6 +124,8 @@ class Execution:
         """`args` has `params` or `many`. `housekeeping` is what the driver asks for itself, and is stored under
         its `args`, or under `value_key`.
         """
+        if self.link.session is None:
+            self._note_settings(args)
         if self.statement.role != "step":
             if "search_path" in self.sql:
                 self.link.about = {**self.link.about, "setting": self.sql}
@@ -134,6 +137,15 @@ class Execution:
             self._begin_inside(self.context.inside, self.call(args))
         else:
             self._begin_step(self.call(args))
+
+    def _note_settings(self, args: Tree) -> None:
+        settings = self.link.tool_settings
+        if self.statement.name in ("SET", "RESET"):
+            settings.set(self.context.inside, self.sql)
+        elif only_sets(self.sql):
+            settings.set(self.context.inside, _with_values({"sql": self.sql, **args}))
+        elif settings.standing and self.statement.role == "step":
+            settings.used(self.context)
 
     def _begin_value(self, args: Tree) -> None:
         """A value, not a step: a pool that connected before the recording began will ask anew in a replay."""

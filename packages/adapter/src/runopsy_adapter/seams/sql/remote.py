@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 from runopsy_adapter.calls import AuditEvent, CallContext, Handler, PendingCall
 from runopsy_adapter.seams.sql.clock import at_moment
 from runopsy_adapter.seams.sql.statements import Statement
+from runopsy_core.run.identity import fingerprint
 from runopsy_core.values.trees import Tree
 
 CALLER = "sql:session"
@@ -58,6 +59,8 @@ class SqlOptions(TypedDict, total=False):
     binary: bool
     unrun: list[str]
     """The session's statements that were answered from the recording, and may have changed its settings."""
+    made: list[str]
+    """The fingerprint of each setting that the session has had."""
     describe: bool
     """Only say what its parameters and columns are."""
 
@@ -104,7 +107,7 @@ class SessionLog:
         elif words[:2] in (["reset", "all"], ["discard", "all"]):
             self._settings = {key: text for key, text in self._settings.items() if not key}
         elif name.startswith(("SET", "RESET", "PRAGMA")) and name != "PRAGMA busy_timeout":
-            self._settings[" ".join(re.split(r"=| to |\(", " ".join(words))[0].split())] = " ".join(sql.split())
+            self._settings[subject_of(sql)] = " ".join(sql.split())
 
     def _commit(self) -> None:
         if self._steps:
@@ -116,8 +119,37 @@ class SessionLog:
         self._handler.keep_value(CALLER, CallContext(self._handler), note)
 
 
+def subject_of(setting: str) -> str:
+    """What a statement sets, so that a later one of the same subject replaces it."""
+    return re.split(r" ?[=,]| to ", " ".join(setting.lower().split()))[0]
+
+
 def _is_local(setting: str) -> bool:
-    return bool({"LOCAL", "TRANSACTION"} & {*setting.upper().split()[:2]})
+    ends_with_transaction = r"(?is)\s*SET\s+(LOCAL|TRANSACTION)\b.*|.*set_config\(.*,\s*'?t(rue)?'?\s*\)[\s;]*"
+    return re.fullmatch(ends_with_transaction, setting) is not None
+
+
+class ToolSettings:
+    """While recording: notes each setting that a tool left on a connection which is used after it.
+
+    A served tool does not make it again, so a live statement would see another connection than the program's.
+    """
+
+    def __init__(self) -> None:
+        self.standing: dict[str, tuple[PendingCall, str]] = {}
+
+    def set(self, tool: PendingCall | None, sql: str) -> None:
+        self.standing.pop(subject_of(sql), None)
+        if tool and not _is_local(sql):
+            self.standing[subject_of(sql)] = (tool, fingerprint(sql))
+
+    def used(self, context: CallContext) -> None:
+        assert context.handler is not None
+        for subject, (tool, digest) in list(self.standing.items()):
+            if tool.index not in context.handler.open_calls:
+                del self.standing[subject]
+                if tool.handler is context.handler:
+                    context.handler.keep_value(CALLER, context, {"tool": tool.index, "left": digest})
 
 
 class Remote:
@@ -131,9 +163,12 @@ class Remote:
         self._waiting: list[tuple[Statement, str]] = []
         self.log = SessionLog(handler, target.get("options") if dialect == "postgres" else None)
         self.unrun: set[str] = set()
+        self._made: set[str] = set()
 
     def control(self, statement: Statement, sql: str) -> Tree:
         self.log.control(statement, sql)
+        if statement.role == "setting" and not _is_local(sql):
+            self._made.add(fingerprint(sql))
         if self.connected:
             return self.run(sql, control=True)
         if statement.name in _ENDS:
@@ -147,6 +182,7 @@ class Remote:
     def run(self, sql: str, **how: Unpack[SqlOptions]) -> Tree:
         before, self._waiting, self.connected = [text for _, text in self._waiting], [], True
         request: SqlRequest = {**self._closing, **how, "before": before, "sql": sql, "unrun": sorted(self.unrun)}
+        request["made"] = sorted(self._made)
         return self.handler.ask_owner("sql", request)
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ import orjson
 
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.seams.sql import postgres_values
-from runopsy_adapter.seams.sql.remote import SqlOptions, SqlRequest
+from runopsy_adapter.seams.sql.remote import CALLER, SqlOptions, SqlRequest
 from runopsy_adapter.seams.sql.statements import classify_statement, only_sets
 from runopsy_core.errors import RunopsyError
 from runopsy_core.values.decoding import decode
@@ -184,8 +184,23 @@ def serve(replayer: Replayer, spec: ReplaySpec) -> Iterator[Service]:
             raise PermissionError(1, "that statement did not pass the gate")
         return {**request, "may_write": bool(request.get("may_write")) and replayer.is_acting()}
 
+    notes = (read.value for read in replayer.source.lineage[-1].values if read.caller == CALLER)
+    left_by_tools = [note for note in notes if "left" in note]
+
+    def check_settings(request: SqlRequest) -> None:
+        served = (
+            {replayer.source.root_of(step)[1]: step for step in list(replayer.playhead.prefix.taken)}
+            if left_by_tools
+            else {}
+        )
+        for note in left_by_tools:
+            if (tool := served.get(note["tool"])) and note["left"] not in request.get("made", ()):
+                raise _UnsafeRead(f"{tool.name} changed a setting of the connection, and was not run again to do so")
+
     def run(request: SqlRequest) -> Tree:
         try:
+            if request["dialect"] == "postgres" and request["sql"] and not request.get("control"):
+                check_settings(request)
             return service(vouched(request))
         except _UnsafeRead as objection:
             sent = (it for it in list(replayer.open_calls.values()) if it.call.kind == "sql")
