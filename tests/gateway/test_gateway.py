@@ -123,7 +123,7 @@ def test_record_verify_fork_and_hold_over_https(shop, tmp_path):
     shop.fork(*read_as("damaged"), "--allow", "shell", run=run.id)
     step = held.held[0]["step"]
     assert shop.fork("--at", step, "--repeat", step, run=held.id).output == "Done.\n"
-    assert len(bank.ledger) == 5
+    assert len(bank.ledger) == 3, "another fork has made this charge"
     bank.stop()
 
 
