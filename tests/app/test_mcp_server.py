@@ -152,11 +152,10 @@ def test_the_ceiling_of_tokens_is_for_all_plans_together(project, world, sandbox
     async def script(call):
         plans = [(await call("plan_fork", run=run.id, at=1))["id"] for _ in range(3)]
         assert [(await call("apply_plan", plan=plan, seconds=200))["status"] for plan in plans[:2]] == ["ok", "held"]
-        with pytest.raises(Refusal, match="Only 0 of the 300 tokens"):
-            await call("apply_plan", plan=plans[2])
+        assert (await call("apply_plan", plan=plans[2], seconds=200))["status"] == "held"
 
     session(project, script, *ADVANCE, "300")
-    assert len(world.model_requests) == 2 + 3
+    assert len(world.model_requests) == 2 + 2
     assert "--max-tokens" in project.cli("mcp", "--approve", "sandboxed", code=2).stderr
 
 
