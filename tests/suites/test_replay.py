@@ -132,7 +132,7 @@ def test_a_live_model_needs_approval_and_still_performs_nothing(here, cli, world
     (live,) = cli("replay", "--live-model", "--yes")["items"]
     assert (live["status"], live["old_output"], live["new_output"]) == ("changed", "BE BRIEF.", "BE KIND.")
     assert ([hold["name"] for hold in live["held"]], live["tokens"]) == (["send_reply"], 110)
-    assert (len(live["controls"]), len(world.model_requests), len(world.ledger)) == (3, 5, 1)
+    assert (len(live["controls"]), len(world.model_requests), len(world.ledger)) == (0, 2, 1)
 
 
 def test_an_interrupted_replay_resumes_with_the_same_code_only(here, cli, tmp_path):

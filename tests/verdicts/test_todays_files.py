@@ -45,3 +45,12 @@ def test_an_edit_that_was_not_tried_is_named(project):
     project.write("rates.csv", "6")
     project.edit("agent.py", "RATE = 2", "RATE = 3")
     assert left_out(project, run) == ["what the edit of RATE, rates.csv does inside price, which a replay does not run"]
+
+
+def test_our_own_files_are_no_input_of_the_run(project):
+    project.write("runopsy.toml", "[replay]\n")
+    project.cli("plan", record(project), "--at", 1, "--result", "1", "-o", "plan.json")
+    run = record(project)
+    project.cli("plan", run, "--at", 1, "--result", "2", "-o", "plan.json")
+    project.write("runopsy.toml", "[replay]\nvaries = []")
+    assert project.json("verify", run)["status"] == "ok"

@@ -13,9 +13,11 @@ from typing import NamedTuple
 from runopsy_core.files.restore import first_state
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import Uncompared
+from runopsy_core.settings import FILE_NAME
 from runopsy_core.store.runs import Run
 from runopsy_replay.isolation.todays_files import edited_files
 
+_OUR_DOCUMENTS = re.compile(rb'"stages_run":|<testsuites [^>]*name="runopsy replay"')
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -44,8 +46,9 @@ def untried_edits(source: Run, replay: Run) -> list[Uncompared]:
     if not hasattr(source.header, "pseudonymised_at"):
         named = {word for it in recorded for word in it.uses}
         kept = [path for path in edited if now.get(path) == then[path] and not path.endswith(".py")]
-        # A file that was empty, and that no code names, is where the shell put the output.
-        kept = [path for path in kept if Path(path).name in named or _content(source, then[path])]
+        kept = [
+            path for path in kept if Path(path).name in named or not _is_no_input(path, _content(source, then[path]))
+        ]
         found = [Uncompared(step=None, what=f"the file {path}, which differs today and is not in git") for path in kept]
     changed = {Path(path).name for path in edited if now.get(path) != then[path] or path.endswith(".py")}
     for path in set(code) & set(edited):
@@ -57,6 +60,12 @@ def untried_edits(source: Run, replay: Run) -> list[Uncompared]:
             what = f"what the edit of {', '.join(reached)} does inside {step.name}, which a replay does not run"
             found.append(Uncompared(step=step.index, what=what))
     return found
+
+
+def _is_no_input(path: str, content: bytes) -> bool:
+    """Our settings, a plan or a report of ours, or the still empty file to which the shell sent the output."""
+    is_ours = Path(path).name == FILE_NAME or path.endswith(".repro") or _OUR_DOCUMENTS.search(content) is not None
+    return is_ours or not content
 
 
 def _content(run: Run, entry: tuple[str, int, str]) -> bytes:
