@@ -190,6 +190,8 @@ class Handler:
     """Takes a run's calls: the recorder, the replayer, a fork's line to its replayer, or a capture's buffer."""
 
     replaying = False
+    leaves_room_for_a_job = False
+    """Whether a function of `[agents] functions` that is called here is a run of its own."""
     sight = Sight()
     uses_adapters = True
     named_functions: Collection[str] = ()

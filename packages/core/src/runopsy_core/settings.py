@@ -16,7 +16,19 @@ from runopsy_core.user_files import read_text, read_toml, read_variables
 from runopsy_core.values.encoding import encode
 
 FILE_NAME = "runopsy.toml"
-SECTIONS = ("tools", "commands", "endpoints", "mcp", "redact", "workspace", "capture", "replay", "fix", "cloud")
+SECTIONS = (
+    "agents",
+    "tools",
+    "commands",
+    "endpoints",
+    "mcp",
+    "redact",
+    "workspace",
+    "capture",
+    "replay",
+    "fix",
+    "cloud",
+)
 
 
 class Settings(NamedTuple):

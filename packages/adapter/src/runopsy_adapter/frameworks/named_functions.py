@@ -1,4 +1,4 @@
-"""`[tools] functions`: makes steps of functions named as `module:qualname`. It imports nothing for them."""
+"""Makes steps, or jobs, of the functions that the settings name as `module:qualname`. It imports nothing for them."""
 
 import builtins
 import gc
@@ -6,7 +6,7 @@ import inspect
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -22,12 +22,16 @@ from runopsy_adapter.seams.coverage import takes_a_number
 from runopsy_adapter.tools import DECLARATION, ToolSpec, wrap
 from runopsy_core.values.encoding import MAIN_ALIAS
 
-_SCRIPTS = ("__main__", MAIN_ALIAS)
+_SCRIPTS = ("__main__", "__mp_main__", MAIN_ALIAS)
 _lock = threading.RLock()
 _wanted: set[str] = set()
 _awaited: set[tuple[str, str]] = set()
 """A module's key in `sys.modules`, and a name that has been looked for there."""
 _found: set[str] = set()
+MakeJob = Callable[[FunctionType, object], None]
+"""It is given the function, and what its module holds under its name."""
+_job_makers: dict[str, MakeJob] = {}
+_jobs: weakref.WeakSet[FunctionType] = weakref.WeakSet()
 _names_of: weakref.WeakKeyDictionary[FunctionType, set[str]] = weakref.WeakKeyDictionary()
 
 
@@ -46,10 +50,11 @@ class _NotYetDefined:
             _attach(self._module, name)
 
 
-def watch_for(names: Iterable[str]) -> None:
+def watch_for(names: Iterable[str], make_job: MakeJob | None = None) -> None:
     """Attach to each function now, or as soon as it is defined."""
     with _lock:
         if new := set(names) - _wanted:
+            _job_makers.update(dict.fromkeys(new, make_job) if make_job else {})
             if not _wanted:
                 sys.addaudithook(_on_audit_event)
             _wanted.update(new)
@@ -100,10 +105,14 @@ def _modules_of(name: str) -> Iterator[tuple[str, ModuleType]]:
 def _attach(module: ModuleType, name: str) -> None:
     named = _lookup(module, name.partition(":")[2])
     with _lock:
-        if (function := _function_behind(named, module, name.partition(":")[2])) is None:
+        if (function := function_behind(named, module, name.partition(":")[2])) is None:
             return
         _found.add(name)
-        if function in _names_of:
+        if name in _job_makers:
+            if function not in _jobs:
+                _jobs.add(function)
+                _job_makers[name](function, named)
+        elif function in _names_of:
             _names_of[function].add(name)
         elif not isinstance(getattr(named, DECLARATION, None), ToolSpec):
             _make_a_step(function, name)
@@ -128,7 +137,7 @@ def _lookup(module: ModuleType, qualname: str) -> Any:
     return None if isinstance(found, _NotYetDefined) else found
 
 
-def _function_behind(named: Any, module: ModuleType, qualname: str) -> FunctionType | None:
+def function_behind(named: Any, module: ModuleType, qualname: str) -> FunctionType | None:
     """The function that was written under this name, whatever a decorator has made of it."""
     if named is None or inspect.isclass(named):
         return None

@@ -40,18 +40,26 @@ def function_names(settings: Settings) -> tuple[str, ...]:
     value = settings.section("tools").get("functions", [])
     if isinstance(value, dict) or (isinstance(value, str) and ":" not in value):
         return ()
-    names = tuple(settings.strings("tools", "functions"))
+    return _well_formed(settings, "tools", settings.strings("tools", "functions"))
+
+
+def job_names(settings: Settings) -> tuple[str, ...]:
+    return _well_formed(settings, "agents", settings.strings("agents", "functions", ("functions",)))
+
+
+def _well_formed(settings: Settings, section: str, names: list[str]) -> tuple[str, ...]:
     for name in names:
         if not is_well_formed(name):
             form = 'write "module:function" or "module:Class.method"'
-            raise settings.problem(f"{name!r} in [tools] functions cannot name a function; {form}")
-    return names
+            raise settings.problem(f"{name!r} in [{section}] functions cannot name a function; {form}")
+    return tuple(names)
 
 
 def todays_sources(settings: Settings) -> ToolSources:
     switch = os.environ.get(VARIABLE, "").strip().lower() or "on"
     if switch not in ("on", "off"):
         raise RunopsyError(f"{VARIABLE} is {switch!r}; set it to on or off.")
+    job_names(settings)  # A wrong name stops the run before it begins.
     return ToolSources(switch == "on", function_names(settings))
 
 

@@ -54,6 +54,8 @@ class Options(NamedTuple):
     store: Folder | None = None
     capture: Capturing | None = None
     setup: str | None = None
+    job: Capturing | None = None
+    """For a function that the settings name: what decides whether a call of it is a run."""
 
 
 def function_entry(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Keywords) -> FunctionEntry:
@@ -70,23 +72,38 @@ def function_entry(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
         "file": os.path.realpath(file) if importable and file else None,
         "package": namespace.get("__package__") or None,
         "args": [encode(value) for value in args],
-        "parameters": _positional_names(function)[: len(args)],
+        "parameters": positional_names(function)[: len(args)],
         "kwargs": {name: encode(value) for name, value in kwargs.items()},
         "cwd": os.getcwd(),
         "argv": encode(list(sys.argv)),
-        "path": [os.path.realpath(folder) for folder in sys.path if isinstance(folder, str)],
+        "path": _import_path(function.__module__, file if importable else None),
         "python": sys.executable,
     }
 
 
-def _positional_names(function: Callable[..., Any]) -> list[str]:
+def _import_path(module: str, file: str | None) -> list[str]:
+    """Celery, for one, has the project's folder on the path only while it imports from there."""
+    path = [os.path.realpath(folder) for folder in sys.path if isinstance(folder, str)]
+    stem, ending = (file or "").removesuffix(".py").removesuffix("/__init__"), f"/{module.replace('.', '/')}"
+    root = os.path.realpath(stem.removesuffix(ending) or "/")
+    return [root, *path] if stem.endswith(ending) and root not in path else path
+
+
+def is_left_behind(handler: calls.Handler) -> bool:
+    """Whether this is a child process, whose calls the run that it came from cannot take."""
+    return not handler.replaying and getattr(handler, "process", os.getpid()) != os.getpid()
+
+
+def positional_names(function: Callable[..., Any]) -> list[str]:
     code = getattr(inspect.unwrap(function), "__code__", None)
     return list(code.co_varnames[inspect.ismethod(function) : code.co_argcount]) if code else []
 
 
 def start(function: Callable[..., Any], options: Options, args: Any, kwargs: Any) -> AgentScope | None:
     """Begin recording, unless this call is part of a run already."""
-    if calls.current() is not None:
+    if options.job is not None:
+        return options.job.watch_call(function, args, kwargs)
+    if (context := calls.current()) and not (context.handler and is_left_behind(context.handler)):
         for listener in on_nested_call:
             listener(function.__name__)
         return None
@@ -146,7 +163,7 @@ class _Run:
             self.session.end(self.output, error)
 
 
-def _wrap(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
+def wrap(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
     functions[type_name(function)] = function  # type: ignore[arg-type]
     if options.setup:
         set_ups[type_name(function)] = options.setup  # type: ignore[arg-type]
@@ -218,4 +235,4 @@ def agent(
     if setup is not None and not (isinstance(setup, str) and re.fullmatch(r"\w[\w.]*:\w[\w.]*", setup)):
         raise RunopsyError(f'setup= takes a name, as in setup="app:lifespan", not {setup!r}.')
     options = Options(workspace, checkpoints, payloads, store, capture, setup)
-    return (lambda target: _wrap(target, options)) if function is None else _wrap(function, options)
+    return (lambda target: wrap(target, options)) if function is None else wrap(function, options)

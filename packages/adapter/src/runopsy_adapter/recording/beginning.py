@@ -10,6 +10,7 @@ from runopsy_adapter.frameworks.sources import todays_sources
 from runopsy_core.errors import RunopsyError, describe_os_error
 from runopsy_core.files.databases import open_databases
 from runopsy_core.files.snapshots import Scanner, write_delta
+from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.settings import Settings
 from runopsy_core.store.blobs import Blobs, content_digest
 from runopsy_core.store.layout import Layout
@@ -59,6 +60,7 @@ def begin_run(
     checkpoints: str,
     hashes_only: bool,
     gateway: bool = False,
+    redactor: Redactor | None = None,
 ) -> tuple[RunWriter, Scanner | None, str | None]:
     """Write a run's header and first checkpoint. Returns the writer, the scanner and the checkpoint's digest."""
     todays_sources(settings)  # A setting that is wrong stops the run before it begins.
@@ -66,7 +68,7 @@ def begin_run(
     root: Path | None = None if workspace is None or hashes_only else workspace_root(workspace)
     writer = store.create_run(
         kind,
-        settings.redactor(),
+        redactor or settings.redactor(),
         title=title,
         entry=entry,
         hashes_only=hashes_only,

@@ -15,6 +15,7 @@ from typing import IO, Any, NamedTuple
 
 from runopsy_adapter import boot
 from runopsy_adapter.recording.beginning import begin_run, report_fault
+from runopsy_adapter.recording.launches import OFFSHOOTS, count_offshoots
 from runopsy_core.errors import RunopsyError
 from runopsy_core.files.snapshots import Scanner
 from runopsy_core.processes.catching_up import catching_up_for
@@ -126,6 +127,7 @@ def record_command(order: RecordOrder, other_clients: Sequence[str] = ()) -> tup
         "start": start,
         "workspace": scanner and scanner.root,
         "every_step": order.checkpoints == "steps",
+        "tags": dict(order.tags),
     }
     environment = {**os.environ, STORE_VARIABLE: str(order.store.path)}
     with (
@@ -150,6 +152,8 @@ def record_command(order: RecordOrder, other_clients: Sequence[str] = ()) -> tup
 def end_command(writer: RunWriter, ended: Ended, gap: str | None) -> tuple[str, int]:
     try:
         writer.reopen()
+        if offshoots := count_offshoots(writer.folder):
+            writer.note(OFFSHOOTS, offshoots)
         if gap:
             writer.gap(gap)
         if ended.truncated:

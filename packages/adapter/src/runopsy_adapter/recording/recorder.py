@@ -4,6 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from time import perf_counter_ns, time
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from runopsy_adapter import calls
 from runopsy_adapter.calls import AuditEvent, Call, CallContext, Handler, ImplicitState, PendingCall
 from runopsy_adapter.frameworks.sources import ToolSources, report_wrong_names
 from runopsy_adapter.home_paths import logins_read
+from runopsy_adapter.recording import traces
 from runopsy_adapter.recording.attribution import CodeView
 from runopsy_adapter.recording.beginning import report_fault
 from runopsy_adapter.recording.home import LOGINS_NOTE, HomeLog
@@ -77,6 +79,7 @@ class Recorder(Handler):
         self._reads: dict[str, int] = {}
         self._gaps: set[str] = set()
         self._tags: dict[str, str] = {}
+        self._offers: dict[int, Path] = {}
         self._faults = 0
         self._variables = len(os.environ)
 
@@ -90,9 +93,17 @@ class Recorder(Handler):
             if self.wire_tools.waiting:
                 self.see_wire_tools(pending)
             self.open_step(pending, context.after)
+            if call.kind == "http" and not self.replaying:
+                self._offer_trace(pending)
         except Exception as error:
             self.fault(error)
         return pending
+
+    def _offer_trace(self, pending: PendingCall) -> None:
+        trace = self._tags.get(traces.TAG) or self.writer.id
+        if offer := traces.offer(trace, pending.call.args):
+            self._offers[pending.index] = offer
+            self.tag({traces.TAG: trace}, inferred=True)
 
     def implicit_arguments(self, objects: Mapping[str, Any]) -> ImplicitState | None:
         return read_objects(self, objects)
@@ -190,6 +201,8 @@ class Recorder(Handler):
         if self.open_calls.pop(pending.index, None) is None or os.getpid() != self.process:
             return
         try:
+            if self._offers and (offer := self._offers.pop(pending.index, None)):
+                traces.withdraw(offer)
             ended = (self.clock() - self._origin) // 1000
             event = {
                 "t": "done",

@@ -1,5 +1,6 @@
 """One recording in this process, from its header to its end."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -11,7 +12,9 @@ from runopsy_adapter.recording.beginning import begin_run
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_adapter.usercode import SourceLog, encode_failure
+from runopsy_core import disk
 from runopsy_core.own_imports import own_imports
+from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.settings import Settings
 from runopsy_core.store.layout import Layout
 from runopsy_core.store.writer import RunWriter
@@ -38,7 +41,10 @@ class Session(calls.Scope):
         workspace: str | os.PathLike[str] | None = None,
         checkpoints: str = "steps",
         hashes_only: bool = False,
+        redactor: Redactor | None = None,
+        is_one_of_many: bool = False,
     ) -> None:
+        """A run that `is_one_of_many`, as a request is, keeps only the changes of files that it was seen to make."""
         self.writer, scanner, _ = begin_run(
             store,
             kind,
@@ -48,10 +54,11 @@ class Session(calls.Scope):
             workspace=workspace,
             checkpoints=checkpoints,
             hashes_only=hashes_only,
+            redactor=redactor,
         )
         tracker = WorkspaceTracker(scanner, self.writer, every_step=checkpoints == "steps") if scanner else None
         if tracker:
-            tracker.sharing.join()
+            tracker.sharing.join(is_shared=is_one_of_many)
         self.recorder = Recorder(self.writer, tracker)
         super().__init__(self.recorder)
         self._sources = None if kind == "stages" else SourceLog()
@@ -64,6 +71,19 @@ class Session(calls.Scope):
             hooks.install()
             note_code(self.writer, self._sources)
             self._withdraw = calls.offer_adoption(self.recorder)
+
+    def settle(self, output: str, error: BaseException | None) -> None:
+        """Write the end that the run has if its process is killed now. It goes on until `end`."""
+        try:
+            status, tree = outcome(error)
+            self.writer.end(status, output=output, error=tree)
+        except Exception as fault:
+            self.recorder.fault(fault)
+
+    def discard(self) -> None:
+        self.end()
+        with contextlib.suppress(OSError):
+            disk.remove_tree(self.writer.folder)
 
     def end(self, output: Any = None, error: BaseException | None = None) -> None:
         if self._withdraw:

@@ -26,9 +26,9 @@ class Sharing:
         """The steps whose SQL we saw, so that we know which databases they wrote."""
         self._spawned = False
 
-    def join(self) -> None:
+    def join(self, *, is_shared: bool = False) -> None:
         with _lock:
-            self.is_shared = not sys.modules.keys().isdisjoint(_SERVERS)
+            self.is_shared = is_shared or not sys.modules.keys().isdisjoint(_SERVERS)
             for other in self._others():
                 self.is_shared = other.is_shared = True
             _recording.add(self)

@@ -44,6 +44,14 @@ class FailedIn(TypedDict):
     lines: list[int]
 
 
+class Served(TypedDict):
+    """How a replay comes by the application that took a recorded request."""
+
+    is_importable: bool
+    program: NotRequired[list[str]]
+    """`module` or `script`, and its name: the program that starts the server."""
+
+
 class FunctionEntry(TypedDict):
     """How to call a recorded function again. No import can reach a `live` one."""
 
@@ -62,6 +70,10 @@ class FunctionEntry(TypedDict):
     protocol: NotRequired[Literal["asgi", "wsgi", "function"]]
     """For a captured call. Unless it is `function`, the target is an application and `kwargs` is the request."""
     factory: NotRequired[bool]
+    served: NotRequired[Served]
+    """For a request that `record` took. Its output is the response's body, whatever the status."""
+    job: NotRequired[Literal["plain", "bound"]]
+    """For a function that the settings name. A `bound` one takes its queue's task before `args`."""
     codes: NotRequired[list[Any]]
     """The response statuses that count as a failure."""
     failed_in: NotRequired[list[FailedIn]]

@@ -6,6 +6,7 @@ They pass through a named pipe, and so are never on a disk.
 import contextlib
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from runopsy_core import disk
@@ -31,8 +32,8 @@ class LearnedSecrets:
         os.close(self._descriptor)
 
 
-def report_learned(redactor: Redactor, folder: str) -> None:
-    """The child's end. Past the pipe's 64 kB, further secrets are left to the parent's own rules."""
+def reporter(folder: str) -> Callable[[str, str], None] | None:
+    """The child's end, for `Redactor.on_learn`. Past the pipe's 64 kB, secrets are left to the parent's rules."""
 
     def report(secret: str, placeholder: str) -> None:
         with contextlib.suppress(OSError):
@@ -40,4 +41,5 @@ def report_learned(redactor: Redactor, folder: str) -> None:
 
     with contextlib.suppress(OSError):
         descriptor = disk.out_of_the_way(os.open(f"{folder}/{NAME}", os.O_RDWR | os.O_NONBLOCK))
-        redactor.on_learn = report
+        return report
+    return None

@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from runopsy_adapter import calls
-from runopsy_replay.capture.patching import wrap_on_import
+from runopsy_adapter.recording.wrapping import wrap_on_import
 
 _GIVEN_THE_EXCEPTION = (
     "django.core.handlers.exception:response_for_exception",

@@ -9,7 +9,6 @@ from typing import Any
 StatusCode = int | str
 ERROR_KEY = "runopsy.error"
 """In a request's scope or environ: the exception that a framework turned into a response."""
-UNREAD_BODY = "the application did not read all of the request's body"
 _CODE_FIELDS = ("code", "error_code", "error", "detail")
 
 

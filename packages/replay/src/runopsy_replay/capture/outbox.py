@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from runopsy_adapter import calls
 from runopsy_adapter.frameworks.sources import ToolSources
 from runopsy_adapter.objects.arguments import Keywords
+from runopsy_adapter.recording.servers.buffer import Buffer, build_payloads
 from runopsy_adapter.usercode import source_digest
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError, needs_extra
@@ -27,7 +28,6 @@ from runopsy_core.values.trees import Tree
 from runopsy_replay.bundles import encryption, expiry
 from runopsy_replay.bundles.packing import pack_run
 from runopsy_replay.capture import playback
-from runopsy_replay.capture.buffer import Buffer
 from runopsy_replay.databases.fixtures import fixtures_of
 
 log = logging.getLogger("runopsy.capture")
@@ -91,7 +91,7 @@ class Outbox:
 
     def _pack(self, failure: Failure) -> tuple[str, bytes]:
         buffer, redactor = failure.buffer, load_settings(failure.entry["cwd"]).redactor()
-        notes = playback.build_payloads(buffer, redactor)
+        notes = build_payloads(buffer, redactor)
         entry = failure.entry
         if entry.get("protocol") in ("asgi", "wsgi"):  # A secret parameter is known by the mark before it.
             entry["kwargs"]["query"] = redactor.text(f"?{entry['kwargs']['query']}")[1:]

@@ -14,15 +14,16 @@ from runopsy_adapter import calls, usercode
 from runopsy_adapter.frameworks.sources import todays_sources
 from runopsy_adapter.recording import hooks
 from runopsy_adapter.recording.agents import function_entry
+from runopsy_adapter.recording.servers import sign_in
+from runopsy_adapter.recording.servers.buffer import Budget, Buffer, compact_json
+from runopsy_adapter.recording.servers.targets import calling_place
 from runopsy_adapter.seams.values import rebind_user_imports
 from runopsy_core.errors import RunopsyError
 from runopsy_core.run.records import FunctionEntry
 from runopsy_core.settings import load_settings
 from runopsy_core.values.encoding import encode
-from runopsy_replay.capture import caught, reach, sign_in
-from runopsy_replay.capture.buffer import Budget, Buffer, compact_json
+from runopsy_replay.capture import caught, reach
 from runopsy_replay.capture.failures import StatusCode, failure_of_result
-from runopsy_replay.capture.targets import calling_place
 
 log = logging.getLogger("runopsy.capture")
 MakeEntry = Callable[[], FunctionEntry]

@@ -14,14 +14,15 @@ from urllib.parse import quote, unquote, urlencode
 import orjson
 
 from runopsy_adapter import calls
+from runopsy_adapter.recording.servers import sign_in
+from runopsy_adapter.recording.wrapping import wrap_on_import
 from runopsy_adapter.wire import bodies
 from runopsy_core.run.records import FunctionEntry
 from runopsy_core.secrets.redaction import PLACEHOLDER, PLACEHOLDERS
 from runopsy_core.values.trees import Tree
 from runopsy_replay.bundles.bundle import NEW_CODE
-from runopsy_replay.capture import caught, failures, sign_in
+from runopsy_replay.capture import caught, failures
 from runopsy_replay.capture.failures import ERROR_KEY, FailedResponse, NotReached, StatusCode
-from runopsy_replay.capture.patching import wrap_on_import
 from runopsy_replay.capture.reach import Reach
 
 _CHUNKED_CURSOR = "django.db.backends.postgresql.base:DatabaseWrapper.chunked_cursor"
@@ -44,9 +45,9 @@ class CapturedRequest(TypedDict, total=False):
     bytes: Any
 
 
-class _Request:
+class Request:
     def __init__(self, given: CapturedRequest, entry: FunctionEntry) -> None:
-        self.codes = entry.get("codes", [])
+        self.codes, self.protocol, self.is_judged = entry.get("codes", []), entry["protocol"], "served" not in entry
         self.reach = Reach(entry["failed_in"]) if "failed_in" in entry else None
         """None for a capture of the first release, which is judged as it was then."""
         self.method, self.path = given.get("method", "GET"), given.get("path", "/")
@@ -68,6 +69,8 @@ class _Request:
     def outcome(
         self, endpoint: str | None, status: int, location: str, body: bytes, error: BaseException | None
     ) -> Tree:
+        if not self.is_judged:
+            return None
         if failure := failures.failure_of_response(endpoint, status, body, self.codes):
             context = calls.current()
             raise error or (context and context.handler and caught.take(context.handler)) or failure
@@ -93,8 +96,11 @@ def sender(found: Any, entry: FunctionEntry) -> Callable[..., Any]:
         # A replay has no server-side cursors, and Django's forms ask for one whenever they list a model's rows.
         wrap_on_import(_CHUNKED_CURSOR, lambda function, database, args, kwargs: database.cursor())
     app = found() if entry.get("factory") else found
-    send = _send_asgi if entry["protocol"] == "asgi" else _send_wsgi
-    return lambda **given: send(app, _Request(cast(CapturedRequest, given), entry))
+    return lambda **given: send(app, Request(cast(CapturedRequest, given), entry))
+
+
+def send(app: Any, request: Request) -> Tree:
+    return asyncio.run(_send_asgi(app, request)) if request.protocol == "asgi" else _send_wsgi(app, request)
 
 
 def _call(function: Callable[..., Any], codes: list[StatusCode], args: Any, kwargs: Any) -> Any:
@@ -113,7 +119,7 @@ class _AsgiMessage(TypedDict, total=False):
     more_body: bool
 
 
-def _send_wsgi(app: Any, request: _Request) -> Tree:
+def _send_wsgi(app: Any, request: Request) -> Tree:
     environ: dict[str, Any] = {}
     for name, value in request.headers.items():
         key = name.upper().replace("-", "_")
@@ -166,11 +172,11 @@ async def _started(app: Any, state: dict[str, Any]) -> AsyncIterator[None]:
             replies.put_nowait(error)
         replies.put_nowait(None)
 
-    replayer.importing = True
+    replayer.set_importing(True)
     orders.put_nowait({"type": "lifespan.startup"})
     task = asyncio.create_task(live())
     reply = await replies.get()
-    replayer.importing = False
+    replayer.set_importing(False)
     if isinstance(reply, calls.Halt):
         raise reply
     if isinstance(reply, dict) and reply["type"] == "lifespan.startup.failed":
@@ -178,12 +184,12 @@ async def _started(app: Any, state: dict[str, Any]) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        replayer.importing = True
+        replayer.set_importing(True)
         orders.put_nowait({"type": "lifespan.shutdown"})
         await asyncio.wait([task], timeout=5)
 
 
-async def _send_asgi(app: Any, request: _Request) -> Tree:
+async def _send_asgi(app: Any, request: Request) -> Tree:
     state: dict[str, Any] = {}
     errors: list[BaseException] = []
     incoming = [_AsgiMessage(type="http.request", body=request.body)]

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_adapter import calls, usercode
+from runopsy_adapter.frameworks.named_functions import function_behind
 from runopsy_adapter.recording import agents
 from runopsy_adapter.recording.session import encode_output, outcome
 from runopsy_core.own_imports import make_way_for
@@ -86,6 +87,10 @@ def _find(config: ChildConfig, entry: FunctionEntry, remote: RemoteHandler) -> C
     for part in qualname.split("."):
         found = getattr(found, part, None)
     function: Any = agents.functions.get(entry["target"], found)
+    if "job" in entry and found is not None:
+        # The name may hold a queue's task, and to call that may be to enqueue it.
+        function = function_behind(found, sys.modules[module_name], qualname)
+        function = functools.partial(function, found) if function and entry["job"] == "bound" else function
     if not callable(function):
         remote.refuse_to_start(
             f"importing {module_name} does not define {qualname}; define it outside any `__main__` guard"
@@ -125,17 +130,34 @@ def main(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> N
     sys.argv[:] = decode(entry.get("argv", [""]))
     try:
         remote.set_importing(True)
-        function = _find(config, entry, remote)
-        if entry.get("protocol"):
-            from runopsy_replay.capture.requests import sender
+        if "program" in entry.get("served", ()) and config["has_own_network"]:
+            from runopsy_replay.drivers.server import start_and_ask
 
-            function = sender(function, entry)
+            start_and_ask(entry, remote, functools.partial(_report, remote))
+        function = _find(config, entry, remote)
         set_up = None if entry.get("protocol") else _set_up(function, entry, remote)
-        output = Turns(function, entry, remote).run(set_up)
+        output = Turns(_taking_arguments(function, entry, remote), entry, remote).run(set_up)
     except BaseException as raised:
         error = raised
-        if not remote.has_stopped and isinstance(raised, Exception):
-            print(remote.redactor.text(_from_users_code(raised)), end="", file=sys.stderr)
+    _report(remote, output, error)
+
+
+def _taking_arguments(found: Any, entry: FunctionEntry, remote: RemoteHandler) -> Any:
+    """An application is given its arguments as a request."""
+    if "served" in entry:
+        from runopsy_replay.drivers.server import answering
+
+        return answering(found, entry, remote)
+    if "protocol" in entry:
+        from runopsy_replay.capture.requests import sender
+
+        return sender(found, entry)
+    return found
+
+
+def _report(remote: RemoteHandler, output: Any, error: BaseException | None) -> None:
+    if not remote.has_stopped and isinstance(error, Exception):
+        print(remote.redactor.text(_from_users_code(error)), end="", file=sys.stderr)
     status, tree = outcome(error)
     with calls.unrecorded():
         if tree is not None and not remote.has_stopped:

@@ -8,8 +8,9 @@ from difflib import get_close_matches
 import orjson
 
 from runopsy_adapter.home_paths import is_housekeeping
+from runopsy_adapter.recording import launches
 from runopsy_core.run.model import Step
-from runopsy_core.run.records import later_runs
+from runopsy_core.run.records import FunctionEntry, called_function, later_runs
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import plain
 from runopsy_replay.effects.classification import ToolFacts
@@ -64,6 +65,8 @@ def obstacle(run: Run, spec: ReplaySpec, host: HostState) -> str | None:
         )
     if not entry:
         return "The run does not say how its program was started; record it again."
+    if why := _server_obstacle(run, called_function(entry), spec):
+        return why
     if run.header.gateway and spec.isolation != "sandbox":
         cure = f"{host.no_sandbox}." if host.no_sandbox else "Use --isolation sandbox."
         return f"The run was recorded through the gateway, and only the sandbox can hold its commands. {cure}"
@@ -73,6 +76,22 @@ def obstacle(run: Run, spec: ReplaySpec, host: HostState) -> str | None:
             "or record the Python command itself."
         )
     return host.obstacle
+
+
+def _server_obstacle(run: Run, entry: FunctionEntry | None, spec: ReplaySpec) -> str | None:
+    name_it = "name the function that answers in [agents] functions in runopsy.toml, and record again"
+    if launches.OFFSHOOTS in run.notes:
+        return "The run is a server's or a worker's own process; fork one of its requests or jobs in `runopsy runs`."
+    if server := run.notes.get(launches.SERVER):
+        return f"The program is a server on {server}, and a fork can send only ASGI or WSGI requests; {name_it}."
+    served = entry and entry.get("served")
+    if not served or served["is_importable"]:
+        return None
+    if "program" not in served:
+        return f"No module holds the application that took the request; make it a global, or {name_it}."
+    if spec.isolation != "sandbox":
+        return "No module holds the application, and only the sandbox can start its server; make it a global."
+    return None
 
 
 def not_executable(s: Situation) -> str | None:

@@ -6,6 +6,7 @@ It reads the journal itself, because loading the trace model would double the ti
 from collections import Counter
 from pathlib import Path
 
+from runopsy_adapter.recording.launches import count_offshoots
 from runopsy_core.store.journal import read_events
 from runopsy_core.store.writer import JOURNAL, OTHER_PROCESS, OTHER_PROCESS_GAP
 from runopsy_replay.text.amounts import counted
@@ -26,6 +27,9 @@ _GAP_END = 150
 
 def summary_lines(folder: Path) -> list[str]:
     """Of the run that is kept in `folder`."""
+    if offshoots := count_offshoots(folder):
+        each = "request or job is a run of its own" if offshoots == 1 else "requests or jobs are runs of their own"
+        return [f"{offshoots:,} {each}; `runopsy runs` lists them."]
     counts: Counter[str] = Counter()
     on_wire, starts_python, reasons = 0, False, []
     for event in read_events(folder / JOURNAL):

@@ -1,4 +1,4 @@
-"""Signed-in requests. A bundle holds no credential and no key, so it holds what each check of one concluded.
+"""Signed-in requests. A run holds no credential and no key, so it holds what each check of one concluded.
 
 Like a clock read, that is a value and not a step. The claims of a token or a cookie get pseudonyms with the rest.
 """
@@ -13,9 +13,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypedDict
 
 from runopsy_adapter import calls
+from runopsy_adapter.recording.servers.buffer import Buffer
+from runopsy_adapter.recording.wrapping import wrap_on_import
 from runopsy_core.errors import CannotRestore
-from runopsy_replay.capture.buffer import Buffer
-from runopsy_replay.capture.patching import wrap_on_import
 
 _SHORTEST_COMPARED = 16
 """User names are compared in constant time too."""

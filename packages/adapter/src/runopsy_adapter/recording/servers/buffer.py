@@ -1,4 +1,4 @@
-"""A request's calls, noted in memory. All that can wait is left for `playback`, should the request fail."""
+"""A request's calls, noted in memory. All that can wait is left for `play`, should the request be wanted."""
 
 import itertools
 import threading
@@ -9,14 +9,18 @@ from typing import Any
 import orjson
 
 from runopsy_adapter.calls import Call, CallContext, Handler, PendingCall
-from runopsy_core.values.trees import Tree
+from runopsy_adapter.recording.recorder import Recorder
+from runopsy_adapter.wire.http import learn_secrets
+from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.values.trees import Tree, tagged
 
 NOTE_BYTES = 900
 """What Python spends on a note besides its payload, generously."""
 
 Note = tuple[str, int, Any, Any, Any]
 """Its kind and moment, then: `call`, a call and the step before it; `done`, a call, a status and a result;
-`value`, a caller, a context and a value; `gap`, a reason and a step. A payload is JSON, or a function that builds it.
+`value`, a caller, a context and a value; `gap`, a reason, a step and a cause; `event`, an audit event.
+A payload is JSON, or a function that builds it.
 """
 
 
@@ -112,17 +116,74 @@ class Buffer(Handler):
 
     def gap(self, why: str, step: int | None = None, cause: str | None = None) -> None:
         if self.admit(NOTE_BYTES):
-            self.notes.append(("gap", perf_counter_ns(), why, step, None))
+            self.notes.append(("gap", perf_counter_ns(), why, step, cause and compact_json(cause)))
 
     def fault(self, error: Exception) -> None:
         self.gap(f"capturing failed ({type(error).__name__})")
 
     def release(self) -> None:
-        if self._limit:
+        if self._size:
             with self._budget.lock:
                 self._budget.used -= self._size
-                self._size = self._limit = 0
+                self._size = 0
             self.notes = []
             self.open_calls.clear()
+        self._limit = 0
 
     __del__ = release
+
+
+def build_payloads(buffer: Buffer, redactor: Redactor) -> list[Note]:
+    """The notes with trees for payloads. Every secret is learned here, before any step is written.
+
+    A request that turns out to be telemetry is given the kind `none`.
+    """
+    buffer.redactor, notes = redactor, list(buffer.notes)
+    learn_secrets(buffer.request_headers, redactor)
+    for credential in buffer.credentials:
+        redactor.learn(credential)
+    for pending in (note[2] for note in notes if note[0] == "call"):
+        if not callable(pending.call.args):
+            pending.call.args = orjson.loads(pending.call.args)
+        elif call := pending.call.args():
+            pending.call = call
+        else:
+            pending.call.kind = "none"
+    return [(*note[:4], _tree(note[4])) for note in notes]
+
+
+def _tree(payload: Any) -> Any:
+    try:
+        return payload() if callable(payload) else payload and orjson.loads(payload)
+    except Exception as error:
+        return tagged("opaque", f"result that could not be read, for a {type(error).__name__}")
+
+
+def play(buffer: Buffer, notes: list[Note], recorder: Recorder) -> dict[PendingCall | None, PendingCall]:
+    """Hand the notes to a recorder, as if the calls were being made now. Returns its call for each of the buffer's."""
+    redactor, clock = recorder.redactor, recorder.clock
+    began, moment = clock(), buffer.origin
+    recorder.clock = lambda: began + moment - buffer.origin
+    calls_made: dict[PendingCall | None, PendingCall] = {}
+    numbers: dict[int | None, int] = {}
+    for kind, moment, subject, detail, tree in notes:  # noqa: B007 - the clock reads `moment`.
+        if kind == "call" and subject.call.kind == "none":
+            numbers[subject.index] = numbers.get(detail, 0)
+        elif kind == "call":
+            call = subject.call
+            call.name, call.about = redactor.text(call.name), redactor.tree(call.about)
+            pending = calls_made[subject] = PendingCall(recorder, call, calls_made.get(subject.parent))
+            recorder.open_step(pending, numbers.get(detail, 0), live=False)
+            numbers[subject.index] = pending.index
+        elif kind == "done" and subject in calls_made:
+            calls_made[subject].learn(**subject.seen or {})
+            recorder.finish(calls_made[subject], detail, tree)
+        elif kind == "value":
+            place = CallContext(recorder, calls_made.get(detail.inside), numbers.get(detail.after, 0), detail.branch)
+            recorder.keep_value(subject, place, tree)
+        elif kind == "gap":
+            recorder.gap(subject, numbers.get(detail), tree)
+        elif kind == "event":
+            recorder.observe(subject, CallContext(recorder))
+    recorder.clock = lambda: began + clock() - buffer.origin
+    return calls_made
