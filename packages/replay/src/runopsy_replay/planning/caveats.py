@@ -118,7 +118,7 @@ def imported_conversation(s: Situation) -> str | None:
     entry = s.spec.entry or s.run.entry
     if entry and entry["kind"] == "command" and s.run.kind == "import":
         return (
-            f"`{shlex.join(plain(entry['argv']))}` runs with today's code and files, which it cannot write. Before the "
+            f"`{shlex.join(plain(entry['argv']))}` runs with today's code, in a copy of this folder. Before the "
             "fork step the model's replies and the tools' results are the trace's, and a request inside one of those "
             "tools gets that result and is not sent. Record the program itself for an exact fork."
         )

@@ -71,7 +71,9 @@ class Carrier:
         edited = self._with_edits(args) if edits else args
         told = with_given(edited, {"shape": shape.name}, self._results)
         for given in self._results if edits else ():
-            if why := why_lost(given, edited, {"shape": shape.name}, self.exchanges.live_calls):
+            why = why_lost(given, edited, {"shape": shape.name}, self.exchanges.live_calls)
+            conversation = Conversation(self._source, given.heard_by) if why and given.heard_by else None
+            if why and conversation and conversation.holds(self.exchanges.thread(shape, args)):
                 raise ChangeLost(why)
         changed, prompt_changes = self._with_standing(shape, told, args) if self._standing else (told, [])
         is_altered = changed != told

@@ -93,6 +93,7 @@ class Given(NamedTuple):
     failed: bool
     replaces: str = ""
     """The result that the tool's body gave, if it is text that came from nowhere else."""
+    heard_by: Step | None = None
 
 
 def given_results(source: Run, spec: ReplaySpec) -> list[Given]:
@@ -105,7 +106,9 @@ def given_results(source: Run, spec: ReplaySpec) -> list[Given]:
         if is_settled(step, spec):
             request = source.step(step.facts["heard_by"])
             address = address_of(request.asked_tree, request.about, step.facts["heard_at"], bool(step.facts["call_id"]))
-            found.append(Given(address, as_said(value), tag_of(value) == "error", _only_from(source, step, value)))
+            found.append(
+                Given(address, as_said(value), tag_of(value) == "error", _only_from(source, step, value), request)
+            )
     return found
 
 
@@ -143,7 +146,7 @@ def why_lost(given: Given, args: RequestArgs, about: About | None, live_calls: s
 
 def with_given(args: RequestArgs, about: About | None, given: list[Given]) -> RequestArgs:
     results = editing.find_results(args) if given else []
-    places = [(address.find(args, about, results), result, failed) for address, result, failed, _ in given]
+    places = [(address.find(args, about, results), result, failed) for address, result, failed, *_ in given]
     for answered, result, failed in places:
         if answered:
             args = editing.with_result(args, answered, result, failed=failed)
