@@ -132,6 +132,7 @@ def cache(project, tmp_path):
         port = probe.getsockname()[1]
     programs.require_program("redis-server")
     command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", str(tmp_path)]
+    command += ["--unixsocket", str(tmp_path / "redis.sock")]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         client = redis.Redis("127.0.0.1", port)
         project.env["CACHE"] = f"redis://127.0.0.1:{port}"
@@ -199,3 +200,17 @@ async def main():
     assert cache.get("seen") == b"1"
     project.edit("agent.py", '"CACHE"]', '"CACHE"].replace("127.0.0.1", "localhost")')
     assert project.json("verify", run.id, code=1)["divergence"]["field"] == "server"
+
+
+def test_a_new_redis_read_goes_over_a_unix_socket(project, cache, tmp_path):
+    cache.mset({"a": "b", "b": "beans", "c": "corn"})
+    source = f"""
+import redis
+
+@rr.agent
+def main():
+    cache = redis.Redis(unix_socket_path="{tmp_path}/redis.sock", decode_responses=True)
+    return cache.get(cache.get("a"))
+"""
+    assert project.record(source).output == "beans"
+    assert project.fork("--at", 1, "--result", '"c"').output == "corn"
