@@ -287,7 +287,7 @@ class Recorder(Handler):
         """What a fork needs in order to hide the log-ins that the run left alone, and the files that it made later."""
         if logins_read and not self.writer.hash_key:
             self.writer.note(LOGINS_NOTE, sorted(logins_read))
-        if self.workspace is not None:
+        if self.workspace is not None or self.wire_tools.code is None:  # The gateway keeps the workspace itself.
             self.writer.note("clock_origin", time() - (perf_counter_ns() - self._origin) / 1e9)
 
     def close(self) -> None:

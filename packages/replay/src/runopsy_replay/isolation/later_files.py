@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runopsy_core.files.exclusions import CACHES
+from runopsy_core.run.model import Step
 from runopsy_core.store.runs import Run
 
 _MOST_FOLDERS = 2000
@@ -50,12 +51,18 @@ def _is_package(folder: Path) -> bool:
     return folder.parent.name == "site-packages" or (folder / "package.json").exists()
 
 
+def _span(run: Run, step: Step) -> tuple[float, float]:
+    """In seconds. A tool that is seen on the wire began with the reply that asked for it."""
+    asker = run.by_index.get(step.after) if step.is_wire else None
+    return ((asker and asker.ended) or step.began) / 1e6, (step.ended or 0) / 1e6
+
+
 def not_yet_there(source: Run, at: int | None, folder: Path) -> list[Path]:
-    """What the run added, unless a step that the fork is served added it: nothing would make that again."""
+    """What the run added, unless a tool or a command before the fork step did: the fork may not make that again."""
     recorded, last = source.lineage[-1], at or sys.maxsize
-    origins = (source.root_of(step) for step in source.steps if step.index < last and not step.is_wire)
+    origins = (source.root_of(step) for step in source.steps if step.index < last)
     served = [recorded.by_index[index] for run, index in origins if run == recorded.id]
-    working = [(it.began / 1e6, (it.ended or 0) / 1e6) for it in served if it.kind in ("tool", "process")]
+    working = [_span(recorded, step) for step in served if step.kind in ("tool", "process")]
     # A step's times count from the recorder's start, which comes after the header.
     lag = recorded.notes.get("clock_origin", recorded.header.started) - recorded.header.started
     return [

@@ -15,7 +15,7 @@ from runopsy_adapter.gateway.server import Gateway
 from runopsy_adapter.gateway.variables import leading_to
 from runopsy_replay.forks.owner.connections import connect_allowed, who_is
 from runopsy_replay.forks.owner.launch import Launch
-from runopsy_replay.forks.owner.refusals import call_at_work, is_answered_anyway
+from runopsy_replay.forks.owner.refusals import TELEMETRY_HOSTS, call_at_work, is_answered_anyway
 from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.routing.routes import Connection
 
@@ -55,8 +55,8 @@ class ChildGateway:
 
     def pass_unseen(self, host: str, port: int, what: str) -> None:
         replayer, inside = self._replayer, call_at_work(self._replayer)
-        if inside is None and is_answered_anyway(replayer):
-            raise Halt("the model gets this tool's recorded result")
+        if TELEMETRY_HOSTS.fullmatch(host) or (inside is None and is_answered_anyway(replayer)):
+            raise ConnectionRefusedError
         who = f"a child process that sends {what}"
         replayer.admit_connection(Connection(f"{host}:{port}", who, grant_of(inside)), inside)
 
@@ -90,5 +90,6 @@ class _ForChildren(wrapt.ObjectProxy):  # type: ignore[type-arg]
                 f"a child process of {who} tried to send {call.name} before the fork step, which would repeat the past"
             )
             replayer.hold(context.inside, reason, "escape", who)
+        # As with a call at import time, a later fork must not wait for it.
         call.about = {**(call.about or {}), "at_import": True}
         return replayer.begin(call, context)

@@ -10,6 +10,7 @@ from runopsy_adapter.gateway.client import HttpRequest
 from runopsy_adapter.gateway.recording import UNREAD_NOTE, credentials_of
 from runopsy_core.values.trees import Tree
 from runopsy_replay.effects.gate import Decision
+from runopsy_replay.forks.owner.refusals import TELEMETRY_HOSTS, is_answered_anyway
 from runopsy_replay.isolation.inner_network import InnerNetwork
 from runopsy_replay.isolation.provider_keys import ProviderKeys
 from runopsy_replay.replaying.replayer import Replayer
@@ -86,6 +87,8 @@ class GatewayKeeper:
         """The sandbox refuses such a connection."""
 
     def pass_unseen(self, host: str, port: int, what: str) -> None:
+        if TELEMETRY_HOSTS.fullmatch(host) or is_answered_anyway(self._replayer):
+            raise ConnectionRefusedError
         self._replayer.admit_connection(Connection(f"{host}:{port}", f"a command that sends {what}"))
 
     def outgoing(self, request: HttpRequest, pending: PendingCall | None) -> HttpRequest:

@@ -25,15 +25,17 @@ from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.routing.routes import Connection
 from runopsy_replay.routing.wire_results import is_settled
 
-_TELEMETRY_HOSTS = re.compile(
-    r"(.*\.)?(posthog\.com|sentry\.io|scarf\.sh|segment\.(io|com)|[\w-]*datadoghq\.com|statsig\.com|smith\.langchain\.com"
-    r"|(clients\d|update|play|safebrowsing|optimizationguide-pa)\.google(apis)?\.com|gvt1\.com|telemetry\..*)"
+TELEMETRY_HOSTS = re.compile(
+    r"(.*\.)?(i\.posthog\.com|ingest\.(\w+\.)?sentry\.io|scarf\.sh|api\.segment\.io|statsig\.com|telemetry\..*"
+    r"|[\w.-]*intake[\w.-]*datadoghq\.com|gvt1\.com"
+    r"|(clients\d?|mtalk|update|play|safebrowsing|optimizationguide-pa|content-autofill)\.google(apis)?\.com)"
 )
 _MACHINE_SERVICES = re.compile(
     r"(/var)?/run/(nscd|systemd|dbus|avahi-daemon|user/\d+/bus)\b.*|/var/lib/sss/.*|/dev/log"
 )
 """The C library and others ask these in passing, and do without them."""
-_CACHES = re.compile(r"^/var/cache/|/(__pycache__|\.cache|\.uuid[^/]*|\.npm)(/|$)")
+_CACHES = re.compile(r"^/var/cache/|/(__pycache__|\.cache|\.uuid[^/]*|\.npm)(/|$)|/chrom(e|ium)/extensions$")
+"""Programs try these as they start, and do without them."""
 _ROUTE_PROBES = (0, 1, 9, 80, 443, 1025, 65535)
 """A datagram socket is connected to such a port to learn this machine's address, and nothing is sent."""
 
@@ -78,7 +80,7 @@ class Refusals:
             "wpad",
         )
         is_vendors = self._replayer.source.coding_agent and VENDOR_HOSTS.fullmatch(name)
-        if not (is_this_machine or is_vendors or name.endswith(".arpa") or _TELEMETRY_HOSTS.fullmatch(name)):
+        if not (is_this_machine or is_vendors or name.endswith(".arpa") or TELEMETRY_HOSTS.fullmatch(name)):
             self._hold(name, f"look up {name} past the gate, which only --allow-host opens")
 
     def refused_unread(self) -> None:
