@@ -54,3 +54,13 @@ def test_our_own_files_are_no_input_of_the_run(project):
     project.cli("plan", run, "--at", 1, "--result", "2", "-o", "plan.json")
     project.write("runopsy.toml", "[replay]\nvaries = []")
     assert project.json("verify", run)["status"] == "ok"
+
+
+def test_without_a_workspace_git_shows_that_a_tool_was_edited(project):
+    source = "RATE = 2\n@rr.tool(effect='read')\ndef price():\n    return RATE\n"
+    run = project.record(source + "@rr.agent(workspace=None)\ndef main():\n    return price()").id
+    project.git("init")
+    project.git("add", "agent.py")
+    project.git("commit", "-m", "Begin")
+    project.edit("agent.py", "RATE = 2", "RATE = 3")
+    assert left_out(project, run) == ["what the edit of RATE does inside price, which a replay does not run"]

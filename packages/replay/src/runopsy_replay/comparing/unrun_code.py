@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from runopsy_adapter.usercode import source_digest
 from runopsy_core.files.restore import first_state
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import Uncompared
 from runopsy_core.settings import FILE_NAME
 from runopsy_core.store.runs import Run
-from runopsy_replay.isolation.todays_files import edited_files
+from runopsy_replay.isolation.todays_files import edited_files, recorded_source
 
 _OUR_DOCUMENTS = re.compile(rb'"stages_run":|<testsuites [^>]*name="runopsy replay"')
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -35,8 +36,10 @@ class _Definition(NamedTuple):
 
 def untried_edits(source: Run, replay: Run) -> list[Uncompared]:
     then, now, home = first_state(source), first_state(replay) or {}, Path(source.header.workspace or "")
-    if then is None or source.coding_agent:
+    if source.coding_agent:
         return []
+    if then is None:
+        return _by_history(source, replay)
     edited = edited_files(source, home)
     if not edited:
         return []
@@ -55,7 +58,25 @@ def untried_edits(source: Run, replay: Run) -> list[Uncompared]:
         if path in now:
             old, new = (set(_definitions(_content(*it))) for it in ((source, then[path]), (replay, now[path])))
             changed |= {it.name for it in old ^ new}
-    for step in _served(source, replay):
+    return found + _in_served_steps(source, replay, changed, recorded)
+
+
+def _by_history(source: Run, replay: Run) -> list[Uncompared]:
+    """A run with no workspace does not hold its code, but git may."""
+    digests = {path: digest for path, digest in source.notes.get("code", {}).items() if path.endswith(".py")}
+    edited = {path for path, digest in digests.items() if source_digest(path) not in (digest, None)}
+    changed, recorded = set[str](), list[_Definition]()
+    for path, digest in digests.items() if edited else ():
+        if (content := recorded_source(Path(path), digest)) is not None:
+            recorded += (old := _definitions(content))
+            new = _definitions(Path(path).read_bytes()) if path in edited else old
+            changed |= {it.name for it in {*old} ^ {*new}}
+    return _in_served_steps(source, replay, changed, recorded)
+
+
+def _in_served_steps(source: Run, replay: Run, changed: set[str], recorded: list[_Definition]) -> list[Uncompared]:
+    found = []
+    for step in _served(source, replay) if changed else ():
         if reached := sorted(changed & _reach(step, recorded)):
             what = f"what the edit of {', '.join(reached)} does inside {step.name}, which a replay does not run"
             found.append(Uncompared(step=step.index, what=what))

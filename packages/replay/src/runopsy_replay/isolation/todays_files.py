@@ -1,5 +1,6 @@
 """Which of a workspace's files are taken as they are today, when today's code is tried on a recording."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ from runopsy_core.store.blobs import content_digest
 from runopsy_core.store.runs import Run
 from runopsy_replay.git import run_git
 
+_MOST_COMMITS = 10
 _INSTRUCTIONS = re.compile(
     r"(.*/)?((CLAUDE|AGENTS|GEMINI|QWEN|SKILL)(\.\w+)?\.md"
     r"|\.(claude|codex|gemini|opencode|agents)/(skills?|rules|commands?|agents?)/.*)"
@@ -34,6 +36,18 @@ def tracked_files(run: Run, home: Path) -> set[str]:
     if commit is None:
         return _listed(home, "ls-files", "-z", "--recurse-submodules")
     return _listed(home, "diff-index", "--name-only", "--relative", "-z", commit, "--") if commit.isalnum() else set()
+
+
+def recorded_source(file: Path, digest: str) -> bytes | None:
+    """A source file as it was recorded, if it is so today or in one of its latest commits."""
+    with contextlib.suppress(OSError):
+        if content_digest(content := file.read_bytes()) == digest:
+            return content
+    for commit in _listed(file.parent, "log", "-z", "--format=%H", f"-{_MOST_COMMITS}", "--", file.name):
+        content = run_git(file.parent, "show", f"{commit}:./{file.name}").stdout.encode(errors="surrogateescape")
+        if content_digest(content) == digest:
+            return content
+    return None
 
 
 def edited_files(run: Run, home: Path) -> list[str]:
