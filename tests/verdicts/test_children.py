@@ -84,3 +84,9 @@ def test_a_command_says_whether_its_input_is_a_secret(command, given, kept):
 
 def test_a_password_that_a_shell_pipes_is_not_kept():
     assert "hunter2" not in Redactor().text("echo 'hunter2' | docker login -u ada --password-stdin")
+
+
+def test_a_recorded_commands_child_is_a_step(project):
+    project.write("agent.py", "import subprocess\nsubprocess.run(['echo', 'hi'])")
+    project.cli("record", "--", "python", "agent.py")
+    assert ([step.name for step in project.load().steps], project.load().gaps) == (["echo"], [])

@@ -22,6 +22,8 @@ from runopsy_core.values.encoding import encode
 from runopsy_core.values.trees import Tree
 
 _PLUMBING = ("subprocess", "asyncio", "anyio", "trio")
+_OUR_WRAPPERS = (str(__package__), "runopsy_adapter.recording.workers")
+"""These start a child on their caller's behalf."""
 _SET_BY_A_FORK = re.compile(r"RUNOPSY_\w+|PYTHON(UNBUFFERED|DONTWRITEBYTECODE)|TMPDIR|PWD|XDG_CACHE_HOME")
 _LEAVES_A_JOB = re.compile(r"(?<![&|>])&[ \t]*($|\n|sleep\b|echo\b|disown\b)")
 _FULL_SCREEN = re.compile(r"n?vim?|nano|pico|emacs|micro|hx|(sensible-)?(editor|pager)|less|more|man|h?top|tmux|fzf")
@@ -65,7 +67,7 @@ def _module_of(frame: FrameType) -> str:
 
 
 def _is_plumbing(module: str) -> bool:
-    return module.partition(".")[0] in _PLUMBING or module.startswith(str(__package__))
+    return module.partition(".")[0] in _PLUMBING or module.startswith(_OUR_WRAPPERS)
 
 
 def describe_launch(handler: Handler, launch: Mapping[str, Any], starter: Starter) -> Call | None:
