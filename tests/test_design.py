@@ -44,6 +44,7 @@ def test_the_command_mcp_and_python_take_the_same_options(here):
     assert options_of("blame") - {"jobs", "scheduler", "yes"} == tools["plan_blame"] == parameters_of(rr.blame)
     for command, function in (
         ("pack", rr.pack),
+        ("take", rr.take),
         ("repro", rr.repro),
         ("import", rr.import_runs),
         ("export", rr.export),

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from runopsy_replay.api import replay as replay
     from runopsy_replay.api import repro as repro
     from runopsy_replay.api import runs as runs
+    from runopsy_replay.api import take as take
     from runopsy_replay.api import verify as verify
     from runopsy_replay.capture.asgi import CaptureASGI as CaptureASGI
     from runopsy_replay.capture.policy import Capture as Capture
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from runopsy_replay.use_cases.packing import PackResult as PackResult
     from runopsy_replay.use_cases.replaying import ReplayResult as ReplayResult
     from runopsy_replay.use_cases.reproducing import ReproResult as ReproResult
+    from runopsy_replay.use_cases.taking import TakeResult as TakeResult
     from runopsy_replay.views.diff import Diff as Diff
 
 __version__ = "0.3.0"
@@ -66,7 +68,9 @@ _HOMES = {
     "runopsy_core.errors": "Refused RunopsyError",
     "runopsy_core.run.model": "Step",
     "runopsy_core.store.runs": "Run",
-    "runopsy_replay.api": "blame diff execute experiment export import_runs load pack plan replay repro runs verify",
+    "runopsy_replay.api": (
+        "blame diff execute experiment export import_runs load pack plan replay repro runs take verify"
+    ),
     "runopsy_replay.capture.asgi": "CaptureASGI",
     "runopsy_replay.capture.policy": "Capture",
     "runopsy_replay.capture.wsgi": "CaptureWSGI",
@@ -83,6 +87,7 @@ _HOMES = {
     "runopsy_replay.use_cases.packing": "PackResult",
     "runopsy_replay.use_cases.replaying": "ReplayResult",
     "runopsy_replay.use_cases.reproducing": "ReproResult",
+    "runopsy_replay.use_cases.taking": "TakeResult",
     "runopsy_replay.views.diff": "Diff",
 }
 

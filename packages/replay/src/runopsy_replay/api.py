@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from runopsy_replay.use_cases.packing import PackResult
     from runopsy_replay.use_cases.replaying import ReplayResult
     from runopsy_replay.use_cases.reproducing import ReproResult
+    from runopsy_replay.use_cases.taking import TakeResult
 
 R = TypeVar("R", bound=Request)
 FilePath = str | os.PathLike[str]
@@ -280,6 +281,15 @@ def pack(
     given, (project, name) = dict(locals()), _project_of(run)
     with packing.PackRequest.spelt_as_fields():
         return packing.pack(project, _request(packing.PackRequest, given, run=name))
+
+
+def take(run: Run | str, *, into: FilePath | None = None, branch: str | None = None) -> "TakeResult":
+    """Write a run's final files to a new folder or a new branch, as `runopsy take` does."""
+    from runopsy_replay.use_cases import taking
+
+    given, (project, name) = dict(locals()), _project_of(run)
+    with taking.TakeRequest.spelt_as_fields():
+        return taking.take(project, _request(taking.TakeRequest, given, run=name))
 
 
 def repro(

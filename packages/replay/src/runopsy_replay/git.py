@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from runopsy_adapter import calls
+from runopsy_core.errors import RunopsyError
 from runopsy_core.processes.running import Ended, run_process
 
 _SETTINGS = (
@@ -36,3 +37,13 @@ def run_git(
     argv = ["git", "-C", str(folder), *(word for setting in _SETTINGS for word in ("-c", setting)), *words]
     with calls.unrecorded():
         return run_process(argv, env=kept, stdin=given, capture_errors=True, timeout=timeout, foreground=foreground)
+
+
+def git_output(
+    folder: str | Path, *words: str, env: Mapping[str, str] | None = None, given: bytes | None = None
+) -> str:
+    """What a command that must succeed printed, without the last line's end."""
+    ended = run_git(folder, *words, env=env, given=given)
+    if ended.exit_code:
+        raise RunopsyError(f"`git {words[0]}` failed ({ended.stderr.strip()}); put that right, and try again.")
+    return os.fsdecode(ended.output).removesuffix("\n")

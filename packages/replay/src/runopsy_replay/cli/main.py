@@ -26,6 +26,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "plan": "print what a fork would do; nothing runs",
         "apply": "approve a plan and run it",
         "diff": "compare a fork with its parent, or two runs",
+        "take": "bring a run's files home, as a folder or a branch",
     },
     "Do that in a browser, or from a coding agent": {
         "ui": "open the app, to read, fork and compare runs",

@@ -1,6 +1,7 @@
 """Two runs, step beside step."""
 
 import difflib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ from runopsy_adapter import wire
 from runopsy_core.files.databases import SIDE_FILES
 from runopsy_core.files.exclusions import is_of_git
 from runopsy_core.files.restore import entries_before, has_checkpoint
+from runopsy_core.files.snapshots import FileEntry
 from runopsy_core.run.identity import canonical, first_difference
 from runopsy_core.run.model import Step
 from runopsy_core.run.secret_digests import NO_SECRET, first_changed
@@ -144,13 +146,16 @@ def _changed_secret(old: Step, new: Step) -> tuple[str | None, str | None]:
 def _files(left: Run, right: Run) -> dict[str, str]:
     if not (has_checkpoint(left) and has_checkpoint(right)):
         return {}
-    before, after = entries_before(left), entries_before(right)
+    return differing_files(entries_before(left), entries_before(right))
+
+
+def differing_files(before: Mapping[str, FileEntry | None], after: Mapping[str, FileEntry | None]) -> dict[str, str]:
     files = {}
-    for path in sorted(before.keys() | after.keys()):
+    for path in sorted({path for path, _ in before.items() ^ after.items()}):
         old, new = before.get(path), after.get(path)
-        entry = old or new
-        is_file = entry is not None and entry[0] not in "ud"
+        kinds = {entry[0] for entry in (old, new) if entry}
+        is_file = "u" not in kinds and bool(kinds - {"d"})
         is_side_file = path.endswith(SIDE_FILES) and path.rpartition("-")[0] in before  # SQLite's come and go.
         if old != new and is_file and not is_side_file and not is_of_git(path):
-            files[path] = "added" if old is None else "removed" if new is None else "changed"
+            files[path] = "added" if not old or old[0] == "d" else "removed" if not new or new[0] == "d" else "changed"
     return files

@@ -24,7 +24,7 @@ def is_small(path: Path, most_bytes: int) -> bool:
 def copy_entry(origin: Path, place: Path, left_out: Collection[str] = ()) -> None:
     if origin.is_dir() and not origin.is_symlink():
         with contextlib.suppress(shutil.Error):  # Sockets and pipes are not copied.
-            shutil.copytree(origin, place, symlinks=True, ignore=shutil.ignore_patterns(*left_out))
+            shutil.copytree(origin, place, symlinks=True, dirs_exist_ok=True, ignore=shutil.ignore_patterns(*left_out))
     else:
         shutil.copy2(origin, place, follow_symlinks=False)
 

@@ -1,0 +1,1 @@
+"""Brings a run's files home: as a patch, a folder or a branch."""
