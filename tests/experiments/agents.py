@@ -3,8 +3,8 @@
 TOOLS = """
 import random, urllib.request
 
-def fetch(path, body=None):
-    request = urllib.request.Request(URL + path, body and json.dumps(body).encode(), {"Content-Type": "application/json"})
+def fetch(path, body=None, url=URL):
+    request = urllib.request.Request(url + path, body and json.dumps(body).encode(), {"Content-Type": "application/json"})
     return json.load(urllib.request.urlopen(request))
 
 def ask(text):
@@ -21,7 +21,7 @@ def write_note(text):
 
 @rr.tool(effect="external")
 def charge_card(reference):
-    return fetch("/charges", {"reference": reference})
+    return fetch("/charges", {"reference": reference}, os.environ["BANK"])
 """
 
 SUPPORT = (

@@ -137,14 +137,14 @@ def test_it_ends_at_the_ceiling_and_when_forks_cannot_be_judged():
 
 def test_a_bad_result_is_borrowed_although_the_model_after_it_sometimes_recovers():
     def rate(arm):
-        return 0.95 if arm == ("borrowed", 3) else 0.3 if arm.first_live <= 4 else 0
+        return 0.95 if arm[:2] == ("borrowed", 3) else 0.3 if arm.first_live <= 4 else 0
 
     assert sum(search(8, rate, seed, lent=(3, 4, 6), fresh=(3,))[0].step == 3 for seed in range(20)) >= 18
 
 
 def test_a_good_run_does_not_hide_a_step_that_recovers_by_itself():
     def rate(arm):
-        return 0.95 if arm == ("borrowed", 7) else 0.65 if arm.first_live <= 7 else 0
+        return 0.95 if arm[:2] == ("borrowed", 7) else 0.65 if arm.first_live <= 7 else 0
 
     assert sum(search(12, rate, seed, lent=(2, 3, 5, 7, 9))[0].step == 7 for seed in range(20)) >= 18
 

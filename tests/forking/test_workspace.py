@@ -199,4 +199,5 @@ def test_verify_runs_todays_modules_over_the_recorded_data(project):
     project.write("spare.py", "WORD = ''")
     project.write("fresh.py", "from spare import WORD")
     project.edit("agent.py", "return Path(", "import fresh\n    return fresh.WORD + Path(")
-    assert project.json("verify", "last")["status"] == "ok"
+    verdict = project.json("verify", "last", code=2)
+    assert (verdict["divergence"], ["data.txt" in part["what"] for part in verdict["not_compared"]]) == (None, [True])

@@ -76,7 +76,7 @@ def test_a_stdio_server_is_started_only_for_calls_that_the_gate_lets_through(pro
     )
     assert actions(project.plan("--at", 1)) == {"frobnicate": "ask", "write_note": "ask", "get_rid": "block"}
     project.write("runopsy.toml", '[mcp]\ntrusted = ["shop"]\n')
-    assert actions(project.plan("--at", 1)) == {"frobnicate": "run", "write_note": "ask", "get_rid": "block"}
+    assert actions(project.plan("--at", 1)) == {"frobnicate": "reuse", "write_note": "ask", "get_rid": "block"}
 
     held = project.fork("--at", step.index, "--result", '"B"', "--confine", "write_note", code=3)
     assert (named(held, "write_note").status, log.read_text()) == ("held", "start A ")

@@ -222,3 +222,23 @@ def test_mcp_over_http_through_the_gateway(project, sandboxed, tmp_path):
         finally:
             server.kill()
     assert ledger.read_text().splitlines() == ["lookup_order 1", "charge_card 1", "lookup_order 2", "charge_card 2"]
+
+
+def test_a_request_that_the_recordings_child_may_have_sent_is_not_sent_again(project, sandboxed):
+    project.write("pay.sh", "curl -s -d @amount $WORLD/pay")
+    source = """
+    import subprocess
+
+    @rr.tool(effect="read")
+    def lookup():
+        return "499"
+
+    @rr.agent(workspace=".")
+    def main():
+        Path("amount").write_text("499"), Path("note").write_text(lookup())
+        subprocess.run(["sh", "pay.sh"])
+    """
+    run = project.record(source)
+    project.plan(*LOST, "--allow", "POST *", run=run.id)
+    assert "perform" not in project.apply(code=None)["continue"]
+    assert len(project.world.ledger) == 1

@@ -87,9 +87,11 @@ def _plan(given: Mapping[str, Any]) -> Any:
 
 def _named(runs: Run | str | Iterable[Run | str] | None, store: FilePath | None) -> tuple[FilePath | None, list[str]]:
     """The store of some runs, and their names."""
-    several = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs] if runs else []
+    several: list[Any] = (
+        list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs] if runs else []
+    )
     store = store or next((run.store.path for run in several if isinstance(run, Run)), None)
-    return store, [run.id if isinstance(run, Run) else run for run in several]
+    return store, [run if isinstance(run, str) else as_run(run).id for run in several]
 
 
 def plan(

@@ -52,7 +52,8 @@ def _tunnel_through(proxy: str, host: str, port: int, timeout: float) -> socket.
     usual_port = "" if parts.port else ":80" if scheme == "http" else ":1080"
     try:
         through = Proxy.from_url(f"{scheme}://{parts.netloc}{usual_port}", rdns=parts.scheme != "socks4")
-        return through.connect(host, port, timeout)
+        connection: socket.socket = through.connect(host, port, timeout)
+        return connection
     except (ProxyError, ValueError) as error:
         raise ConnectionError(f"the proxy made no tunnel: {error}") from None
 

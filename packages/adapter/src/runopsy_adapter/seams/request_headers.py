@@ -61,11 +61,6 @@ def header_facts(handler: Handler, headers: Headers) -> About:
     return About(implicit=Implicit(key=handler.digest_key, parts=parts))
 
 
-class CarriedSecrets(About, total=False):
-    secrets: list[str]
-    """The placeholders of the secrets that a request carries."""
-
-
 def secrets_carried(handler: Handler, url: str, headers: Headers, body: bytes) -> About:
     """Any secret in the URL and, anywhere in the request, the value of a secret variable."""
 
@@ -76,7 +71,7 @@ def secrets_carried(handler: Handler, url: str, headers: Headers, body: bytes) -
         [url, *(value for name, value in headers if name != "proxy-authorization"), body.decode("latin-1")]
     )
     found = (found_in(rest) - {PLACEHOLDER}) | (found_in(_SIGNED.sub("", url)) if handler.replaying else set())
-    return CarriedSecrets(secrets=sorted(found)) if found else About()
+    return About(secrets=sorted(found)) if found else About()
 
 
 def _is_now(text: str) -> bool:

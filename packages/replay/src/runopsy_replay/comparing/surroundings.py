@@ -39,5 +39,5 @@ def has_moved(step: Step, source: Run, now: Surroundings) -> bool:
     """Whether the recording names another server. A bundle names none, and a driver may settle on a default."""
     then = server_of(step, source)
     if step.kind == "redis":
-        return then not in ("", now.server)
+        return then not in ("", now.server) and (source.sight.redis_sockets or ":" in now.server)
     return "@" in then and "@:" not in now.server and then.rpartition("@")[2] != now.server.rpartition("@")[2]

@@ -94,7 +94,10 @@ class _AsRecorded(NamedTuple):
     def read(self, call: Call) -> Reading | None:
         return Reading(self.run, self.step) if self.is_answered else None
 
-    def lost_calls(self) -> str | None:
+    def ran_unseen(self, command: Call) -> Duplicate | None:
+        return None
+
+    def lost_calls(self) -> Duplicate | None:
         return lost_calls(self.run.lineage)
 
 

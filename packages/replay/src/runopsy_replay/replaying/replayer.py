@@ -157,11 +157,13 @@ class Replayer(Handler):
         parent = self.serving.counterparts.get(outer.index) if outer else 0
         if self.importing:
             call.about, parent = {**(call.about or {}), "at_import": True}, None
-        elif call.about and "at_import" in call.about:
+        elif call.about and "of_a_child" in call.about:
             parent = None
         if call.kind == "model":
             playhead.tokens, playhead.cost = self.meter.with_call(call)
         context = playhead.context(call, parent, grant_of(outer) if outer else None)
+        if call.about and "of_a_child" in call.about and (around := outer or pending.within):
+            context = context._replace(child_of=around.call)
         if self.spec.rules.live:
             context = context._replace(tools=tuple(_tools_around(pending)))
         if pending.within:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from runopsy_adapter.calls import Call, Grant
-from runopsy_core.run.identity import fingerprint
+from runopsy_core.run.identity import canonical, fingerprint, first_difference
 from runopsy_core.run.implicit import AlteredAttributes, unknown_parts
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import About, Alteration, Stop
@@ -60,8 +60,9 @@ def _whole_identity(live: LiveCall) -> str:
     return fingerprint([live.digest, (live.call.about or {}).get("implicit")])
 
 
-def lost_calls(runs: Iterable[Run]) -> str | None:
-    return next((f"run {run.id[:8]} lost calls ({gap.why})" for run in runs if (gap := run.lost_calls)), None)
+def lost_calls(runs: Iterable[Run]) -> Duplicate | None:
+    lossy = ((run, gap) for run in runs if (gap := run.lost_calls))
+    return next((Duplicate(run.id, None, False, f"lost calls ({gap.why})") for run, gap in lossy), None)
 
 
 class Playhead:
@@ -193,7 +194,16 @@ class Playhead:
     def read(self, call: Call) -> Reading | None:
         return self.world.read(self.live(call))
 
-    def lost_calls(self) -> str | None:
+    def ran_unseen(self, command: Call) -> Duplicate | None:
+        recording, asked = self._source.lineage[-1], LiveCall(command, self._redactor, self.object_state.altered)
+        for step in recording.steps:
+            if step.name == command.name and not first_difference(
+                canonical(step.kind, step.args_tree), asked.canonical
+            ):
+                return Duplicate(recording.id, step.index, False, "does not hold what its child processes sent")
+        return None
+
+    def lost_calls(self) -> Duplicate | None:
         return lost_calls(self.ancestry.runs)
 
     def _is_outdated_read(self, run: Run, step: Step) -> bool:

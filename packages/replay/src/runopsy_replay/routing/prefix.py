@@ -14,8 +14,10 @@ _ANSWERS = {1: "its recorded answer was", 2: "both recorded answers were"}
 
 
 def replayable(run: Run) -> list[Step]:
-    """Calls made while a module was imported are no part of the function's run."""
-    return [step for step in run.steps if not (step.about and "at_import" in step.about)]
+    """Calls made while a module was imported, and a child process's requests, are none that a fork waits for."""
+    return [
+        step for step in run.steps if not (step.about and ("at_import" in step.about or "of_a_child" in step.about))
+    ]
 
 
 def _calls(run: Run) -> list[Step]:

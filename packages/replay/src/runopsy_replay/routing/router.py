@@ -126,7 +126,7 @@ class Router:
             return Stub(decision, rules.stubs[matching(rules.stubs, name)[0]])
         if verdict.effect == "read" and call.kind != "model" and (read := self._read(call, context, verdict, decision)):
             return read
-        if self._needs_the_past(verdict, decision) and (answer := self._by_the_past(call, context, verdict, decision)):
+        if self._needs_the_past(verdict, decision) and (answer := self._by_the_past(call, context, verdict)):
             return answer
         if call.kind == "model" and (reason := self._ceiling_met(call.name, context)):
             return Hold(Decision("block", reason), "ceiling")
@@ -159,7 +159,7 @@ class Router:
         source, steps = self._source, map(self._source.step, (*self._rules.reread, *self._rules.repeat))
         return {source.root_of(member) for step in steps for member in (step, *source.descendants(step))}
 
-    def _by_the_past(self, call: Call, context: Context, verdict: Verdict, decision: Decision) -> Route | None:
+    def _by_the_past(self, call: Call, context: Context, verdict: Verdict) -> Route | None:
         """None for a call that is known to be new."""
         earlier, past = context.past.earlier(call), context.past
         if earlier and earlier.reusable:
@@ -169,14 +169,14 @@ class Router:
         # An allowed tool that is called anew may need the same request each time, such as one for a token.
         is_part = bool(context.inside and context.inside.passes_on)
         duplicate = earlier and Duplicate(earlier.run.id, earlier.step.index, earlier.step.has_result)
-        if duplicate := duplicate or (None if is_part else past.duplicate(call)):
-            hold = self._hold(call, verdict, Decision("block", f"{duplicate}; {verdict.said}"), context)
-            hold.duplicate = duplicate
-            return hold
-        if decision.action != "block" and not is_part and (why := past.lost_calls()):
-            said = f"{verdict.said}: it may have been made already, since {why}"
-            return self._hold(call, verdict, Decision("block", said), context)
-        return None
+        if not (duplicate or is_part):
+            duplicate = past.duplicate(call) or (past.lost_calls() if self._rules.network else None)
+            duplicate = duplicate or (past.ran_unseen(context.child_of) if context.child_of else None)
+        if duplicate is None:
+            return None
+        hold = self._hold(call, verdict, Decision("block", f"{duplicate}; {verdict.said}"), context)
+        hold.duplicate = duplicate
+        return hold
 
     def _ceiling_met(self, model: str, context: Context) -> str | None:
         rules = self._rules

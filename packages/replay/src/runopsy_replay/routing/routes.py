@@ -33,11 +33,14 @@ class Duplicate(NamedTuple):
     """None for this very fork."""
     step: int | None = None
     is_certain: bool = True
+    doubt: str = ""
+    """Why we cannot tell."""
 
     def __str__(self) -> str:
         happened = "already happened" if self.is_certain else "may have happened already"
         where = "in this fork" if self.run is None else f"in run {self.run[:8]}"
-        return f"a duplicate: the same call {happened}, " + (f"as step {self.step} " if self.step else "") + where
+        step, doubt = f"as step {self.step} " * bool(self.step), f", which {self.doubt}" * bool(self.doubt)
+        return f"{'perhaps ' * bool(self.doubt)}a duplicate: the same call {happened}, {step}{where}{doubt}"
 
 
 class Reading(NamedTuple):
@@ -59,9 +62,12 @@ class Past(Protocol):
     def to_repeat(self, call: Call) -> Step | None: ...
     def earlier(self, call: Call) -> Earlier | None: ...
     def duplicate(self, call: Call) -> Duplicate | None: ...
+    def ran_unseen(self, command: Call) -> Duplicate | None:
+        """The recording's own run of this command, whose children's requests it does not hold."""
+
     def read(self, call: Call) -> Reading | None: ...
-    def lost_calls(self) -> str | None:
-        """Why nobody can tell whether a call is new."""
+    def lost_calls(self) -> Duplicate | None:
+        """A run that lacks some of its calls, so that nobody can tell whether a call is new."""
 
 
 class Context(NamedTuple):
@@ -87,6 +93,8 @@ class Context(NamedTuple):
     """The same in US dollars, if the plan has a ceiling of cost."""
     tools: tuple[str, ...] = ()
     """The names of the tools that the call is made inside."""
+    child_of: Call | None = None
+    """For a child process's request: the command or tool that is at work."""
 
 
 class Connection(NamedTuple):

@@ -3,12 +3,10 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import cast
 
 import orjson
 
 from runopsy_adapter.calls import Call
-from runopsy_adapter.seams.request_headers import CarriedSecrets
 from runopsy_adapter.wire.http import destination
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import About
@@ -49,7 +47,7 @@ class SecretFlow:
 
 
 def _carried(about: About | None) -> list[str]:
-    return cast(CarriedSecrets, about or {}).get("secrets", [])
+    return about.get("secrets", []) if about else []
 
 
 def _secrets_of(step: Step) -> list[str]:

@@ -81,7 +81,7 @@ class Verdicts:
             return f"the MCP server {about.get('server') or args.get('server')}"
         if call.kind == "process" or "shell" in about:
             return _server_in(str(args.get(about.get("shell", "command"))))
-        return about.get("address")
+        return _one_name(about.get("address"))
 
     def _by_itself(self, call: Call) -> Verdict:
         policy = self._spec.policy
@@ -165,4 +165,8 @@ class Verdicts:
 
 
 def _server_in(text: str) -> str | None:
-    return destination(found[0]) if (found := _URL.search(text)) else None
+    return _one_name(destination(found[0])) if (found := _URL.search(text)) else None
+
+
+def _one_name(address: str | None) -> str | None:
+    return address and re.sub(r"^(localhost|::1):", "127.0.0.1:", address)

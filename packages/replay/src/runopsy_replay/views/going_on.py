@@ -32,7 +32,9 @@ def inherited_isolation(run: Run) -> Literal["guard"] | None:
 def way_on(fork: Run, held: Step, *, perform: bool) -> WayOn:
     """What the fork was allowed is carried over."""
     if perform and (made := held.facts.get("duplicate_of")):
-        raise Refused(f"Run {made[0]} has made this call already; to make it again, --repeat that run's own step.")
+        raise Refused(
+            f"Run {made[0]} has made this call already, or may have; if you want it again, plan with --repeat."
+        )
     if perform:
         way = WayOn(repeat=[held.index])
     elif nearest := held.facts.get("nearest"):

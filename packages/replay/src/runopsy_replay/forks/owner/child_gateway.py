@@ -90,6 +90,5 @@ class _ForChildren(wrapt.ObjectProxy):  # type: ignore[type-arg]
                 f"a child process of {who} tried to send {call.name} before the fork step, which would repeat the past"
             )
             replayer.hold(context.inside, reason, "escape", who)
-        # As with a call at import time, a later fork must not wait for it.
-        call.about = {**(call.about or {}), "at_import": True}
+        call.about = {**(call.about or {}), "of_a_child": True}
         return replayer.begin(call, context)
