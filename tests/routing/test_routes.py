@@ -54,7 +54,7 @@ def test_an_effect_is_reused_once_and_a_second_one_is_held():
     run, made = past_the_fork_step("pay")
     assert made.make("pay") == Reuse(run, run.step(2))
     route = made.make("pay")
-    assert (type(route), route.duplicate, route.cause, route.goes_on) == (Hold, ("run", 2, True), "effect", False)
+    assert (type(route), route.duplicate, route.cause, route.goes_on) == (Hold, ("run", 2, True, ""), "effect", False)
 
 
 @pytest.mark.parametrize(
