@@ -34,6 +34,19 @@ def environment(name):
     return folder
 
 
+def node_modules(name):
+    """The packages that `locks/NAME.json` pins."""
+    folder, wanted = ROOT / f"{name}-npm", (LOCKS / f"{name}.json").read_text()
+    if not (stamp := folder / "installed.txt").exists() or stamp.read_text() != wanted:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "package.json").write_text(wanted)
+        subprocess.run(
+            ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--silent"], cwd=folder, check=True
+        )
+        stamp.write_text(wanted)
+    return folder / "node_modules"
+
+
 def _uv(*words):
     subprocess.run([sys.executable, "-m", "uv", "-q", *words], check=True, env={**os.environ, "UV_SYSTEM_CERTS": "1"})
 
@@ -42,3 +55,5 @@ if __name__ == "__main__":
     for path in sorted(LOCKS.glob("*.txt")):
         if all(word in path.stem for word in sys.argv[1:]):
             environment(path.stem)
+            if path.with_suffix(".json").exists():
+                node_modules(path.stem)

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from tests.agents.busy_world import BusyWorld
-from tests.agents.environments import environment
+from tests.agents.environments import environment, node_modules
 from tests.support import programs
 from tests.support.project import Project
 from tests.support.serving import free_port, own_runs, recording, running
@@ -141,3 +141,33 @@ def test_services_a_caller_shares_its_trace_with_the_servers_run(project, world)
     traces = [project.load(desk).tags["trace"] for desk in desks]
     assert len(set(traces)) == 3
     assert {run.tags["trace"]: run.arguments["json"]["user"] for run in served} == dict(zip(traces, USERS, strict=True))
+
+
+def test_services_the_claude_agent_sdk_needs_no_flag(project, world):
+    world.at_once = 1
+    answer = project.cli("record", "--", "python", "claude_agent.py", USERS[0], text_of(USERS[0])).stdout
+    run = project.load()
+    assert run.output == answer == "FINAL lost RECEIPT_1\n" and len(project.store.summaries()) == 1
+    check_forks(project, world, run)
+
+
+def test_services_express_has_a_run_for_each_request_with_its_statements(project, world, postgres):
+    import psycopg
+
+    (project.folder / "node_modules").symlink_to(node_modules("services"))
+    project.env["DATABASE_URL"] = postgres[0]
+    with psycopg.connect(postgres[0], autocommit=True) as database:
+        database.execute((project.folder / "schema.sql").read_text())
+
+        def table():
+            return database.execute("SELECT count(*), (SELECT last_value FROM turns_id_seq) FROM turns").fetchone()
+
+        with recording(project, "node", "express_app.mjs", port=project.port):
+            run = each_users_run(project, world, for_each_user(lambda user: chat(project, user)))
+            assert [step.name for step in run.steps if step.kind == "sql"] == ["SELECT turns", "INSERT turns"]
+            delivered = ("--at", "lookup_order", "--result", '{"status": "PKG_DELIVERED"}')
+            assert project.fork(*delivered, run=run.id, code=None).stop["name"] == "INSERT turns"
+            reread = project.fork("--at", "SELECT turns", run=run.id, code=None).step(1)
+            assert (reread.source, reread.result["rowcount"]) == ("live", 2)
+            check_forks(project, world, run, "--stub", 'INSERT turns={"rowcount": 1}')
+        assert table() == (6, 6)

@@ -55,7 +55,11 @@ def own_runs(project, count):
     """The runs of requests and jobs, oldest first, once this many have ended."""
 
     def ended():
-        found = [run for run in project.store.summaries() if run.kind == "agent"]
+        found = [
+            run
+            for run in project.store.summaries()
+            if run.kind == "agent" or (run.title.startswith("POST /") and not run.parent)
+        ]
         return len(found) >= count and all(run.status != "running" for run in found) and found
 
     return [project.load(run.id) for run in reversed(wait_until(ended, f"{count} finished runs"))]

@@ -1,12 +1,15 @@
 """Tells from a command line which kind of program it starts."""
 
+import contextlib
 import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from runopsy_adapter.gateway.coding_agents import CodingAgent, agent_named
-from runopsy_adapter.recording.commands import is_python_alone
+from runopsy_adapter.recording.commands import is_python_alone, python_program
+from runopsy_adapter.recording.launches import AGENT_SDKS
 
 _LAUNCHERS = (
     r"(ba|da|z|k|fi|a)?sh|env|time(out)?|nice|nohup|setsid|stdbuf|xargs|flock|sudo|exec|make|just|task|direnv|dotenv"
@@ -21,12 +24,14 @@ _FILTER = re.compile(
     ( -m\ *(json(\.tool)?|base64|uuid|http\.server)\b | -c\ *(?=["']\s*(print\b|(import|from)\ +(json|sys|os)\b)) )"""
 )
 _NOTHING = re.compile(r"(?!)")
+_IMPORT = re.compile(r"(?m)^[ \t]*(?:from|import) +(\.*)([\w.]*)(?: +import +([\w, ]*))?")
+_MOST_MODULES = 300
 _MOST_SCRIPT_BYTES = 64 << 10
 
 
 def find_agent(argv: Sequence[str]) -> CodingAgent | None:
     if is_python_alone(argv):
-        return None
+        return _agent_behind(argv)
     if os.path.basename(argv[0]) in _PACKAGE_RUNNERS:
         named = [word for word in argv[1:] if not word.startswith("-") and word not in ("exec", "dlx", "x")]
         return agent_named(named[0]) if named else None
@@ -40,13 +45,40 @@ def needs_gateway(argv: Sequence[str]) -> bool:
     That does not hold for one that makes requests itself, and has Python only as a filter.
     """
     if is_python_alone(argv):
-        return False
+        return _agent_behind(argv) is not None
     for word in _words(argv, _FILTER if other_clients(argv) else _NOTHING):
         if agent_named(word):
             return True
         if re.fullmatch(_PYTHON_RUNNERS, os.path.basename(word)) or is_python_alone([word]):
             return False
     return True
+
+
+def _agent_behind(argv: Sequence[str]) -> CodingAgent | None:
+    """The coding agent that a Python program drives through an SDK, by the imports of its own modules."""
+    if (words := python_program(argv)) is None:
+        return None
+    root = Path() if words[0] == "-m" else Path(words[0]).parent
+    waiting = _module_files(root, f"{words[1]}.__main__") if words[0] == "-m" else [Path(words[0])]
+    seen = set(waiting)
+    while waiting and len(seen) < _MOST_MODULES:
+        with contextlib.suppress(OSError):
+            for dots, module, names in _IMPORT.findall((file := waiting.pop()).read_text(errors="replace")):
+                if not dots and module.partition(".")[0] in AGENT_SDKS:
+                    return agent_named(AGENT_SDKS[module.partition(".")[0]])
+                start = file.parent.joinpath(*[".."] * (len(dots) - 1)) if dots else root
+                dotted = [module, *(f"{module}.{name}" for name in re.findall(r"\w+", names))]
+                new = {found.resolve() for name in dotted for found in _module_files(start, name)} - seen
+                seen |= new
+                waiting += new
+    return None
+
+
+def _module_files(root: Path, name: str) -> list[Path]:
+    """Those that importing this name runs."""
+    parts = [part for part in name.split(".") if part]
+    stems = [root.joinpath(*parts[:length]) for length in range(1, len(parts) + 1)]
+    return [file for stem in stems for file in (Path(f"{stem}.py"), stem / "__init__.py") if file.is_file()]
 
 
 def other_clients(argv: Sequence[str]) -> list[str]:

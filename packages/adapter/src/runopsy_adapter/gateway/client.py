@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 import h11
 
 from runopsy_adapter.wire.bodies import MAX_BODY_BYTES
-from runopsy_adapter.wire.http import Headers
+from runopsy_adapter.wire.http import Headers, is_secret_header
+from runopsy_core.secrets.redaction import SHORTEST_SECRET
 
 _HOP_BY_HOP = frozenset(
     {
@@ -124,3 +125,8 @@ class Client:
 
     def end(self) -> None:
         self._send(h11.EndOfMessage())
+
+
+def credentials_of(request: HttpRequest) -> set[str]:
+    found = {value.rpartition(" ")[2] for name, value in request.headers if is_secret_header(name.lower())}
+    return {value for value in found if len(value) >= SHORTEST_SECRET}

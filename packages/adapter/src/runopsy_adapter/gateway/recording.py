@@ -13,22 +13,24 @@ from typing import IO
 from runopsy_adapter.calls import CallContext, PendingCall
 from runopsy_adapter.gateway import own_servers, state
 from runopsy_adapter.gateway.choosing import find_agent
-from runopsy_adapter.gateway.client import HttpRequest
+from runopsy_adapter.gateway.client import HttpRequest, credentials_of
 from runopsy_adapter.gateway.coding_agents import CodingAgent, has_any
 from runopsy_adapter.gateway.forwarding import note_difference
+from runopsy_adapter.gateway.node.line import with_preload
+from runopsy_adapter.gateway.node.recording import NodeRecording
 from runopsy_adapter.gateway.processes import watching_connections
 from runopsy_adapter.gateway.server import Gateway
 from runopsy_adapter.gateway.variables import leading_to
-from runopsy_adapter.recording.commands import RecordOrder, begin_command, end_command
+from runopsy_adapter.recording.commands import RecordOrder, attachment, begin_command, command_entry, end_command
+from runopsy_adapter.recording.launches import count_offshoots
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_adapter.usercode import SOURCE_SUFFIXES, source_digest
-from runopsy_adapter.wire.http import is_secret_header
 from runopsy_core.errors import RunopsyError
-from runopsy_core.secrets.redaction import SHORTEST_SECRET
 from runopsy_core.store.layout import STORE_VARIABLE
 from runopsy_core.store.writer import RunWriter
 from runopsy_core.values.encoding import encode
+from runopsy_core.values.trees import Tree
 
 _NOTHING_CAME = "no request came to the gateway; the program must heed HTTPS_PROXY or its provider's base-URL variable"
 MAX_BYTES = 32 << 20
@@ -65,17 +67,14 @@ class PipedInput:
             self.for_child.close()
 
 
-def credentials_of(request: HttpRequest) -> set[str]:
-    found = {value.rpartition(" ")[2] for name, value in request.headers if is_secret_header(name.lower())}
-    return {value for value in found if len(value) >= SHORTEST_SECRET}
-
-
 class GatewayRecorder(Recorder):
     def __init__(self, writer: RunWriter, files: WorkspaceTracker | None, token: str) -> None:
         super().__init__(writer)
         self.wire_tools.code = None
         self._files, self._own_servers = files, own_servers.OwnServers(token)
-        self._own_ports: set[int] = set()
+        self.own_ports: set[int] = set()
+        self.database_ports: set[int] = set()
+        self.code: Tree = None
         self._obstacles: dict[str, str] = {}
         self._credentials: set[str] = set()
 
@@ -85,9 +84,9 @@ class GatewayRecorder(Recorder):
     def own_server(self, host: str, port: int) -> socket.socket | None:
         if not self._own_servers.has(host, port):
             return None
-        if port not in self._own_ports:
-            self._own_ports.add(port)
-            self.writer.note(own_servers.NOTE, sorted(self._own_ports))
+        if port not in self.own_ports:
+            self.own_ports.add(port)
+            self.writer.note(own_servers.NOTE, sorted(self.own_ports))
         return socket.create_connection((host, port))
 
     def pass_unseen(self, host: str, port: int, what: str) -> None:
@@ -100,12 +99,15 @@ class GatewayRecorder(Recorder):
         return found
 
     def went_around(self, host: str, port: int) -> None:
-        if not self._own_servers.has(host, port):
+        if port not in self.database_ports and not self._own_servers.has(host, port):
             self.pass_unseen(host, port, "a connection that avoided the gateway")
+
+    def unseen(self) -> list[str]:
+        return sorted(self._gaps)
 
     @property
     def saw_nothing(self) -> bool:
-        return not (self.count or self._gaps or self._own_ports)
+        return not (self.count or self._gaps or self.own_ports or count_offshoots(self.writer.folder))
 
     def outgoing(self, request: HttpRequest, pending: PendingCall | None) -> HttpRequest:
         if pending and pending.call.kind == "model" and (new := credentials_of(request) - self._credentials):
@@ -151,7 +153,8 @@ def record_through_gateway(order: RecordOrder) -> tuple[str, int]:
         _note_agent(agent, order, recorder)
     elif scanner:  # For a coding agent, source files are what it works on, and not what it is.
         sources = (f"{scanner.root}/{path}" for path, entry in scanner.manifest.items() if entry[0] in "fr")
-        writer.note("code", {path: source_digest(path) for path in sources if path.endswith(SOURCE_SUFFIXES)})
+        recorder.code = {path: source_digest(path) for path in sources if path.endswith(SOURCE_SUFFIXES)}
+        writer.note("code", recorder.code)
     with (
         tempfile.TemporaryDirectory(prefix="runopsy-") as folder,
         contextlib.closing(PipedInput()) as piped,
@@ -170,6 +173,10 @@ def record_through_gateway(order: RecordOrder) -> tuple[str, int]:
             is_known=bool(agent),
             can_read=gateway.can_read,
         )
+        if not agent:
+            environment = with_preload(environment, order.argv)
+            given = attachment(order, writer, scanner, None, folder)
+            gateway.insider = NodeRecording(given, command_entry(order, gateway=True), recorder)
         gateway.serve(listener, recorder)
         with watching_connections(recorder.went_around):
             ended = order.run(environment, stdin=piped.for_child)

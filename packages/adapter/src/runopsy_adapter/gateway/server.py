@@ -9,6 +9,7 @@ import socket
 import ssl
 import threading
 import time
+from typing import Protocol
 from urllib.parse import urlsplit
 
 import h11
@@ -27,13 +28,25 @@ _TLS_HANDSHAKE = b"\x16"
 _METHOD = re.compile(rb"[A-Z]{3,9}( /|$)")
 _OFFERS_PROTOCOLS = re.compile(rb"\x00\x10\x00.\x00.[\x01-\x20][a-z]", re.DOTALL)
 """The ALPN extension of a TLS hello."""
-_FROM_NODE = re.compile(rb"\0(\w+) (fetch|http|around) (\S+)\n")
-"""The line that `node_sockets.cjs` sends first."""
+_FROM_NODE = re.compile(rb"\0(\w+) (fetch|http|around|messages|postgres) (\S+)\n")
+"""The line that each of Node's two preloads sends first."""
 _FIRST_WORD_SECONDS = 5
 _LAST_WORD_SECONDS = 0.2
 
 
+class Insider(Protocol):
+    """Takes what `node/preload.cjs` says from inside a program."""
+
+    def attend(self, door: str, name: str, connection: socket.socket) -> None:
+        """`name` is the process's."""
+
+    def sort(self, request: HttpRequest) -> tuple[HttpRequest, Forwarder | None]:
+        """The request as the program made it, and who takes it if it belongs to another run than the command's."""
+
+
 class Gateway:
+    insider: Insider | None = None
+
     def __init__(self) -> None:
         self.token = secrets.token_hex(12)
         """Only the run's own processes are told it."""
@@ -108,6 +121,10 @@ class Gateway:
     def _take_from_node(self, connection: socket.socket, token: str, client: str, target: str) -> None:
         if not hmac.compare_digest(token, self.token):
             return
+        if client in ("messages", "postgres"):
+            if self.insider:
+                self.insider.attend(client, target, connection)
+            return
         if client == "around":
             self._keeper.went_around(*_host_and_port(target))
             return
@@ -173,13 +190,14 @@ class Gateway:
         return f"{based[2]}://{based[3]}" if based and hmac.compare_digest(based[1], self.token) else None
 
     def _dispatch(self, client: Client, request: HttpRequest) -> bool:
+        request, forwarder = self.insider.sort(request) if self.insider else (request, None)
         upgrade = request.header("upgrade").lower()
         if request.url.startswith("http:") and (server := self._keeper.own_server(*request.address)):
             tunnels.hand_to(server, client, request)
         elif request.rest:
             self._pass_unread(client, request, "a request that is too large to keep")
         elif upgrade == "" or upgrade.startswith(("h2c", "tls/")):  # A server is free to ignore these offers.
-            self._forwarder.handle(
+            (forwarder or self._forwarder).handle(
                 client, request._replace(headers=request.without("upgrade", "http2-settings")), self._upstream.send
             )
             return True

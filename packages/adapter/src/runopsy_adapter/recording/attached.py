@@ -7,7 +7,9 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import TracebackType
+from types import ModuleType, TracebackType
+
+import wrapt
 
 from runopsy_adapter import boot, calls
 from runopsy_adapter.calls import Call, CallContext, PendingCall
@@ -77,6 +79,13 @@ class _CommandRecorder(Recorder):
             self.fault(error)
 
 
+def _advise_the_gateway(library: ModuleType) -> None:
+    """For a program whose imports did not show this before it started."""
+    print(
+        f"runopsy: {library.__name__} calls its model from a child process; record it with --gateway.", file=sys.stderr
+    )
+
+
 def _watch_for_offshoots(order: launches.Attachment, settings: Settings) -> Offshoots:
     offshoots = Offshoots(order, settings)
     hooks.install()
@@ -85,6 +94,8 @@ def _watch_for_offshoots(order: launches.Attachment, settings: Settings) -> Offs
     hosts.install(RequestRuns(offshoots).open_visit)
     workers.install(json.dumps({**order, "is_worker": True}))
     traces.watch_for_ports()
+    for library in launches.AGENT_SDKS:
+        wrapt.register_post_import_hook(_advise_the_gateway, library)
     targets.first_process = 0 if "is_worker" in order else os.getpid()
     return offshoots
 

@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 
 from runopsy_adapter import boot
 from runopsy_adapter.recording.beginning import begin_run, report_fault
-from runopsy_adapter.recording.launches import OFFSHOOTS, count_offshoots
+from runopsy_adapter.recording.launches import OFFSHOOTS, Attachment, count_offshoots
 from runopsy_core.errors import RunopsyError
 from runopsy_core.files.snapshots import Scanner
 from runopsy_core.processes.catching_up import catching_up_for
@@ -47,6 +47,19 @@ def is_python_alone(argv: Sequence[str]) -> bool:
             return re.match(rb"#![^\n]*python", script.read(300)) is not None
     except OSError:
         return False
+
+
+def python_program(argv: Sequence[str]) -> list[str] | None:
+    """The script, or `-m` and the module, with its arguments. None for any other command."""
+    if not is_python_alone(argv):
+        return None
+    start = next((place for place, word in enumerate(argv) if _PYTHON.fullmatch(os.path.basename(word))), None)
+    if os.path.basename(argv[0]) in _RUNNERS and start is None:
+        return list(itertools.dropwhile(lambda word: not word.endswith(".py"), argv)) or None
+    if start is None or (start and os.path.basename(argv[0]) not in _RUNNERS):
+        return [shutil.which(argv[0]) or argv[0], *argv[1:]]
+    words = list(itertools.dropwhile(re.compile(r"-[bBdOqsuv]+$").match, argv[start + 1 :]))
+    return words if words and (words[0][:1] != "-" or (words[0] == "-m" and words[1:])) else None
 
 
 def _isolating_flag(argv: Sequence[str]) -> str | None:
@@ -89,13 +102,34 @@ class RecordOrder(NamedTuple):
         )
 
 
+def command_entry(order: RecordOrder, *, gateway: bool) -> CommandEntry:
+    alone = is_python_alone(order.argv) and not gateway
+    return CommandEntry(kind="command", argv=encode(list(order.argv)), cwd=os.getcwd(), alone=alone)
+
+
+def attachment(
+    order: RecordOrder, writer: RunWriter, scanner: Scanner | None, start: str | None, folder: str
+) -> Attachment:
+    return Attachment(
+        store=str(order.store.path),
+        run=writer.id,
+        cwd=os.getcwd(),
+        hashes_only=order.hashes_only,
+        start=start,
+        workspace=scanner.root if scanner else None,
+        every_step=order.checkpoints == "steps",
+        tags=dict(order.tags),
+        learned=folder,
+        catching_up=None,
+    )
+
+
 def begin_command(order: RecordOrder, *, gateway: bool = False) -> tuple[RunWriter, Scanner | None, str | None]:
     argv = order.argv
     if shutil.which(argv[0]) is None:
         hint = f"`runopsy record -- python {argv[0]}`" if argv[0].endswith(".py") else "the spelling and PATH"
         raise RunopsyError(f"There is no program {argv[0]!r} to run; try {hint}.")
-    alone = is_python_alone(argv) and not gateway
-    entry = CommandEntry(kind="command", argv=encode(list(argv)), cwd=os.getcwd(), alone=alone)
+    entry = command_entry(order, gateway=gateway)
     begun = begin_run(
         order.store,
         "command",
@@ -119,23 +153,15 @@ def record_command(order: RecordOrder, other_clients: Sequence[str] = ()) -> tup
             f"-{flag}. For a script whose first line has that flag, name its Python before it."
         )
     writer, scanner, start = begin_command(order)
-    attachment = {
-        "store": str(order.store.path),
-        "run": writer.id,
-        "cwd": os.getcwd(),
-        "hashes_only": order.hashes_only,
-        "start": start,
-        "workspace": scanner and scanner.root,
-        "every_step": order.checkpoints == "steps",
-        "tags": dict(order.tags),
-    }
     environment = {**os.environ, STORE_VARIABLE: str(order.store.path)}
     with (
         tempfile.TemporaryDirectory(prefix="runopsy-") as folder,
         contextlib.closing(LearnedSecrets(Path(folder))) as learned,
         catching_up_for(order.echo) as catching_up,
     ):
-        argument = json.dumps({**attachment, "learned": folder, "catching_up": catching_up and catching_up.asking})
+        argument = json.dumps(
+            {**attachment(order, writer, scanner, start, folder), "catching_up": catching_up and catching_up.asking}
+        )
         launches = "" if is_python_alone(order.argv) else folder
         environment = boot.attaching(environment, "runopsy_adapter.recording.attached", argument, launches=launches)
         ended = order.run(environment, catching_up=catching_up)

@@ -10,7 +10,7 @@ from types import ModuleType
 import wrapt
 
 from runopsy_adapter.frameworks import ADAPTERS
-from runopsy_adapter.seams import audit, sql, threads, values
+from runopsy_adapter.seams import audit, sql, stdin, threads, values
 from runopsy_adapter.usercode import user_module_name
 
 ON_IMPORT: dict[str, str] = {
@@ -43,6 +43,7 @@ def install() -> None:
         if not _installed:
             _installed = True
             audit.install()
+            stdin.install_input()
             threads.install()
             values.install()
             for library, seam in {**ON_IMPORT, **sql.DRIVERS, **ADAPTERS}.items():

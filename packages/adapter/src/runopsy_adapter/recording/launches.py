@@ -19,6 +19,13 @@ from runopsy_core.values.trees import Tree
 
 NOTE = "launch"
 AGENT_KINDS = ("model", "tool", "http")
+AGENT_SDKS = {
+    "claude_agent_sdk": "claude",
+    "claude_code_sdk": "claude",
+    "openai_codex": "codex",
+    "codex_app_server": "codex",
+}
+"""Libraries whose model calls are made by a child process, with the coding agent that it is."""
 OFFSHOOTS, SERVER = "offshoots", "server"
 """Notes: how many requests and jobs were runs of their own, and a server whose requests could not be."""
 _ATTACHED, _VACANT, _ADVISED = "attached", "vacant", "advised"

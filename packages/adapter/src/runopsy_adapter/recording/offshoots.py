@@ -13,7 +13,7 @@ from runopsy_adapter.frameworks.sources import job_names, todays_sources
 from runopsy_adapter.recording import agents, launches
 from runopsy_adapter.recording.launches import Attachment
 from runopsy_adapter.recording.session import Session, warn_unrecorded
-from runopsy_core.run.records import FunctionEntry
+from runopsy_core.run.records import Entry
 from runopsy_core.secrets.channel import reporter
 from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.settings import Settings
@@ -28,45 +28,45 @@ class Offshoots:
     """Each has the store, the workspace and the options that `record` was given."""
 
     def __init__(self, order: Attachment, settings: Settings) -> None:
-        self._order, self._settings, self._store = order, settings, Layout(order["store"])
+        self.order, self.settings, self.store = order, settings, Layout(order["store"])
         self.hashes_only, self.tool_sources = order["hashes_only"], todays_sources(settings)
         self.workspace = _Folder(order["workspace"]) if order["workspace"] else None
         self.report_learned = reporter(order["learned"])
-        self._folder: Path = self._store.run_folder(order["run"])
+        self._folder: Path = self.store.run_folder(order["run"])
 
     def redactor(self) -> Redactor:
         """One for each run, so that a server does not gather its users' secrets."""
-        redactor = self._settings.redactor()
+        redactor = self.settings.redactor()
         redactor.on_learn = self.report_learned
         return redactor
 
-    def begin(self, title: str, entry: FunctionEntry, redactor: Redactor) -> Session:
+    def begin(self, title: str, entry: Entry, redactor: Redactor) -> Session:
         session = Session(
             "agent",
             title,
             entry,
-            store=self._store,
-            settings=self._settings,
-            workspace=self._order["workspace"],
-            checkpoints="steps" if self._order["every_step"] else "start",
+            store=self.store,
+            settings=self.settings,
+            workspace=self.order["workspace"],
+            checkpoints="steps" if self.order["every_step"] else "start",
             hashes_only=self.hashes_only,
             redactor=redactor,
             is_one_of_many=True,
         )
-        session.writer.tag(self._order["tags"])
+        session.writer.tag(self.order["tags"])
         return session
 
     def count(self, session: Session) -> None:
         launches.note_offshoot(self._folder, session.writer.id)
 
     def watch_for_jobs(self) -> None:
-        named_functions.watch_for(job_names(self._settings), self._make_a_job)
-        if job_names(self._settings):
+        named_functions.watch_for(job_names(self.settings), self._make_a_job)
+        if job_names(self.settings):
             launches.on_model_call.append(self._report_wrong_names)
 
     def _report_wrong_names(self) -> None:
         launches.on_model_call.clear()
-        for name in job_names(self._settings):
+        for name in job_names(self.settings):
             if problem := named_functions.problem_with(name):
                 print(f"runopsy: {name} in [agents] functions made no run: {problem}", file=sys.stderr)
 

@@ -65,7 +65,7 @@ class WireTools:
     def place(self, pending: PendingCall, next_index: Callable[[], int]) -> None:
         """Close the tools whose results a call carries, and say which tool it is made for."""
         call = pending.call
-        if call.kind == "tool" and self._claim(call):
+        if call.kind == "tool" and "asks_a_person" not in (call.about or ()) and self._claim(call):
             return
         if call.kind == "model" and (heard := self._heard(call)):
             pending.within = heard[0][0].asker.within
@@ -146,7 +146,7 @@ class WireTools:
 
 def _names_host(asked: AskedTool, call: Call) -> bool:
     """As a shell command does that holds the address which it calls."""
-    host = urlsplit(call.args["url"]).hostname
+    host = urlsplit(call.args.get("url", "")).hostname
     return bool(host) and str(host) in str(asked.call.arguments)
 
 

@@ -1,18 +1,24 @@
-"""What a recorded command reads from standard input is a value read, so a fork needs no typing."""
+"""A person's answer to `input` is a step. Whatever else a command reads from standard input is a value read."""
 
 import builtins
 import functools
 import io
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_adapter.seams import terminal
+from runopsy_adapter.seams.coverage import covered
+from runopsy_adapter.tools import ToolSpec, call_tool
 from runopsy_core.secrets.names import asks_for_a_secret
 
 CALLER = "stdin"
 _BYTES_CALLER = "stdin.buffer"
+_ANSWER = ToolSpec("input", "external", {"asks_a_person": True})
+"""Like an outside effect, an answer is given again only to the same question, and any other is held."""
+_PROMPTING_LIBRARIES = ("click", "typer", "rich")
 
 
 def _read(read: Callable[[], Any], caller: str = CALLER, *, is_secret: bool = False) -> Any:
@@ -51,7 +57,14 @@ class _RecordedInput(io.TextIOWrapper):
         return str(_read(lambda: io.TextIOWrapper.readline(self, size), is_secret=is_password))
 
 
-def install() -> None:
+def _question(prompt: object, asker: FrameType) -> str:
+    """Click and Rich print the question themselves, and give `input` next to nothing."""
+    if str(asker.f_globals.get("__name__")).partition(".")[0] not in _PROMPTING_LIBRARIES or str(prompt).strip():
+        return str(prompt)
+    return next((str(asker.f_locals[name]) for name in ("text", "prompt") if name in asker.f_locals), str(prompt))
+
+
+def install_input() -> None:
     original = builtins.input
 
     @functools.wraps(original)
@@ -60,12 +73,18 @@ def install() -> None:
             asked.append(True)
             terminal.await_output()
             try:
-                return original(prompt)
+                with calls.unrecorded():
+                    return original(prompt)
             except EOFError:
                 return None
 
         asked: list[bool] = []
-        line = _read(ask, is_secret=isinstance(prompt, str) and asks_for_a_secret(prompt))
+        context, question = covered(), _question(prompt, sys._getframe(1))
+        is_secret = asks_for_a_secret(question)
+        if context and context.handler and context.handler.sight.answers and not is_secret:
+            line = call_tool(_ANSWER, lambda: {"prompt": question}, lambda changes: ask())
+        else:
+            line = _read(ask, is_secret=is_secret)
         if not asked:
             terminal.print_prompt(prompt)
         if line is None:
@@ -73,6 +92,10 @@ def install() -> None:
         return str(line)
 
     builtins.input = recorded_input
+
+
+def install() -> None:
+    """For a command, whose standard input is its own."""
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin = sys.__stdin__ = _recorded_twin(sys.stdin)  # type: ignore[misc]
 

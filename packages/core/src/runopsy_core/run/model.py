@@ -218,7 +218,9 @@ class Trace:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """What the agent function was called with, by name. Where no names were kept, they are numbers."""
+        """A request, or what the agent function was called with, by name. Names that were not kept are numbers."""
+        if self.entry and self.entry["kind"] == "command":
+            return {name: plain(value) for name, value in self.entry.get("request", {}).items()}
         if not (called := called_function(self.entry)) or self.kind == "stages":
             return {}
         names = called.get("parameters", [])

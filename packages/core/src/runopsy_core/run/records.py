@@ -24,6 +24,12 @@ class CommandEntry(TypedDict):
     alone: NotRequired[bool]
     """Whether all that it does happens inside one Python process."""
     python: NotRequired[str]
+    turns: NotRequired[list["LaterTurn"]]
+    """The `args` of each are its command's words."""
+    request: NotRequired[dict[str, Tree]]
+    """For one request to a server behind the gateway. The run's output is the response's body."""
+    port: NotRequired[int]
+    """Where the server took that request."""
 
 
 class LaterTurn(TypedDict):
@@ -34,6 +40,8 @@ class LaterTurn(TypedDict):
     kwargs: dict[str, Tree]
     after: Tree
     """The recorded output of the turn before it."""
+    key: NotRequired[str | None]
+    """That of its implicit arguments, with which the fork's calls in this turn must be digested to be compared."""
 
 
 class FailedIn(TypedDict):
@@ -50,6 +58,7 @@ class Served(TypedDict):
     is_importable: bool
     program: NotRequired[list[str]]
     """`module` or `script`, and its name: the program that starts the server."""
+    variables: NotRequired[dict[str, str]]
 
 
 class FunctionEntry(TypedDict):
@@ -95,8 +104,7 @@ def called_function(entry: Entry | None) -> FunctionEntry | None:
 
 def later_runs(entry: Entry | None) -> list[str]:
     """The later turns of its thread that a fork goes on through."""
-    called = called_function(entry)
-    return [turn["run"] for turn in called.get("turns", ())] if called else []
+    return [turn["run"] for turn in entry.get("turns", ())] if entry else []
 
 
 def entry_paths(entry: Entry | None) -> list[str]:
@@ -212,6 +220,8 @@ class About(TypedDict, total=False):
     """A function that has no decorator, and is a tool by the settings or by an adapter."""
     scope: bool
     """The step only groups others, as a hand-off does."""
+    asks_a_person: bool
+    """It is a call of `input`, and no tool that a model asked for."""
     at_import: bool
     mcp_tool: str
     """The tool that an MCP request over plain HTTP calls."""

@@ -49,11 +49,14 @@ class Sight(NamedTuple):
     """Which log-ins the program opened, and which secrets a request carried."""
     more_tracers: bool = True
     """What MLflow's tracer sends, and Langfuse's media, as telemetry."""
+    answers: bool = True
+    """What a person typed at a prompt, as a step."""
 
 
 _EARLIER = {
     1: Sight(*[False] * len(Sight._fields)),
     2: Sight(
+        answers=False,
         gateway_connections=False,
         inside_tools=False,
         mcp_requests=False,

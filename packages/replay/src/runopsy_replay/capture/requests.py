@@ -1,24 +1,22 @@
 """In a replay: sends a captured request to the application, with no server, and raises if it fails."""
 
 import asyncio
-import base64
 import contextlib
 import inspect
 import io
 import re
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, TypedDict, cast
-from urllib.parse import quote, unquote, urlencode
-
-import orjson
+from urllib.parse import quote, unquote
 
 from runopsy_adapter import calls
 from runopsy_adapter.recording.servers import sign_in
+from runopsy_adapter.recording.servers.visits import SentRequest, StoredRequest
 from runopsy_adapter.recording.wrapping import wrap_on_import
 from runopsy_adapter.wire import bodies
 from runopsy_core.run.records import FunctionEntry
-from runopsy_core.secrets.redaction import PLACEHOLDER, PLACEHOLDERS
+from runopsy_core.secrets.redaction import PLACEHOLDERS
 from runopsy_core.values.trees import Tree
 from runopsy_replay.bundles.bundle import NEW_CODE
 from runopsy_replay.capture import caught, failures
@@ -29,39 +27,12 @@ _CHUNKED_CURSOR = "django.db.backends.postgresql.base:DatabaseWrapper.chunked_cu
 _SIGN_IN = re.compile(r"(?i)log[-_]?[io]n|sign[-_]?in|\b(o?auth|authorize|sso)\b")
 
 
-class CapturedRequest(TypedDict, total=False):
-    """It has at most one of the four kinds of body."""
-
-    method: str
-    path: str
-    query: str
-    scheme: str
-    root_path: str
-    headers: dict[str, str]
-    basic_user: str
-    json: Any
-    form: Any
-    text: str
-    bytes: Any
-
-
-class Request:
-    def __init__(self, given: CapturedRequest, entry: FunctionEntry) -> None:
+class Request(SentRequest):
+    def __init__(self, given: StoredRequest, entry: FunctionEntry) -> None:
         self.codes, self.protocol, self.is_judged = entry.get("codes", []), entry["protocol"], "served" not in entry
         self.reach = Reach(entry["failed_in"]) if "failed_in" in entry else None
         """None for a capture of the first release, which is judged as it was then."""
-        self.method, self.path = given.get("method", "GET"), given.get("path", "/")
-        self.query, self.scheme = given.get("query", ""), given.get("scheme", "http")
-        self.root = given.get("root_path", "")
-        self.body: bytes = given.get("bytes") or given.get("text", "").encode()
-        if "json" in given or "form" in given:
-            self.body = orjson.dumps(given["json"]) if "json" in given else urlencode(given["form"]).encode()
-        self.headers = {"host": "localhost", **given.get("headers", {})}
-        if "basic_user" in given:
-            login = base64.b64encode(f"{given['basic_user']}:{PLACEHOLDER}".encode())
-            self.headers["authorization"] = f"Basic {login.decode()}"
-        if self.body or self.method not in ("GET", "HEAD"):
-            self.headers["content-length"] = str(len(self.body))
+        super().__init__(given)
 
     def following(self) -> contextlib.AbstractContextManager[None]:
         return self.reach.following() if self.reach else contextlib.nullcontext()
@@ -96,11 +67,14 @@ def sender(found: Any, entry: FunctionEntry) -> Callable[..., Any]:
         # A replay has no server-side cursors, and Django's forms ask for one whenever they list a model's rows.
         wrap_on_import(_CHUNKED_CURSOR, lambda function, database, args, kwargs: database.cursor())
     app = found() if entry.get("factory") else found
-    return lambda **given: send(app, Request(cast(CapturedRequest, given), entry))
+    return lambda **given: send(app, Request(cast(StoredRequest, given), entry))
 
 
-def send(app: Any, request: Request) -> Tree:
-    return asyncio.run(_send_asgi(app, request)) if request.protocol == "asgi" else _send_wsgi(app, request)
+def send(app: Any, *requests: Request) -> Tree:
+    """One after another, within one life of the application. Returns the last one's outcome."""
+    if requests[0].protocol == "asgi":
+        return asyncio.run(_send_all_asgi(app, requests))
+    return [_send_wsgi(app, request) for request in requests][-1]
 
 
 def _call(function: Callable[..., Any], codes: list[StatusCode], args: Any, kwargs: Any) -> Any:
@@ -189,8 +163,17 @@ async def _started(app: Any, state: dict[str, Any]) -> AsyncIterator[None]:
         await asyncio.wait([task], timeout=5)
 
 
-async def _send_asgi(app: Any, request: Request) -> Tree:
+async def _send_all_asgi(app: Any, requests: Sequence[Request]) -> Tree:
     state: dict[str, Any] = {}
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(requests[0].following())  # First, for the threads that the start-up makes.
+        await stack.enter_async_context(_started(app, state))
+        outcomes = [await _send_asgi(app, request, state) for request in requests]
+    return outcomes[-1]()
+
+
+async def _send_asgi(app: Any, request: Request, state: dict[str, Any]) -> Callable[[], Tree]:
+    """The outcome is judged once the application has shut down."""
     errors: list[BaseException] = []
     incoming = [_AsgiMessage(type="http.request", body=request.body)]
     sent: list[_AsgiMessage] = []
@@ -207,28 +190,25 @@ async def _send_asgi(app: Any, request: Request) -> Tree:
         if message["type"] == "http.response.body" and not message.get("more_body"):
             done.set()
 
-    async with contextlib.AsyncExitStack() as stack:
-        stack.enter_context(request.following())  # First, for the threads that the start-up makes.
-        await stack.enter_async_context(_started(app, state))
-        scope = {
-            "type": "http",
-            "asgi": {"version": "3.0"},
-            "http_version": "1.1",
-            "method": request.method,
-            "scheme": request.scheme,
-            "path": request.path,
-            "raw_path": quote(request.path).encode(),
-            "root_path": request.root,
-            "query_string": request.query.encode("latin-1", "replace"),
-            "headers": [(name.encode(), value.encode("latin-1", "replace")) for name, value in request.headers.items()],
-            "client": ("127.0.0.1", 1),
-            "server": ("localhost", 80),
-            "state": dict(state),
-            ERROR_KEY: errors,
-        }
-        await app(scope, receive, send)
+    scope = {
+        "type": "http",
+        "asgi": {"version": "3.0"},
+        "http_version": "1.1",
+        "method": request.method,
+        "scheme": request.scheme,
+        "path": request.path,
+        "raw_path": quote(request.path).encode(),
+        "root_path": request.root,
+        "query_string": request.query.encode("latin-1", "replace"),
+        "headers": [(name.encode(), value.encode("latin-1", "replace")) for name, value in request.headers.items()],
+        "client": ("127.0.0.1", 1),
+        "server": ("localhost", 80),
+        "state": dict(state),
+        ERROR_KEY: errors,
+    }
+    await app(scope, receive, send)
     endpoint = getattr(scope.get("endpoint"), "__name__", None)
     body = b"".join(message.get("body", b"") for message in sent)
     start = sent[0] if sent else _AsgiMessage(status=500)
     location = dict(start.get("headers", ())).get(b"location", b"").decode("latin-1")
-    return request.outcome(endpoint, start["status"], location, body, errors[0] if errors else None)
+    return lambda: request.outcome(endpoint, start["status"], location, body, errors[0] if errors else None)

@@ -130,29 +130,28 @@ def main(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> N
     sys.argv[:] = decode(entry.get("argv", [""]))
     try:
         remote.set_importing(True)
-        if "program" in entry.get("served", ()) and config["has_own_network"]:
-            from runopsy_replay.drivers.server import start_and_ask
-
-            start_and_ask(entry, remote, functools.partial(_report, remote))
-        function = _find(config, entry, remote)
-        set_up = None if entry.get("protocol") else _set_up(function, entry, remote)
-        output = Turns(_taking_arguments(function, entry, remote), entry, remote).run(set_up)
+        output = _ask(config, entry, remote) if "served" in entry else _call(config, entry, remote)
     except BaseException as raised:
         error = raised
     _report(remote, output, error)
 
 
-def _taking_arguments(found: Any, entry: FunctionEntry, remote: RemoteHandler) -> Any:
-    """An application is given its arguments as a request."""
-    if "served" in entry:
-        from runopsy_replay.drivers.server import answering
+def _call(config: ChildConfig, entry: FunctionEntry, remote: RemoteHandler) -> Any:
+    function = _find(config, entry, remote)
+    if "protocol" not in entry:
+        return Turns(function, entry, remote).run(_set_up(function, entry, remote))
+    from runopsy_replay.capture.requests import sender
 
-        return answering(found, entry, remote)
-    if "protocol" in entry:
-        from runopsy_replay.capture.requests import sender
+    return Turns(sender(function, entry), entry, remote).run(None)
 
-        return sender(found, entry)
-    return found
+
+def _ask(config: ChildConfig, entry: FunctionEntry, remote: RemoteHandler) -> Any:
+    from runopsy_replay.drivers import server
+
+    os.environ.update(entry["served"].get("variables", {}))
+    if "program" in entry["served"] and config["has_own_network"]:
+        server.start_and_ask(entry, remote, functools.partial(_report, remote))
+    return server.ask_application(_find(config, entry, remote), entry, remote)
 
 
 def _report(remote: RemoteHandler, output: Any, error: BaseException | None) -> None:

@@ -8,15 +8,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, cast
-from urllib.parse import quote
+from typing import Any
 
 from runopsy_adapter import calls
 from runopsy_adapter.recording.servers import hosts
 from runopsy_adapter.recording.servers.visits import AnsweredVisit
 from runopsy_core.run.records import FunctionEntry
 from runopsy_core.values.decoding import decode
-from runopsy_replay.capture.requests import CapturedRequest, Request, send
+from runopsy_replay.capture.requests import Request, send
 from runopsy_replay.forks.inside.remote import RemoteHandler
 from runopsy_replay.forks.inside.start import at_exit
 
@@ -27,14 +26,15 @@ _POLL_SECONDS = 0.02
 class _Answer:
     """What the application makes of the one request that a fork sends it."""
 
-    def __init__(self, remote: RemoteHandler) -> None:
+    def __init__(self, remote: RemoteHandler, entry: FunctionEntry) -> None:
+        self._keys = iter([None, *(turn.get("key") for turn in entry.get("turns", ()))])
         self._remote, self.is_given = remote, threading.Event()
         self.has_begun = False
         self.output: str | None = None
         self.error: BaseException | None = None
 
     def open_visit(self, hosted: hosts.Hosted, given: dict[str, Any]) -> AnsweredVisit:
-        self.has_begun = True
+        self.has_begun, self._remote.digest_key = True, next(self._keys, None) or self._remote.digest_key
         return _Visit(self, calls.Scope(self._remote), given)
 
 
@@ -48,23 +48,26 @@ class _Visit(AnsweredVisit):
         self._answer.is_given.set()
 
 
-def answering(found: Any, entry: FunctionEntry, remote: RemoteHandler) -> Callable[..., str | None]:
-    """For an application that was imported: a function that takes the entry's arguments. No server is needed."""
-    answer, app = _Answer(remote), found() if entry.get("factory") else found
+def _requests(entry: FunctionEntry) -> list[Request]:
+    given = [entry["kwargs"], *(turn["kwargs"] for turn in entry.get("turns", ()))]
+    return [Request(decode(request), entry) for request in given]
+
+
+def ask_application(found: Any, entry: FunctionEntry, remote: RemoteHandler) -> str | None:
+    """For an application that was imported, which needs no server."""
+    answer, app = _Answer(remote, entry), found() if entry.get("factory") else found
     app = hosts.watched(hosts.Hosted(app, "asgi" if entry["protocol"] == "asgi" else "wsgi", None), answer.open_visit)
-
-    def ask(**given: Any) -> str | None:
-        send(app, Request(cast(CapturedRequest, given), entry))
-        if answer.error:
-            raise answer.error
-        return answer.output
-
-    return ask
+    remote.set_importing(False)
+    with calls.Scope(remote):
+        send(app, *_requests(entry))
+    if answer.error:
+        raise answer.error
+    return answer.output
 
 
 def start_and_ask(entry: FunctionEntry, remote: RemoteHandler, report: Report) -> None:
     """Run the program that starts the server, and be its one client. The process ends with the response."""
-    answer, ports = _Answer(remote), list[int]()
+    answer, ports = _Answer(remote, entry), list[int]()
     hosts.install(answer.open_visit)
 
     def note_port(event: str, args: tuple[Any, ...]) -> None:
@@ -72,14 +75,17 @@ def start_and_ask(entry: FunctionEntry, remote: RemoteHandler, report: Report) -
             ports.append(args[1][1])
 
     def be_the_client() -> None:
-        request = Request(decode(entry["kwargs"]), entry)
+        requests = _requests(entry)
         with contextlib.suppress(calls.Halt):
-            port = _await_server(ports, request, remote)
+            port = _await_server(ports, requests[0], remote)
             remote.set_importing(False)
-            _ask(port, request)
-            if not answer.has_begun:
-                remote.refuse_to_start("the server did not pass the request to its application")
-            answer.is_given.wait()
+            for request in requests:
+                answer.has_begun = False
+                answer.is_given.clear()
+                _ask(port, request)
+                if not answer.has_begun:
+                    remote.refuse_to_start("the server did not pass the request to its application")
+                answer.is_given.wait()
         report(answer.output, answer.error)
         at_exit.close()
         sys.stdout.flush()
@@ -111,8 +117,6 @@ def _await_server(ports: list[int], request: Request, remote: RemoteHandler) -> 
 
 
 def _ask(port: int, request: Request) -> None:
-    target = quote(request.path.removeprefix(request.root)) + (f"?{request.query}" if request.query else "")
-    with contextlib.closing(http.client.HTTPConnection("localhost", port)) as connection:
-        connection.request(request.method, target, request.body or None, request.headers)
-        with contextlib.suppress(http.client.HTTPException, OSError):  # The visit knows how it ended.
-            connection.getresponse().read()
+    connection = http.client.HTTPConnection("localhost", port)
+    with contextlib.closing(connection), contextlib.suppress(http.client.HTTPException, OSError):
+        request.send(connection).read()  # The visit knows how it ended.

@@ -78,6 +78,7 @@ class Turns:
         yield first
         answers: dict[str, list[str]] = {}
         for turn in entry.get("turns", ()):
+            self._remote.digest_key = turn.get("key") or self._remote.digest_key
             # A caller that keeps the history passes the earlier answers back in.
             if isinstance(turn["after"], str) and turn["after"] and isinstance(self._output, str):
                 answers.setdefault(turn["after"], []).append(self._output)

@@ -134,6 +134,8 @@ class Briefing(TypedDict):
 
 LINE, NOTES = "line", "notes"
 """In the scratch folder: the owner's socket, and the one folder there that the fork may write to."""
+STACKS = "stacks"
+"""In `NOTES`: where a fork writes its threads' stacks when it is sent SIGURG."""
 
 
 def read_config(path: str) -> ChildConfig:

@@ -10,13 +10,13 @@ from typing import Any
 
 from runopsy_adapter import wire
 from runopsy_adapter.gateway.choosing import needs_gateway
-from runopsy_adapter.recording.commands import is_python_alone
+from runopsy_adapter.recording.commands import is_python_alone, python_program
 from runopsy_adapter.wire.conversation import INSTRUCTING, ChatMessage, Json, ToolCall, by_name, write_message
 from runopsy_adapter.wire.turns import Turn, request, turns
 from runopsy_adapter.wire.user_messages import latest_message
 from runopsy_core.errors import RunopsyError
 from runopsy_core.run.model import Step
-from runopsy_core.run.records import CommandEntry, FunctionEntry, LaterTurn, called_function
+from runopsy_core.run.records import CommandEntry, Entry, FunctionEntry, LaterTurn, called_function
 from runopsy_core.secrets.redaction import PLACEHOLDER, PLACEHOLDERS
 from runopsy_core.store.runs import Run
 from runopsy_core.values.encoding import encode
@@ -30,10 +30,12 @@ from runopsy_replay.routing.wire_results import as_said
 NO_RESULT = "The trace holds no result of this call; it may or may not have happened."
 
 
-def following_entry(run: Run) -> FunctionEntry:
-    recorded, entry = run.lineage[-1], called_function(run.entry)
-    if entry is None or "handed" in entry or "protocol" in entry:
-        raise RunopsyError("Only the turns of an @rr.agent function can be followed; leave --follow-thread out.")
+def following_entry(run: Run) -> Entry:
+    recorded, entry = run.lineage[-1], run.entry
+    if entry is None or (program := _program_of(run)) is None:
+        raise RunopsyError(
+            "Only the turns of a Python function, script or server can be followed; leave --follow-thread out."
+        )
     if "thread" not in recorded.tags:
         raise RunopsyError(f"Run {run.id} is in no thread; call rr.tag(thread=...) in the agent, and record again.")
     later = [turn for turn in thread_turns(recorded) if turn.header.started > recorded.header.started]
@@ -41,14 +43,26 @@ def following_entry(run: Run) -> FunctionEntry:
         raise RunopsyError(f"Run {recorded.id} is the last turn of its thread; leave --follow-thread out.")
     turns = []
     for before, turn in zip([recorded, *later], later, strict=False):
-        called = called_function(turn.entry)
-        if called is None or called["target"] != entry["target"] or turn.status == "running":
+        if (called := turn.entry) is None or _program_of(turn) != program or turn.status == "running":
             raise RunopsyError(
-                f"The later turn {turn.id} is not a finished call of {entry['target']} with its payloads, so the "
+                f"The later turn {turn.id} is not a finished call of {program} with its payloads, so the "
                 "thread cannot be followed; leave --follow-thread out."
             )
-        turns.append(LaterTurn(run=turn.id, args=called["args"], kwargs=called["kwargs"], after=before.output_tree))
-    return {**entry, "turns": turns}
+        args, kwargs = (called["argv"], {}) if called["kind"] == "command" else (called["args"], called["kwargs"])
+        key = next((step.facts["implicit"]["key"] for step in turn.steps if "implicit" in step.facts), None)
+        turns.append(LaterTurn(run=turn.id, args=args, kwargs=kwargs, after=before.output_tree, key=key))
+    followed = entry.copy()
+    followed["turns"] = turns
+    return followed
+
+
+def _program_of(run: Run) -> str | None:
+    """What the turns of one thread must share. None for a run that cannot be one."""
+    if (entry := run.entry) is None or run.header.gateway:
+        return None
+    if entry["kind"] == "command":
+        return f"Python in {entry['cwd']}" if python_program([str(word) for word in plain(entry["argv"])]) else None
+    return None if "handed" in entry or ("protocol" in entry and "served" not in entry) else entry["target"]
 
 
 def command_entry(run: Run, step: Step, changes: list[ChangeData], command: str, here: Path) -> CommandEntry:

@@ -20,7 +20,7 @@ from runopsy_adapter.recording.servers.visits import UNREAD_BODY, AnsweredVisit,
 from runopsy_adapter.recording.session import Session, warn_unrecorded
 from runopsy_adapter.wire.http import is_secret_header
 from runopsy_core.own_imports import own_imports
-from runopsy_core.run.records import FunctionEntry
+from runopsy_core.run.records import Entry
 from runopsy_core.secrets.redaction import PLACEHOLDERS, Redactor
 from runopsy_core.values.trees import Tree
 
@@ -38,23 +38,32 @@ class RequestRuns:
         self.needs_files: dict[str, bool] = {}
         """For each route that changed files before any model call: whether it has ever gone on to one."""
 
-    def open_visit(self, hosted: Hosted, given: dict[str, Any]) -> "_Visit":
-        return _Visit(self, hosted, given)
+    def open_visit(self, hosted: Hosted, given: dict[str, Any]) -> "RecordedVisit":
+        visit = _HostedVisit(self, given)
+        visit.hosted = hosted
+        return visit
 
 
-class _Visit(AnsweredVisit):
+class RecordedVisit(AnsweredVisit):
     reads_ahead, _sent = True, 0
 
-    def __init__(self, runs: RequestRuns, hosted: Hosted, given: dict[str, Any]) -> None:
-        self.hosted, self._run = hosted, _RequestRun(runs, self)
-        super().__init__(calls.Scope(self._run), self._run, given)
+    def __init__(self, runs: RequestRuns, given: dict[str, Any]) -> None:
+        self.run = RequestRun(runs, self)
+        super().__init__(calls.Scope(self.run), self.run, given)
+
+    def read_head(self) -> RequestHead:
+        raise NotImplementedError
+
+    def entry(self, request: dict[str, Tree]) -> Entry:
+        """How a replay comes to send this request."""
+        raise NotImplementedError
 
     @functools.cached_property
     def head(self) -> RequestHead:
-        return (asgi_head if self.hosted.interface == "asgi" else wsgi_head)(self.given)
+        return self.read_head()
 
     def wrote(self, chunk: bytes, *, is_last: bool = False) -> None:
-        run = self._run
+        run = self.run
         self._sent += len(chunk)
         if self._sent <= (run.max_body_bytes if run.has_called_a_model else MAX_WAITING_BYTES >> 5):
             self.reply.append(chunk)
@@ -72,7 +81,7 @@ class _Visit(AnsweredVisit):
             session.recorder.gap("the response was too large to keep whole")
 
     def finish(self) -> None:
-        run = self._run
+        run = self.run
         if run.closed:
             return
         if run.session is not None:
@@ -80,7 +89,7 @@ class _Visit(AnsweredVisit):
         run.leave()
 
     def _end(self, session: Session) -> None:
-        run = self._run
+        run = self.run
         with calls.unrecorded():
             run.abandon_streams()
             if not run.has_called_a_model:
@@ -90,7 +99,7 @@ class _Visit(AnsweredVisit):
             self._complete(session)
             return session.end(self.output(), self.failure())
 
-    def entry(self, redactor: Redactor) -> FunctionEntry:
+    def stored_request(self, redactor: Redactor) -> dict[str, Tree]:
         request = self.arguments(self.head)
         request["query"] = redactor.text(f"?{request['query']}")[
             1:
@@ -101,19 +110,29 @@ class _Visit(AnsweredVisit):
                 known = redactor.text(value)
                 if PLACEHOLDERS.fullmatch(known.rpartition(" ")[2]) and known.count(" ") <= 1:
                     request["headers"][name] = known
-        return {**served_entry(self.hosted.app, self.hosted.interface, self.hosted.name), "kwargs": request}
+        return request
 
 
-class _RequestRun(Buffer):
+class _HostedVisit(RecordedVisit):
+    hosted: Hosted
+
+    def read_head(self) -> RequestHead:
+        return (asgi_head if self.hosted.interface == "asgi" else wsgi_head)(self.given)
+
+    def entry(self, request: dict[str, Tree]) -> Entry:
+        return {**served_entry(*self.hosted), "kwargs": request}
+
+
+class RequestRun(Buffer):
     """A buffer until the run begins, and from then on a way to its recorder."""
 
     session: Session | None = None
     has_called_a_model = _changed_files = _has_given_up = False
-    received_at_start = 0
+    received_at_start = _latest = 0
     max_rows = Handler.max_rows
     _tags: tuple[tuple[dict[str, str], bool], ...] = ()
 
-    def __init__(self, runs: RequestRuns, visit: _Visit) -> None:
+    def __init__(self, runs: RequestRuns, visit: RecordedVisit) -> None:
         super().__init__(runs.budget, MAX_WAITING_BYTES)
         self._runs, self._visit, self._lock = runs, visit, threading.RLock()
         self.uses_adapters, self.named_functions = runs.offshoots.tool_sources
@@ -131,6 +150,11 @@ class _RequestRun(Buffer):
     @property
     def leaves_room_for_a_job(self) -> bool:  # type: ignore[override]
         return not self.has_called_a_model
+
+    @property
+    def latest(self) -> int:
+        """The number of the latest call."""
+        return self.session.recorder.count if self.session else self._latest
 
     def leave(self) -> None:
         self.closed = True
@@ -155,12 +179,14 @@ class _RequestRun(Buffer):
 
     def begin(self, call: Call, context: CallContext) -> PendingCall:
         with self._lock:
-            if call.kind == "model" and not self.has_called_a_model:
+            if call.kind == "model" and not (self.has_called_a_model or self.closed):
                 self._begin_for_a_model()
             elif self.session is None and self._may_change_files(call):
                 self._before_files_change()
             if self.session is None:
-                return super().begin(call, context)
+                pending = super().begin(call, context)
+                self._latest = pending.index
+                return pending
         return self.session.recorder.begin(call, context)
 
     def _may_change_files(self, call: Call) -> bool:
@@ -200,11 +226,10 @@ class _RequestRun(Buffer):
         visit = self._visit
         try:
             with calls.unrecorded(), own_imports():
-                entry = visit.entry(self.redactor)
-                self.request_headers, self._request = visit.head.headers, entry["kwargs"]
+                self.request_headers, self._request = visit.head.headers, visit.stored_request(self.redactor)
                 notes = build_payloads(self, self.redactor)
                 title = f"{visit.head.line['method']} {visit.head.line['path']}"
-                session = self._runs.offshoots.begin(title, entry, self.redactor)
+                session = self._runs.offshoots.begin(title, visit.entry(self._request), self.redactor)
                 self._hand_over(session.recorder)
                 self._twins = play(self, notes, session.recorder)
         except Exception as error:

@@ -14,6 +14,8 @@ from runopsy_core.errors import RunopsyError
 from runopsy_core.run.records import FunctionEntry, Served
 
 _SERVER_COMMANDS = ("uvicorn", "gunicorn", "hypercorn", "daphne", "granian", "waitress", "waitress-serve", "flask")
+_SET_BY_A_COMMAND = ("DJANGO_SETTINGS_MODULE", "FLASK_DEBUG", "QUART_DEBUG")
+"""`manage.py` and `flask run` set these before they import the application."""
 first_process = 0
 """The id of the process that the recorded command itself is, if this is it or was forked from it."""
 
@@ -80,6 +82,8 @@ def served_entry(app: object, interface: Literal["asgi", "wsgi"], name: str | No
     is_a_servers_command = (module or os.path.basename(sys.argv[0])).partition(".")[0] in _SERVER_COMMANDS
     target = name if name and re.fullmatch(r"[\w.]+:[\w.]+(\(\))?", name) else _held_as(app)
     served = Served(is_importable=target is not None)
+    if variables := {name: os.environ[name] for name in _SET_BY_A_COMMAND if name in os.environ}:
+        served["variables"] = variables
     needs_starting = target is None or not is_a_servers_command or "--env-file" in sys.argv
     if needs_starting and os.getpid() == first_process and main.get("__file__"):
         served["program"] = ["module", module] if module else ["script", os.path.realpath(main["__file__"])]

@@ -3,7 +3,10 @@
 import base64
 import contextlib
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
+from urllib.parse import quote, urlencode
+
+import orjson
 
 from runopsy_adapter import calls
 from runopsy_adapter.recording.servers.buffer import Buffer
@@ -13,6 +16,9 @@ from runopsy_core.secrets.names import is_random
 from runopsy_core.secrets.redaction import PLACEHOLDER
 from runopsy_core.values.encoding import encode
 from runopsy_core.values.trees import Tree
+
+if TYPE_CHECKING:
+    from http.client import HTTPConnection, HTTPResponse
 
 Interface = Literal["asgi", "wsgi"]
 UNREAD_BODY = "the application did not read all of the request's body"
@@ -104,6 +110,51 @@ def _without_secret(name: str, value: str) -> str:
     return value
 
 
+class StoredRequest(TypedDict, total=False):
+    """It has at most one of the four kinds of body."""
+
+    method: str
+    path: str
+    query: str
+    scheme: str
+    root_path: str
+    headers: dict[str, str]
+    basic_user: str
+    json: Any
+    form: Any
+    text: str
+    bytes: Any
+
+
+class SentRequest:
+    """A stored request, as a replay sends it."""
+
+    def __init__(self, given: StoredRequest) -> None:
+        self.method, self.path = given.get("method", "GET"), given.get("path", "/")
+        self.query, self.scheme = given.get("query", ""), given.get("scheme", "http")
+        self.root = given.get("root_path", "")
+        self.body: bytes = given.get("bytes") or given.get("text", "").encode()
+        if "json" in given or "form" in given:
+            self.body = orjson.dumps(given["json"]) if "json" in given else urlencode(given["form"]).encode()
+        self.headers = {"host": "localhost", **given.get("headers", {})}
+        if "basic_user" in given:
+            login = base64.b64encode(f"{given['basic_user']}:{PLACEHOLDER}".encode())
+            self.headers["authorization"] = f"Basic {login.decode()}"
+        if self.body or self.method not in ("GET", "HEAD"):
+            self.headers["content-length"] = str(len(self.body))
+
+    def send(self, connection: "HTTPConnection") -> "HTTPResponse":
+        target = quote(self.path.removeprefix(self.root), safe="/:@!$&'()*+,;=") + (
+            f"?{self.query}" if self.query else ""
+        )
+        connection.request(self.method, target, self.body or None, self.headers)
+        return connection.getresponse()
+
+
+def response_text(chunks: list[bytes], encoding: str) -> str:
+    return b"".join(bodies.decompress(chunks, encoding) or chunks).decode(errors="replace")
+
+
 class ServerError(Exception):
     """What fails a request's run when the application answers with a 5xx, and raises nothing."""
 
@@ -125,8 +176,7 @@ class AnsweredVisit(Visit):
         return next((str(value) for name, value in texts if name.lower() == wanted), "")
 
     def output(self) -> str:
-        chunks = bodies.decompress(self.reply, self.response_header("content-encoding")) or self.reply
-        return b"".join(chunks).decode(errors="replace")
+        return response_text(self.reply, self.response_header("content-encoding"))
 
     def failure(self) -> BaseException | None:
         return self.error or (ServerError(f"the response's status was {self.status}") if self.status >= 500 else None)

@@ -55,7 +55,7 @@ class StandInSession:
         self._answers[query := f"ANSWER {next(self._numbers)}"] = answer
         return query.encode()
 
-    def respond(self, query: str, bound: "_Bind | None" = None) -> Tree:
+    def respond(self, query: str, bound: "Bind | None" = None) -> Tree:
         try:
             if bound and self.answer_bound:
                 result = bound.fitted(self.answer_bound(bound.request()))
@@ -158,7 +158,7 @@ def _description(described: Tree) -> Iterator[bytes]:
     yield _row_description(described if described.get("columns") else {})
 
 
-class _Bind(NamedTuple):
+class Bind(NamedTuple):
     statement: bytes
     params: list[str | None]
     """In hex."""
@@ -166,7 +166,7 @@ class _Bind(NamedTuple):
     result_formats: list[int]
 
     @classmethod
-    def read(cls, body: bytes) -> "_Bind":
+    def read(cls, body: bytes) -> "Bind":
         _, statement, rest = body.split(b"\0", 2)
         stream = io.BytesIO(rest)
 
@@ -194,26 +194,33 @@ class _Bind(NamedTuple):
 
 
 class _Connection(socketserver.StreamRequestHandler):
-    def _body(self) -> bytes:
-        return self.rfile.read(max(int.from_bytes(self.rfile.read(4)) - 4, 0))
-
     def handle(self) -> None:
+        Conversation(self.rfile, self.wfile).hold(lambda options: sessions[int(options)] if options else None)
+
+
+class Conversation(NamedTuple):
+    rfile: Any
+    wfile: Any
+
+    def _body(self) -> bytes:
+        return bytes(self.rfile.read(max(int.from_bytes(self.rfile.read(4)) - 4, 0)))
+
+    def hold(self, session_for: Callable[[bytes], StandInSession | None]) -> None:
+        """`session_for` is given the connection's `options`. A request to cancel has none."""
         words = self._body()[4:].split(b"\0")
-        if b"options" not in words:
-            return  # A request to cancel.
-        number = int(words[words.index(b"options") + 1])
-        session = sessions[number]
+        if (session := session_for(words[words.index(b"options") + 1] if b"options" in words else b"")) is None:
+            return
         greeting = [_parameter(*pair) for pair in {**_PARAMETERS, "stand_in": "on"}.items()]
-        greeting += [_message(b"K", struct.pack("!ii", number, 0)), _message(b"Z", b"I")]
+        greeting += [_message(b"K", struct.pack("!ii", session.remote.number, 0)), _message(b"Z", b"I")]
         with contextlib.suppress(OSError, Halt), contextlib.closing(session.remote):
             self.wfile.write(_message(b"R", bytes(4)) + b"".join(greeting))
             self._converse(session)
-        del sessions[number]
+        sessions.pop(session.remote.number, None)
 
     def _converse(self, session: StandInSession) -> None:
         statements: dict[bytes, str] = {}
         described: set[bytes] = set()
-        bound, failed = _Bind(b"", [], [], []), False
+        bound, failed = Bind(b"", [], [], []), False
         while (kind := self.rfile.read(1)) not in (b"", b"X"):
             body, reply = self._body(), list[Any]()
             if kind == b"Q":
@@ -234,7 +241,7 @@ class _Connection(socketserver.StreamRequestHandler):
                 name, text, _ = body.split(b"\0", 2)
                 statements[name] = text.decode()
             elif kind == b"B":
-                bound = _Bind.read(body)
+                bound = Bind.read(body)
             if kind in _ACKNOWLEDGEMENTS:
                 reply.append(_message(_ACKNOWLEDGEMENTS[kind]))
             self.wfile.write(b"".join(reply))

@@ -3,6 +3,7 @@
 import atexit
 import base64
 import contextlib
+import faulthandler
 import functools
 import importlib.util
 import os
@@ -23,22 +24,24 @@ from runopsy_adapter.recording.attached import on_uncaught
 from runopsy_adapter.seams import audit, stdin, terminal
 from runopsy_adapter.seams.sql.remote import ScratchRoute, routes
 from runopsy_adapter.usercode import SourceLog
+from runopsy_core import disk
 from runopsy_core.settings import Settings
 from runopsy_replay.forks.inside import children, network, sqlite_guard
 from runopsy_replay.forks.inside.remote import RemoteHandler
-from runopsy_replay.forks.protocol import ChildConfig, Environment, ScratchDatabases, read_config
+from runopsy_replay.forks.protocol import NOTES, STACKS, ChildConfig, Environment, ScratchDatabases, read_config
 
 at_exit = contextlib.ExitStack()
 # Registered before any library is imported, so it runs last: after their exit handlers and the program's.
 atexit.register(at_exit.close)
 
 
-def attach(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> None:
+def attach(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> RemoteHandler:
     """For a recorded command: called at the start-up of its Python process."""
     remote = prepare(read_config(config_path), once_guarded)
     stdin.install()
     terminal.pretend(remote.briefing["terminal"])
     on_uncaught(functools.partial(remote.note, "error"))
+    return remote
 
 
 def prepare(config: ChildConfig, once_guarded: Callable[[], None]) -> RemoteHandler:
@@ -49,6 +52,8 @@ def prepare(config: ChildConfig, once_guarded: Callable[[], None]) -> RemoteHand
         os._exit(3)
     sys.path[:] = [entry if "site-packages" in entry else remote.relocation.to_actual(entry) for entry in sys.path]
     sqlite_guard.watch_databases(lambda path: remote.request("may_write", path=path))
+    stacks = os.open(Path(config["scratch"], NOTES, STACKS), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    faulthandler.register(signal.SIGURG, disk.out_of_the_way(stacks))
     audit.watch_unaudited()
     hooks.install()
     network.install(remote, has_own_network=config["has_own_network"])

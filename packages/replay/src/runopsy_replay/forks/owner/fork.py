@@ -31,6 +31,7 @@ from runopsy_replay.forks.owner.connections import connect_allowed
 from runopsy_replay.forks.owner.desk import Desk, Service, Services
 from runopsy_replay.forks.owner.launch import Launch, entry_of, plan_launch
 from runopsy_replay.forks.owner.outcome import PROGRAM, late_stop, never_started
+from runopsy_replay.forks.owner.patience import Patience
 from runopsy_replay.forks.owner.refusals import Refusals
 from runopsy_replay.forks.protocol import ChildConfig, Environment, ScratchDatabases
 from runopsy_replay.isolation.backends import BACKENDS
@@ -143,6 +144,7 @@ class PreparedFork:
         self.opened = contextlib.ExitStack()
         self._door = self._gateway() if source.header.gateway else self._desk()
         self.has_run = False
+        self._patience: Patience | None = None
         self._stopped_at: float | None = None
 
     def _restore(self, copy: WorkspaceCopy) -> FileTape:
@@ -229,8 +231,16 @@ class PreparedFork:
 
     def _is_over(self) -> bool:
         """Whether the program is to be killed. A Python program is given time to take its `Halt`, and end itself."""
+        if not isinstance(self._door, Desk) and self._door.node.has_its_response:
+            return True
         if self._replayer.stop is None:
-            return False
+            self._patience = self._patience or Patience(
+                self._replayer, self._scratch, speaks=self.options.kind != "sample"
+            )
+            if why := self._patience.run_out():
+                with contextlib.suppress(calls.Halt):
+                    self._replayer.halt(why)
+            return why is not None
         self._stopped_at = self._stopped_at or time.monotonic()
         grace = _ACTING_SECONDS if self._replayer.is_acting() else _HALTING_SECONDS * isinstance(self._door, Desk)
         return time.monotonic() - self._stopped_at >= grace
@@ -245,12 +255,13 @@ class PreparedFork:
 
     def _judge(self, fork: Run, ended: Ended | None) -> None:
         writer, returned = self._writer, fork.notes.get("returned", {})
-        is_command, relocation = self.launch.entry["kind"] == "command", self._replayer.serving.relocation
+        is_request, relocation = "request" in self.launch.entry, self._replayer.serving.relocation
+        is_command = self.launch.entry["kind"] == "command" and not is_request
         output = (
             relocation.to_recorded(ended.stdout) if ended and is_command else fork.vault.get(returned.get("output"))
         )
         status = ended.status if ended else "interrupted"
-        if status != "interrupted":
+        if status != "interrupted" or is_request:  # A server is killed once it has answered.
             status = returned.get("status", status)
         stop = fork.stop
         if stop is None and ended and not (self._door.has_attached or status == "interrupted"):

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from runopsy_adapter.gateway.node.line import with_preload
 from runopsy_adapter.gateway.server import Gateway
 from runopsy_adapter.gateway.variables import leading_to
 from runopsy_core.errors import Refused
@@ -13,6 +14,7 @@ from runopsy_core.secrets.redaction import from_environment
 from runopsy_core.values.decoding import decode
 from runopsy_replay.forks.owner.gateway_keeper import GatewayKeeper
 from runopsy_replay.forks.owner.launch import Launch
+from runopsy_replay.forks.owner.node_fork import NodeFork
 from runopsy_replay.forks.protocol import Environment
 from runopsy_replay.isolation.agent_state import mount_state
 from runopsy_replay.isolation.bubblewrap import INSTALL
@@ -52,6 +54,10 @@ class GatewayFork:
         launch.env = leading_to(
             environment, _PORT, self._gateway.token, f"/tmp/{_BUNDLE}", launch.argv, is_known=is_known
         )
+        assert launch.entry["kind"] == "command"
+        self.node = self._gateway.insider = NodeFork(replayer, launch.network, launch.entry)
+        if not is_known:
+            launch.env = with_preload(launch.env, launch.argv)
         if program := shutil.which(launch.argv[0]):
             self._access.visible.append(os.path.abspath(program))
         launch.argv = list(map(self._keys.hidden, launch.argv))
@@ -86,7 +92,7 @@ class GatewayFork:
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
-        with contextlib.closing(self._gateway), contextlib.closing(self._keeper):
+        with contextlib.closing(self._gateway), contextlib.closing(self._keeper), contextlib.closing(self.node):
             yield
 
     def listen(self, network: InnerNetwork) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from runopsy_adapter.calls import CallContext, Halt, PendingCall
 from runopsy_adapter.gateway import own_servers
-from runopsy_adapter.gateway.client import HttpRequest
-from runopsy_adapter.gateway.recording import UNREAD_NOTE, credentials_of
+from runopsy_adapter.gateway.client import HttpRequest, credentials_of
+from runopsy_adapter.gateway.recording import UNREAD_NOTE
 from runopsy_core.values.trees import Tree
 from runopsy_replay.effects.gate import Decision
 from runopsy_replay.forks.owner.refusals import TELEMETRY_HOSTS, is_answered_anyway

@@ -115,6 +115,9 @@ def _start_python(launch: Launch, python: str, recorded_launch: str) -> None:
     if launch.entry["kind"] != "command":
         launch.argv = python_calling(python, "runopsy_replay.drivers.function", launch.config_path)
         return
+    if "turns" in launch.entry:
+        launch.argv = python_calling(python, "runopsy_replay.drivers.commands", launch.config_path)
+        return
     launch.argv = decode(from_environment(launch.entry["argv"]))
     if re.fullmatch(r"python[\d.]*", os.path.basename(launch.argv[0])):
         launch.argv[0] = python
@@ -194,7 +197,8 @@ def python_calling(python: str, module: str, argument: str) -> list[str]:
 def _texts(entry: Entry) -> list[str]:
     """Whatever in a function's entry may name a path."""
     if entry["kind"] == "command":
-        return []
+        commands = [entry["argv"], *(turn["args"] for turn in entry["turns"])] if "turns" in entry else []
+        return [word for argv in commands for word in argv if isinstance(word, str)]
     values = [entry["file"], *entry.get("path", ()), *entry["args"], *entry["kwargs"].values()]
     texts = [value.get("v") if isinstance(value, dict) else value for value in values]
     return [text for text in texts if isinstance(text, str)]
