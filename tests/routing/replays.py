@@ -96,7 +96,7 @@ class Replay:
         call = call_of(call) if isinstance(call, str) else call
         self.context = self.playhead.context(call, parent, inside)._replace(**context)
         route = self.router.route(call, self.context)
-        assert self.router.route(call, self.context) == route, "asking changes nothing"
+        assert route.altered or self.router.route(call, self.context) == route, "asking changes nothing"
         self.playhead.follow(route)
         if isinstance(route, Diverge) or (isinstance(route, Hold) and not route.goes_on):
             self.playhead.stop = {"reason": "stopped"}

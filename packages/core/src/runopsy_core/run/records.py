@@ -223,6 +223,10 @@ class About(TypedDict, total=False):
     asks_a_person: bool
     """It is a call of `input`, and no tool that a model asked for."""
     at_import: bool
+    of_a_child: bool
+    """A child process of a Python fork sent it. The recording holds no such request."""
+    secrets: list[str]
+    """The placeholders of the secrets that a request carries."""
     mcp_tool: str
     """The tool that an MCP request over plain HTTP calls."""
     own_server: bool

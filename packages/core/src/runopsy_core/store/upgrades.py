@@ -37,6 +37,8 @@ class Sight(NamedTuple):
     """A POST that carries an MCP message, by its tool or method, and without its id."""
     notes_acting_forks: bool = True
     """Which of its forks performed effects."""
+    redis_sockets: bool = True
+    """The path of a Redis server's unix socket, as its address."""
     gateway_connections: bool = True
     """Behind the gateway: Node's `http`, the Responses API over a WebSocket, and a connection's failure as such."""
     all_tool_calls: bool = True
@@ -60,6 +62,7 @@ _EARLIER = {
         gateway_connections=False,
         inside_tools=False,
         mcp_requests=False,
+        redis_sockets=False,
         notes_acting_forks=False,
         secret_use=False,
         own_variables=False,

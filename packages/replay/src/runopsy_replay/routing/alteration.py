@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from runopsy_adapter import wire
 from runopsy_adapter.calls import Call
+from runopsy_adapter.wire import mcp_requests
 from runopsy_adapter.wire.http import endpoint
 from runopsy_adapter.wire.shape import history_key
 from runopsy_core.run.model import Step
@@ -72,6 +73,9 @@ def _with_args(call: Call, args: Tree, sight: Sight) -> Call:
         if call.about and "implicit" in call.about:
             about["implicit"] = call.about["implicit"]
         return Call("model", shape.step_name(args, sight), args, effect, about)
+    if call.about and "mcp_tool" in call.about and mcp_requests.method_of(args.get("json")) == "tools/call":
+        tool = args["json"]["params"]["name"]
+        return Call("http", f"mcp {tool}", args, call.effect, call.about | About(mcp_tool=tool))
     if call.kind == "http":
         method = call.args["method"]
         return Call("http", endpoint(method, args["url"]), {**args, "method": method}, call.effect, call.about)
