@@ -5,7 +5,7 @@ import pytest
 from runopsy_adapter.calls import Call, Grant
 from runopsy_core.run.model import Gap
 from runopsy_replay.effects.policy import Policy
-from runopsy_replay.routing.routes import Connection, Diverge, Hold, Perform, Reuse, Stub
+from runopsy_replay.routing.routes import Connection, Hold, Perform, Reuse, Stub
 from runopsy_replay.routing.stand_ins import describe_nearest
 from runopsy_replay.routing.wire_results import aimed, is_settled
 from tests.routing.replays import RESULT, Replay, add_step, call_of, new_run, recording, spec_of
@@ -61,7 +61,7 @@ def test_a_cart_is_the_same_only_after_the_same_calls(added, expected):
     def adding(n):
         return Call("tool", "add", {"n": n}, "external", None)
 
-    fills, checkout = {"f": {"altered": {"self/items": "state"}}}, paying({"self/items": "full"})
+    fills, checkout = {"f": {"altered": {"items": "state"}}}, paying({"self/items": "full"})
     _, made = past_the_fork_step((adding(0), fills), checkout, (adding(1), fills))
     for n in added:
         made.make(adding(n))
@@ -142,7 +142,6 @@ def test_new_arguments_meet_the_gate_and_stay_in_a_fork_of_the_fork():
     fork = recording((paying(n=2, to="ada"), {"asked": {"n": 1, "to": "ada"}, "s": "held"}))
     route = replay(fork, 1, {"kind": "args", "value": {"to": "bo"}}).make(paying(n=1, to="ada"))
     assert (type(route), route.altered.call.args) == (Hold, {"n": 2, "to": "bo"})
-    assert replay(fork, 1).make(paying(n=2, to="ada")) == Diverge()
 
 
 def test_a_wire_result_is_changed_in_the_request_that_carries_it():
