@@ -242,3 +242,22 @@ def test_a_request_that_the_recordings_child_may_have_sent_is_not_sent_again(pro
     project.plan(*LOST, "--allow", "POST *", run=run.id)
     assert "perform" not in project.apply(code=None)["continue"]
     assert len(project.world.ledger) == 1
+
+
+def test_a_json_rpc_call_is_the_same_under_another_id(project):
+    def pay(handler):
+        project.world.ledger.append(handler.body)
+        handler.reply({"jsonrpc": "2.0", "id": json.loads(handler.body)["id"], "result": "paid"})
+
+    project.world.routes["/rpc"] = pay
+    source = """
+    @rr.tool(effect="read")
+    def lookup():
+        return "delivered"
+
+    @rr.agent
+    def main():
+        return post("/rpc", jsonrpc="2.0", id=len(lookup()), method="transfer", params=[499])
+    """
+    fork = project.fork(*LOST, "--allow", "POST *", run=project.record(source).id)
+    assert (fork.output, len(project.world.ledger)) == ({"jsonrpc": "2.0", "id": 4, "result": "paid"}, 1)

@@ -25,6 +25,17 @@
     queueMicrotask(() => (asking = null));
   });
 
+  // An MCP client gives its stdio server a scrubbed environment, which would lead that server's traffic past us.
+  const leading = (process.env.RUNOPSY_LEADING ?? "").split(" ").filter(name => name in process.env);
+  const pairs = leading.map(name => `${name}=${process.env[name]}`);
+  const { prototype: child } = require("node:child_process").ChildProcess;
+  const { spawn } = child;
+  child.spawn = function (options) {
+    const isScrubbed = options.envPairs?.every(pair => !pair.startsWith("RUNOPSY_GATEWAY="));
+    if (isScrubbed) options.envPairs = [...options.envPairs.filter(it => !leading.includes(it.split("=")[0])), ...pairs];
+    return spawn.call(this, options);
+  };
+
   function connectToGateway(socket, options, line, onConnect) {
     // Written to the descriptor, since it must come before TLS and before whatever is queued.
     socket.prependOnceListener("connect", () => {

@@ -24,9 +24,13 @@ def leading_to(
     argv: Sequence[str] = (),
     *,
     is_known: bool,
+    leads_scrubbed: bool = True,
     can_read: Callable[[str], bool] = lambda url: True,
 ) -> dict[str, str]:
-    """A coding agent that `is_known` heeds the proxy, and would behave otherwise with another base URL."""
+    """A coding agent that `is_known` heeds the proxy, and would behave otherwise with another base URL.
+
+    With `leads_scrubbed`, Node gives these variables also to a child whose environment it has emptied.
+    """
     led = {name: value for name, value in environment.items() if not _DROPPED.fullmatch(name)}
     led |= dict.fromkeys(_PROXY_VARIABLES, f"http://runopsy:{token}@127.0.0.1:{port}")
     led |= dict.fromkeys(TRUST_VARIABLES, bundle)
@@ -35,6 +39,9 @@ def leading_to(
         led["NODE_USE_ENV_PROXY"] = "1"
     led["RUNOPSY_GATEWAY"] = base = f"http://127.0.0.1:{port}/{token}"
     led["NODE_OPTIONS"] = f"{_node_preload(argv, environment)} {environment.get('NODE_OPTIONS', '')}".strip()
+    if leads_scrubbed:
+        ours = (*_PROXY_VARIABLES, *TRUST_VARIABLES, "WGETRC", "RUNOPSY_GATEWAY", "NODE_OPTIONS", "RUNOPSY_LEADING")
+        led["RUNOPSY_LEADING"] = " ".join(ours)
     # Deno may be permitted to reach only the provider's own host.
     heeds_proxy = is_known or any(os.path.basename(word) == "deno" for word in argv)
     for name, value in environment.items():

@@ -67,7 +67,7 @@ class Exchange(calls.at):
         self.answer: Answer | None = None
         self.context = calls.UNRECORDED
         self._first_url = url
-        self._mcp_message: dict[str, Tree] | None = None
+        self._rpc_message: dict[str, Tree] | None = None
         self._sent = sent = list(headers)
         try:
             size = len(url) + _held_bytes(sent) + len(body)
@@ -78,8 +78,9 @@ class Exchange(calls.at):
         if call is None:
             self.answer = Answer({"status": 200, "json": {}}) if handler.replaying else None
             return
-        if handler.replaying and call.name.startswith("mcp") and body:
-            self._mcp_message = bodies.parse_json(body)
+        if handler.replaying and call.kind == "http" and b'"jsonrpc"' in body:
+            message = bodies.parse_json(body)
+            self._rpc_message = message if isinstance(message, dict) and "jsonrpc" in message else None
         self.pending = pending = calls.begin(context, call)
         self.answer, self.context = pending.answer, CallContext(handler, pending, pending.index)
         if self.answer is None:
@@ -109,8 +110,8 @@ class Exchange(calls.at):
     def _change(self, method: str, call: Call) -> None:
         self.changed, self.url = True, call.args["url"]
         rest = {key: value for key, value in call.args.items() if key != "url"}
-        if self._mcp_message:
-            rest["json"] = mcp_requests.message_for(rest["json"], self._mcp_message)
+        if self._rpc_message:
+            rest["json"] = mcp_requests.message_for(rest["json"], self._rpc_message)
         self.body = orjson.dumps(rest) if call.kind == "model" else bodies.request_bytes(rest)
         if self.answer is None:
             try:
@@ -149,8 +150,8 @@ class Exchange(calls.at):
         tree = self.answer.tree
         if self.pending and (tag_of(tree) or tag_of(tree.get("text")) or tag_of(tree.get("json")) == "missing"):
             raise self.pending.revive(tree if tag_of(tree) else tree.get("text") or tree["json"])
-        if self._mcp_message:
-            tree = mcp_requests.addressed_to(tree, self._mcp_message)
+        if self._rpc_message:
+            tree = mcp_requests.addressed_to(tree, self._rpc_message)
         return _served(tree, self.pending.revive(tree["error"]) if self.pending and "error" in tree else None)
 
     def responded(self, status: int, headers: Iterable[tuple[str, str]], *, in_chunks: bool = True) -> None:

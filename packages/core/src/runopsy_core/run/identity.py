@@ -38,7 +38,7 @@ class Difference(NamedTuple):
 
 
 def canonical(kind: str, args: Tree) -> Tree:
-    """The arguments without what does not count: a model request's tool-call ids, and the signature in a URL.
+    """The arguments without what does not count: a model request's tool-call ids, a URL's signature, a JSON-RPC id.
 
     State beyond a value's fields is left to the implicit arguments, so that older runs, which lack it, still match.
     """
@@ -46,6 +46,8 @@ def canonical(kind: str, args: Tree) -> Tree:
         return _without_call_ids(args)
     if kind == "http" and type(args) is dict and type(url := args.get("url")) is str and _SIGNED.search(url):
         args = {**args, "url": _SIGNING.sub("", url.replace("?", "?&", 1))}
+    if kind == "http" and type(args) is dict and type(sent := args.get("json")) is dict and "jsonrpc" in sent:
+        args = {**args, "json": {key: value for key, value in sent.items() if key != "id"}}
     return without_more(args) if is_partial(args) else args
 
 
