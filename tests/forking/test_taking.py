@@ -42,7 +42,7 @@ def test_a_patch_turns_the_parents_files_into_the_forks(project, tmp_path):
     )
     project.run("sh", "-c", f"runopsy diff {fork.id} --patch > {tmp_path}/patch")
     assert KEY.encode() not in (tmp_path / "patch").read_bytes()
-    project.git("apply", tmp_path / "patch")
+    project.git("apply", "--whitespace=nowarn", tmp_path / "patch")
     taken = tmp_path / "taken"
     assert project.json("take", fork.id, "--into", taken)["folder"] == str(taken)
     assert (taken / "build/out").read_text() == "made\n"

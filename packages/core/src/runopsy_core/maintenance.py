@@ -14,10 +14,12 @@ import orjson
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_core.files.scratch import scratch_of
+from runopsy_core.files.shared_files import SharedFiles
 from runopsy_core.files.snapshots import read_delta
+from runopsy_core.files.working_trees import discard_spares
 from runopsy_core.store.blobs import Blobs, content_digest
 from runopsy_core.store.journal import read_events
-from runopsy_core.store.layout import FORMAT_VERSION, IGNORE_EVERYTHING, INDEX, Layout
+from runopsy_core.store.layout import FORMAT_VERSION, IGNORE_EVERYTHING, INDEX, LOANS, Layout
 from runopsy_core.store.summaries import RunSummary
 from runopsy_core.store.writer import JOURNAL
 
@@ -39,9 +41,10 @@ def size_of(path: Path) -> int:
     for folder, _, names in os.walk(path):
         for name in names:
             try:
-                total += os.lstat(os.path.join(folder, name)).st_size
+                found = os.lstat(os.path.join(folder, name))
             except FileNotFoundError:
                 continue
+            total += found.st_size // max(found.st_nlink, 1)  # Each name of a shared file counts for its part.
     return total
 
 
@@ -182,17 +185,22 @@ def _remove(
         folders.append(store.path / INDEX)  # It holds their words.
     if unused:
         folders.insert(0, store.path / "cache")  # It vouches for objects being present.
+    shared = SharedFiles(store)
+    if set(store.path.glob("workspaces/*")) <= set(folders):
+        folders.append(shared.folder)
     freed = sum(map(size_of, folders)) + sum(path.stat().st_size for path in unused)
     if not dry_run:
         for folder in folders:
             disk.remove_tree(folder)
         for path in unused:
             path.unlink()
+        shared.remove_unused()
+        discard_spares(store)
     return Removal(runs, workspaces, freed, [path.name for path in experiments], fixes)
 
 
 def find_damage(store: "Store") -> Iterator[str]:
-    """Everything in the store that is not as it was written. Forks' workspaces are the user's to edit."""
+    """Everything in the store that is not as it was written. Of a fork's workspace, only the shared files are known."""
     try:
         ids = store.ids()
     except RunopsyError as error:
@@ -201,7 +209,7 @@ def find_damage(store: "Store") -> Iterator[str]:
     ignore = store.path / ".gitignore"
     if ignore.exists() and ignore.read_bytes() != IGNORE_EVERYTHING:
         yield f"{ignore} was changed; it should hold a single *."
-    for pattern in ("objects/*", "runs/*/objects/*", "cache/*", "plans/*", "experiments/*/*"):
+    for pattern in ("objects/*", "runs/*/objects/*", f"runs/*/{LOANS}", "cache/*", "plans/*", "experiments/*/*"):
         for path in store.path.glob(pattern):
             try:
                 content = b"" if path.suffix == ".tmp" else disk.read_sealed(path)
@@ -210,6 +218,8 @@ def find_damage(store: "Store") -> Iterator[str]:
             else:
                 if path.parent.name == "objects" and not path.suffix and content_digest(content) != path.name:
                     yield f"{path} does not hold what its name says."
+    for path in SharedFiles(store).altered():
+        yield f"{path}, which forks' workspaces share, was edited; `runopsy gc` removes it, and loses no run."
     for run_id in sorted(ids):
         try:
             yield from (f"Run {run_id}: {problem}." for problem in _run_damage(store, run_id))

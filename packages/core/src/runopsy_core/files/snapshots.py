@@ -14,7 +14,6 @@ modification time as a fourth item, which is no part of any comparison.
 
 import contextlib
 import itertools
-import json
 import operator
 import os
 import stat
@@ -28,14 +27,19 @@ from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_core.files.databases import SIDE_FILES, read_database
 from runopsy_core.files.exclusions import CACHES, IgnoreRules, is_credential_file, is_environment, is_git_packs
+from runopsy_core.gc_pause import gc_paused
 from runopsy_core.secrets.redaction import Redactor
-from runopsy_core.store.blobs import Blobs, ascii_json, content_digest
+from runopsy_core.store.blobs import Blobs, content_digest, manifest_json, parse_manifest_json
 
 FileEntry = tuple[str, int, str]
 Manifest = dict[str, FileEntry]
 Delta = dict[str, FileEntry | None]
 Times = dict[str, int]
 """When each file was last modified, in nanoseconds."""
+Index = dict[str, tuple[tuple[int, ...], FileEntry]]
+"""Each file's `file_signature` when it had that entry."""
+Verdicts = dict[str, tuple[Any, dict[str, bool]]]
+"""For each folder: the ignore rules in force, and whether they leave out each name."""
 
 MAX_FILE_BYTES = 100 << 20
 MAX_FILES = 300_000
@@ -130,7 +134,7 @@ class Scanner:
         self.root = str(root)
         self.blobs = blobs
         self.manifest: Manifest = {}
-        self.index: dict[str, tuple[tuple[int, ...], FileEntry]] = {}
+        self.index: Index = {}
         self.times: Times = {}
         self.retimed: set[str] = set()
         """The files whose time the last scan found changed, whether or not their content was."""
@@ -138,11 +142,11 @@ class Scanner:
         """SQLite files that the run opened: captured even when ignored."""
         self.lent: set[str] = set()
         """Left out whatever the rules say: in a fork's copy, what was borrowed from today's files."""
-        self._database_index: dict[str, tuple[tuple[int, ...], FileEntry]] = {}
+        self._database_index: Index = {}
         self.redactor = redactor
         self._skip = str(skip)
         self._rules = IgnoreRules().extended("", ignore)
-        self._verdicts: dict[str, tuple[Any, dict[str, bool]]] = {}
+        self.verdicts: Verdicts = {}
         self._listings: dict[str, _Listing] = {}
         self._indexed = 0
         self._home = os.path.realpath(os.path.expanduser("~"))
@@ -186,9 +190,9 @@ class Scanner:
                 rules = rules.with_file(prefix, f"{folder}.git/info/exclude")
             if ".gitignore" in names:
                 rules = rules.with_file(prefix, f"{folder}.gitignore")
-            if self._verdicts.get(prefix, (None,))[0] != rules.layers:
-                self._verdicts[prefix] = (rules.layers, {})
-            verdicts, listing = self._verdicts[prefix][1], self._listings.get(prefix)
+            if self.verdicts.get(prefix, (None,))[0] != rules.layers:
+                self.verdicts[prefix] = (rules.layers, {})
+            verdicts, listing = self.verdicts[prefix][1], self._listings.get(prefix)
             if not (listing and listing[:2] == (names, rules.layers) and listing.holds(descriptor)):
                 listing = self._listings[prefix] = self._list(prefix, descriptor, names, rules)
             manifest.update(listing.entries)
@@ -209,7 +213,7 @@ class Scanner:
         return below
 
     def _list(self, prefix: str, descriptor: int, names: list[str], rules: IgnoreRules) -> _Listing:
-        listing, verdicts = _Listing(names, rules.layers, [], [], {}, []), self._verdicts[prefix][1]
+        listing, verdicts = _Listing(names, rules.layers, [], [], {}, []), self.verdicts[prefix][1]
         for name in names:
             known = self.index.get(relative := prefix + name)
             if known and verdicts.get(name) is False and known[0] == _signature_in(descriptor, name):
@@ -303,18 +307,30 @@ class Scanner:
 
     def save_index(self, path: Path) -> None:
         index = {relative: known for relative, known in self.index.items() if relative in self.manifest}
-        disk.replace(path, disk.seal(ascii_json([index, self._verdicts])))
+        write_index(path, index, self.verdicts)
 
     def load_index(self, path: Path) -> None:
-        """Start from what an earlier scanner knew. It is a cache: without it the next scan is only slower."""
-        with contextlib.suppress(OSError, RunopsyError):
-            index, verdicts = json.loads(disk.read_sealed(path))
-            self.index = {relative: (tuple(mark), tuple(entry)) for relative, (mark, entry) in index.items()}
-            self.times = {relative: mark[0] for relative, (mark, _) in self.index.items()}
-            self._verdicts = {
-                prefix: (tuple((place, tuple(lines)) for place, lines in layers), known)
-                for prefix, (layers, known) in verdicts.items()
-            }
+        """Start from what an earlier scanner knew."""
+        self.adopt(*read_index(path))
+
+    def adopt(self, index: Index, verdicts: Verdicts) -> None:
+        self.index, self.verdicts = index, verdicts
+        self.times = {relative: mark[0] for relative, (mark, _) in index.items()}
+
+
+def write_index(path: Path, index: Index, verdicts: Verdicts | None = None) -> None:
+    disk.replace(path, disk.seal(manifest_json([index, verdicts or {}])))
+
+
+def read_index(path: Path) -> tuple[Index, Verdicts]:
+    """It is a cache, and is empty if it cannot be read."""
+    with contextlib.suppress(OSError, RunopsyError), gc_paused():
+        index, verdicts = parse_manifest_json(disk.read_sealed(path))
+        return {relative: (tuple(mark), tuple(entry)) for relative, (mark, entry) in index.items()}, {
+            prefix: (tuple((place, tuple(lines)) for place, lines in layers), known)
+            for prefix, (layers, known) in verdicts.items()
+        }
+    return {}, {}
 
 
 def packs_a_secret(content: bytes, redactor: Redactor) -> bool:

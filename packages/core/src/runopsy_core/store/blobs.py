@@ -1,13 +1,16 @@
 """File contents and checkpoint manifests, by digest."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any
 
+import orjson
 from blake3 import blake3
 
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
+from runopsy_core.gc_pause import gc_paused
 
 
 def content_digest(data: bytes) -> str:
@@ -17,6 +20,22 @@ def content_digest(data: bytes) -> str:
 def ascii_json(value: Any) -> bytes:
     """Not orjson, because file names need not be valid Unicode."""
     return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def manifest_json(value: Any) -> bytes:
+    """`ascii_json` of a value without floats, which is far faster where all its names are plain."""
+    with contextlib.suppress(orjson.JSONEncodeError):
+        if (data := orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).isascii() and b"\x7f" not in data:
+            return data
+    return ascii_json(value)
+
+
+def parse_manifest_json(data: bytes) -> Any:
+    with gc_paused():
+        try:
+            return orjson.loads(data)
+        except orjson.JSONDecodeError:  # It holds a lone surrogate.
+            return json.loads(data)
 
 
 class Blobs:
@@ -41,7 +60,7 @@ class Blobs:
         raise RunopsyError(f"The checkpoint object {digest} is missing; `runopsy check` lists what is affected.")
 
     def put_json(self, value: Any) -> str:
-        return self.put(ascii_json(value))
+        return self.put(manifest_json(value))
 
     def get_json(self, digest: str) -> Any:
-        return json.loads(self.get(digest))
+        return parse_manifest_json(self.get(digest))

@@ -30,6 +30,8 @@ SCRATCH = Path("/tmp")
 """Where forks run, whatever TMPDIR says: the sandbox hides it from other forks, and socket paths are short."""
 INDEX = "index"
 """The folder of the index of runs. It is a cache."""
+LOANS = "lent"
+"""In a fork's folder: the list of what it borrowed from today's files."""
 INNER_KINDS = ("stages", "sample")
 """Runs that are part of a larger job, and that only `runs --all` lists."""
 UNLISTED_KINDS = (*INNER_KINDS, "verify")

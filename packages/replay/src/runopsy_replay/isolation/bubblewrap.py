@@ -88,19 +88,26 @@ def _mounts(access: Access) -> Iterator[tuple[str, list[str]]]:
             yield path, ["--tmpfs", path]
     for path in access.shown_folders() + ([os.path.realpath("/etc/resolv.conf")] if access.network else []):
         yield path, ["--ro-bind-try", path, path]
-    for upper, inside in access.overlaid:
-        yield inside, _kept_layer(inside, upper)
+    yield from _kept_layers(access)
     for outside, inside in access.read_only:
         yield inside, ["--ro-bind-try", outside, inside]
     if access.layers_cache and os.path.isdir(cache := cache_folder()):
         yield from [_layer(cache, cache)] if can_overlay(cache) else _imitated_layer(cache, access.temporary)
+    yield from _writable_mounts(access)
+    for path in access.covered:
+        yield path, ["--bind", path, path]
+        yield _layer(path, path)
+
+
+def _kept_layers(access: Access) -> Iterator[tuple[str, list[str]]]:
+    return ((inside, _kept_layer(inside, upper)) for upper, inside in access.overlaid)
+
+
+def _writable_mounts(access: Access) -> Iterator[tuple[str, list[str]]]:
     for outside, inside in access.layered:
         yield _layer(outside, inside)
     for outside, inside in access.writable:
         yield inside, ["--bind", outside, inside]
-    for path in access.covered:
-        yield path, ["--bind", path, path]
-        yield _layer(path, path)
 
 
 def _imitated_layer(folder: str, temporary: Path) -> Iterator[tuple[str, list[str]]]:
@@ -149,6 +156,12 @@ def view_command(argv: Sequence[str], folder: Path, place: str, real: Iterable[s
     """No wall: the machine as it is, with `folder` at `place`. The paths in `real` show through it, read-only."""
     lent = [word for path in real for word in ("--ro-bind-try", path, path)]
     return [_program(), "--dev-bind", "/", "/", "--bind", str(folder), place, *lent, "--", *argv]
+
+
+def open_command(access: Access, argv: Sequence[str], cwd: str) -> list[str]:
+    """No wall: the machine as it is, with only the writable mounts of `access` laid over it."""
+    mounts = sorted((*_kept_layers(access), *_writable_mounts(access)), key=lambda mount: mount[0].count("/"))
+    return [_program(), "--dev-bind", "/", "/", *(word for _, it in mounts for word in it), "--chdir", cwd, "--", *argv]
 
 
 def cell_command(argv: Sequence[str], shown: Iterable[str], emptied: Iterable[str], disk_bytes: int) -> list[str]:
