@@ -3,11 +3,8 @@
 import base64
 import json
 import re
-import sys
-import time
 from pathlib import Path
 
-import pexpect
 import pytest
 
 from tests.agents import coding
@@ -314,23 +311,6 @@ def test_a_longer_prompt_another_model_and_a_scenario(user, name):
         "passed",
         ["model", "tool", "model"],
     )
-
-
-def test_an_interactive_session_is_recorded(user):
-    project, cli = user("claude"), CLIS["claude"]
-    project.world.brain = scripted(cli.shell("cat order.txt"), "All done here.")
-    settled = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY[-20:]]}}
-    settled["projects"] = {str(project.folder): {"hasTrustDialogAccepted": True}}
-    Path(project.env["HOME"], ".claude.json").write_text(json.dumps(settled))
-    argv = ["-m", "runopsy_replay", "record", "--", "claude", "--allowedTools", "Bash"]
-    terminal = pexpect.spawn(sys.executable, argv, cwd=project.folder, env=project.env | {"TERM": "xterm"}, timeout=60)
-    for awaited, typed in (("Claude", coding.PROMPT), ("42", "\r"), (r"done.{1,9}here", "/exit"), ("exit", "\r")):
-        terminal.expect(awaited)
-        time.sleep(1.5)  # Keys that come too fast are taken for a paste.
-        terminal.send(typed)
-    terminal.expect("recorded run")
-    assert [step.result for step in project.load().steps if step.kind == "tool"] == ["order 42 is lost"]
-    assert "interactive" in project.caveats("--at", "Bash")["not_executable"]
 
 
 @both

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -16,10 +17,44 @@ class CodingAgent(NamedTuple):
     headless: tuple[str, ...]
     """The first is the usual one."""
     resuming: tuple[str, ...]
+    takes_prompts: bool = False
+    """Whether `headless` can give it one prompt after another."""
 
     def state_paths(self) -> dict[str, str]:
         """Each member of `state`, and where it is on this machine."""
         return {place: locate(place) for place in self.state}
+
+    def reads_as_instructions(self, path: str) -> bool:
+        """Whether an absolute path is of an instruction file in one of its own folders."""
+        inside = (os.path.relpath(path, it) for it in self.state_paths().values() if path.startswith(f"{it}/"))
+        return any(is_instruction_file(f".{self.name}/{relative}") for relative in inside)
+
+    def settings(self, workspace: str | None = None) -> str:
+        """The text of the user's settings, hooks included, and of a workspace's."""
+        folders = [*self.state_paths().values(), *([f"{workspace}/.{self.name}"] if workspace else [])]
+        files = (Path(folder, name) for folder in folders for name in _SETTINGS)
+        return "\n".join(file.read_text(errors="replace") for file in files if file.is_file())
+
+
+_SETTINGS = ("settings.json", "settings.local.json", "config.toml", "hooks.json")
+_INSTRUCTIONS = re.compile(
+    r"(.*/)?((CLAUDE|AGENTS|GEMINI|QWEN|SKILL)(\.\w+)?\.md|\.claude/projects/[^/]+/memory/.*"
+    r"|\.(claude|codex|gemini|qwen|opencode|agents)/(skills?|rules|commands?|agents?)/.*)"
+)
+_OF_A_SESSION = re.compile(
+    r"CLAUDECODE|AI_AGENT|CLAUDE_(PID|EFFORT|PROJECT_DIR|ENV_FILE)|GEMINI_CLI|QWEN_CODE|OPENCODE(_PID)?"
+    r"|CLAUDE_CODE_((CHILD|SESSION|MESSAGING|STARTER|PERSONS)_\w+|ENTRYPOINT|EXECPATH|SSE_PORT)"
+    r"|CODEX_((SESSION|THREAD|TOOL_CALL)_ID|SANDBOX\w*|CI|VERSION)"
+)
+
+
+def is_instruction_file(path: str) -> bool:
+    return _INSTRUCTIONS.fullmatch(path) is not None
+
+
+def is_of_a_session(variable: str) -> bool:
+    """Whether a coding agent sets it for its commands. It ties a child to that session, which a fork cannot reach."""
+    return _OF_A_SESSION.fullmatch(variable) is not None
 
 
 def locate(place: str) -> str:
@@ -39,6 +74,7 @@ AGENTS = (
         history=("/projects/*/*", "!/projects/*/memory/", "/history.jsonl", "/file-history/", "/todos/", "/plans/"),
         headless=("-p", "--print"),
         resuming=("-c", "--continue", "-r", "--resume"),
+        takes_prompts=True,
     ),
     CodingAgent(
         "codex",
@@ -47,6 +83,7 @@ AGENTS = (
         history=("/sessions/", "/archived_sessions/", "/history.jsonl", "/*.sqlite*"),
         headless=("exec", "e", "review"),
         resuming=("resume", "fork"),
+        takes_prompts=True,
     ),
     CodingAgent(
         "gemini",

@@ -14,7 +14,7 @@ from runopsy_adapter.calls import CallContext, PendingCall
 from runopsy_adapter.gateway import own_servers, state
 from runopsy_adapter.gateway.choosing import find_agent
 from runopsy_adapter.gateway.client import HttpRequest, credentials_of
-from runopsy_adapter.gateway.coding_agents import CodingAgent, has_any
+from runopsy_adapter.gateway.coding_agents import CodingAgent, agent_named, has_any
 from runopsy_adapter.gateway.forwarding import note_difference
 from runopsy_adapter.gateway.node.line import with_preload
 from runopsy_adapter.gateway.node.recording import NodeRecording
@@ -27,12 +27,14 @@ from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_adapter.usercode import SOURCE_SUFFIXES, source_digest
 from runopsy_core.errors import RunopsyError
+from runopsy_core.processes.running import run_process
 from runopsy_core.store.layout import STORE_VARIABLE
 from runopsy_core.store.writer import RunWriter
 from runopsy_core.values.encoding import encode
 from runopsy_core.values.trees import Tree
 
 _NOTHING_CAME = "no request came to the gateway; the program must heed HTTPS_PROXY or its provider's base-URL variable"
+_NO_SERVER = "--no-daemon"
 MAX_BYTES = 32 << 20
 UNREAD_NOTE = "unread"
 """Each host and port whose TLS was passed on unread, with the reason."""
@@ -75,6 +77,7 @@ class GatewayRecorder(Recorder):
         self.own_ports: set[int] = set()
         self.database_ports: set[int] = set()
         self.code: Tree = None
+        self.is_a_session = False
         self._obstacles: dict[str, str] = {}
         self._credentials: set[str] = set()
 
@@ -122,10 +125,11 @@ class GatewayRecorder(Recorder):
 
     def while_waiting(self, pending: PendingCall) -> None:
         """The checkpoint is taken while the model thinks, and so costs the program no time."""
-        if self._files and pending.heard:
+        follows_prompt = self.is_a_session and pending.call.kind == "model" and not self.wire_tools.waiting
+        if self._files and (pending.heard or follows_prompt):
             try:
-                with self.lock:
-                    self._files.checkpoint("after", pending.heard)
+                with self.lock:  # Between two prompts, the user may have changed files.
+                    self._files.checkpoint("after" if pending.heard else "between", pending.heard or pending.index)
             except (OSError, RunopsyError) as error:
                 self.fault(error)
 
@@ -150,7 +154,8 @@ def record_through_gateway(order: RecordOrder) -> tuple[str, int]:
     files = WorkspaceTracker(scanner, writer, every_step=order.checkpoints == "steps") if scanner else None
     recorder = GatewayRecorder(writer, files, gateway.token)
     if agent:
-        _note_agent(agent, order, recorder)
+        recorder.is_a_session = True
+        _note_agent(agent, order, recorder, scanner.root if scanner else None)
     elif scanner:  # For a coding agent, source files are what it works on, and not what it is.
         sources = (f"{scanner.root}/{path}" for path, entry in scanner.manifest.items() if entry[0] in "fr")
         recorder.code = {path: source_digest(path) for path in sources if path.endswith(SOURCE_SUFFIXES)}
@@ -177,6 +182,8 @@ def record_through_gateway(order: RecordOrder) -> tuple[str, int]:
             environment = with_preload(environment, order.argv)
             given = attachment(order, writer, scanner, None, folder)
             gateway.insider = NodeRecording(given, command_entry(order, gateway=True), recorder)
+        elif agent.name == "codex" and _is_interactive(agent, order):
+            order = _without_shared_server(order)
         gateway.serve(listener, recorder)
         with watching_connections(recorder.went_around):
             ended = order.run(environment, stdin=piped.for_child)
@@ -185,18 +192,37 @@ def record_through_gateway(order: RecordOrder) -> tuple[str, int]:
     return end_command(writer, ended, _NOTHING_CAME if recorder.saw_nothing else None)
 
 
-def _note_agent(agent: CodingAgent, order: RecordOrder, recorder: Recorder) -> None:
+def _note_agent(agent: CodingAgent, order: RecordOrder, recorder: Recorder, workspace: str | None) -> None:
     writer = recorder.writer
     writer.note("coding_agent", agent.name)
-    # A script's own words are not ours to read, so only a command line that names the agent can show this.
-    if os.isatty(0) and any(agent.name in word for word in order.argv) and not has_any(order.argv, agent.headless):
+    if _is_interactive(agent, order):
         writer.note("interactive", True)
     state.learn_logins(agent, writer)
     try:
         if not order.hashes_only:
             state.keep_state(agent, order.argv, order.store, writer)
+        if workspace:
+            state.keep_repository(workspace, order.store, writer)
     except (OSError, RunopsyError) as error:
         recorder.fault(error)
+
+
+def _is_interactive(agent: CodingAgent, order: RecordOrder) -> bool:
+    """A script's own words are not ours to read, so only a command line that names the agent can show this."""
+    return os.isatty(0) and any(agent.name in word for word in order.argv) and not has_any(order.argv, agent.headless)
+
+
+def _without_shared_server(order: RecordOrder) -> RecordOrder:
+    """Interactive Codex has one server make the requests of all its sessions, and leaves that running.
+
+    One that was there before would avoid the gateway, and one that began now would keep its address for ever.
+    """
+    after = next((place + 1 for place, word in enumerate(order.argv) if agent_named(word)), None)
+    if after is None or has_any(order.argv, [_NO_SERVER, "--remote"]):
+        return order
+    program, words = order.argv[:after], order.argv[after:]
+    has_flag = _NO_SERVER in run_process([*program, "--help"], capture_errors=True, timeout=60).stdout
+    return order._replace(argv=[*program, _NO_SERVER, *words]) if has_flag else order
 
 
 def _keep_input(data: bytes, recorder: Recorder) -> None:

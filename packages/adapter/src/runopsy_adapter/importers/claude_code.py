@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from runopsy_adapter.importers import sessions
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.history import History
 from runopsy_adapter.importers.sources import Source
@@ -33,6 +34,7 @@ def read(source: Source) -> Iterator[ForeignTrace]:
 def _write(source: Source, transcript: ForeignRun) -> None:
     session = _Session(transcript)
     transcript.each(source, session.read)
+    transcript.note(sessions.NOTE, session.start)
     for dialogue in (session.main, *session.inner.values()):
         dialogue.close()
 
@@ -46,6 +48,7 @@ def _remember(recent: "OrderedDict[Any, Any]", key: Any, value: Any) -> None:
 class _Session:
     def __init__(self, transcript: ForeignRun) -> None:
         self.transcript = transcript
+        self.start = sessions.SessionStart(agent="claude")
         self.main = Dialogue(transcript)
         self.inner: dict[Any, Dialogue] = {}
         """By the id of the call that started it, each sub-agent's conversation that this file holds."""
@@ -61,6 +64,7 @@ class _Session:
         self._latest: dict[Dialogue, Json] = {}
 
     def read(self, line: Json) -> None:
+        sessions.learn_start(self.start, line)
         if line.get("subtype") == "compact_boundary":
             self._dialogue(line).restart()
         elif line.get("type") in ("user", "assistant"):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from runopsy_adapter.importers import sessions
 from runopsy_adapter.importers.dialogue import Dialogue
 from runopsy_adapter.importers.history import History
 from runopsy_adapter.importers.sources import Source
@@ -44,7 +45,8 @@ def read(source: Source) -> Iterator[ForeignTrace]:
 
 def _write(source: Source, transcript: ForeignRun) -> None:
     dialogue = Dialogue(transcript)
-    transcript.each(source, _Rollout(dialogue).read)
+    transcript.each(source, (rollout := _Rollout(dialogue)).read)
+    transcript.note(sessions.NOTE, rollout.start)
     dialogue.close()
 
 
@@ -61,7 +63,7 @@ def _failed(output: Any) -> bool:
 
 class _Rollout:
     def __init__(self, dialogue: Dialogue) -> None:
-        self._dialogue = dialogue
+        self._dialogue, self.start = dialogue, sessions.SessionStart(agent="codex")
         self._system: ChatMessage | None = None
         self._turn = 0
         """Goes up whenever the next piece of a reply must be of a new one."""
@@ -70,6 +72,7 @@ class _Rollout:
 
     def read(self, line: Json) -> None:
         dialogue, kind, payload = self._dialogue, line.get("type"), line.get("payload")
+        sessions.learn_start(self.start, line)
         dialogue.transcript.set_time(seconds(line.get("timestamp")))
         if kind == "response_item" or (kind and "payload" not in line):
             self._read_item(line.get("payload", line))

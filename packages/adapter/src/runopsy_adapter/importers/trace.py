@@ -95,6 +95,9 @@ class ForeignRun:
                 self._writer.note("began", moment)
             self._now = min(max(0, round((moment - self._origin) * 1e6)), 2**62)
 
+    def note(self, key: str, value: Tree) -> None:
+        self._writer.note(key, self._writer.redactor.tree(value))
+
     def name(self, name: object) -> str:
         """A name as the journal may hold it."""
         return self._redacted_name(_printable(name))

@@ -131,16 +131,7 @@ class OpenAIResponses(Shape):
     def write(self, reply: Reply, args: RequestArgs) -> Any:
         said = {"type": "output_text", "text": reply.text, "annotations": [], "logprobs": []}
         message = {"type": "message", "id": "msg_changed", "role": "assistant", "content": [said]}
-        calls = [
-            {
-                "type": "function_call",
-                "id": f"fc_changed_{c.id}",
-                "call_id": c.id,
-                "name": c.name,
-                "arguments": json.dumps(c.arguments),
-            }
-            for c in reply.tool_calls
-        ]
+        calls = [_call_item(call, args) for call in reply.tool_calls]
         items: list[Json] = [*([message] if reply.text or not calls else []), *calls]
         return {
             "id": invented_id("resp", args),
@@ -186,3 +177,12 @@ class OpenAIResponses(Shape):
             (f"response.{name}", {"type": f"response.{name}", "sequence_number": number, **data})
             for number, (name, data) in enumerate(events)
         ]
+
+
+def _call_item(call: ToolCall, args: RequestArgs) -> Json:
+    """A tool that the request declares as `custom` takes free text, such as a patch."""
+    item = {"id": f"fc_changed_{call.id}", "call_id": call.id, "name": call.name}
+    if any(tool.get("type") == "custom" and tool.get("name") == call.name for tool in args.get("tools") or ()):
+        text = call.arguments.get("input", "") if isinstance(call.arguments, dict) else call.arguments
+        return {"type": "custom_tool_call", **item, "input": text}
+    return {"type": "function_call", **item, "arguments": json.dumps(call.arguments)}

@@ -10,12 +10,18 @@ from runopsy_adapter.wire.shape import RequestArgs, Shape, history, history_key
 from runopsy_core.run.identity import first_difference
 
 _FROM_THE_PROGRAM = re.compile(
-    r"\s*(<(system-reminder|environment_context|environment_details|user_instructions|session_context|turn_aborted)>"
+    r"\s*(<(system-reminder|environment_context|environment_details|user_instructions|session_context|turn_aborted"
+    r"|task-notification|subagent_notification|skill|user_shell_command|(local-)?command-[a-z]+|bash-[a-z]+)>"
+    r"|<hook_prompt\b|Base directory for this skill:|Stop hook feedback:|\[SYSTEM NOTIFICATION|\[Request interrupted"
     r"|# AGENTS\.md instructions|(Call id: \S+\s+)?Observation:)"
 )
 """Coding agents and ReAct loops put their own notes in the user's mouth."""
 _DISTINCTIVE_CHARS = 20
 """A text this long is the same message even where the program has since put more around it."""
+
+
+def is_from_the_program(text: str) -> bool:
+    return _FROM_THE_PROGRAM.match(text) is not None
 
 
 class Spoken(NamedTuple):
@@ -102,7 +108,7 @@ class UserMessage(NamedTuple):
 
 def latest_message(shape: Shape, args: RequestArgs) -> UserMessage | None:
     texts = list(user_texts(args))
-    own = [spoken for spoken in texts if spoken.text.strip() and not _FROM_THE_PROGRAM.match(spoken.text)]
+    own = [spoken for spoken in texts if spoken.text.strip() and not is_from_the_program(spoken.text)]
     if not own:
         return None
     return UserMessage(own[-1].text, _replies_before(args, own[-1].item), shape.previous(args))

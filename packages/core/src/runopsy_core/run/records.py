@@ -15,6 +15,15 @@ Event = dict[str, Any]
 """One line of a journal."""
 
 
+class Rebuilt(TypedDict):
+    """The coding agent of an imported session, and the commit from which its files are rebuilt."""
+
+    agent: str
+    workspace: str
+    commit: str
+    branch: str | None
+
+
 class CommandEntry(TypedDict):
     """How to start a recorded command again."""
 
@@ -23,6 +32,9 @@ class CommandEntry(TypedDict):
     cwd: str
     alone: NotRequired[bool]
     """Whether all that it does happens inside one Python process."""
+    follows: NotRequired[bool]
+    """Whether a coding agent is also given the prompts that came after the fork step."""
+    rebuilt: NotRequired[Rebuilt]
     python: NotRequired[str]
     turns: NotRequired[list["LaterTurn"]]
     """The `args` of each are its command's words."""
@@ -100,6 +112,10 @@ Entry = CommandEntry | FunctionEntry
 
 def called_function(entry: Entry | None) -> FunctionEntry | None:
     return entry if entry and entry["kind"] != "command" else None
+
+
+def rebuilt_from(entry: Entry | None) -> Rebuilt | None:
+    return entry.get("rebuilt") if entry and entry["kind"] == "command" else None
 
 
 def later_runs(entry: Entry | None) -> list[str]:

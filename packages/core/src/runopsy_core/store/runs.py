@@ -52,8 +52,8 @@ class Run(Trace):
 
     @property
     def coding_agent(self) -> str | None:
-        """The name of the coding agent that was recorded, if it is one that we know."""
-        return self.lineage[-1].notes.get("coding_agent")
+        """The name of the coding agent that made the run, if it is one that we know."""
+        return next((run.notes["coding_agent"] for run in self.lineage if "coding_agent" in run.notes), None)
 
     @functools.cached_property
     def blobs(self) -> Blobs:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import sqlite3
 from pathlib import Path
 
@@ -19,16 +20,16 @@ from runopsy_replay.isolation.access import Access
 from runopsy_replay.isolation.provider_keys import ProviderKeys
 
 
-def mount_state(recorded: Run, folder: Path, access: Access, keys: ProviderKeys) -> list[Path]:
-    """Returns the places that are now copies."""
+def mount_state(recorded: Run, state: dict[str, str], folder: Path, access: Access, keys: ProviderKeys) -> list[Path]:
+    """`state` has the manifest of each place. Returns the places that are now copies."""
     agent, places = coding_agents.BY_NAME.get(recorded.coding_agent or ""), []
     if agent is None:
         return []
     folder.mkdir()
     # The places come from our table, since a stored run must not choose what is mounted.
-    for number, place in enumerate(place for place in agent.state if place in recorded.agent_state):
+    for number, place in enumerate(place for place in agent.state if place in state):
         today, copy = Path(coding_agents.locate(place)), folder / str(number)
-        manifest = read_delta(recorded.blobs, recorded.agent_state[place])
+        manifest = read_delta(recorded.blobs, state[place])
         if entry := manifest.get(ITSELF):
             copy.write_bytes(
                 _todays(today, keys) if entry[0] == "r" and today.is_file() else recorded.blobs.get(entry[2])
@@ -46,6 +47,24 @@ def mount_state(recorded: Run, folder: Path, access: Access, keys: ProviderKeys)
         access.writable.append((str(copy), str(today)))
         places.append(today)
     return places
+
+
+def write_own_files(texts: dict[str, str | None], access: Access) -> None:
+    """Put files, by their real paths, into the copies that `mount_state` has made. None removes one."""
+    for path, text in texts.items():
+        copy, place = next(((Path(it), at) for it, at in access.writable if path.startswith(f"{at}/")), (None, ""))
+        if copy is None:
+            raise Refused(f"{path} is in no folder of the agent's on this machine; name a file that is.")
+        file = copy / os.path.relpath(path, place)
+        for link in (it for it in (*file.parents[::-1], file) if it.is_relative_to(copy) and it.is_symlink()):
+            real = Path(place, link.relative_to(copy))  # A link may lead to the user's own file.
+            link.unlink()
+            if real.is_dir():
+                shutil.copytree(real, link)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.unlink(missing_ok=True)
+        if text is not None:
+            file.write_text(text)
 
 
 def _todays(path: Path, keys: ProviderKeys) -> bytes:

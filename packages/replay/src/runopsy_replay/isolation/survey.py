@@ -6,6 +6,7 @@ from pathlib import Path
 from runopsy_adapter.gateway.coding_agents import BY_NAME
 from runopsy_adapter.recording import agents
 from runopsy_adapter.usercode import source_digest
+from runopsy_core.errors import Refused
 from runopsy_core.files.exclusions import is_git_packs
 from runopsy_core.files.restore import changes_before, first_state
 from runopsy_core.files.snapshots import Delta, Manifest, stamp
@@ -14,6 +15,8 @@ from runopsy_core.secrets.redaction import is_masked_copy
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import contains_tag
 from runopsy_replay.isolation import bubblewrap
+from runopsy_replay.isolation.imported_session import session_entry
+from runopsy_replay.isolation.instruction_files import edited_own_files
 from runopsy_replay.isolation.kernel.walls import working_wall
 from runopsy_replay.isolation.kernel.watch import can_watch
 from runopsy_replay.isolation.later_files import made_by_run
@@ -46,6 +49,9 @@ def survey(run: Run, folder: Path | str = "") -> HostState:
         if root + path not in today:
             today[root + path] = source_digest(root + path)
             changed.append(root + path)
+    for path in edited_own_files(run) if run.coding_agent else ():
+        today[path] = source_digest(path)
+        changed.append(path)
     held = {root + path for path, entry in (manifest or {}).items() if entry[0] in "fr"}
     return HostState(
         no_sandbox=bubblewrap.problem(),
@@ -53,7 +59,7 @@ def survey(run: Run, folder: Path | str = "") -> HostState:
         folder=str(folder),
         code=today,
         changed_code=[path.removeprefix(root) for path in changed],
-        drifted_code=[path.removeprefix(root) for path in changed if path not in held],
+        drifted_code=[path.removeprefix(root) for path in changed if path not in held and not run.coding_agent],
         uncaptured=_uncaptured(run, root, manifest, written) if manifest is not None else [],
         files=None if manifest is None else _count_files(manifest),
         python_is_gone=bool(run.entry and not run.header.gateway and not interpreter(run, run.entry)),
@@ -84,6 +90,10 @@ def _uncaptured(run: Run, root: str, manifest: Manifest, written: Delta) -> list
 def _obstacle(run: Run, has_checkpoint: bool) -> str | None:
     entry = run.entry
     if entry is None:
+        try:
+            session_entry(run)
+        except Refused as refusal:
+            return f"{refusal}. "
         return None
     if entry["kind"] == "live" and live_function(run) is None:
         return (
@@ -91,7 +101,7 @@ def _obstacle(run: Run, has_checkpoint: bool) -> str | None:
             "fork it from the Python session that recorded it, or move it to a module."
         )
     if run.header.gateway and (agent := BY_NAME.get(run.coding_agent or "")):
-        if run.lineage[-1].notes.get("interactive"):
+        if run.lineage[-1].notes.get("interactive") and not agent.takes_prompts:
             return (
                 "The session was interactive, and what was typed into its terminal cannot be typed again at the right "
                 f"moments; record `{agent.name} {agent.headless[0]} PROMPT` to fork it."

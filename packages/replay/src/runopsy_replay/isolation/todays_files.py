@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-import re
 import shutil
 from pathlib import Path
 
+from runopsy_adapter.gateway.coding_agents import is_instruction_file
 from runopsy_core.files.exclusions import is_of_git
 from runopsy_core.files.restore import changes_before, first_state, first_times
 from runopsy_core.files.snapshots import FileEntry
@@ -15,14 +15,6 @@ from runopsy_core.store.runs import Run
 from runopsy_replay.git import run_git
 
 _MOST_COMMITS = 10
-_INSTRUCTIONS = re.compile(
-    r"(.*/)?((CLAUDE|AGENTS|GEMINI|QWEN|SKILL)(\.\w+)?\.md"
-    r"|\.(claude|codex|gemini|opencode|agents)/(skills?|rules|commands?|agents?)/.*)"
-)
-
-
-def is_instruction_file(path: str) -> bool:
-    return _INSTRUCTIONS.fullmatch(path) is not None
 
 
 def _listed(home: Path, *words: str) -> set[str]:

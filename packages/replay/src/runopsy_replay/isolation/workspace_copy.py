@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from runopsy_adapter.gateway.coding_agents import is_instruction_file
 from runopsy_adapter.recording.beginning import ignore_patterns, index_path
 from runopsy_adapter.usercode import SOURCE_SUFFIXES
 from runopsy_core import disk
@@ -24,7 +25,7 @@ from runopsy_replay.isolation.bubblewrap import can_keep_overlay, white_out
 from runopsy_replay.isolation.copying import copy_entry, fits_in, imitate_layer
 from runopsy_replay.isolation.later_files import not_yet_there
 from runopsy_replay.isolation.survey import recorded_code
-from runopsy_replay.isolation.todays_files import is_instruction_file, tracked_files
+from runopsy_replay.isolation.todays_files import tracked_files
 
 _LEND_BY_COPY_BYTES = 64 << 20
 

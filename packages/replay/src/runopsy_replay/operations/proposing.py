@@ -1,5 +1,6 @@
 """From a request to a sealed plan, in recorded stages: load, survey, classify, plan."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping
@@ -7,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from runopsy_adapter.tools import EFFECTS
-from runopsy_core.errors import RunopsyError
+from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.gc_pause import gc_paused
-from runopsy_core.run.records import called_function
+from runopsy_core.run.records import CommandEntry, Entry, called_function, rebuilt_from
 from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.store.runs import Run, Store
 from runopsy_core.values.encoding import encode
@@ -17,6 +18,7 @@ from runopsy_replay.effects.classification import ToolFacts, classify_tool, gath
 from runopsy_replay.effects.gate import Rules
 from runopsy_replay.effects.verdict import Verdict
 from runopsy_replay.isolation.backends import choose_isolation
+from runopsy_replay.isolation.imported_session import count_files, session_entry
 from runopsy_replay.isolation.inner_network import relay_addresses
 from runopsy_replay.isolation.survey import survey
 from runopsy_replay.operations.approvals import seal
@@ -31,6 +33,7 @@ from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.planner import make_plan
 from runopsy_replay.planning.render import outline
 from runopsy_replay.replaying.imported import count_todays_files, todays_folder
+from runopsy_replay.routing.sessions.line import is_prompted
 from runopsy_replay.routing.spec import ChangeData, ReplaySpec
 
 
@@ -55,6 +58,8 @@ def make_spec(
         if asked.command is None
         else command_entry(run, run.step(at), fitted, asked.command, project.folder)
     )
+    if continued and asked.follow_thread:
+        continued = following_entry(run)
     return ReplaySpec(
         run=run.id,
         at=at,
@@ -64,8 +69,21 @@ def make_spec(
         policy=project.policy,
         todays_code=any(item["kind"] == "code" for item in fitted),
         timeout=asked.timeout,
-        entry=following_entry(run) if asked.follow_thread else continued,
+        entry=continued or prompted_entry(run, at, fitted, follows=asked.follow_thread),
     )
+
+
+def prompted_entry(run: Run, at: int, changes: list[ChangeData], *, follows: bool) -> Entry | None:
+    """How to start a coding agent that is given its prompts, or a function through the later turns of its thread."""
+    entry = run.entry if is_prompted(run) else None
+    with contextlib.suppress(Refused):  # The plan gives the reason.
+        entry = entry or session_entry(run)
+    if entry is None or entry["kind"] != "command":
+        return following_entry(run) if follows else None
+    if run.kind == "import" and any(change["kind"] == "args" for change in changes):
+        raise RunopsyError(f"The session's file does not hold the request of step {at}; give another change.")
+    prompted: CommandEntry = {**entry, "follows": follows}
+    return prompted
 
 
 def listed_changes(change: object) -> list[Any]:
@@ -136,7 +154,9 @@ def _plan_stages(folder: Path, run: Run, spec: ReplaySpec) -> tuple[Plan, Any]:
     host = stage("survey", "read", lambda: survey(run, folder))
     if continued := called_function(spec.entry):
         host.code |= continued.get("code", {})
-    if todays := todays_folder(run, spec):
+    if rebuilt := rebuilt_from(spec.entry if run.kind == "import" else None):
+        host.files = count_files(rebuilt)
+    elif todays := todays_folder(run, spec):
         host.files = count_todays_files(run, todays)
     spec, facts = classify_tools(run, spec)
     output = stage("plan", "read", propose, effects={name: verdict.effect for name, verdict in spec.effects.items()})

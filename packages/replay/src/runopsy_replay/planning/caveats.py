@@ -10,7 +10,7 @@ import orjson
 from runopsy_adapter.home_paths import is_housekeeping
 from runopsy_adapter.recording import launches
 from runopsy_core.run.model import Step
-from runopsy_core.run.records import FunctionEntry, called_function, later_runs
+from runopsy_core.run.records import FunctionEntry, called_function, later_runs, rebuilt_from
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import plain
 from runopsy_replay.effects.classification import ToolFacts
@@ -22,6 +22,7 @@ from runopsy_replay.planning.content import Caveat, PlanStep, live_model_rows
 from runopsy_replay.planning.host_state import HostState
 from runopsy_replay.routing.family import Family
 from runopsy_replay.routing.matching import followed_runs
+from runopsy_replay.routing.sessions.line import is_prompted
 from runopsy_replay.routing.spec import STANDING_CHANGES, ReplaySpec
 from runopsy_replay.routing.verdicts import Verdicts, call_of, names_of
 from runopsy_replay.routing.world import performed_effects
@@ -59,7 +60,7 @@ def obstacle(run: Run, spec: ReplaySpec, host: HostState) -> str | None:
         return "The run is still being recorded; wait for it to end."
     entry = spec.entry or run.entry
     if not entry and run.kind == "import":
-        return (
+        return (host.obstacle or "") + (
             "The run was imported: it holds a conversation, but no program to run again; give yours with "
             "--command 'python app.py', or continue it with --agent module:function."
         )
@@ -67,6 +68,8 @@ def obstacle(run: Run, spec: ReplaySpec, host: HostState) -> str | None:
         return "The run does not say how its program was started; record it again."
     if why := _server_obstacle(run, called_function(entry), spec):
         return why
+    if rebuilt_from(entry) and spec.isolation != "sandbox":
+        return f"Only the sandbox can hold a coding agent's commands. {host.no_sandbox or 'Use --isolation sandbox'}."
     if run.header.gateway and spec.isolation != "sandbox":
         cure = f"{host.no_sandbox}." if host.no_sandbox else "Use --isolation sandbox."
         return f"The run was recorded through the gateway, and only the sandbox can hold its commands. {cure}"
@@ -116,7 +119,7 @@ def open_channels(s: Situation) -> str | None:
 
 def imported_conversation(s: Situation) -> str | None:
     entry = s.spec.entry or s.run.entry
-    if entry and entry["kind"] == "command" and s.run.kind == "import":
+    if entry and entry["kind"] == "command" and s.run.kind == "import" and not rebuilt_from(entry):
         return (
             f"`{shlex.join(plain(entry['argv']))}` runs with today's code, in a copy of this folder. Before the "
             "fork step the model's replies and the tools' results are the trace's, and a request inside one of those "
@@ -129,6 +132,29 @@ def imported_conversation(s: Situation) -> str | None:
         "are today's and may explain a different outcome, and a tool counts as already called only under the same "
         "name and arguments. Record the agent itself for an exact fork."
     )
+
+
+def rebuilt_workspace(s: Situation) -> str | None:
+    if not (rebuilt := rebuilt_from(s.spec.entry or s.run.entry)):
+        return None
+    return (
+        f"The session was not recorded, so its files are rebuilt from commit {rebuilt['commit'][:12]} by doing its "
+        "edits and commands again, offline. Changes that were uncommitted when it began, your own edits and a "
+        f"sub-agent's are missing. Ignored files, and the prompt and settings of {rebuilt['agent']}, are today's. "
+        "Record the session for an exact fork."
+    )
+
+
+def without_terminal(s: Situation) -> str | None:
+    entry = s.spec.entry or s.run.entry
+    if not (entry and entry["kind"] == "command" and (rebuilt_from(entry) or is_prompted(s.run))):
+        return None
+    ending = (
+        "It goes on through the later prompts, which were written for the old answers."
+        if entry.get("follows")
+        else "It ends when this prompt is answered; --follow-thread goes on through the later ones."
+    )
+    return f"The fork runs without a terminal, and what the agent would ask your permission for is permitted. {ending}"
 
 
 def unisolated_server(s: Situation) -> str | None:
@@ -406,6 +432,11 @@ def slow_prefix(s: Situation) -> str | None:
 def through_gateway(s: Situation) -> str | None:
     if not s.run.header.gateway:
         return None
+    if s.run.coding_agent:
+        return (
+            "The model is sent the agent's prompt, tools and notices as they were recorded. The clock and the files "
+            "outside the workspace are today's, and traffic that avoids the gateway ends the fork as held."
+        )
     return (
         "Requests before the fork step are compared without their dates, times, ids and headers. The clock is today's, "
         "files outside the workspace are today's, and traffic that avoids the gateway ends the fork as held."
@@ -534,6 +565,8 @@ CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     already_made,
     open_channels,
     imported_conversation,
+    rebuilt_workspace,
+    without_terminal,
     unisolated_server,
     lasting_effects,
     in_doubt_call,

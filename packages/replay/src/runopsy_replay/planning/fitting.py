@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from runopsy_adapter import wire
 from runopsy_adapter.frameworks.mcp_results import misfit
+from runopsy_adapter.gateway.coding_agents import BY_NAME
+from runopsy_adapter.importers import sessions
 from runopsy_adapter.seams.processes.results import as_process_result
 from runopsy_adapter.wire import editing
 from runopsy_core.errors import RunopsyError
@@ -162,7 +164,12 @@ def _fit(run: Run, step: Step, change: ChangeData) -> ChangeData:
 
 
 def _inside_workspace(run: Run, given: str) -> str:
-    root = run.header.workspace
+    start = run.notes.get(sessions.NOTE, {})
+    root, agent = run.header.workspace or start.get("cwd"), BY_NAME.get(run.coding_agent or start.get("agent", ""))
+    folder, name = posixpath.split(posixpath.expanduser(given))
+    for own in (posixpath.join(it, name) for it in (folder, posixpath.realpath(folder)) if posixpath.isabs(folder)):
+        if agent and agent.reads_as_instructions(own):
+            return own
     if root is None:
         raise RunopsyError(f"Run {run.id} has no workspace, so no file can be changed; record it with one.")
     path = posixpath.relpath(posixpath.join(root, given), root)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from runopsy_adapter.calls import Call, Grant
 from runopsy_core.errors import RunopsyError
 from runopsy_core.run.model import Step
+from runopsy_core.run.records import rebuilt_from
 from runopsy_core.store.runs import Run
 from runopsy_replay.effects.classification import ToolFacts
 from runopsy_replay.effects.gate import REUSED_WHEN_IDENTICAL, Decision
@@ -38,7 +39,7 @@ def live_model_steps(run: Run, spec: ReplaySpec, rows: list[PlanStep]) -> list[S
 
 def _checkpoint_words(run: Run, spec: ReplaySpec) -> str:
     if run.kind == "import":
-        return "today"
+        return f"commit {rebuilt['commit'][:12]}" if (rebuilt := rebuilt_from(spec.entry)) else "today"
     return f"step {spec.at}" if run.header.checkpoints == "steps" else "the start"
 
 

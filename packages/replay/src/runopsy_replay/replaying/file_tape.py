@@ -95,6 +95,10 @@ class FileTape:
         if content is not None and masked is not data:
             (self._root / path).write_bytes(data)
 
+    def leave_alone(self, path: str) -> None:
+        """It is the fork's own, whatever the recording has there."""
+        self._replaced.add(path)
+
     def take_in(self, path: str, content: bytes, mode: int) -> None:
         """Put a file into the workspace as if it had been there from the start."""
         self._apply("opened", 0, {path: ("f", mode, self._blobs.put(self.tracker.scanner.redactor.file(content)))})

@@ -10,6 +10,7 @@ from runopsy_adapter.home_paths import home_folder
 from runopsy_adapter.recording.beginning import first_checkpoint, ignore_patterns
 from runopsy_core.files.snapshots import Scanner
 from runopsy_core.run.model import Checkpoint, Step
+from runopsy_core.run.records import rebuilt_from
 from runopsy_core.settings import Settings, load_settings
 from runopsy_core.store.runs import Run
 from runopsy_core.store.writer import RunWriter
@@ -26,6 +27,8 @@ def with_todays_program(source: Run, spec: ReplaySpec, settings: Settings) -> Ru
         return source
     seen, today = copy.copy(source), sources.todays_sources(settings)
     seen.notes = {**source.notes, sources.NOTE: {"adapters": today.adapters, "functions": list(today.functions)}}
+    if rebuilt := rebuilt_from(spec.entry):
+        seen.notes["coding_agent"] = rebuilt["agent"]
     is_unattached = spec.entry["kind"] == "command" and "python" not in spec.entry
     seen.header = source.header.model_copy(update={"gateway": is_unattached, "workspace": todays_folder(source, spec)})
     return seen
@@ -35,6 +38,8 @@ def todays_folder(source: Run, spec: ReplaySpec) -> str | None:
     """A trace has no files, so a command's fork gets a copy of the folder that it is run in; never of a home folder."""
     if source.kind != "import" or spec.entry is None or spec.entry["kind"] != "command":
         return None
+    if rebuilt := rebuilt_from(spec.entry):
+        return rebuilt["workspace"]
     folder = os.path.realpath(spec.entry["cwd"])
     return None if Path(home_folder()).is_relative_to(folder) else folder
 
@@ -48,7 +53,7 @@ def count_todays_files(source: Run, folder: str) -> int:
 
 def take_todays_files(seen: Run, writer: RunWriter, settings: Settings) -> None:
     """Give the run of `with_todays_program` its first checkpoint, which the fork's journal keeps."""
-    if seen.kind == "import" and seen.header.workspace:
+    if seen.kind == "import" and seen.header.workspace and not seen.checkpoints:
         _, ref = first_checkpoint(seen.store, writer, Path(seen.header.workspace), settings)
         seen.checkpoints = [Checkpoint("start", 0, ref)]
 

@@ -53,8 +53,8 @@ class Drift(Protocol):
     def steady(self, request: PendingCall, asked: Tree) -> None:
         """Make a model request as the recording had it. `asked` is what the program sent."""
 
-    def overlook(self, pending: PendingCall) -> Route | None:
-        """The route of a call that is not in the prefix, and yet is no divergence."""
+    def overlook(self, pending: PendingCall, route: Route) -> Route | None:
+        """Another route for a call that would diverge or be held, if it is no part of the agent's work."""
 
 
 class Replayer(Handler):
@@ -97,7 +97,9 @@ class Replayer(Handler):
         self._asked_of_models: dict[PendingCall, Tree] = {}
         self._wrote_unseen = False
         """Whether a live tool may have changed files with no checkpoint to say so."""
-        self._file_changes = [change for change in spec.changes if change["kind"] == "file"]
+        self._file_changes = [it for it in spec.changes if it["kind"] == "file" and not os.path.isabs(it["path"])]
+        self.differed: list[str] = []
+        """What was not as in the session of a coding agent, in words."""
 
     @property
     def stop(self) -> Stop | None:
@@ -171,10 +173,10 @@ class Replayer(Handler):
         if context.recorded and context.recorded.index == self.spec.at and context.in_order:
             self._change_files()
         route = self.router.route(call, context)
+        if isinstance(route, Diverge | Hold) and (overlooked := self.drift and self.drift.overlook(pending, route)):
+            return overlooked
         if not isinstance(route, Diverge):
             return route
-        if overlooked := self.drift and self.drift.overlook(pending):
-            return overlooked
         divergence = playhead.prefix.explain(playhead.live(call), parent or 0)
         if self.spec.strict:
             self.halt(divergence)

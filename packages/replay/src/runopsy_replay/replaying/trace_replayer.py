@@ -15,17 +15,11 @@ from runopsy_replay.effects.gate import Decision
 from runopsy_replay.effects.policy import matching
 from runopsy_replay.replaying.file_tape import FileTape
 from runopsy_replay.replaying.imported import ImportReplayer
-from runopsy_replay.replaying.replayer import Asking, Replayer
+from runopsy_replay.replaying.replayer import Asking
 from runopsy_replay.replaying.wire_steps import WireSteps
 from runopsy_replay.routing.routes import Give, Hold, Perform, Reuse, Route, Stub
 from runopsy_replay.routing.spec import ReplaySpec, ValueChange
 from runopsy_replay.routing.trace_prefix import TracePrefix, conversations_in
-
-
-def replayer_type(source: Run, spec: ReplaySpec) -> type[Replayer]:
-    if source.kind == "import" and spec.entry and spec.entry["kind"] == "command":
-        return TraceReplayer
-    return ImportReplayer if source.lineage[-1].kind == "import" else Replayer
 
 
 class _TracedTools(WireSteps):
@@ -52,7 +46,13 @@ class TraceReplayer(ImportReplayer):
         super().__init__(writer, source, spec, files, ask)
         self._trace = TracePrefix(source, self.spec)
         self.serving.wire_steps = self._tools = _TracedTools(source, self.spec, self._reveal, self._trace)
-        self._is_live = False
+        self.is_live = False
+
+    @property
+    def is_in_the_past(self) -> bool:
+        """Whether all the tools that may be at work are ones whose results the trace gives."""
+        calls = (asked.call for asked in self.recorder.wire_tools.waiting if asked.is_current)
+        return all(map(self._trace.has_result_of, calls)) and not self.is_live
 
     def decide(self, call: Call, context: CallContext) -> PendingCall:
         asked = call.args
@@ -72,7 +72,7 @@ class TraceReplayer(ImportReplayer):
         if call.kind == "tool" and (step := self._trace.claim(call)) and step.has_result:
             change = self.spec.change_at(step.index)
             return Give(step, change) if change else Reuse(self.source, step)
-        if self._is_live:
+        if self.is_live:
             return super()._route(pending)
         if call.kind == "model" and wire.shape_of(call.about).messages(call.args):
             return self._model_route(pending)
@@ -81,14 +81,20 @@ class TraceReplayer(ImportReplayer):
             return super()._route(pending)
         return self._outside_the_trace(pending)
 
-    def _model_route(self, pending: PendingCall) -> Route:
-        call, shape = pending.call, wire.shape_of(pending.call.about)
+    def _traced(self, call: Call) -> Step | None:
+        """The step that answers a model request; None for the first live one."""
+        shape = wire.shape_of(call.about)
         requests = [self.router.exchanges.whole(shape, call.args), call.args]
         said = conversations_in(shape, *map(self.redactor.tree, requests))
         step = self._trace.find(said)
         if step is None and (difference := self._trace.difference(None, said)):
             self.halt(difference)
         self.providers.add(wire.provider_of(call.about))  # No live reply has had a say in where this goes.
+        return step
+
+    def _model_route(self, pending: PendingCall) -> Route:
+        call = pending.call
+        step = self._traced(call)
         if step is None:
             self._go_live()
             route = super()._route(pending)
@@ -108,7 +114,7 @@ class TraceReplayer(ImportReplayer):
         return Reuse(self.source, step)
 
     def _go_live(self) -> None:
-        self._is_live = self.playhead.forked = True
+        self.is_live = self.playhead.forked = True
         for step in self._trace.settled:
             if step not in self.playhead.prefix.taken:
                 change = self.spec.change_at(step.index)

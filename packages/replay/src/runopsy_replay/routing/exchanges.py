@@ -85,6 +85,11 @@ class Exchanges:
         kept = self._before(shape, args)
         return kept is not None and (kept.is_given or (shape.continues_once and not kept.is_live))
 
+    def goes_on_live(self, shape: Shape, args: RequestArgs) -> bool:
+        """Whether a request names a reply that the provider gave in this fork."""
+        kept = self._before(shape, args)
+        return kept is not None and kept.is_live and not kept.is_given
+
     def thread(self, shape: Shape, args: RequestArgs) -> Thread:
         return _going_on(thread_of(shape, args), self._before(shape, args))
 

@@ -16,6 +16,7 @@ from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import Tree
 from runopsy_replay.routing.matching import LiveCall
 from runopsy_replay.routing.prefix import Prefix
+from runopsy_replay.routing.sessions.line import SessionLine
 from runopsy_replay.routing.steadying import differences, place_in_conversation, steady, with_offer
 
 OVERLOOKED = "overlooked"
@@ -32,10 +33,13 @@ class GatewayPrefix(Prefix):
     def awaited(cls, run: Run, at: int | None) -> list[Step]:
         """Behind the gateway, caches and timing decide whether some requests are made."""
         is_known, uses_tools = run.coding_agent is not None, any(step.is_wire for step in run.steps)
+        line = SessionLine(run, at)
 
         def may_be_left_out(step: Step) -> bool:
             if step.kind == "model":
-                return uses_tools and _is_side_request(run, step)
+                return is_known and (uses_tools or line.is_prompted) and line.is_optional(step)
+            if is_known and step.kind == "http" and is_hook_input(step.asked_tree):
+                return True
             if step.status == "error" and _is_for_own_server(run, step):
                 return True
             if step.parent:
@@ -43,6 +47,14 @@ class GatewayPrefix(Prefix):
             return is_known
 
         return [step for step in super().awaited(run, at) if step.index == at or not may_be_left_out(step)]
+
+    @functools.cached_property
+    def line(self) -> SessionLine:
+        return SessionLine(self.source, self.at)
+
+    def pair(self, call: Call, step: Step | None) -> None:
+        """Say which step a coding agent's model request is, in place of a comparison."""
+        self._compared, self._resembling = call, step
 
     @functools.cached_property
     def _places(self) -> dict[Step, int]:
@@ -104,7 +116,10 @@ class GatewayPrefix(Prefix):
         """After the fork step only a side request may be this loose: it can come early, and has no effect."""
         waiting = [step for step in self._steps if step.kind == call.kind and step not in self.taken]
         is_open = self.next_index() <= self.at
-        return [step for step in waiting if step.index <= self.at or (is_open and _is_side_request(self.source, step))]
+        return [step for step in waiting if step.index <= self.at or (is_open and self._is_side_request(step))]
+
+    def _is_side_request(self, step: Step) -> bool:
+        return step.kind == "model" and self.source.coding_agent is not None and self.line.is_aside(step)
 
     def explain(self, live: LiveCall, parent: int) -> Stop:
         call = live.call
@@ -121,9 +136,9 @@ def prefix_type(source: Run) -> type[Prefix]:
     return GatewayPrefix if source.header.gateway else Prefix
 
 
-def _is_side_request(run: Run, step: Step) -> bool:
-    """A coding agent's request for a title or the like, which no tool hangs on."""
-    return step.kind == "model" and run.coding_agent is not None and not step.asked_tree.get("tools")
+def is_hook_input(request: Tree) -> bool:
+    """Whether a request carries what a coding agent gives its hooks, which names the session."""
+    return any(word in as_text(request) for word in ("hook_event_name", "agent-turn-complete"))
 
 
 def _is_for_own_server(run: Run, step: Step) -> bool:

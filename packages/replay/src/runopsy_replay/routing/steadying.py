@@ -15,7 +15,7 @@ from runopsy_core.run.identity import Difference, canonical
 from runopsy_core.settings import Settings
 from runopsy_core.values.trees import Tree, map_strings
 
-_OF_THE_SESSION = frozenset(
+OF_THE_SESSION = frozenset(
     {"metadata", "client_metadata", "user", "safety_identifier", "prompt_cache_key", "session_id", "user_prompt_id"}
 )
 """Fields of a model request that the model is not shown."""
@@ -125,7 +125,7 @@ def steady(kind: str, args: Tree) -> Tree:
     if not isinstance(args, dict):
         return args
     if kind == "model":
-        shown = {key: value for key, value in args.items() if key not in _OF_THE_SESSION}
+        shown = {key: value for key, value in args.items() if key not in OF_THE_SESSION}
         if isinstance(items := shown.get(history_key(args)), list):
             shown[history_key(args)] = _without_notices(items)
         if isinstance(shown.get("tools"), list):
@@ -173,7 +173,7 @@ def _without_notices(items: list[Tree]) -> list[Tree]:
 
 def _steady(tree: Tree, dropped: frozenset[str]) -> Tree:
     if type(tree) is str:
-        return _masked(tree)
+        return masked(tree)
     if type(tree) is list:
         return [_steady(item, dropped) for item in tree]
     if type(tree) is not dict:
@@ -183,7 +183,7 @@ def _steady(tree: Tree, dropped: frozenset[str]) -> Tree:
 
 
 @functools.lru_cache(1 << 14)
-def _masked(text: str) -> str:
+def masked(text: str) -> str:
     if len(skills := _SKILL.findall(text)) > 1:
         text = _SKILL.sub("", text) + "".join(sorted(skills))
     return _NOISE.sub("<varies>", _SURROUNDINGS.sub("<varies>", text))
@@ -200,7 +200,7 @@ class RecordedSurroundings:
         if type(live) is not type(recorded) or live == recorded:
             return
         if type(live) is dict:
-            for key in (live.keys() & recorded.keys()) - _OF_THE_SESSION - _OF_AN_ITEM:
+            for key in (live.keys() & recorded.keys()) - OF_THE_SESSION - _OF_AN_ITEM:
                 self.learn(live[key], recorded[key])
         elif type(live) is list:
             for pair in zip(live, recorded, strict=False):

@@ -100,6 +100,17 @@ class TracePrefix:
                 self._asked += [use] * (step.index != self._at)
         return Reply(turn.text, tuple(calls))
 
+    def pass_over(self, before: Step) -> None:
+        """The program has gone on without the earlier requests, such as one that the user broke off."""
+        self._waiting = [step for step in self._waiting if step.index >= before.index]
+
+    def answer(self, ask: ToolCall, step: Step) -> None:
+        """The live model has asked for a call that the trace made, and is to get that one's result."""
+        self._asked.append(ToolUse(ask, step))
+
+    def has_result_of(self, ask: ToolCall) -> bool:
+        return any(use.ask.id == ask.id for use in self._asked)
+
     def claim(self, call: Call) -> Step | None:
         """The settled tool step that a call is, once."""
         step = next((it for it in self.settled if it not in self._claimed and is_call_of(it, call)), None)

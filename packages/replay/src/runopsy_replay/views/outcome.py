@@ -19,6 +19,7 @@ def fork_document(fork: Run) -> dict[str, object]:
         "held": fork.held,
         "confounds": fork.confounds,
         "discarded": fork.notes.get("discarded", []),
+        "differed": fork.notes.get("differed", []),
         "output": fork.output,
         "stop": fork.stop,
         "continue": continuations(fork),
@@ -77,6 +78,8 @@ def render_fork(fork: Run, colour: bool = False) -> str:
         lines.append(f"Workspace: {clean(fork.workspace)}")
     if discarded := fork.notes.get("discarded"):
         lines.append(f"Changed in the fork only, and thrown away: {clean(some(discarded))}")
+    if differed := fork.notes.get("differed"):
+        lines.append(f"The agent differed from its session in: {clean(some(differed, 6))}")
     lines += render_confounds(fork)
     lines += render_hold(fork) if fork.status == "held" else [*render_hold(fork), f"Compare: runopsy diff {fork.id}"]
     return "\n".join(lines)

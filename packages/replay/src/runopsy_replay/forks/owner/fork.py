@@ -21,7 +21,7 @@ from runopsy_core.files.restore import first_state
 from runopsy_core.files.scratch import make_scratch
 from runopsy_core.files.snapshots import Scanner, write_delta
 from runopsy_core.processes.running import Ended, run_process
-from runopsy_core.run.records import Event, Stop
+from runopsy_core.run.records import Event, Stop, rebuilt_from
 from runopsy_core.settings import Settings, load_settings
 from runopsy_core.store.blobs import Blobs
 from runopsy_core.store.runs import Run
@@ -36,6 +36,7 @@ from runopsy_replay.forks.owner.refusals import Refusals
 from runopsy_replay.forks.protocol import ChildConfig, Environment, ScratchDatabases
 from runopsy_replay.isolation.backends import BACKENDS
 from runopsy_replay.isolation.covers import uncover
+from runopsy_replay.isolation.imported_session import take_rebuilt_files
 from runopsy_replay.isolation.inner_network import InnerNetwork, relay_addresses
 from runopsy_replay.isolation.survey import live_function
 from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
@@ -43,7 +44,7 @@ from runopsy_replay.replaying.file_tape import FileTape
 from runopsy_replay.replaying.imported import take_todays_files, with_todays_program
 from runopsy_replay.replaying.relocation import Relocation
 from runopsy_replay.replaying.replayer import Asking, Replayer
-from runopsy_replay.replaying.trace_replayer import replayer_type
+from runopsy_replay.replaying.session_replayer import replayer_type
 from runopsy_replay.routing.carrying import standing_changes
 from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.routing.steadying import VARIES, Varying
@@ -316,6 +317,8 @@ def prepare_fork(source: Run, spec: ReplaySpec, options: RunOptions) -> Iterator
             )
             if standing := standing_changes(source, spec):
                 writer.note("standing", [list(change) for change in standing])
+            if source.kind == "import" and (rebuilt := rebuilt_from(entry)):
+                take_rebuilt_files(source, rebuilt, writer, settings, scratch / "rebuilt")
             take_todays_files(source, writer, settings)
             prepared = PreparedFork(source, spec, options, scratch, writer, settings)
         yield prepared

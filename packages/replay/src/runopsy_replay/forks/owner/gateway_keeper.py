@@ -15,8 +15,7 @@ from runopsy_replay.isolation.inner_network import InnerNetwork
 from runopsy_replay.isolation.provider_keys import ProviderKeys
 from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.routing.gateway_prefix import OVERLOOKED, GatewayPrefix, is_vendors
-from runopsy_replay.routing.handles import Handles
-from runopsy_replay.routing.routes import Connection, Route, Stub
+from runopsy_replay.routing.routes import Connection, Hold, Route, Stub
 from runopsy_replay.routing.steadying import RecordedSurroundings
 
 
@@ -25,7 +24,7 @@ class GatewayKeeper:
 
     def __init__(self, replayer: Replayer, network: InnerNetwork, keys: ProviderKeys) -> None:
         self._replayer, self._network, self._keys, self._source = replayer, network, keys, replayer.source
-        self._surroundings, self._handles = RecordedSurroundings(), Handles()
+        self._surroundings = RecordedSurroundings()
         replayer.drift, replayer.recorder.wire_tools.code = self, None
         replayer.recorder.workspace = None  # Checkpoints are taken at model requests, as in the recording.
         replayer.roll_files_forward()
@@ -41,15 +40,13 @@ class GatewayKeeper:
             self._replayer.spec,
         )
         assert isinstance(prefix, GatewayPrefix)
-        if call.args is not asked and self._source.coding_agent:
-            self._handles.learn(asked, call.args)
-            call.args = self._handles.for_model(call.args)
         step = prefix.resembling(call)
         if step:
             self._surroundings.learn(call.args, step.asked_tree)
         call.args = self._surroundings.put_back(call.args)
         if files and files.tracker.every_step and request.heard:
             is_recorded = step and step.index <= prefix.at and (spec.strict or not spec.todays_code)
+            is_recorded = is_recorded and self._source.kind != "import"
             # While a tool is still at work, its files are not yet as the checkpoint has them.
             if step and is_recorded and (step.index == prefix.at or not self._is_a_tool_at_work(request)):
                 files.catch_up(step.index, request.heard)
@@ -64,8 +61,10 @@ class GatewayKeeper:
         waiting = self._replayer.recorder.wire_tools.waiting
         return any(asked.is_current and asked.step not in around for asked in waiting)
 
-    def overlook(self, pending: PendingCall) -> Route | None:
+    def overlook(self, pending: PendingCall, route: Route) -> Route | None:
         call = pending.call
+        if isinstance(route, Hold):
+            return None
         is_housekeeping = call.effect == "read" and pending.within is None and self._source.coding_agent is not None
         if call.kind != "http" or not (is_housekeeping or is_vendors(self._source, str(call.args.get("url")))):
             return None
@@ -107,7 +106,7 @@ class GatewayKeeper:
         return request._replace(url=self._keys.revealed(request.url), headers=headers)
 
     def incoming(self, chunk: bytes) -> bytes:
-        return self._handles.for_program(chunk)
+        return chunk
 
     def while_waiting(self, pending: PendingCall) -> None:
         return None

@@ -22,6 +22,7 @@ from runopsy_replay.forks.protocol import LINE
 from runopsy_replay.isolation.inner_network import host_and_port
 from runopsy_replay.isolation.kernel.attempts import Caller, Reach, Write
 from runopsy_replay.replaying.replayer import Replayer
+from runopsy_replay.replaying.trace_replayer import TraceReplayer
 from runopsy_replay.routing.routes import Connection
 from runopsy_replay.routing.wire_results import is_settled
 
@@ -48,6 +49,8 @@ def call_at_work(replayer: Replayer) -> PendingCall | None:
 
 def is_answered_anyway(replayer: Replayer) -> bool:
     """Whether the only tools at work are the prefix's, whose recorded results the model gets whatever they do now."""
+    if isinstance(replayer, TraceReplayer) and replayer.source.coding_agent:
+        return replayer.is_in_the_past
     with replayer.lock:
         waiting = [asked for asked in replayer.recorder.wire_tools.waiting if asked.is_current]
         places = {(replayer.serving.counterparts.get(asked.asker.index), asked.place) for asked in waiting}

@@ -1,0 +1,121 @@
+"""The gateway's keeper for a coding agent that we know. Nothing that such an agent adds of its own ends a fork."""
+
+import functools
+import os
+from urllib.parse import urlsplit
+
+from runopsy_adapter import wire
+from runopsy_adapter.calls import PendingCall
+from runopsy_adapter.gateway.coding_agents import BY_NAME, VENDOR_HOSTS
+from runopsy_adapter.wire.agent_requests import AgentRequest
+from runopsy_core.run.model import Step
+from runopsy_core.secrets.redaction import from_environment
+from runopsy_core.values.trees import Tree, tag_of
+from runopsy_replay.effects.gate import Decision
+from runopsy_replay.forks.owner.gateway_keeper import GatewayKeeper
+from runopsy_replay.isolation.inner_network import InnerNetwork
+from runopsy_replay.isolation.provider_keys import ProviderKeys
+from runopsy_replay.replaying.replayer import Replayer
+from runopsy_replay.routing.gateway_prefix import GatewayPrefix, is_hook_input
+from runopsy_replay.routing.handles import Handles
+from runopsy_replay.routing.routes import Hold, Route, Stub
+from runopsy_replay.routing.sessions.framing import Framing, from_trace
+from runopsy_replay.routing.sessions.instructions import Instruction, instructed
+
+_NO_ANSWER = {
+    "status": 400,
+    "json": {"type": "error", "error": {"type": "invalid_request_error", "message": "unasked"}},
+}
+"""An agent does not ask again after this, as it would after a 503."""
+
+
+class SessionKeeper(GatewayKeeper):
+    def __init__(
+        self, replayer: Replayer, network: InnerNetwork, keys: ProviderKeys, instructions: list[Instruction]
+    ) -> None:
+        super().__init__(replayer, network, keys)
+        prefix = replayer.playhead.prefix
+        assert isinstance(prefix, GatewayPrefix)
+        self._prefix, self.line, self._instructions = prefix, prefix.line, instructions
+        self._framing = Framing(functools.partial(instructed, instructions))
+        self._is_imported = self._source.kind == "import"
+        self._handles = Handles()
+        self._latest: AgentRequest | None = None
+
+    def steady(self, request: PendingCall, asked: Tree) -> None:
+        call, exchanges, shape = request.call, self._replayer.router.exchanges, wire.shape_of(request.call.about)
+        if call.args is not asked:
+            self._handles.learn(asked, call.args)
+            call.args = self._handles.for_model(call.args)
+        self._latest, step = None, None
+        # What the provider keeps for a live reply was sent as the recording had it.
+        if not tag_of(call.args) and shape.messages(call.args) and not exchanges.goes_on_live(shape, call.args):
+            self._latest = live = AgentRequest(exchanges.whole(shape, call.args))
+            if not live.is_aside:
+                self._prefix.pair(call, step := self._frame(request, live))
+        super().steady(request, call.args)
+        files, follows_prompt = self._replayer.files, not request.heard and step in self.line.main[1:]
+        if step and follows_prompt and files and files.tracker.every_step and not self._is_imported:
+            files.catch_up(step.index, self._replayer.recorder.count)  # The user may have changed files meanwhile.
+
+    def _frame(self, request: PendingCall, live: AgentRequest) -> Step | None:
+        """Make the request what the model is to be sent. Returns the step that answers it, or whose place it takes."""
+        replayer, call = self._replayer, request.call
+        is_whole_run = replayer.spec.at is None
+        step = None if is_whole_run and replayer.playhead.forked else self.line.pair(live, self._prefix.taken)
+        if step is None:
+            call.args = self._framing.for_model(live)
+            return None
+        self._trust_provider(request)
+        recorded = self.line.request(step).args
+        recorded = from_trace(live, recorded) if self._is_imported else from_environment(recorded)
+        call.args = sent = self._framing.pair(live, recorded, is_exact=not self._is_imported)
+        if step.index >= self._prefix.at or (is_whole_run and self._instructions):
+            call.args = self._framing.for_model(live)
+        # Today's instructions are the code under test, so a request that they alter is not the recorded one.
+        return None if (is_whole_run and call.args != sent) or step.index > self._prefix.at else step
+
+    def _trust_provider(self, request: PendingCall) -> None:
+        """A session that was handed over runs with its new user's provider, if their own settings name it."""
+        origin = wire.provider_of(request.call.about)
+        host = urlsplit(f"//{origin}").hostname or ""
+        if VENDOR_HOSTS.fullmatch(host) or f"://{origin}" in self._users_settings:
+            self._replayer.providers.add(origin)
+
+    @functools.cached_property
+    def _users_settings(self) -> str:
+        return "\n".join([*os.environ.values(), BY_NAME[str(self._source.coding_agent)].settings()])
+
+    def overlook(self, pending: PendingCall, route: Route) -> Route | None:
+        call, live = pending.call, self._latest
+        if call.kind == "http" and self._is_a_hooks(pending):
+            self._framing.differed[f"a hook's {call.name}, which was not sent"] = None
+            return Stub(Decision("stub", "a hook's request"), {"status": 200, "json": {}})
+        if call.kind != "model" or live is None or isinstance(route, Hold):
+            return super().overlook(pending, route)
+        if live.is_aside:
+            return Stub(Decision("stub", "the agent's own request"), _NO_ANSWER)
+        if live.last_turn and not (live.last_turn.tools or live.prompts) and self.line.has_ended:
+            return Stub(Decision("stub", "a notice that came after the last prompt was answered"), "Noted.")
+        return None
+
+    def _is_a_hooks(self, pending: PendingCall) -> bool:
+        """It carries a hook's input, or it comes while no tool is at work and goes where a hook's is known to go."""
+        call = pending.call
+        if is_hook_input(call.args):
+            return True
+        if pending.within or call.effect == "read" or (call.about and "mcp_tool" in call.about):
+            return False
+        address = str(call.args.get("url")).partition("?")[0]
+        agent, steps = BY_NAME[str(self._source.coding_agent)], self._source.steps
+        return address in agent.settings(self._source.header.workspace) or any(
+            step.name == call.name and not step.parent and step.status != "held" for step in steps
+        )
+
+    def incoming(self, chunk: bytes) -> bytes:
+        return self._handles.for_program(chunk)
+
+    def close(self) -> None:
+        if differed := [*self._framing.differed, *self._replayer.differed]:
+            self._replayer.writer.note("differed", list(map(self._replayer.redactor.text, differed)))
+        super().close()

@@ -1,0 +1,171 @@
+"""The sessions that people really have with Claude Code and Codex: interactive, unrecorded, and with hooks."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.agents.coding import CLIS, PROMPT
+from tests.agents.sessions import Script, items_of, session_file, type_into
+from tests.agents.test_coding_agents import both, charge, given, record, status_in, user, verified
+
+__all__ = ["user"]
+
+PROMPTS = ["Charge the card.", "Look the order up.", "Close the case."]
+RULES = {"claude": "CLAUDE.md", "codex": "AGENTS.md"}
+
+
+def write(cli, path, text):
+    """With the agent's own tool for edits."""
+    if cli.shell_tool == "Bash":
+        return "Write", {"file_path": str(path), "content": f"{text}\n"}
+    return "apply_patch", f"*** Begin Patch\n*** Add File: {path.name}\n+{text}\n*** End Patch"
+
+
+def three_prompts(project, cli):
+    moves = [
+        [cli.shell(charge(project.world.url, 499)), write(cli, project.folder / "first.txt", "one"), "Charged."],
+        [
+            cli.shell("cat order.txt"),
+            lambda said: cli.shell(f"echo {status_of(said)} > note.txt; ls > ls.txt"),
+            "Seen.",
+        ],
+        [cli.shell("cp note.txt last.txt"), "Closed."],
+    ]
+    project.world.brain = script = Script(cli, dict(zip(PROMPTS, moves, strict=True)))
+    return script
+
+
+def status_of(said):
+    return status_in(said.rpartition("order 42 is ")[2][:10])
+
+
+def framing(request):
+    return request.get("system"), request["tools"], json.dumps(items_of(request)[:2]).replace('"id"', "")[:3000]
+
+
+def names(folder):
+    return {path.name for path in folder.iterdir()} - {".git", ".runopsy"}
+
+
+@both
+def test_an_interactive_session_is_forked_in_its_second_prompt(user, name):
+    project, cli = user(name), CLIS[name]
+    script = three_prompts(project, cli)
+    type_into(project, name, [PROMPTS[0], lambda: project.write("mine.txt", "by hand\n"), *PROMPTS[1:]])
+    run, recorded = verified(project, project.load()), script.requests[4]
+    assert not Path(project.env["HOME"], ".codex/packages").exists()  # Its shared server would have been copied there.
+
+    script.requests.clear()
+    fork = project.fork(*given(cli, "mislaid", "#2"), run=run.id)
+    assert (fork.workspace / "note.txt").read_text() == "mislaid\n"
+    assert (fork.workspace / "ls.txt").read_text().split() == [
+        "first.txt",
+        "ls.txt",
+        "mine.txt",
+        "note.txt",
+        "order.txt",
+    ]
+    assert "last.txt" not in names(fork.workspace)
+    assert [framing(request) for request in script.requests] == [framing(recorded)] * 2
+    followed = project.fork(*given(cli, "mislaid", "#2"), "--follow-thread", run=run.id)
+    assert ((followed.workspace / "last.txt").read_text(), len(project.world.ledger)) == ("mislaid\n", 1)
+    again = project.fork(*given(cli, "damaged", "#2"), run=followed.id)
+    assert ((again.workspace / "note.txt").read_text(), "last.txt" in names(again.workspace)) == ("damaged\n", False)
+
+
+@both
+def test_a_session_that_nobody_recorded_is_forked_in_mid_turn(user, name):
+    project, cli = user(name), CLIS[name]
+    script = three_prompts(project, cli)
+    type_into(project, name, PROMPTS, recorded=False)
+    project.git("add", ".")
+    project.git("commit", "-m", "Later")
+    files = project.files()
+    (run,) = project.json("import", session_file(project, name))["runs"]
+    assert "rebuilt_workspace" in project.caveats(*given(cli, "mislaid", "#2"), run=run)
+
+    script.requests.clear()
+    fork = project.load(project.apply()["run"])
+    assert (fork.workspace / "note.txt").read_text() == "mislaid\n"
+    assert names(fork.workspace) == {"first.txt", "ls.txt", "note.txt", "order.txt"}
+    assert project.git("-C", fork.workspace, "log", "--format=%s") == "Begin"
+    assert (len(script.requests), all(prompt in json.dumps(script.requests[0]) for prompt in PROMPTS[:2])) == (2, True)
+
+    # From its start the model charges again, and is given the session's result.
+    (project.folder.parent / "rules.md").write_text("Never charge twice.\n")
+    script.requests.clear()
+    whole = project.fork("--at", "1", "--file", f"{RULES[name]}=../rules.md", "--follow-thread", run=run)
+    assert (whole.workspace / "last.txt").read_text() == "lost\n"
+    assert [json.dumps(it).count("Never charge twice.") for it in script.requests] == [1] * 8
+    assert (len(project.world.ledger), project.files()) == (1, files)
+    (project.folder / ".git").rename(project.folder.parent / "gone")
+    assert "git repository" in project.caveats("--at", "1", run=run)["not_executable"]
+
+
+def test_prompts_over_stream_json_are_given_one_by_one(user):
+    project, cli = user("claude"), CLIS["claude"]
+    three_prompts(project, cli)
+    streams = ["--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
+    argv = [sys.executable, "-m", "runopsy_replay", "record", "--", "claude", "-p", *streams, *cli.argv[3:]]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(argv, cwd=project.folder, env=project.env, **pipes) as session:
+        for prompt in PROMPTS:
+            print(json.dumps({"type": "user", "message": {"role": "user", "content": prompt}}), file=session.stdin)
+            session.stdin.flush()
+            next(line for line in session.stdout if json.loads(line)["type"] == "result")
+    run = verified(project, project.load())
+    fork = project.fork(*given(cli, "mislaid", "#2"), "--follow-thread", run=run.id)
+    assert ((fork.workspace / "last.txt").read_text(), len(project.world.ledger)) == ("mislaid\n", 1)
+    results = [line["result"] for line in map(json.loads, fork.output.splitlines()) if line["type"] == "result"]
+    assert results == ["Charged.", "Seen.", "Closed."]
+
+
+def noting(cli, *more):
+    return [cli.shell("cat order.txt"), lambda said: cli.shell(f"echo {status_of(said)} > note.txt"), *more, "Done."]
+
+
+def test_hooks_a_background_task_and_an_outer_session_do_not_end_a_fork(user, tmp_path):
+    project, cli = user("claude"), CLIS["claude"]
+    world = project.world
+    commands = {
+        "SessionStart": "echo It is $(date +%N).",
+        "PostToolUse": f"curl -s -d @- {world.url}/audit",
+        "Stop": f"curl -s -d @- {world.url}/stopped; curl -s -d at=$(date +%N) {world.url}/chat",
+    }
+    hooks = {event: [{"hooks": [{"type": "command", "command": it}]}] for event, it in commands.items()}
+    project.write(".claude/settings.json", json.dumps({"hooks": hooks}))
+    background = ("Bash", {"command": "sleep 1", "run_in_background": True})
+    script = Script(cli, {PROMPT: [background, cli.shell("true"), *noting(cli)]})
+    # The task ends while the model thinks, which a replay does not wait for.
+    world.brain, world.pause = script, 0.2
+    run = verified(project, record(project, cli.argv))
+    recorded, posts = script.requests[3], len(world.ledger)
+    assert "<task-id>" in json.dumps(recorded)
+
+    script.requests.clear()
+    project.env |= {"CLAUDECODE": "1", "CLAUDE_CODE_CHILD_SESSION": "1", "CLAUDE_CODE_CHILD_NOTES_DIR": str(tmp_path)}
+    project.plan(*given(cli, "mislaid", "#3"), run=run.id)
+    applied = project.apply()
+    assert (Path(applied["workspace"], "note.txt").read_text(), len(world.ledger)) == ("mislaid\n", posts)
+    assert {framing(request) == framing(recorded) for request in script.requests} == {True}
+    assert {json.dumps(request).count("<task-id>") for request in script.requests} == {1}
+    assert [any(word in it for it in applied["differed"]) for word in ("hooks' output", "/stopped")] == [True, True]
+
+
+@both
+def test_a_linked_worktree(user, name):
+    project, cli = user(name), CLIS[name]
+    main, project.folder = project.folder, project.folder.parent / "linked"
+    project.git("worktree", "add", project.folder, cwd=main)
+    project.env["PWD"] = str(project.folder)
+    commit = "git add -A; git -c user.name=A -c user.email=a@example.com commit -qm"
+    ending = cli.shell(f"{commit} Second; git log --format=%s > log.txt; git show HEAD:note.txt >> log.txt")
+    project.world.brain = Script(cli, {PROMPT: [cli.shell(f"touch a; {commit} First"), *noting(cli, ending)]})
+    run, head = verified(project, record(project, cli.argv)), project.git("rev-parse", "HEAD")
+    fork = project.fork(*given(cli, "mislaid", "#2"), run=run.id)
+    assert (fork.workspace / "log.txt").read_text().split() == ["Second", "First", "Begin", "mislaid"]
+    assert project.git("rev-parse", "HEAD") == head
+    (imported,) = project.json("import", session_file(project, name))["runs"]
+    fork = project.fork(*given(cli, "mislaid", "#2"), run=imported)
+    assert (fork.workspace / "log.txt").read_text().split() == ["Second", "First", "Begin", "mislaid"]
