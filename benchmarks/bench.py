@@ -4,6 +4,7 @@ import functools
 import sys
 import tempfile
 
+from benchmarks import server_overhead
 from benchmarks.gateway import PROXIES, gateway_table, measure_proxy
 from benchmarks.side_by_side import (
     PEERS,
@@ -96,6 +97,11 @@ class Targets:
         self._add("the agent's own cold start", "{:.2f} s", cold)
         self._add("added to that by `apply`, up to a live call after 1,000 steps", "{:.2f} s", forked - cold, most=0.5)
         self._grew("`apply`, up to a live call after 1,000 steps", longer / forked)
+
+    def server(self):
+        plain, recorded, growth = server_overhead.measure()
+        self._add("added to a server's request that calls no model", "{:.1%}", recorded / plain - 1, most=0.05)
+        self._add("the server's growth over 10,000 of them", "{:.2f} MB", growth / 1e6, most=1)
 
     def importing(self):
         programs = ("", "import runopsy_replay as rr; rr.tool(lambda: 1)", "from pydantic import BaseModel")

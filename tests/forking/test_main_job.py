@@ -254,7 +254,8 @@ def test_a_recorded_command_with_input_and_an_exit_code(project, isolation):
     done = project.cli("record", "--", "python", "agent.py", code=4, input="one\ntwo")
     assert done.stdout == project.json("show", "last")["output"] == "? one two {'id': 1}\n"
     assert project.json("verify", "last", "--isolation", isolation)["status"] == "ok"
-    assert project.fork(*DELIVERED, "--isolation", isolation, code=1).output == "? one two delivered\n"
+    delivered = ("--at", "lookup_order", *DELIVERED[2:])
+    assert project.fork(*delivered, "--isolation", isolation, code=1).output == "? one two delivered\n"
     assert len(project.world.ledger) == 1
 
 

@@ -192,7 +192,7 @@ def test_a_run_on_a_terminal_keeps_its_own_line_ends_and_verifies(project):
         assert screen.process.wait(30) == 0
         assert sys.platform != "linux" or termios.tcgetattr(screen.keys) == modes
     run = project.load()
-    assert (run.output, run.step(1).args) == ("a\r\nb\n", {"name": "Ada", "tty": True, "size": 100})
+    assert (run.output, run.step(2).args) == ("a\r\nb\n", {"name": "Ada", "tty": True, "size": 100})
     assert project.json("verify", "last")["status"] == "ok"
 
 

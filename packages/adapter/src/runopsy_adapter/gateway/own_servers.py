@@ -24,6 +24,18 @@ class OwnServers:
         return False
 
 
+def port_with_a_client() -> int | None:
+    """Where a process that we started is serving a client that we did not."""
+    with contextlib.suppress(psutil.Error):
+        ours = [it for process in psutil.Process().children(recursive=True) for it in process.net_connections("tcp")]
+        listening = {it.laddr.port for it in ours if it.status == psutil.CONN_LISTEN}
+        ends = {it.laddr for it in (*ours, *psutil.Process().net_connections("tcp"))}
+        return next(
+            (it.laddr.port for it in ours if it.laddr.port in listening and it.raddr and it.raddr not in ends), None
+        )
+    return None
+
+
 def _listeners() -> dict[int, int]:
     """Each port, and the process that listens there; 0 if that is not ours to know."""
     try:

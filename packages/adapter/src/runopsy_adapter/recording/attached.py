@@ -91,7 +91,9 @@ def _watch_for_offshoots(order: launches.Attachment, settings: Settings) -> Offs
     hooks.install()
     offshoots.tool_sources.use_for(calls.Handler())
     offshoots.watch_for_jobs()
-    hosts.install(RequestRuns(offshoots).open_visit)
+    requests = RequestRuns(offshoots)
+    requests.watch_for_databases()
+    hosts.install(requests.open_visit)
     workers.install(json.dumps({**order, "is_worker": True}))
     traces.watch_for_ports()
     for library in launches.AGENT_SDKS:

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import logging
 import os
 import runpy
 import sys
@@ -33,6 +34,9 @@ class _Answer:
         self.output: str | None = None
         self.error: BaseException | None = None
 
+    def has_stopped(self) -> bool:
+        return self._remote.has_stopped
+
     def open_visit(self, hosted: hosts.Hosted, given: dict[str, Any]) -> AnsweredVisit:
         self.has_begun, self._remote.digest_key = True, next(self._keys, None) or self._remote.digest_key
         return _Visit(self, calls.Scope(self._remote), given)
@@ -44,6 +48,8 @@ class _Visit(AnsweredVisit):
         self._answer = answer
 
     def finish(self) -> None:
+        if self.error and self._answer.has_stopped():
+            logging.disable()  # The server would log how its application took the stop. The owner says why.
         self._answer.output, self._answer.error = self.output(), self.failure()
         self._answer.is_given.set()
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from runopsy_adapter.recording.launches import count_offshoots
 from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_core.store.runs import Run, Store
@@ -59,7 +60,8 @@ def _is_run(store: Store, name: str) -> bool:
 
 
 def recorded_runs(store: Store) -> list[str]:
-    return [run.id for run in reversed(store.summaries()) if run.kind in ("agent", "command")]
+    recorded = [run.id for run in reversed(store.summaries()) if run.kind in ("agent", "command")]
+    return [run for run in recorded if not count_offshoots(store.run_folder(run))]  # Not a server's own process.
 
 
 def open_item(item: Item, project: Project) -> Opened:

@@ -47,6 +47,7 @@ async def pass_asgi(app: Any, visit: Visit, scope: Any, receive: Any, send: Any)
             visit.wrote(message.get("body", b""), is_last=not message.get("more_body"))
         return send(message)
 
+    visit.began()
     try:
         with visit.scope:
             await app(scope, receiving, sending)
@@ -149,6 +150,7 @@ def pass_wsgi(app: Any, visit: Visit, environ: dict[str, Any], start_response: A
 
         return writing
 
+    visit.began()
     try:
         with visit.scope:
             body = app(environ, starting)

@@ -1,8 +1,10 @@
 """Makes a run of each request that calls a model. Until it does, its calls wait in memory."""
 
+import contextlib
 import functools
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,6 +20,7 @@ from runopsy_adapter.recording.servers.interfaces import asgi_head, wsgi_head
 from runopsy_adapter.recording.servers.targets import served_entry
 from runopsy_adapter.recording.servers.visits import UNREAD_BODY, AnsweredVisit, RequestHead
 from runopsy_adapter.recording.session import Session, warn_unrecorded
+from runopsy_adapter.seams.audit import database_path
 from runopsy_adapter.wire.http import is_secret_header
 from runopsy_core.own_imports import own_imports
 from runopsy_core.run.records import Entry
@@ -37,6 +40,19 @@ class RequestRuns:
         self.offshoots, self.budget = offshoots, Budget(8 * MAX_WAITING_BYTES)
         self.needs_files: dict[str, bool] = {}
         """For each route that changed files before any model call: whether it has ever gone on to one."""
+        self.has_a_database = False
+        """Whether a SQLite file in the workspace was opened. A library's changes to it are no steps, and no events."""
+
+    def watch_for_databases(self) -> None:
+        def hook(event: str, args: tuple[Any, ...]) -> None:
+            if event == "sqlite3.connect":
+                with contextlib.suppress(TypeError, ValueError):
+                    self.has_a_database |= self.is_in_workspace(database_path(args[0]) or "")
+
+        sys.addaudithook(hook)
+
+    def is_in_workspace(self, path: str) -> bool:
+        return self.offshoots.workspace is not None and path.startswith(f"{self.offshoots.workspace.root}/")
 
     def open_visit(self, hosted: Hosted, given: dict[str, Any]) -> "RecordedVisit":
         visit = _HostedVisit(self, given)
@@ -61,6 +77,10 @@ class RecordedVisit(AnsweredVisit):
     @functools.cached_property
     def head(self) -> RequestHead:
         return self.read_head()
+
+    def began(self) -> None:
+        if self.run.runs.has_a_database:
+            self.run.before_files_change()
 
     def wrote(self, chunk: bytes, *, is_last: bool = False) -> None:
         run = self.run
@@ -93,7 +113,7 @@ class RecordedVisit(AnsweredVisit):
         with calls.unrecorded():
             run.abandon_streams()
             if not run.has_called_a_model:
-                return session.discard()
+                return run.discard(session)
             if self.received != run.received_at_start:
                 session.recorder.gap("the request's body was still being read when the model was first called")
             self._complete(session)
@@ -134,18 +154,18 @@ class RequestRun(Buffer):
 
     def __init__(self, runs: RequestRuns, visit: RecordedVisit) -> None:
         super().__init__(runs.budget, MAX_WAITING_BYTES)
-        self._runs, self._visit, self._lock = runs, visit, threading.RLock()
+        self.runs, self._visit, self._lock = runs, visit, threading.RLock()
         self.uses_adapters, self.named_functions = runs.offshoots.tool_sources
         self.workspace = runs.offshoots.workspace
 
     @functools.cached_property
     def redactor(self) -> Redactor:  # type: ignore[override]
         with calls.unrecorded():
-            return self._runs.offshoots.redactor()
+            return self.runs.offshoots.redactor()
 
     @functools.cached_property
     def digest_key(self) -> str | None:  # type: ignore[override]
-        return None if self._runs.offshoots.hashes_only else os.urandom(8).hex()
+        return None if self.runs.offshoots.hashes_only else os.urandom(8).hex()
 
     @property
     def leaves_room_for_a_job(self) -> bool:  # type: ignore[override]
@@ -182,7 +202,7 @@ class RequestRun(Buffer):
             if call.kind == "model" and not (self.has_called_a_model or self.closed):
                 self._begin_for_a_model()
             elif self.session is None and self._may_change_files(call):
-                self._before_files_change()
+                self.before_files_change()
             if self.session is None:
                 pending = super().begin(call, context)
                 self._latest = pending.index
@@ -197,25 +217,28 @@ class RequestRun(Buffer):
         line = self._visit.head.line
         return f"{line['method']} {_AN_ID.sub('/*', line['path'])}"
 
-    def _before_files_change(self) -> None:
+    def before_files_change(self) -> None:
         """The first checkpoint cannot wait for the model. A route that took one for nothing is spared the next."""
         if self.workspace is None or self._changed_files or self.closed:
             return
-        known, route = self._runs.needs_files, self._route()
-        if known.get(route, len(known) < _MOST_ROUTES):
-            known.setdefault(route, False)
+        self._changed_files, known = True, self.runs.needs_files
+        if known.get(self._route(), len(known) < _MOST_ROUTES):
             self._begin_run()
-        self._changed_files = True
+
+    def discard(self, session: Session) -> None:
+        if self._visit.status < 400 or self._visit.status == 404:  # Any other may have been stopped short of its model.
+            self.runs.needs_files.setdefault(self._route(), False)
+        session.discard()
 
     def _begin_for_a_model(self) -> None:
         is_late = self._changed_files and self.session is None
         if self._changed_files:
-            self._runs.needs_files[self._route()] = True
+            self.runs.needs_files[self._route()] = True
         if self.session is None:
             self._begin_run()
         if self.session is not None:
             self.has_called_a_model = True
-            self._runs.offshoots.count(self.session)
+            self.runs.offshoots.count(self.session)
             self.session.recorder.tag(traces.joined(self._visit.head.headers, self._request), inferred=True)
             if is_late:
                 self.gap("the request may have changed files before its first checkpoint was taken")
@@ -229,7 +252,7 @@ class RequestRun(Buffer):
                 self.request_headers, self._request = visit.head.headers, visit.stored_request(self.redactor)
                 notes = build_payloads(self, self.redactor)
                 title = f"{visit.head.line['method']} {visit.head.line['path']}"
-                session = self._runs.offshoots.begin(title, visit.entry(self._request), self.redactor)
+                session = self.runs.offshoots.begin(title, visit.entry(self._request), self.redactor)
                 self._hand_over(session.recorder)
                 self._twins = play(self, notes, session.recorder)
         except Exception as error:
@@ -281,10 +304,10 @@ class RequestRun(Buffer):
 
     def observe(self, event: AuditEvent, context: CallContext) -> None:
         if self.session is None and self.workspace is not None:
-            is_inside = event.kind == "write" and event.target.startswith(f"{self.workspace.root}/")
+            is_inside = event.kind in ("write", "database") and self.runs.is_in_workspace(event.target)
             if is_inside or event.kind == "spawn":
                 with self._lock:
-                    self._before_files_change()
+                    self.before_files_change()
         if self.session is not None:
             return self.session.recorder.observe(event, context)
         if event.kind == "database":

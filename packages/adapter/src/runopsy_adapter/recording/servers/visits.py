@@ -53,6 +53,9 @@ class Visit:
             self._body.append(chunk)
         return chunk
 
+    def began(self) -> None:
+        """Called just before the application is."""
+
     def responded(self, status: int, headers: Iterable[tuple[Any, Any]]) -> None:
         self.status, self.response_headers = status, headers
 

@@ -32,6 +32,8 @@ from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
 from runopsy_replay.replaying.relocation import Relocation
 from runopsy_replay.routing.spec import ReplaySpec
 
+_DRIVERS = "runopsy_replay.drivers"
+
 
 @dataclass
 class Launch:
@@ -112,11 +114,13 @@ def _start_python(launch: Launch, python: str, recorded_launch: str) -> None:
     launch.access.visible.append(str(launch.scratch))
     launch.access.sockets.append(str(launch.scratch / LINE))
     launch.access.writable.append((str(notes), str(notes)))
-    if launch.entry["kind"] != "command":
-        launch.argv = python_calling(python, "runopsy_replay.drivers.function", launch.config_path)
-        return
-    if "turns" in launch.entry:
-        launch.argv = python_calling(python, "runopsy_replay.drivers.commands", launch.config_path)
+    is_command = launch.entry["kind"] == "command"
+    if not is_command or "turns" in launch.entry:
+        driver = f"{_DRIVERS}.{'commands' if is_command else 'function'}"
+        launch.argv = python_calling(python, driver, launch.config_path)
+        if (is_command or launch.entry.keys() & {"served", "job"}) and python != sys.executable:
+            # `record` lent us to this program, which must not find the packages that are installed beside us.
+            launch.argv[-1], launch.env = "", boot.attaching(launch.env, _DRIVERS, "")
         return
     launch.argv = decode(from_environment(launch.entry["argv"]))
     if re.fullmatch(r"python[\d.]*", os.path.basename(launch.argv[0])):
@@ -189,7 +193,7 @@ def _worth_moving_home_for(before: Delta, rules: Rules, home: str) -> Delta:
 
 def python_calling(python: str, module: str, argument: str) -> list[str]:
     """The command that calls `main(argument)` in a module of ours, even where we are not installed."""
-    code = "import sys; sys.path += [p for p in sys.argv[2].split(':') if p not in sys.path]; "
+    code = "import sys; sys.path += [p for p in sys.argv[2].split(':') if p and p not in sys.path]; "
     code += f"from {module} import main; main(sys.argv[1])"
     return [python, "-P", "-c", code, argument, os.pathsep.join(boot.package_folders())]
 
