@@ -83,6 +83,21 @@ def test_a_lost_provider_and_a_broken_check_are_counted_apart(run, world):
     assert "ZeroDivisionError" in str(report)
 
 
+@pytest.mark.parametrize(
+    ("check", "said"),
+    [
+        ("python missing.py", "could not run"),
+        ("./missing", "could not run"),
+        ("false", "No fork passed"),
+        ("true", "Every fork passed"),
+    ],
+)
+def test_more_samples_are_not_advised_where_they_cannot_help(here, check, said):
+    run = here.record(TOOLS + "@rr.agent\ndef main():\n    lookup_order('42')")
+    report = rr.execute(rr.experiment(run, 1, rr.Result({}), samples=1, check=check).approve())
+    assert said in report.reason and "more samples" not in report.reason
+
+
 def test_divergence_is_counted_apart(here):
     run = here.record(TOOLS + "@rr.agent\ndef main():\n    lookup_order(os.urandom(4).hex())\n    lookup_order('42')")
     report = rr.execute(rr.experiment(run, 3, samples=1).approve())

@@ -5,7 +5,7 @@ from collections import defaultdict
 from math import comb
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from runopsy_replay.experiments import statistics
@@ -57,6 +57,18 @@ def test_every_look_of_every_confirmation_together_errs_under_5_percent_of_the_t
                     if statistics.p_greater(*(Count(passed, n - passed) for passed in pair)) <= threshold.at(n):
                         wrong += chances.pop(pair)
         assert 0 < wrong <= 0.05
+
+
+small = st.builds(Count, st.integers(0, 8), st.integers(0, 8))
+
+
+@given(st.lists(st.tuples(small, small), min_size=1, max_size=6))
+@example([(Count(3, 0), Count(0, 3))])
+@example([(Count(2, 0), Count(0, 2))] * 3 + [(Count(8, 0), Count(8, 0)), (Count(0, 8), Count(0, 8))] * 2)
+def test_the_interval_is_on_the_verdicts_side_of_zero(strata):
+    low, high = statistics.tested_interval(strata, statistics.p_stratified(strata))
+    assert statistics.stratified_verdict(strata) == ("helps" if low > 0 else "hurts" if high < 0 else "inconclusive")
+    assert low - 1e-9 <= (statistics.stratified_difference(strata) or 0) <= high + 1e-9
 
 
 def test_published_values():

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from runopsy_replay.experiments import shelf
 from runopsy_replay.experiments.plans import ExperimentPlan
-from runopsy_replay.jobs import shelf
 from runopsy_replay.operations import approvals
 from runopsy_replay.planning.documents import read_document
 from runopsy_replay.planning.plan import Plan
@@ -54,7 +54,7 @@ def test_saved_plans_are_still_admitted(shop):
 
 def test_a_kept_plan_and_its_report_open(shop, made):
     plan = shelf.read_plan(shop.store, made["turn"], made["kept plan"])
-    (report,) = shelf.reports_of(shop.store, made["turn"])
+    ((_, report, _),) = shelf.begun_on(shop.store, made["turn"])
     assert (plan.samples, report.id, report.treatment.passed) == (1, plan.id, 1)
 
 

@@ -119,6 +119,16 @@ def _lost_provider(fork: Run) -> Step | None:
     return next(iter(failed.values()), None)
 
 
+def _cannot_start(exit_code: int | None, said: str) -> bool:
+    return exit_code in (126, 127) or (exit_code == 2 and bool(_NO_SCRIPT.search(said)))
+
+
+def never_started(detail: str) -> bool:
+    """Whether a failure's detail is that of a command which could not start."""
+    ended = re.match(r"exit (\d+)\b", detail)
+    return bool(ended and _cannot_start(int(ended[1]), detail))
+
+
 def set_apart(fork: Run, *, judge_holds: bool) -> Judgement | None:
     """Why a fork says nothing about the agent, if it does not."""
     reason = fork.stop["reason"] if fork.stop else ""
@@ -203,8 +213,7 @@ class Judge(NamedTuple):
         said = (ended.stderr.strip() or ended.stdout.strip()).rpartition("\n")[2]
         if ended.exit_code == 127 and (missing := _NO_PROGRAM.search(said)):
             raise RunopsyError(f"The check cannot run, as there is no program {missing[1]!r}; correct it, or PATH.")
-        cannot_start = ended.exit_code in (126, 127) or (ended.exit_code == 2 and _NO_SCRIPT.search(said))
-        if self.needs_scripts and cannot_start:
+        if self.needs_scripts and _cannot_start(ended.exit_code, said):
             return Judgement("check_error", clean(said))
         return (
             Judgement("failed", clean(f"exit {ended.exit_code} {said}".strip()))

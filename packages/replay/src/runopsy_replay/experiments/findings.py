@@ -26,6 +26,13 @@ def revived(document: Any) -> Any:
     return list(map(revived, document)) if isinstance(document, list) else document
 
 
+def signed(difference: float) -> str:
+    """An end of an interval that is near zero must still show which side of it it is on."""
+    if abs(difference) < 1e-9:
+        return "0%"
+    return f"{difference:+.0%}" if abs(difference) >= 0.01 else f"{100 * difference:+.1g}%"
+
+
 class ArmResult(_Fields):
     samples: int
     passed: int
@@ -61,7 +68,7 @@ class Contrast(_Fields):
             apart = f"  and {sum(arm.apart.values())} apart" if arm.apart else ""
             rows.append((label, f"{arm.passed} of {arm.samples} passed", rate + apart))
         if self.difference is not None:
-            said = "{:+.0%}  ({:+.0%} to {:+.0%})".format(self.difference, *self.interval)
+            said = "{}  ({} to {})".format(*map(signed, (self.difference, *self.interval)))
             rows.append(("difference", f"exact p = {self.p_value:.2g}", said))
         return table(rows, indent="  ")
 
@@ -116,14 +123,18 @@ class Report(_Fields):
     __repr__ = __str__
 
 
+def passes(arm: ArmResult) -> str:
+    return f"{arm.passed} of {arm.samples}" + f", {sum(arm.apart.values())} apart" * bool(arm.apart)
+
+
 def _cells(row: ArmRow) -> tuple[str, ...]:
     rate = "" if row.rate is None else "{:.0%} ({:.0%} to {:.0%})".format(row.rate, *row.interval)
     name = row.model or "as recorded"
-    return name, f"{row.passed} of {row.samples}", rate, f"{row.tokens:,}", dollars(row.cost), f"{row.seconds:.2f} s"
+    return name, passes(row), rate, f"{row.tokens:,}", dollars(row.cost), f"{row.seconds:.2f} s"
 
 
 def _gain(row: Contrast) -> str:
-    return f"{row.difference:+.0%}" if row.difference else ""
+    return signed(row.difference) if row.difference else ""
 
 
 class ExperimentReport(Report, Contrast):
@@ -137,10 +148,7 @@ class ExperimentReport(Report, Contrast):
     def lines(self) -> list[str]:
         if len(self.get("runs", ())) < 2:  # type: ignore[arg-type]
             return self._of_all_runs()
-        rows = [
-            (row.run, *(f"{arm.passed} of {arm.samples}" for arm in (row.treatment, row.control)), _gain(row))
-            for row in self.runs
-        ]
+        rows = [(row.run, passes(row.treatment), passes(row.control), _gain(row)) for row in self.runs]
         title, head = f"Experiment on {len(rows):,} runs: {self.verdict}", ("run", "with the change", "without", "")
         return [title, *self._of_all_runs()[1:], *table([head, *rows], indent="  "), ""]
 

@@ -5,7 +5,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from blake3 import blake3
@@ -56,7 +56,8 @@ class Progress:
         approvals.spend(self._store, self._plan, stages_run, resuming=resuming)
         if not resuming:
             self._state["plans"].append(self._plan.id)
-            self.write("plan", self._state)
+        self._state |= {"latest": self._plan.id, "stages_run": stages_run}
+        self.write("plan", self._state)
         return int(self._state["width"])
 
     def run_id(self, number: int, attempt: int) -> str:
@@ -73,16 +74,26 @@ def _folder_of(store: Store, plan: SampledPlan, document: Document) -> Path:
     return store.path / "experiments" / key
 
 
-def samples_so_far(store: Store, plan: SampledPlan) -> list[Sample]:
-    """For whoever watches. It takes no lock."""
+class Standing(NamedTuple):
+    """How far an unfinished experiment has come."""
+
+    is_running: bool
+    samples: list[Sample]
+
+
+def standing_of(store: Store, plan: SampledPlan) -> Standing | None:
+    """For whoever watches; it takes no lock. None before it begins, after it ends, and once a new plan took it over."""
     folder = _folder_of(store, plan, to_document(plan))
     try:
-        if plan.id not in orjson.loads(disk.read_sealed(folder / "plan"))["plans"]:
-            return []
+        state = orjson.loads(disk.read_sealed(folder / "plan"))
+        if state.get("finished") or plan.id != state.get("latest", state["plans"][-1]):
+            return None
         numbers = sorted(int(name) for name in os.listdir(folder) if name.isdecimal())
-        return [orjson.loads(disk.read_sealed(folder / str(number))) for number in numbers]
+        samples = [orjson.loads(disk.read_sealed(folder / str(number))) for number in numbers]
     except FileNotFoundError:
-        return []
+        return None
+    stages = store.summary(state["stages_run"]) if "stages_run" in state else None
+    return Standing(bool(stages and stages.status == "running"), samples)
 
 
 @contextlib.contextmanager

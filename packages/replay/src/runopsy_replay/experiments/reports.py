@@ -2,10 +2,12 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, TypeVar
 
 from runopsy_core.store.runs import Run
+from runopsy_replay.comparing.checks import never_started
 from runopsy_replay.comparing.judge_checks import describe_check, question_of
 from runopsy_replay.experiments import statistics
 from runopsy_replay.experiments.findings import (
@@ -27,6 +29,7 @@ from runopsy_replay.text.ranges import some, steps_phrase
 from runopsy_replay.views.command_lines import flags
 
 R = TypeVar("R", bound=Report)
+_Test = Callable[[statistics.Count, statistics.Count], float]
 _APART = {
     "diverged": "left the recording before the fork step",
     "provider_lost": "lost the model's provider",
@@ -48,15 +51,40 @@ def _arm(samples: list[Sample]) -> ArmResult:
     return ArmResult(samples=count.total, **count._asdict(), rate=rate, interval=interval, apart=_apart(samples))
 
 
-def _contrast(treatment: list[Sample], control: list[Sample]) -> Contrast:
-    first, second = tally(treatment), tally(control)
+def _contrast(treatment: list[Sample], control: list[Sample], test: _Test = statistics.p_different) -> Contrast:
+    """`test` is the one that the verdict beside it rests on."""
+    arms = tally(treatment), tally(control)
     return Contrast(
         treatment=_arm(treatment),
         control=_arm(control),
-        difference=first.rate - second.rate if first.total and second.total else None,
-        interval=list(statistics.difference_interval(first, second)),
-        p_value=statistics.p_different(first, second),
+        difference=statistics.stratified_difference([arms]),
+        interval=list(statistics.tested_interval([arms], test(*arms))),
+        p_value=statistics.p_different(*arms),
     )
+
+
+def _broken_check(plan: SampledPlan, samples: list[Sample]) -> str | None:
+    """Why no number of forks would help, if the check is at fault."""
+    checked = [sample for sample in samples if sample["outcome"] in ("passed", "failed", "check_error")]
+    if plan.check and checked and all(it["outcome"] == "check_error" or never_started(it["detail"]) for it in checked):
+        said = checked[0]["detail"]
+        return (
+            f"The check could not run on any fork (`{said}`). Correct it; more forks or a higher ceiling cannot help."
+        )
+    return None
+
+
+def _why_inconclusive(treatment: list[Sample], control: list[Sample]) -> str:
+    both, forks = tally(treatment + control), len(treatment + control)
+    if not (tally(treatment).total and tally(control).total):
+        return "An arm has no fork that could be judged, so there is nothing to compare."
+    if 2 * both.total < forks:
+        return f"Only {both.total} of {forks} forks could be judged; mend what set the others apart."
+    if not both.passed:
+        return "No fork passed, with the change or without; see that the check can pass, or try another change."
+    if not both.failed:
+        return "Every fork passed, with the change and without, so the failure did not come again or is not checked."
+    return "Chance could explain the difference; more samples would narrow the interval."
 
 
 def _notes(samples: list[Sample]) -> list[str]:
@@ -122,17 +150,15 @@ def experiment_report(plan: ExperimentPlan, samples: list[Sample], at_ceiling: b
     rows = [_arm_row(plan, samples, how) for how in by_arm]
     best = max(rows[:-1], key=lambda row: -1 if row.rate is None else row.rate)
     treatment = by_arm[best.arm]
-    verdict = statistics.stratified_verdict(strata_of(plan, samples, best.arm))
+    strata = strata_of(plan, samples, best.arm)
     # The best of several looks good by chance more often than one alone.
-    if plan.models and (best.p_value or 0) * len(plan.models) > statistics.ALPHA:
-        verdict = "inconclusive"
-    reason = {
-        "helps": "The run passes more often with the change than chance explains.",
-        "hurts": "The run passes less often with the change than chance explains.",
-        "inconclusive": "Chance could explain any difference; more samples would narrow the interval.",
-    }[verdict]
-    if not (tally(treatment).total and tally(control).total):
-        reason = "An arm has no fork that could be judged, so there is nothing to compare."
+    p_value = min(1.0, statistics.p_stratified(strata) * (len(plan.models) or 1))
+    verdict = statistics.stratified_verdict(strata) if p_value <= statistics.ALPHA else "inconclusive"
+    if verdict == "inconclusive":
+        reason = _broken_check(plan, samples) or _why_inconclusive(treatment, control)
+    else:
+        subject, often = "The runs pass" if plan.others else "The run passes", "more" if verdict == "helps" else "less"
+        reason = f"{subject} {often} often with the change than chance explains."
     if plan.models:
         reason = f"{best.model} did best, and is compared with the run as recorded. {reason}"
     if at_ceiling:
@@ -147,7 +173,9 @@ def experiment_report(plan: ExperimentPlan, samples: list[Sample], at_ceiling: b
         "change": plan.summary,
         "arms": rows,
         **_contrast(treatment, control),
-        "p_value": best.p_value,
+        "difference": statistics.stratified_difference(strata),
+        "interval": list(statistics.tested_interval(strata, p_value)),
+        "p_value": p_value,
         "runs": [
             RunContrast(run=part.run, **_contrast(_of_part(samples, best.arm, n), _of_part(samples, "control", n)))  # type: ignore[arg-type]
             for n, part in enumerate(plan.parts)
@@ -233,11 +261,13 @@ def blame_report(plan: BlamePlan, source: Run, search: Search, finding: Finding,
         name=step and step.name,
         how=step and finding.how,
         good=plan.good,
-        reason=_blame_reason(plan, search, finding)
-        + ("" if step or finding.ending == "passes" else _untold(plan, source)),
+        reason=_broken_check(plan, search.samples)
+        or _blame_reason(plan, search, finding) + ("" if step or finding.ending == "passes" else _untold(plan, source)),
         candidates=_candidates(source, search, finding),
         effects=_effects(source, search, search.samples),
         search_effects=_effects(source, search, [it for it in search.samples if it["run"] not in confirming]),
-        confirmation=_contrast(list(finding.treatment), list(finding.control)) if confirming else None,
+        confirmation=_contrast(list(finding.treatment), list(finding.control), statistics.p_greater)
+        if confirming
+        else None,
         **({"guess": guess} if guess else {}),
     )

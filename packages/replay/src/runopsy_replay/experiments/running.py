@@ -10,7 +10,7 @@ from runopsy_adapter import calls
 from runopsy_core.errors import Refused
 from runopsy_core.store.runs import Run, Store
 from runopsy_replay.comparing import checks
-from runopsy_replay.experiments import reports
+from runopsy_replay.experiments import reports, shelf
 from runopsy_replay.experiments.beliefs import OF_A_BISECTION
 from runopsy_replay.experiments.findings import Report
 from runopsy_replay.experiments.guessing import Guess, ask_for_guess, question_about, with_guess
@@ -148,6 +148,7 @@ def run_sampled(
         confirm(plan, progress.done)
         with calls.unrecorded():
             width = progress.begin(stages.id, workers.jobs)
+            shelf.keep_begun(store, plan)
             total = plan.ceiling["forks"] if isinstance(plan, ExperimentPlan) else None
             advance = cleanup.enter_context(meter("Forking", total))
             samplers.append(Sampler(plan, sources, project.services_for, judge, progress, workers, lambda: advance(1)))
@@ -187,7 +188,8 @@ def run_sampled(
             workers.shutdown(cancel_futures=True)
             raise
         stages.output = _outline(report)
+        report["stages_run"] = stages.id
         with calls.unrecorded():
+            shelf.keep_report(store, report)
             progress.finish()
-    report["stages_run"] = stages.id
     return report

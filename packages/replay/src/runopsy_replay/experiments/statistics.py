@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import comb, sqrt
+from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 ALPHA = 0.05
@@ -86,11 +87,38 @@ def p_stratified(strata: Sequence[Stratum]) -> float:
     return min(1.0, sum(chance for chance in chances if chance <= observed * (1 + 1e-9)))
 
 
+def stratified_difference(strata: Sequence[Stratum]) -> float | None:
+    """Mantel and Haenszel's: the mean of the runs' own differences, by how much each run can tell."""
+    weights = [a.total * b.total / max(1, a.total + b.total) for a, b in strata]
+    if not (whole := sum(weights)):
+        return None
+    return sum(weight / whole * (a.rate - b.rate) for weight, (a, b) in zip(weights, strata, strict=True))
+
+
+def tested_interval(strata: Sequence[Stratum], p_value: float) -> tuple[float, float]:
+    """An interval for the difference that leaves out zero just when the exact test, which gave `p_value`, does.
+
+    Newcombe's is approximate and knows no runs, so the test decides the end that is nearer to zero.
+    """
+    if (difference := stratified_difference(strata)) is None:
+        return -1.0, 1.0
+    first, second = (
+        Count(sum(it.passed for it in arm), sum(it.failed for it in arm)) for arm in zip(*strata, strict=True)
+    )
+    low, high = (end + difference - (first.rate - second.rate) for end in difference_interval(first, second))
+    if p_value > ALPHA:
+        low, high = min(low, 0.0), max(high, 0.0)
+    elif low <= 0 <= high:
+        score = -NormalDist().inv_cdf(max(p_value, 1e-300) / 2)
+        near = difference * max(1 - _Z / score, 0.001)  # Miettinen's limit from a test.
+        low, high = (near, high) if difference > 0 else (low, near)
+    return max(low, -1.0), min(high, 1.0)
+
+
 def stratified_verdict(strata: Sequence[Stratum]) -> ExperimentVerdict:
     if p_stratified(strata) > ALPHA:
         return "inconclusive"
-    excess = sum(a.passed - a.total * (a.passed + b.passed) / max(1, a.total + b.total) for a, b in strata)
-    return "helps" if excess > 0 else "hurts"
+    return "helps" if (stratified_difference(strata) or 0) > 0 else "hurts"
 
 
 def verdict(treatment: Count, control: Count) -> ExperimentVerdict:

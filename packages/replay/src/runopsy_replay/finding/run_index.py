@@ -30,14 +30,16 @@ from runopsy_replay.text.progress import Meter
 _VERSION = 3
 _SETTLED_NS = 2_000_000_000
 """A folder's time says that nothing changed only once it is older than the coarsest file system's tick."""
-_SCHEMA = """
+TOKENIZER = "porter unicode61 remove_diacritics 2"
+"""What counts as the same word."""
+_SCHEMA = f"""
 CREATE TABLE runs (
     number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, kind TEXT, status TEXT, started REAL, stamp TEXT, row BLOB
 );
 CREATE INDEX by_time ON runs (started, id, kind, status);
 CREATE INDEX by_status ON runs (status, started);
 CREATE TABLE labels (label TEXT, number INTEGER, PRIMARY KEY (label, number)) WITHOUT ROWID;
-CREATE VIRTUAL TABLE words USING fts5 (text, content='', tokenize='porter unicode61 remove_diacritics 2');
+CREATE VIRTUAL TABLE words USING fts5 (text, content='', tokenize='{TOKENIZER}');
 CREATE TABLE unfinished (id TEXT PRIMARY KEY);
 CREATE TABLE listed (changed INTEGER);
 """

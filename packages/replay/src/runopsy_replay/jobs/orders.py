@@ -13,6 +13,8 @@ class SuiteOrder(BaseModel):
     items: list[Item]
     options: ReplayOptions
     dataset: str | None
+    resumed: str | None = None
+    """The replay that it finishes."""
 
 
 class JobOrder(BaseModel):

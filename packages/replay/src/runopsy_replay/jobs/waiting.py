@@ -4,8 +4,8 @@ import os
 import threading
 
 from runopsy_core.store.runs import Store
+from runopsy_replay.experiments import shelf
 from runopsy_replay.experiments.requests import BlameRequest
-from runopsy_replay.jobs import shelf
 from runopsy_replay.jobs.board import Board
 from runopsy_replay.jobs.orders import JobOrder, SuiteOrder
 from runopsy_replay.operations.project import Project
@@ -41,7 +41,9 @@ class SuitePlan:
     def start(self, board: Board) -> None:
         """Only once a person has approved it."""
         job = self.job
-        suite = SuiteOrder(items=job.items, options=job.options, dataset=job.dataset)
+        suite = SuiteOrder(
+            items=job.items, options=job.options, dataset=job.dataset, resumed=job.resumed.id if job.resumed else None
+        )
         order = JobOrder(
             store=str(board.project.store.path), plan=to_document(job.plan) if job.plan else None, suite=suite
         )

@@ -11,15 +11,13 @@ from collections.abc import Iterator
 from typing import IO
 
 from runopsy_core.errors import RunopsyError
-from runopsy_replay.experiments.findings import Report
 from runopsy_replay.forks.owner.fork import RunOptions
-from runopsy_replay.jobs import shelf
 from runopsy_replay.jobs.orders import JobOrder, JobState, SuiteOrder
 from runopsy_replay.opening import open_project
 from runopsy_replay.operations.project import Project
 from runopsy_replay.suites.history import Experiment
 from runopsy_replay.suites.live_plan import ReplayPlan
-from runopsy_replay.suites.replaying import ReplayJob
+from runopsy_replay.suites.replaying import ReplayJob, resumable
 from runopsy_replay.suites.running import describe_failure
 from runopsy_replay.text.progress import Advance
 from runopsy_replay.use_cases.forking import Execution, execute_plan
@@ -47,14 +45,15 @@ class _Worker:
             raise RunopsyError("This order has neither a plan nor a suite.")
         else:
             around = Execution(fork=RunOptions(echo=sys.stderr), meter=self._meter, max_tokens=order.max_tokens)
-            if isinstance(result := execute_plan(project, order.plan, around), Report):
-                shelf.keep_report(project.store, result)
+            execute_plan(project, order.plan, around)
 
     def _replay(self, project: Project, suite: SuiteOrder) -> None:
         def note_kept(experiment: Experiment) -> None:
             self.say(replay=experiment.id)
 
-        job = ReplayJob(project, suite.items, suite.options, suite.dataset)
+        resumed = resumable(project, suite.resumed, None) if suite.resumed else None
+        items = resumed.remaining if resumed else suite.items
+        job = ReplayJob(project, items, suite.options, suite.dataset, resumed)
         if job.plan:
             job.plan = ReplayPlan.model_validate(self._order.plan)  # The one that the person read.
         with open_workers() as workers:

@@ -83,7 +83,7 @@ def run_answer(run: Run, offset: int, limit: int, search: str | None) -> ToolAns
     about = {"id": run.id, "kind": run.kind, "title": run.header.title, "parent": run.parent, "at": run.header.at}
     about |= {"total_steps": len(run.steps), **(ending(run) if not offset else {})}
     if search:
-        hits, more = page(list(find_words(run, search)), offset, limit)
+        hits, more = page(find_words(run, search).hits, offset, limit)
         return {**about, "steps": [{**_step(hit.step), "found": short(hit.excerpt, 300)} for hit in hits], **more}
     steps, more = page(run.steps, offset, limit)
     return {**about, "steps": list(map(_step, steps)), **more}

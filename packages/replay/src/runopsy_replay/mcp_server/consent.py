@@ -6,9 +6,9 @@ from pydantic import BaseModel, Field
 
 from runopsy_core.errors import Refused
 from runopsy_core.store.runs import Store
+from runopsy_replay.experiments import shelf
 from runopsy_replay.experiments.plans import SampledPlan
 from runopsy_replay.finding.search import Filters, find_runs
-from runopsy_replay.jobs import shelf
 from runopsy_replay.jobs.board import Board
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.render import real_acts

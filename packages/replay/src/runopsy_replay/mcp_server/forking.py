@@ -14,9 +14,9 @@ from pydantic import Field
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.files.exclusions import is_credential_file
 from runopsy_replay.comparing.comparison import compare
+from runopsy_replay.experiments import shelf
 from runopsy_replay.experiments.plans import SampledPlan
 from runopsy_replay.experiments.requests import BlameRequest
-from runopsy_replay.jobs import shelf
 from runopsy_replay.jobs.board import Board, Job
 from runopsy_replay.jobs.waiting import shelve_plan
 from runopsy_replay.mcp_server import answers

@@ -3,14 +3,24 @@
 from collections import Counter
 
 from runopsy_core.store.runs import Run
-from runopsy_replay.experiments.findings import ArmResult, ArmRow, BlameReport, Contrast, ExperimentReport, Report
+from runopsy_replay.experiments.findings import (
+    ArmResult,
+    ArmRow,
+    BlameReport,
+    Contrast,
+    ExperimentReport,
+    Report,
+    RunContrast,
+    passes,
+    signed,
+)
 from runopsy_replay.pages.page import Page, PageRow, Section, render
 from runopsy_replay.pages.plot import Estimate, Plot
 from runopsy_replay.pages.texts import as_text, side_by_side
 from runopsy_replay.pages.timelines import family, first_place, timeline
 from runopsy_replay.planning.costs import dollars
 from runopsy_replay.suites.records import ItemResult, ReplayReport
-from runopsy_replay.suites.render import headline, status_counts
+from runopsy_replay.suites.render import headline, item_cost, status_counts, status_word, totals
 from runopsy_replay.text.amounts import counted
 
 _UNDONE = {"live": "Run again from here", "borrowed": "Borrowed here"}
@@ -26,7 +36,7 @@ def _difference(value: float | None, measured: Contrast) -> str:
     if value is None:
         return "not measured"
     low, high = measured.interval
-    return f"{value:+.0%} ({low:+.0%} to {high:+.0%}), p = {measured.p_value:.2g}"
+    return f"{signed(value)} ({signed(low)} to {signed(high)}), p = {measured.p_value:.2g}"
 
 
 def _arms(measured: Contrast, value: float | None, treated: str, untreated: str) -> str:
@@ -128,14 +138,29 @@ def blame_page(report: BlameReport, run: Run) -> str:
     return render(page)
 
 
+def run_rows(report: Report) -> list[tuple[str, str, str, str]]:
+    """For an experiment over several runs: each run, its two arms, and their difference."""
+    rows: list[RunContrast] = getattr(report, "runs", [])
+    return [
+        (row.run, passes(row.treatment), passes(row.control), "" if row.difference is None else signed(row.difference))
+        for row in rows
+        if len(rows) > 1
+    ]
+
+
 def experiment_summary(report: ExperimentReport, run: Run) -> Page:
-    page = _report_page(f"Experiment on run {run.id[:8]} at step {report.at} ({report.target})", report, run)
+    several = len(run_rows(report))
+    where = (
+        f"{several:,} runs at {report.target}" if several else f"run {run.id[:8]} at step {report.at} ({report.target})"
+    )
+    page = _report_page(f"Experiment on {where}", report, run)
     arms = {"With the change": report.treatment, "Without it": report.control}
     models = [ArmRow(**row) for row in rows] if len(rows := getattr(report, "arms", ())) > 2 else []
     page.lines = [
         *(f"Change: {change}" for change in report.change),
         *page.lines,
         *_arms(report, report.difference, *arms).split("\n"),
+        *["The difference and its test compare the arms only within each run."] * bool(several),
         *(
             f"{row.model or 'As recorded'}: {_rate(row)}; {row.tokens:,} tokens, "
             f"{dollars(row.cost)}, {row.seconds:.2f} s"
@@ -166,13 +191,15 @@ def experiment_summary(report: ExperimentReport, run: Run) -> Page:
 def experiment_page(report: ExperimentReport, run: Run) -> str:
     page = experiment_summary(report, run)
     page.tree, page.rows_title = family(run), "Samples"
+    runs = run_rows(report)
+    page.lines = [*page.lines, *("Run {}: {} with the change; {} without. {}".format(*row) for row in runs)]
     page.rows = [
         PageRow(
             number,
             str(sample["arm"]),
             sample["outcome"],
             sample["detail"] or "",
-            f"run {sample['run']}",
+            f"run {sample['run']}" + (f", a fork of {runs[sample.get('part', 0)][0]}" if runs else ""),
             [Section("Sample", as_text(sample))],
             notable=sample["outcome"] != "passed",
         )
@@ -197,19 +224,20 @@ def item_row(number: int, item: ItemResult) -> PageRow:
         Section("Held, not performed", held),
         Section("Not compared", "\n".join(part["what"] for part in item.get("not_compared", ()))),
         Section("Output", side_by_side(old, new)),
+        Section("Used", item_cost(item)),
         Section(
-            "Step by step", f"runopsy diff {item['replay']}" if item["replay"] and item["status"] != "same" else ""
+            "Step by step", f"runopsy diff {item['replay']}" if item["replay"] and status_word(item) != "same" else ""
         ),
     ]
     shown = [section for section in sections if section.content]
     return PageRow(
         number,
         item["name"],
-        item["status"],
+        status_word(item),
         headline(item),
         item["title"] or "",
         shown,
-        notable=item["status"] != "same",
+        notable=status_word(item) != "same",
     )
 
 
@@ -218,7 +246,7 @@ def replay_summary(report: ReplayReport) -> Page:
     git = report["git"]
     code = " ".join(filter(None, [git["branch"], (git["commit"] or "")[:8]]))
     counts = {
-        "did not run": report["total"] - len(rows),
+        "yet to run" if report["status"] == "running" else "did not run": report["total"] - len(rows),
         "made a call that was held, not performed": sum(bool(item["held"]) for item in report["items"]),
     }
     caveats = [f"{counted(count)} {what}." for what, count in counts.items() if count]
@@ -227,7 +255,10 @@ def replay_summary(report: ReplayReport) -> Page:
     return Page(
         f"Replay {report['id']}: {status_counts(report)}",
         report["status"],
-        [", ".join(filter(None, [report["mode"], report["dataset"] and f"dataset {report['dataset']}", code]))],
+        [
+            ", ".join(filter(None, [report["mode"], report["dataset"] and f"dataset {report['dataset']}", code])),
+            *totals(report),
+        ],
         caveats=caveats,
         rows_title="Items",
         rows=rows,

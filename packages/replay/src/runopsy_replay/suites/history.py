@@ -23,6 +23,14 @@ from runopsy_replay.suites.records import ItemResult, Moved, ReplayReport
 _PRIVATE = ("t", "h", "wanted", "code", "options")
 
 
+def _could_lock(descriptor: int, how: int) -> bool:
+    try:
+        fcntl.flock(descriptor, how | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 @dataclass
 class Experiment:
     folder: Path
@@ -41,6 +49,11 @@ class Experiment:
     def remaining(self) -> list[Item]:
         return [item for item in self.items if item.name not in self.results]
 
+    @property
+    def is_running(self) -> bool:
+        with (self.folder / JOURNAL).open("rb") as journal:
+            return not _could_lock(journal.fileno(), fcntl.LOCK_SH)
+
     def document(self) -> ReplayReport:
         items = [self.results[item.name] for item in self.items if item.name in self.results]
         counts = Counter(item["status"] for item in items)
@@ -48,7 +61,7 @@ class Experiment:
         return {
             **cast(ReplayReport, shown),
             "id": self.id,
-            "status": "interrupted" if self.remaining else "finished",
+            "status": "finished" if not self.remaining else "running" if self.is_running else "interrupted",
             "total": len(self.header["wanted"]),
             "same": counts["same"],
             "partial": counts["partial"],
@@ -62,10 +75,9 @@ class Experiment:
     def appending(self) -> Iterator[Callable[[ItemResult], None]]:
         """Gives the function that keeps one item's result."""
         with contextlib.closing(JournalWriter(self.folder / JOURNAL)) as journal:
-            try:
-                fcntl.flock(journal.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Refused(f"Replay {self.id} is still running; wait for it to end.") from None
+            while not _could_lock(journal.descriptor, fcntl.LOCK_EX):
+                if self.is_running:  # Otherwise a watcher held the lock for a moment.
+                    raise Refused(f"Replay {self.id} is still running; wait for it to end.")
 
             def add(result: ItemResult) -> None:
                 journal.append({"t": "item", "v": result})

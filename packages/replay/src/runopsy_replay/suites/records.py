@@ -57,7 +57,7 @@ class ReplayOptions(TypedDict):
 class ReplayReport(TypedDict):
     id: str
     started: float
-    status: Literal["finished", "interrupted"]
+    status: Literal["finished", "running", "interrupted"]
     mode: Literal["offline", "live-model"]
     dataset: str | None
     git: Checkout

@@ -12,7 +12,9 @@ _MOST_ITEMS = 50
 
 
 def headline(item: ItemResult) -> str:
-    """Why an item is not the same."""
+    """Why an item is not the same, or only counts as that."""
+    if item["status"] == "same" and item.get("noise"):
+        return f"put down to noise: {'; '.join(part['what'] for part in item.get('not_compared', ()))}"
     if item["status"] == "partial":
         return f"not compared: {'; '.join(part['what'] for part in item.get('not_compared', ()))}"
     if item["error"] or not (found := item["first_difference"]):
@@ -20,10 +22,35 @@ def headline(item: ItemResult) -> str:
     return f"step {found['step']} ({found['name']}): {found['reason']}" if found["step"] else str(found["reason"])
 
 
+def status_word(item: ItemResult) -> str:
+    """An item that was put down to noise did differ, and must not pass for one that did not."""
+    return "noise" if item["status"] == "same" and item.get("noise") else item["status"]
+
+
+def item_cost(item: ItemResult) -> str:
+    controls = len(item.get("controls") or ())
+    counting = f", counting {counted(controls, 'replay')} without the edit" * bool(controls)
+    return f"{item['tokens']:,} tokens ({dollars(item.get('cost'))}){counting}" if item["tokens"] else ""
+
+
 def details(item: ItemResult, width: int = 80) -> list[str]:
     lines = [f"held  {hold['name']}: {hold['reason']}" for hold in item["held"]]
     if item["replay"] and item["old_output"] != item["new_output"]:
         lines += [f"old   {preview(item['old_output'], width)}", f"new   {preview(item['new_output'], width)}"]
+    return lines
+
+
+def totals(document: ReplayReport) -> list[str]:
+    """What it all cost, and how the check went."""
+    items, lines = document["items"], []
+    if noisy := sum(status_word(item) == "noise" for item in items):
+        lines.append(f"{counted(noisy)} varied no more than without the edit, and count as same.")
+    if tokens := sum(item["tokens"] for item in items):
+        cost = total_cost(item.get("cost") for item in items if item["tokens"])
+        lines.append(f"Used {tokens:,} tokens ({dollars(cost)}).")
+    if check := document.get("check"):
+        passed = sum(item.get("check") == "passed" for item in items)
+        lines.append(f"{passed:,} of {counted(len(items))} passed the check {clean(describe_check(check))}.")
     return lines
 
 
@@ -46,28 +73,22 @@ def render_replay(document: ReplayReport, colour: bool = False) -> str:
         "behave differently, run this again as `runopsy replay --live-model`."
     ] * bool(edited)
     folded = {item["name"] for item in edited}
-    for status in ("errored", "changed", "partial"):
-        items = [item for item in document["items"] if item["status"] == status and item["name"] not in folded]
+    for status in ("errored", "changed", "partial", "noise"):
+        items = [item for item in document["items"] if status_word(item) == status and item["name"] not in folded]
         for item in items[:_MOST_ITEMS]:
             lines.append(f"{paint(status, colour)}  {clean(item['name'])}  {clean(headline(item))[:400]}")
             lines += [f"         {clean(line)}" for line in details(item)]
+            lines += [f"         used  {item_cost(item)}"] * bool(item["tokens"])
             lines += [f"         runopsy diff {clean(item['replay'])}"] if item["replay"] else []
         if len(items) > _MOST_ITEMS:
             lines.append(f"... and {len(items) - _MOST_ITEMS:,} more {status}; --json and --html list all.")
-    same = [item for item in document["items"] if item["status"] == "same"]
-    if noisy := sum(bool(item.get("noise")) for item in same):
-        lines.append(f"{counted(noisy)} varied no more than without the edit, and count as same; --json has each.")
     facts = ", ".join(filter(None, [clean(document["mode"]), _code(document)]))
     lines += [""] * bool(lines) + [f"Replay {document['id']} ({facts}): {status_counts(document)}."]
-    if tokens := sum(item["tokens"] for item in document["items"]):
-        cost = total_cost(item.get("cost") for item in document["items"] if item["tokens"])
-        lines.append(f"Used {tokens:,} tokens ({dollars(cost)}).")
-    if check := document.get("check"):
-        passed = sum(item.get("check") == "passed" for item in document["items"])
-        lines.append(
-            f"{passed:,} of {counted(len(document['items']))} passed the check {clean(describe_check(check))}."
-        )
-    if left := document["total"] - len(document["items"]):
+    lines += totals(document)
+    left = document["total"] - len(document["items"])
+    if document["status"] == "running":
+        lines.append(f"It is still running, with {counted(left)} to go.")
+    elif left:
         lines.append(f"{counted(left)} did not run; go on with `runopsy replay --resume {document['id']}`.")
     return "\n".join(lines)
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
+from runopsy_core.errors import RunopsyError
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.requests import Checked, Count, Isolated, Live, Option, Request, Spread, Yes
 from runopsy_replay.planning.documents import to_document
@@ -57,6 +58,11 @@ class ReplayRequest(Reporting, Checked, Spread, Isolated):
         )
 
     def job(self, project: Project) -> ReplayJob:
+        if self.resume is not None:
+            resumed = resumable(project, self.resume, self.dataset)
+            if not resumed.remaining:
+                raise RunopsyError(f"Replay {resumed.id} has finished; start a new replay.")
+            return ReplayJob(project, resumed.remaining, resumed.header["options"], self.dataset, resumed)
         return ReplayJob(
             project, select(project, self.runs, self.dataset, self.limit), self.kept_options(), self.dataset
         )
@@ -101,12 +107,9 @@ def reported(report: ReplayReport, asked: Reporting) -> ReplayResult:
 
 
 def replay_runs(project: Project, request: ReplayRequest, console: Console) -> ReplayResult:
-    if request.resume is None:
-        job = request.job(project)
-    elif (resumed := resumable(project, request.resume, request.dataset)).remaining:
-        job = ReplayJob(project, resumed.remaining, resumed.header["options"], request.dataset, resumed)
-    else:
+    if request.resume is not None and not (resumed := resumable(project, request.resume, request.dataset)).remaining:
         return reported(resumed.document(), request)
+    job = request.job(project)
     if request.dry_run:
         return _dry_run(job)
     if job.plan:

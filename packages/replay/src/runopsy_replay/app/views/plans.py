@@ -4,11 +4,11 @@ from starlette.responses import RedirectResponse, Response
 
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_replay.app.site import Visit
+from runopsy_replay.experiments import shelf
 from runopsy_replay.experiments.findings import BlameReport, ExperimentReport, Report
 from runopsy_replay.experiments.plans import SampledPlan
-from runopsy_replay.experiments.progress import samples_so_far
+from runopsy_replay.experiments.progress import standing_of
 from runopsy_replay.experiments.search import Sample
-from runopsy_replay.jobs import shelf
 from runopsy_replay.operations.approvals import spent_on
 from runopsy_replay.pages.reports import blame_evidence, blame_summary, experiment_summary
 from runopsy_replay.pages.timelines import FOR_REAL
@@ -133,5 +133,5 @@ def outcome(visit: Visit) -> Response:
         back=address_of(plan),
         unit="fork",
         most=plan.ceiling["forks"] if isinstance(plan, SampledPlan) else None,
-        arms=_by_arm(samples_so_far(visit.store, plan)) if isinstance(plan, SampledPlan) else {},
+        arms=_by_arm(it.samples) if isinstance(plan, SampledPlan) and (it := standing_of(visit.store, plan)) else {},
     )

@@ -1,6 +1,5 @@
 """A run as a conversation, a thread of them, and one step in full."""
 
-import itertools
 import json
 
 from starlette.responses import Response
@@ -14,9 +13,9 @@ from runopsy_replay.app.holds import hold_of
 from runopsy_replay.app.images import images_of
 from runopsy_replay.app.site import Visit
 from runopsy_replay.app.waterfall import waterfall
+from runopsy_replay.experiments import shelf
 from runopsy_replay.finding.search import thread_turns
 from runopsy_replay.finding.words import find_words
-from runopsy_replay.jobs import shelf
 from runopsy_replay.views.runs import error_lines, run_caveats
 from runopsy_replay.views.steps import step_document
 
@@ -48,14 +47,14 @@ def conversation(visit: Visit) -> Response:
         start=start,
         end=min(len(run.steps), start + STEPS_A_PAGE),
         size=STEPS_A_PAGE,
-        hits=list(itertools.islice(find_words(run, words), _MOST_HITS)) if words else None,
+        hits=find_words(run, words).hits[:_MOST_HITS] if words else None,
         most_hits=_MOST_HITS,
         caveats=run_caveats(run),
         errors=error_lines(run),
         hold=hold_of(run),
         timeline=waterfall(run.steps),
         family=family,
-        reports=shelf.reports_of(visit.store, run.id),
+        reports=[it.report for it in shelf.begun_on(visit.store, run.id) if it.report],
     )
 
 

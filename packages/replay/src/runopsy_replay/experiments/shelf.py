@@ -5,7 +5,9 @@ Each file is a document that the commands already have: a plan's, or the `--json
 
 import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import orjson
 
@@ -13,7 +15,9 @@ from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
 from runopsy_core.store.runs import Store
 from runopsy_replay.experiments.findings import BlameReport, ExperimentReport, Report, revived
-from runopsy_replay.experiments.plans import KINDS
+from runopsy_replay.experiments.plans import KINDS, SampledPlan
+from runopsy_replay.experiments.progress import Standing, standing_of
+from runopsy_replay.operations.approvals import spent_on
 from runopsy_replay.planning.documents import check_unedited, read_document, to_document
 from runopsy_replay.planning.plan import Plan
 
@@ -39,6 +43,13 @@ def keep_plan(store: Store, plan: Plan) -> Plan:
     return plan
 
 
+def keep_begun(store: Store, plan: SampledPlan) -> None:
+    """An experiment is kept with its first run, and each other run gets a note of where."""
+    keep_plan(store, plan)
+    for part in plan.parts[1:]:
+        disk.replace(_path(store, part.run, "joined", plan.id), plan.run.encode())
+
+
 def read_plan(store: Store, run: str, plan_id: str) -> Plan:
     if not (path := _path(store, run, "plans", plan_id)).is_file():
         raise RunopsyError(f"Run {run} has no plan {plan_id}; make a new plan.")
@@ -60,11 +71,31 @@ def read_report(store: Store, run: str, plan_id: str) -> Report | None:
     return kind(**revived(document))
 
 
-def reports_of(store: Store, run: str) -> list[Report]:
-    """Newest first."""
-    paths = sorted((store.run_folder(run) / "reports").glob("*.json"), key=lambda path: -path.lstat().st_mtime)
-    reports: list[Report] = []
-    for path in paths:
-        with contextlib.suppress(RunopsyError):  # A damaged report must not keep its run from being read.
-            reports += filter(None, [read_report(store, run, path.stem)])
-    return reports
+class Begun(NamedTuple):
+    """An experiment or a search that was approved. It has a report once it has finished."""
+
+    plan: SampledPlan
+    report: Report | None
+    standing: Standing | None
+
+
+def _approved(store: Store, run: str) -> Iterator[tuple[str, str]]:
+    """The run that keeps each plan, and the plan's id, newest first. A single fork's plan is left unread."""
+    paths = [path for name in ("plans", "joined") for path in (store.run_folder(run) / name).glob("*.json")]
+    for path in sorted(paths, key=lambda path: -path.lstat().st_mtime):
+        with contextlib.suppress(RunopsyError, OSError, ValueError):
+            noted = _path(store, run, path.parent.name, path.stem)
+            used_by = spent_on(store, path.stem)
+            if used_by and not ((summary := store.summary(used_by)) and summary.kind == "fork"):
+                yield noted.read_text() if path.parent.name == "joined" else run, path.stem
+
+
+def begun_on(store: Store, run: str) -> list[Begun]:
+    """Newest first, wherever each was approved."""
+    found = []
+    for keeper, plan_id in _approved(store, run):
+        with contextlib.suppress(RunopsyError):  # A damaged file must not keep its run from being read.
+            if isinstance(plan := read_plan(store, keeper, plan_id), SampledPlan):
+                report = read_report(store, keeper, plan_id)
+                found.append(Begun(plan, report, None if report else standing_of(store, plan)))
+    return [it for it in found if it.report or it.standing]
