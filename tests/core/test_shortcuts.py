@@ -1,5 +1,6 @@
 """What is worked out from the turn before, or the scan before, equals what is worked out afresh."""
 
+import io
 import json
 import os
 import shutil
@@ -19,6 +20,8 @@ from runopsy_core.files.snapshots import Scanner, advance
 from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.secrets.screen import Screen, any_of
 from runopsy_core.store.vault import Vault, VaultWriter
+from runopsy_replay.forks.protocol import Packer, Unpacker
+from runopsy_replay.routing.matching import Sameness
 
 odd = st.sampled_from([1, 1.0, True, [], "]", '"],"tools":[', "é\x1b", {"$rr": 1}, {"messages": [1]}])
 messages = st.builds(lambda number, extra: {"content": f"{number} " * 300, "extra": extra}, st.integers(0, 99), odd)
@@ -40,6 +43,33 @@ def test_a_growing_request_parses_as_a_new_one(script, dumps):
     conversations = RequestCache()
     for body in map(dumps, requests(script)):
         assert orjson.dumps(conversations.parse(body)) == orjson.dumps(parse_json(body))
+
+
+@given(turns)
+def test_only_what_is_new_crosses_the_line(script):
+    trees = list(map(orjson.dumps, requests(script)))
+    packer = Packer()
+    line = io.BytesIO(b"".join(packer.pack(number, tree) for number, tree in enumerate(trees)))
+    unpacker = Unpacker(line.read)
+    assert [unpacker.next() for _ in trees] == list(enumerate(trees))
+    long = bytes(range(256)) * 1000
+    assert (len(packer.pack(0, long + b"]")) > 256_000, len(packer.pack(0, long + b",1]")) < 2000) == (True, True)
+
+
+def test_a_difference_in_an_old_message_is_still_seen():
+    recorded, live = ([{"n": number} for number in range(9)] for _ in range(2))
+    sameness = Sameness()
+    assert sameness.holds({"messages": recorded[:8]}, {"messages": live[:8]})
+    assert not sameness.holds({"messages": recorded}, {"messages": [live[0], {"n": True}, *live[2:]]})
+    assert not sameness.holds({"messages": recorded, "seed": 1}, {"messages": live, "seed": 2})
+    assert sameness.holds({"messages": recorded}, {"messages": live})
+
+
+def test_the_standard_librarys_spelling_is_parsed_by_its_new_part_too():
+    conversations, history = RequestCache(), [{"content": f"é{number} " * 500} for number in range(30)]
+    first, second, third = (json.dumps({"m": 1, "messages": history[:n], "s": 2}).encode() for n in (20, 22, 24))
+    oldest = conversations.parse(first)["messages"][0]
+    assert oldest is conversations.parse(second)["messages"][0] is conversations.parse(third)["messages"][0]
 
 
 def test_only_the_new_messages_are_parsed_and_a_broken_end_is_not_json():

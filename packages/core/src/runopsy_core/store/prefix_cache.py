@@ -1,5 +1,7 @@
 """A conversation is sent again each turn. Knowing how the last few began, we work only on what is new."""
 
+import itertools
+import operator
 from typing import Generic, TypeVar
 
 import orjson
@@ -18,6 +20,12 @@ _HISTORIES = ("messages", "input", "contents")
 def history_key_of(request: Tree) -> str | None:
     """The field of a model request that holds the conversation as a list."""
     return next((key for key in _HISTORIES if type(request) is dict and type(request.get(key)) is list), None)
+
+
+def shared_length(earlier: list[Tree], later: list[Tree]) -> int:
+    """How many of their first items are the same objects."""
+    differing = itertools.compress(itertools.count(), map(operator.is_not, earlier, later))
+    return next(differing, min(len(earlier), len(later)))
 
 
 def json_length(items: list[Tree]) -> int:

@@ -305,8 +305,10 @@ class Vault:
                 self._trees[digest] = self.get(orjson.loads(node)) if node else tagged("missing", digest)
             return self._trees[digest]
         if kind == "cat":
-            parts = self.get(stored["v"])
-            return [item for part in parts for item in (part if type(part) is list else [part])]
+            items: list[Tree] = []
+            for part in self.get(stored["v"]):
+                items += part if type(part) is list else [part]
+            return items
         if kind == "join":
             return self._joined(stored["v"])
         return {key: self.get(item) for key, item in stored.items()}

@@ -12,24 +12,41 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 from runopsy_core.run.records import About, Entry
 from runopsy_core.values.trees import Tree
 
-_HEADER = struct.Struct("<IQ")
+_HEADER = struct.Struct("<IQq")
+"""The lengths of the JSON and of the tree's new part, and for a long tree how much of the last one comes first."""
 _CHUNK_BYTES = 1 << 24
+_LONG_TREES = range(1 << 13, 1 << 25)
 
 
-def packed(fields: object, tree: bytes = b"") -> bytes:
-    # Not orjson, because a path need not be valid Unicode.
-    text = json.dumps(fields).encode()
-    return b"".join((_HEADER.pack(len(text), len(tree)), text, tree))
+class Packer:
+    """A conversation is sent again with each request, so of a long tree only what is new crosses the line."""
+
+    def __init__(self) -> None:
+        self._last = memoryview(b"")
+
+    def pack(self, fields: object, tree: bytes = b"") -> bytes:
+        known = -1
+        if len(tree) in _LONG_TREES:
+            known, ending = len(self._last), 1 << 10
+            while not tree.startswith(self._last[:known]):
+                known, ending = max(len(self._last) - ending, 0), ending * 8
+            self._last, tree = memoryview(tree), tree[known:]
+        # Not orjson, because a path need not be valid Unicode.
+        text = json.dumps(fields).encode()
+        return b"".join((_HEADER.pack(len(text), len(tree), known), text, tree))
 
 
 class Unpacker:
     def __init__(self, receive: Callable[[int], bytes]) -> None:
-        self._receive, self._received = receive, bytearray()
+        self._receive, self._received, self._last = receive, bytearray(), b""
 
     def next(self) -> tuple[Any, bytes]:
         """Raises `EOFError` once the other side has gone."""
-        sizes = _HEADER.unpack(self._take(_HEADER.size))
-        return json.loads(self._take(sizes[0])), self._take(sizes[1])
+        text_size, tree_size, known = _HEADER.unpack(self._take(_HEADER.size))
+        fields, tree = json.loads(self._take(text_size)), self._take(tree_size)
+        if known >= 0:
+            tree = self._last = b"".join((memoryview(self._last)[:known], tree))
+        return fields, tree
 
     def _take(self, size: int) -> bytes:
         while len(self._received) < size:

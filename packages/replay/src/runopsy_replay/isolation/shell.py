@@ -23,7 +23,9 @@ def open_shell(run: Run, at: int, argv: Sequence[str]) -> int:
         place = str(home) if home.is_dir() else "/tmp/workspace"
         env = {**os.environ, "TMPDIR": "/tmp", "PWD": place, "PS1": f"[{run.id[:8]} at step {at}] \\w $ "}
         (scratch / "tmp").mkdir()
-        access = Access(scratch / "tmp", [sys.prefix, *paths_in(env)], writable=[(str(copy.root), place)])
-        access.layered = [(f"{home}/{path}", f"{place}/{path}") for path in copy.linked]
+        access = Access(scratch / "tmp", [sys.prefix, *paths_in(env)])
+        copy.mount(access, place)
         command = bubblewrap.command(access, argv or ["bash", "--norc"], place)
-        return run_process(command, env=env, foreground=True, capture_output=False).exit_code
+        ended = run_process(command, env=env, foreground=True, capture_output=False)
+        copy.give_back()
+        return ended.exit_code

@@ -8,19 +8,24 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from runopsy_adapter.gateway.coding_agents import is_instruction_file
 from runopsy_adapter.recording.beginning import ignore_patterns, index_path
 from runopsy_adapter.usercode import SOURCE_SUFFIXES
 from runopsy_core import disk
 from runopsy_core.files.databases import SIDE_FILES
-from runopsy_core.files.exclusions import CACHES, is_credential_file, is_git_packs
+from runopsy_core.files.exclusions import CACHES, is_credential_file, is_git_packs, is_of_git
 from runopsy_core.files.restore import apply_delta, changes_before, first_times
+from runopsy_core.files.shared_files import SharedFiles
 from runopsy_core.files.snapshots import MAX_FILE_BYTES, Manifest, Scanner, file_signature, packs_a_secret
+from runopsy_core.files.working_trees import WorkingTree, walk
 from runopsy_core.secrets.redaction import Redactor, is_masked_copy
 from runopsy_core.settings import Settings
-from runopsy_core.store.blobs import Blobs
+from runopsy_core.store.blobs import Blobs, manifest_json, parse_manifest_json
+from runopsy_core.store.layout import LOANS
 from runopsy_core.store.runs import Run
+from runopsy_replay.isolation.access import Access
 from runopsy_replay.isolation.bubblewrap import can_keep_overlay, white_out
 from runopsy_replay.isolation.copying import copy_entry, fits_in, imitate_layer
 from runopsy_replay.isolation.later_files import not_yet_there
@@ -30,11 +35,24 @@ from runopsy_replay.isolation.todays_files import tracked_files
 _LEND_BY_COPY_BYTES = 64 << 20
 
 
+class Loans(NamedTuple):
+    """What a fork still had of today's files when it ended. Its kept workspace lacks them."""
+
+    home: str
+    paths: list[str]
+
+    @classmethod
+    def of(cls, fork: Run) -> "Loans | None":
+        file = fork.store.run_folder(fork.id) / LOANS
+        return cls(*parse_manifest_json(disk.read_sealed(file))) if file.exists() else None
+
+
 class WorkspaceCopy:
     """`scratch/workspace` is the copy. `scratch/later` and `scratch/code` hold what may join it during the run."""
 
     def __init__(self, source: Run, manifest: Manifest, scratch: Path, home: Path, settings: Settings) -> None:
-        self.root = scratch / "workspace"
+        self._tree = WorkingTree(source.store, home, scratch)
+        self.root = self._tree.root
         self.manifest = manifest
         self.times = first_times(source)
         self.lent: list[str] = []
@@ -86,17 +104,33 @@ class WorkspaceCopy:
                 # Data, unless today's code turns out to import it.
                 _copy(self._home / path, self._scratch / "code" / path)
 
-    def build(self, blobs: Blobs, *, mount: bool) -> None:
-        """With `mount`, what is too large to copy is left for the sandbox to lay over its place."""
-        self.root.mkdir()
-        apply_delta(self.root, self.manifest, blobs)
+    def build(self, blobs: Blobs, *, mount: bool, only: Iterable[str] | None = None) -> None:
+        """With `mount`, what is too large to copy is left for the sandbox to lay over its place.
+
+        `only` names what is to be lent, in place of all that no checkpoint holds.
+        """
+        earlier = int((min(self._source.header.started, time.time()) - 2) * 1e9)
+        undated = self.manifest.keys() - self.times.keys()
+        self.times.update((path, earlier) for path in undated if self.manifest[path][0] in "fr")
+        self._tree.fill(self.manifest, self.times, blobs)
+        self._rewritten: set[str] = set()
         self._unmask(blobs)
         self._link_again()
-        self._index()
-        for path in self._uncaptured():
-            self._lend(path, mount)
+        for path in self._rewritten:
+            os.utime(self.root / path, ns=(self.times[path], self.times[path]))
+        for path in self._uncaptured() if only is None else only:
+            self._lend(path, mount, is_due=only is not None)
         time.sleep(0.005)  # Past the file clock's tick, so that `keep` can tell what the fork wrote.
         self._built = time.time_ns() - 5_000_000
+
+    def mount(self, access: Access, place: str) -> None:
+        """Show the copy at `place`, with what was too large to copy."""
+        access.writable.append((str(self.root), place))
+        for path in self.linked:
+            if path in self.layers and place == str(self._home):
+                access.overlaid.append((self.layers[path], f"{place}/{path}"))
+            else:
+                access.layered.append((f"{self._home}/{path}", f"{place}/{path}"))
 
     def _unmask(self, blobs: Blobs) -> None:
         """A file that was kept with its secrets masked gets them back, if today's is otherwise the same."""
@@ -108,6 +142,7 @@ class WorkspaceCopy:
                     apply_delta(self.root, {path: None}, blobs)
                     _copy(self._home / path, self.root / path)
                     self._unmasked[path] = (real, masked)
+                    self._rewritten.add(path)
 
     def _link_again(self) -> None:
         """Names that were alike then, and are one file today, are one file in the copy."""
@@ -121,6 +156,7 @@ class WorkspaceCopy:
                     if (twin := first.setdefault((found.st_dev, found.st_ino, entry), path)) != path:
                         (self.root / path).unlink()
                         os.link(self.root / twin, self.root / path)
+                        self._rewritten |= {twin, path}
 
     def withhold(self, paths: Iterable[str]) -> None:
         apply_delta(self.root, dict.fromkeys(paths), self._source.blobs)
@@ -146,17 +182,14 @@ class WorkspaceCopy:
                     gone.parent.mkdir(parents=True, exist_ok=True)
                     white_out(gone)
 
-    def _index(self) -> None:
+    def inform(self, scanner: Scanner) -> None:
         """Spare the fork's scanner from reading back what was just written."""
-        scanner = Scanner(self.root, None, self._redactor, skip=self._scratch)
-        earlier = int((min(self._source.header.started, time.time()) - 2) * 1e9)
-        for path, entry in self.manifest.items():
-            if entry[0] in "fr":
-                modified = self.times.setdefault(path, earlier)
-                os.utime(self.root / path, ns=(modified, modified))
-                scanner.index[path] = (file_signature(os.lstat(self.root / path)), entry)
-        scanner.manifest = self.manifest
-        scanner.save_index(self._scratch / "index")
+        index = self._tree.index.copy()
+        for path in self._rewritten:
+            index[path] = (file_signature(os.lstat(self.root / path)), self.manifest[path])
+        scanner.manifest = self.manifest.copy()
+        scanner.lent.update(self.lent)
+        scanner.adopt(index, self._today.verdicts)
 
     def _uncaptured(self) -> Iterator[str]:
         for path, entry in self._today.manifest.items():
@@ -166,13 +199,13 @@ class WorkspaceCopy:
                 if (self.manifest.get(stem) or self._written.get(stem) or "u")[0] == "u":
                     yield path
 
-    def _lend(self, path: str, mount: bool) -> None:
+    def _lend(self, path: str, mount: bool, *, is_due: bool) -> None:
         origin, place = self._home / path, self.root / path
         if os.path.realpath(place.parent) != str(place.parent) or os.path.lexists(place):
             return
         with contextlib.suppress(OSError):
             if fits_in(origin, _LEND_BY_COPY_BYTES):
-                appears_later = path not in self.manifest and path in self._written
+                appears_later = not is_due and path not in self.manifest and path in self._written
                 if appears_later or place.parent.is_dir():
                     _copy(origin, self._scratch / "later" / path if appears_later else place)
             elif place.parent.is_dir():
@@ -182,37 +215,63 @@ class WorkspaceCopy:
             if os.path.lexists(place) or path in self.linked:
                 self.lent.append(path)
 
-    def keep(self, destination: Path, redactor: Redactor) -> None:
-        """Move the copy into the store, without what was only lent and without any secret."""
+    def give_back(self) -> None:
+        """Once nothing runs in the copy, the next fork may have it."""
+        self._tree.give_back(self.manifest)
+
+    def keep(self, destination: Path, redactor: Redactor, *, may_be_in_use: bool = False) -> None:
+        """Put the copy into the store, without what was only lent and without any secret.
+
+        In a large one, the files that the fork left alone are shared with other forks, and are read-only.
+        """
         self._redactor = redactor  # It knows what the fork learned.
+        self._still_lent = list(self.linked)
         for path in self.linked:
             place = self.root / path
             with contextlib.suppress(OSError):
                 if os.path.realpath(place.parent) == str(place.parent):
                     remove = place.rmdir if place.is_dir() and not place.is_symlink() else place.unlink
                     remove()
-        for folder, children, names in os.walk(self.root):
-            for child in children:
-                if not os.path.islink(below := os.path.join(folder, child)):
-                    os.chmod(below, os.stat(below).st_mode | 0o700)
-                    if child in CACHES:
-                        disk.remove_tree(Path(below))
-            for name in names:
-                self._clean(Path(folder, name))
+        disk.make_folder(destination)
+        store = self._source.store
+        with store.lock():
+            self._move_to(destination, SharedFiles(store) if self._tree.is_large else None)
         for path in filter(is_git_packs, self.lent):
-            info = (self.root / path).parent / "info"
+            info = (destination / path).parent / "info"
             if os.path.realpath(info) == str(info) and info.is_dir():
                 disk.replace(info / "alternates", os.fsencode((self._home / path).parent) + b"\n")
-        disk.make_folder(destination.parent)
-        shutil.move(self.root, destination)
+        loans = manifest_json([str(self._home), self._still_lent])
+        disk.replace(store.run_folder(destination.name) / LOANS, disk.seal(loans))
+        if not may_be_in_use:
+            self._tree.give_back(self.manifest, is_pruned=True)
 
-    def _clean(self, file: Path) -> None:
-        found, relative = file.lstat(), str(file.relative_to(self.root))
-        untouched = found.st_ctime_ns < self._built
-        if stat.S_ISLNK(found.st_mode) or (untouched and self.manifest.get(relative, "u")[0] == "f"):
+    def _move_to(self, destination: Path, shared: SharedFiles | None) -> None:
+        if shared:
+            shared.prepare()
+        top = str(destination)
+        for relative, entry, found in walk(self.root):
+            place = f"{top}/{relative}"
+            if stat.S_ISDIR(found.st_mode):
+                if entry.name in CACHES:
+                    disk.remove_tree(Path(entry))
+                else:
+                    os.mkdir(place)
+                    os.chmod(place, found.st_mode | 0o700)
+            elif shared and self._tree.is_untouched(relative, found) and not _is_appended_to(relative):
+                shared.link(relative, self._tree.index[relative][1], found.st_mtime_ns, entry.path, place)
+            else:
+                self._clean(Path(entry), relative, found)
+                if os.path.lexists(entry):
+                    shutil.move(entry, place)
+
+    def _clean(self, file: Path, relative: str, found: os.stat_result) -> None:
+        untouched, kind = found.st_ctime_ns < self._built, self.manifest.get(relative, "u")[0]
+        if stat.S_ISLNK(found.st_mode) or (untouched and kind == "f"):
             return
-        lent = untouched and relative not in self._unmasked and self.manifest.get(relative, "u")[0] == "u"
-        if lent or not stat.S_ISREG(found.st_mode) or is_credential_file(file.name) or found.st_size > MAX_FILE_BYTES:
+        if untouched and relative not in self._unmasked and kind == "u":
+            self._still_lent.append(relative)
+            return file.unlink()
+        if not stat.S_ISREG(found.st_mode) or is_credential_file(file.name) or found.st_size > MAX_FILE_BYTES:
             return file.unlink()
         file.chmod(found.st_mode | 0o600)
         content = file.read_bytes()
@@ -222,6 +281,11 @@ class WorkspaceCopy:
         if (clean := masked if content == real else self._redactor.file(content)) is not content:
             disk.replace(file, clean)
         return file.chmod(found.st_mode)
+
+
+def _is_appended_to(path: str) -> bool:
+    """Git replaces its objects and its index whole, but writes into its logs."""
+    return ".git/" in path and is_of_git(path) and "/objects/" not in path and not path.endswith("/index")
 
 
 def _copy(origin: Path, place: Path) -> None:

@@ -13,6 +13,7 @@ from runopsy_core.run.implicit import AlteredAttributes
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import later_runs
 from runopsy_core.secrets.redaction import Redactor
+from runopsy_core.store.prefix_cache import history_key_of, shared_length
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import Tree
 from runopsy_replay.routing.spec import ReplaySpec
@@ -23,10 +24,14 @@ class LiveCall:
 
     def __init__(self, call: Call, redactor: Redactor, altered: AlteredAttributes) -> None:
         self.call = call
-        self.data = orjson.dumps(call.args)
+        self._args = call.args
         self._redactor = redactor
         self._altered = altered
         self._canonical: Tree = None
+
+    @functools.cached_property
+    def data(self) -> bytes:
+        return orjson.dumps(self._args)
 
     @property
     def canonical(self) -> Tree:
@@ -59,6 +64,24 @@ class LiveCall:
         return sum(args.get(key) == value for key, value in self.canonical.items()) if isinstance(args, dict) else 0
 
 
+class Sameness:
+    """Whether two trees are the same to the byte. The messages that both share with the last such pair are not read."""
+
+    def __init__(self) -> None:
+        self._recorded: list[Tree] = []
+        self._live: list[Tree] = []
+
+    def holds(self, recorded: Tree, live: Tree) -> bool:
+        key = history_key_of(recorded)
+        if key is None or key != history_key_of(live):
+            return orjson.dumps(recorded) == orjson.dumps(live)
+        known = min(shared_length(self._recorded, recorded[key]), shared_length(self._live, live[key]))
+        old, new = (orjson.dumps({**tree, key: tree[key][known:]}) for tree in (recorded, live))
+        if old == new:
+            self._recorded, self._live = recorded[key], live[key]
+        return old == new
+
+
 class Candidates:
     """Recorded calls of one name, oldest first. `used` is shared, and may grow behind our back."""
 
@@ -66,7 +89,7 @@ class Candidates:
         self.all: list[Step] = []
         self._used = used
         self._as_asked = as_asked
-        self._next = 0
+        self._next, self._sameness = 0, Sameness()
         self._by_fingerprint: dict[str, deque[Step]] | None = None
         self._redacted: list[Step] = []
         self._alike: dict[str, list[Step]] | None = None
@@ -81,7 +104,7 @@ class Candidates:
         if self._next == len(self.all):
             return None
         expected = self.all[self._next]
-        if orjson.dumps(self._args(expected)) == live.data and not live.implicit_difference(expected):
+        if self._sameness.holds(self._args(expected), live.call.args) and not live.implicit_difference(expected):
             return expected
         return expected if self.same(expected, live) else self._search(live)
 

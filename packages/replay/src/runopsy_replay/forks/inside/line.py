@@ -6,7 +6,7 @@ from _thread import RLock
 
 from runopsy_adapter import calls
 from runopsy_core import disk
-from runopsy_replay.forks.protocol import Reply, Unpacker, packed
+from runopsy_replay.forks.protocol import Packer, Reply, Unpacker
 
 
 class Line:
@@ -23,7 +23,7 @@ class Line:
                 return self.aside(operation, fields, tree)
             self._is_busy = True
             try:
-                (self._socket or self._connect()).sendall(packed([operation, waits, fields], tree))
+                (self._socket or self._connect()).sendall(self._packer.pack([operation, waits, fields], tree))
                 return self._replies.next() if waits else (Reply(), b"")
             except (OSError, EOFError):
                 self.close()
@@ -48,7 +48,7 @@ class Line:
         connection.settimeout(None)
         with calls.unrecorded():
             connection.connect(self._path)
-        self._replies = Unpacker(connection.recv)
+        self._packer, self._replies = Packer(), Unpacker(connection.recv)
         return connection
 
     def close(self) -> None:

@@ -28,7 +28,7 @@ from runopsy_replay.forks.owner.connections import Connections, who_is
 from runopsy_replay.forks.owner.guard import Guard
 from runopsy_replay.forks.owner.launch import Launch
 from runopsy_replay.forks.owner.outcome import PROGRAM
-from runopsy_replay.forks.protocol import LINE, Begun, Briefing, Glimpse, Reply, TapedRead, Unpacker, packed
+from runopsy_replay.forks.protocol import LINE, Begun, Briefing, Glimpse, Packer, Reply, TapedRead, Unpacker
 from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.routing.spec import ReplaySpec
 
@@ -95,12 +95,13 @@ class Desk:
 
     def _attend(self, connection: socket.socket) -> None:
         self._attending[connection], messages = threading.current_thread(), Unpacker(connection.recv)
+        replies = Packer()
         with connection, calls.unrecorded(), contextlib.suppress(OSError, EOFError, ValueError, TypeError):
             while True:
                 (operation, waits, fields), tree = messages.next()
                 reply, tree = self._answer(operation, fields, tree)
                 if waits:
-                    connection.sendall(packed(reply | self._news(operation), tree))
+                    connection.sendall(replies.pack(reply | self._news(operation), tree))
         del self._attending[connection]
 
     def _answer(self, operation: str, fields: Any, tree: bytes) -> tuple[Reply, bytes]:

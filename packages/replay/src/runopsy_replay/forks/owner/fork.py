@@ -20,6 +20,7 @@ from runopsy_core.errors import Refused, RunopsyError
 from runopsy_core.files.restore import first_state
 from runopsy_core.files.scratch import make_scratch
 from runopsy_core.files.snapshots import Scanner, write_delta
+from runopsy_core.gc_pause import gc_paused
 from runopsy_core.processes.running import Ended, run_process
 from runopsy_core.run.records import Event, Stop, rebuilt_from
 from runopsy_core.settings import Settings, load_settings
@@ -131,10 +132,11 @@ class PreparedFork:
         self._scratch, self._writer, self._settings = scratch, writer, settings
         self.copy: WorkspaceCopy | None = None
         files = None
-        if (manifest := first_state(source)) is not None:
-            home = Path(spec.home or source.header.workspace or "")
-            self.copy = WorkspaceCopy(source, manifest, scratch, home, settings)
-            files = self._restore(self.copy)
+        with gc_paused():
+            if (manifest := first_state(source)) is not None:
+                home = Path(spec.home or source.header.workspace or "")
+                self.copy = WorkspaceCopy(source, manifest, scratch, home, settings)
+                files = self._restore(self.copy)
         self.launch = launch = plan_launch(source, spec, self.id, scratch, self.copy)
         self._replayer = replayer_type(source, spec)(writer, source, spec, files, options.ask)
         varying = self._replayer.playhead.prefix.varying = Varying.of(settings)
@@ -157,9 +159,8 @@ class PreparedFork:
         copy.turn_back(self.spec.at, mount=has_mounts)
         writer.write({"t": "files", "when": "start", "i": 0, "ref": write_delta(blobs, copy.manifest, copy.times)})
         scanner = Scanner(copy.root, None, writer.redactor, skip=self._scratch, ignore=ignore_patterns(self._settings))
-        scanner.lent.update(copy.lent)
-        every_step = source.header.checkpoints == "steps"
-        tracker = WorkspaceTracker.resume(scanner, writer, {**copy.manifest}, self._scratch / "index", every_step)
+        copy.inform(scanner)
+        tracker = WorkspaceTracker(scanner, writer, every_step=source.header.checkpoints == "steps")
         return FileTape(source, tracker, blobs, self._scratch / "later", copy.linked if has_mounts else [])
 
     def _gateway(self) -> "GatewayFork":
@@ -248,11 +249,17 @@ class PreparedFork:
 
     def _end(self, ended: Ended | None) -> None:
         writer, store = self._writer, self.source.store
+        fork = store.load(self.id)
+        # Only the sandbox ends every process, so elsewhere a child may outlive the fork and go on writing.
+        has_children = any(step.kind == "process" and step.source != "reused" for step in fork.steps)
+        may_be_in_use = has_children and not self.launch.backend.has_mounts
         if self.copy and self.options.keep_workspace:
-            self.copy.keep(store.workspace_folder(self.id), writer.redactor)
+            self.copy.keep(store.workspace_folder(self.id), writer.redactor, may_be_in_use=may_be_in_use)
+        elif self.copy and not may_be_in_use:
+            self.copy.give_back()
         if self.launch.home and (discarded := self.launch.home.discarded()):
             writer.note("discarded", [os.fsencode(path).decode(errors="replace") for path in discarded])
-        self._judge(store.load(self.id), ended)
+        self._judge(fork, ended)
 
     def _judge(self, fork: Run, ended: Ended | None) -> None:
         writer, returned = self._writer, fork.notes.get("returned", {})

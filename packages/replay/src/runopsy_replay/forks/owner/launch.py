@@ -138,14 +138,10 @@ def _grant_access(source: Run, launch: Launch, copy: WorkspaceCopy | None, pytho
     access.visible += [*source.notes.get("code", ()), *paths_in(launch.env, launch.argv + _texts(launch.entry))]
     access.covered = list(dict.fromkeys(launch.spec.rules.allow_paths))
     if copy and launch.workspace:
-        home = launch.spec.home or source.header.workspace
-        access.writable.append((str(copy.root), launch.workspace))
         if launch.backend.has_mounts:
-            for path in copy.linked:
-                if path in copy.layers and launch.workspace == home:
-                    access.overlaid.append((copy.layers[path], f"{home}/{path}"))
-                else:
-                    access.layered.append((f"{home}/{path}", f"{launch.workspace}/{path}"))
+            copy.mount(access, launch.workspace)
+        else:
+            access.writable.append((str(copy.root), launch.workspace))
 
 
 def _hide_logins(source: Run, launch: Launch, copy: WorkspaceCopy | None) -> list[str]:
