@@ -7,7 +7,7 @@ UV = UV_SYSTEM_CERTS=1 .venv/bin/uv
 demo: .venv/demo
 	.venv/bin/python examples/support/demo.py
 
-# Needs llama.cpp on PATH, and downloads a small model: see docs/real-model.md.
+# Needs llama.cpp on PATH, and downloads a small model: see docs/accuracy.md.
 demo-real-model: .venv/real-model
 	.venv/bin/python examples/real_model/demo.py
 

@@ -1,6 +1,7 @@
 """Counts the probes of `runopsy fix` and of `git bisect run` on generated histories.
 
 Run it from the top of a clone: `python -m benchmarks.bisect_probes`. The repro itself counts its runs.
+A history has 200 commits, with merges and commits that do not build. Only git is told that the first commit is good.
 """
 
 import json

@@ -2,6 +2,10 @@
 
     python benchmarks/blame.py results.jsonl [--planted 100] [--noise 40] [-j 2]
 
+A planted cause is a model's reply, a random choice or a flaky tool, each of which goes wrong in 15% to 50% of runs, or
+else a stale read, or a read that stays bad and is borrowed. Sound runs still fail up to 15% of the time, and unsound
+ones pass up to 5%. Noise agents fail 20% to 80% of the time, whatever their steps do.
+
 Each agent's result is appended to the file as it ends, and a second start goes on from there.
 A seed fixes the agent and the stand-in model; the draws of the agent's own code in forks are fresh.
 """

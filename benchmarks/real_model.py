@@ -2,6 +2,12 @@
 
     python benchmarks/real_model.py results.jsonl [--planted 32] [--undecided 15] [--first-seed 0]
 
+The agent follows a ticket through four records to a driver, and a grammar limits the model's answer to the names that
+exist. A planted fault is a wrong name or a misleading sentence in one record, either for a while or for good, and
+then blame is given a good run. A run counts as planted only if the model reached that record and followed it. Where no
+step decides, the answer is lost at random, or the check is flaky or can never pass. The search was tuned on seeds from
+1000 up. A whole start takes about half an hour.
+
 A seed fixes the records and the fault. The model samples freely. A second start goes on from the results so far.
 """
 

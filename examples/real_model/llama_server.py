@@ -16,7 +16,7 @@ from model_file import MODEL, model_file
 def serving(model=MODEL, threads=2):
     """Gives the server's address."""
     if not shutil.which("llama-server"):
-        sys.exit("llama-server is not on PATH; install llama.cpp, as docs/real-model.md shows.")
+        sys.exit("llama-server is not on PATH; install llama.cpp, as docs/accuracy.md shows.")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     slots = len(HOPS) + 1

@@ -70,7 +70,7 @@ def run_pytest(project):
 
 def test_a_test_records_once_and_never_goes_live_by_accident(project, world, run_pytest):
     project.agent(SHOP).rename(project.folder / "shop.py")
-    manual = (Path(__file__).parents[2] / "docs/pytest.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/suites.md").read_text()
     project.write("test_support.py", re.search(r"```python\n(.*?)```", manual, re.S)[1])
     project.write("test_more.py", MORE)
     assert "5 errors" in run_pytest(code=1, CI="true", PYTEST_ADDOPTS="--runopsy-record=all")

@@ -1,4 +1,19 @@
-"""The `.repro` file: a zip whose manifest lists every member's digest. The same bundle gives the same bytes."""
+"""The `.repro` file: a zip whose manifest lists every member's digest. The same bundle gives the same bytes.
+
+The format is public, and at version 1. Values are JSON, and a type that JSON lacks is an object with the key `$rr`.
+Paths begin with `/__checkout__`. A reader keeps unknown keys, and listed members that it does not know.
+
+- `manifest.json` has `repro_version`, `signature`, `commit`, `folder` (within the repository), `lock`, `created`,
+  `expires`, `complete`, `unhooked` (what was touched but not captured), `rerun` (the steps whose bodies run),
+  `constants`, `members` (the BLAKE3 of each) and `seal` (a digest of these keys, bar the version).
+- `request.json` has `entry`: the function, request or command, and its input.
+- `env.json` has `clock`, `timezone`, `random_seed`, `flags`, `settings` and `values` (each clock, random or uuid read).
+- `fixtures/rows.json` has `databases`, a list of `databases.catalog.Fixture`.
+- `fixtures/checkpoints.json` is the workspace, and `fixtures/files/` holds its contents by digest.
+- `mocks/calls.jsonl` has one call a line: `i` step, `k` kind, `n` name, `p` enclosing step, `args`, `s` status and
+  `r` result.
+- `mocks/run.json` says how the run began and ended. For a fork, `mocks/ancestors.json` has the runs before it.
+"""
 
 import io
 import json

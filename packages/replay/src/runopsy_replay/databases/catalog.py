@@ -40,7 +40,12 @@ class TableRows(TypedDict, total=False):
 
 
 class Fixture(TypedDict):
-    """A database's schema, and the rows that a run read from it."""
+    """A database's schema, and the rows that a run read from it. Bundles carry it, so its format is public.
+
+    `settings` has the time zone and the search path. `schema` runs before the rows are loaded and `after_rows` after
+    them, and neither may hold anything but CREATE and ALTER TABLE. `unread` names the tables that have rows, of which
+    the run asked for none. `gaps` says what could not be kept.
+    """
 
     fixture_version: int
     dialect: Annotated[str, Field(pattern="^(sqlite|postgres)$")]

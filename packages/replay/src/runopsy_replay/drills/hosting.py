@@ -71,7 +71,7 @@ class Hosting:
             raise RunopsyError(f"There is no host {address.host!r}; give an address of this machine.") from None
         if not (self.beyond_loopback or ipaddress.ip_address(host).is_loopback):
             raise Refused(
-                f"Other machines could reach {address}. Read the security model in docs/drills.md, "
+                f"Other machines could reach {address}. Read the security model in docs/scenarios.md, "
                 "then add --beyond-loopback."
             )
         return family, Binding(str(host), address.port)

@@ -2,7 +2,8 @@
 
 Each fork still gets a process of its own from `run_process`, in its own sandbox: a shell that only holds
 the place. The warm parent's child joins it, writes to its pipes, and tells it what to exit with.
-Whatever cannot be started so is started cold.
+Whatever cannot be started so is started cold: on a system other than Linux 5.8 or later, with another interpreter, for
+a command that is not `python script.py` or `python -m module`, or where a module of the user's has a loaded one's name.
 """
 
 import contextlib
