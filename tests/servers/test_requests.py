@@ -1,8 +1,6 @@
 """A run for each request, with real servers on loopback."""
 
-import os
 import re
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -82,7 +80,8 @@ def test_200_requests_at_once_keep_their_own_calls_and_a_kill_loses_none(project
     project.env["AT_ONCE"], users = "200", [f"user-{number:03}" for number in range(200)]
     with serve() as command, ThreadPoolExecutor(200) as pool:
         answers = list(pool.map(lambda user: post(project, "/chat", user=user).text, users))
-        os.kill(psutil.Process(command.pid).children()[-1].pid, signal.SIGKILL)
+        [server] = [it for it in psutil.Process(command.pid).children() if "app:app" in it.cmdline()]
+        server.kill()
         runs = {run.arguments["json"]["user"]: run for run in own_runs(project, 200)}
     for user, answer in zip(users, answers, strict=True):
         run = runs[user]
@@ -160,7 +159,7 @@ def test_a_librarys_change_to_a_database_before_the_model_call_is_made_once(proj
             post(project, "/turn", user=user)
         _, second = own_runs(project, 2)
     assert second.output == "\"Hello, [('ada',), ('bob',)].\""
-    assert project.fork("--at", "2", run=second.id).output == second.output
+    assert project.fork("--at", "1", run=second.id).output == second.output
 
 
 def test_a_plain_node_server_has_a_run_for_each_request(project, serve, sandboxed):

@@ -32,8 +32,6 @@ _GIVEN_THE_APPLICATION: dict[str, tuple[str, Interface]] = {
     "wsgiref.simple_server:WSGIServer.set_app": ("application", "wsgi"),
     "gevent.pywsgi:WSGIServer.__init__": ("application", "wsgi"),
     "cheroot.wsgi:Server.__init__": ("wsgi_app", "wsgi"),
-    "granian.asgi:_callback_wrapper": ("callback", "asgi"),
-    "granian.wsgi:_callback_wrapper": ("callback", "wsgi"),
 }
 """By function: the parameter that takes the application, and its interface."""
 _OTHER_SERVERS = {
@@ -87,6 +85,7 @@ def install(open_visit: OpenVisit) -> None:
         wrap_on_import(target, functools.partial(_give, open_visit, parameter, interface))
     wrap_on_import("uvicorn.config:Config.load", functools.partial(_load_in_uvicorn, open_visit))
     wrap_on_import("gunicorn.workers.base:Worker.load_wsgi", functools.partial(_load_in_gunicorn, open_visit))
+    wrapt.register_post_import_hook(functools.partial(_patch_granian, open_visit), "granian._internal")
 
 
 def _give(
@@ -118,9 +117,24 @@ def _load_in_gunicorn(open_visit: OpenVisit, load: Any, worker: Any, args: Any, 
         kind.__module__.startswith(("uvicorn", "aiohttp", "tornado")) for kind in (*type(worker).__mro__, type(app))
     ):
         return
-    is_asgi = inspect.iscoroutinefunction(app) or inspect.iscoroutinefunction(type(app).__call__)
     name = name if name is None or ":" in name else f"{name}:application"
-    worker.wsgi = watched(Hosted(app, "asgi" if is_asgi else "wsgi", name), open_visit)
+    worker.wsgi = watched(Hosted(app, _interface_of(app), name), open_visit)
+
+
+def _patch_granian(open_visit: OpenVisit, module: Any) -> None:
+    load = module.load_target
+
+    @functools.wraps(load)  # A plain function, since Granian pickles it for its workers.
+    def load_target(*args: Any, **kwargs: Any) -> Any:
+        app = load(*args, **kwargs)
+        is_rsgi = _interface_of(app) == "asgi" and len(inspect.signature(app).parameters) == 2
+        return app if is_rsgi else watched(Hosted(app, _interface_of(app), None), open_visit)
+
+    module.load_target = load_target
+
+
+def _interface_of(app: Any) -> Interface:
+    return "asgi" if any(map(inspect.iscoroutinefunction, (app, type(app).__call__))) else "wsgi"
 
 
 def other_server() -> str | None:

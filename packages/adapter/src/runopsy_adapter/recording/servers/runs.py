@@ -61,7 +61,7 @@ class RequestRuns:
 
 
 class RecordedVisit(AnsweredVisit):
-    reads_ahead, _sent = True, 0
+    reads_ahead, _sent, _is_settled = True, 0, False
 
     def __init__(self, runs: RequestRuns, given: dict[str, Any]) -> None:
         self.run = RequestRun(runs, self)
@@ -87,11 +87,10 @@ class RecordedVisit(AnsweredVisit):
         self._sent += len(chunk)
         if self._sent <= (run.max_body_bytes if run.has_called_a_model else MAX_WAITING_BYTES >> 5):
             self.reply.append(chunk)
-        if (
-            run.has_called_a_model
-            and run.session
-            and (is_last or self.response_header("content-length") == str(self._sent))
-        ):
+        if not (run.has_called_a_model and run.session) or self._is_settled:
+            return
+        if is_last or self.response_header("content-length") == str(self._sent):
+            self._is_settled = True
             # Before the client has its answer, so that no kill can lose a request that was answered.
             self._complete(run.session)
             run.session.settle(self.output(), self.failure())
