@@ -12,9 +12,9 @@ from tests.support.project import REPOSITORY, SHOP
 PUBLIC = {
     "runopsy_replay": "Approval Args BlamePlan BlameReport Capture CaptureASGI CaptureWSGI Code Diff Error "
     "ExperimentPlan ExperimentReport ExportResult File ImportResult Message Model PackResult Plan Refused "
-    "ReplayResult ReproResult Resample Result Run RunRow RunopsyError Step System Verdict Verification agent blame "
-    "classify classify_command diff execute experiment export import_runs load pack plan replay repro runs tag tool "
-    "verify",
+    "ReplayResult ReproResult Resample Result Run RunRow RunopsyError Step System TakeResult Verdict Verification agent "
+    "blame classify classify_command diff execute experiment export import_runs load pack plan replay repro runs tag "
+    "take tool verify",
     "runopsy_replay.conformance": "Conformance",
     "runopsy_adapter": "acall_tool call_tool describe_tool",
     "runopsy_adapter.frameworks.langchain": "middleware",

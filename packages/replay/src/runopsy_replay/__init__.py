@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from runopsy_replay.use_cases.taking import TakeResult as TakeResult
     from runopsy_replay.views.diff import Diff as Diff
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 _HOMES = {
     "runopsy_adapter.recording.agents": "agent",
     "runopsy_adapter.tags": "tag",
