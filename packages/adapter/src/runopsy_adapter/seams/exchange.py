@@ -110,7 +110,7 @@ class Exchange(calls.at):
     def _change(self, method: str, call: Call) -> None:
         self.changed, self.url = True, call.args["url"]
         rest = {key: value for key, value in call.args.items() if key != "url"}
-        if self._rpc_message:
+        if self._rpc_message and call.name.startswith("mcp"):
             rest["json"] = mcp_requests.message_for(rest["json"], self._rpc_message)
         self.body = orjson.dumps(rest) if call.kind == "model" else bodies.request_bytes(rest)
         if self.answer is None:
