@@ -114,13 +114,13 @@ def test_a_call_at_start_up_meets_the_gate_and_a_key_is_not_stored(project, serv
     assert project.fork(*change, run=run.id).output == '"Hi."' and len(project.world.ledger) == 3
 
 
-def test_a_thread_of_requests_is_followed_in_one_life_of_the_application(project, serve):
+def test_a_thread_of_requests_is_followed_in_one_life_of_the_application(project, serve, isolation):
     with serve():
         for user in ("ada", "bob"):
             post(project, "/turn", user=user)
         first, _ = own_runs(project, 2)
     assert (
-        project.fork("--at", "1", "--result", '"Hi."', "--follow-thread", run=first.id).output
+        project.fork("--at", "1", "--result", '"Hi."', "--follow-thread", "--isolation", isolation, run=first.id).output
         == '["Hi.","Hello, bob."]'
     )
 

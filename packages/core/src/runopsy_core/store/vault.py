@@ -104,7 +104,6 @@ class VaultWriter:
             self._flush()
         except BaseException:
             self.close()
-            self._forget()
             raise
         return stored
 
@@ -240,6 +239,7 @@ class VaultWriter:
         if self.descriptor is not None:
             os.close(self.descriptor)
             self.descriptor = None
+        self._forget()  # A server's finished runs would each hold a compressor until the cycle collector came.
 
 
 def _whole_length(descriptor: int) -> int:
