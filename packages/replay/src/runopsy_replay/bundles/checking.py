@@ -16,7 +16,7 @@ from runopsy_replay.bundles import constants
 from runopsy_replay.bundles.bundle import ROOT, Bundle
 from runopsy_replay.bundles.importing import import_bundle
 from runopsy_replay.bundles.signature import recorded_signature
-from runopsy_replay.comparing.checks import Judge, Judgement, final_workspace
+from runopsy_replay.comparing.checks import Judge, Judgement
 from runopsy_replay.comparing.judge_checks import question_of
 
 
@@ -49,18 +49,17 @@ class Checker(NamedTuple):
     def seal(self, bundle: Bundle) -> None:
         bundle.manifest["check_seal"] = self._seal(bundle.run.notes["check"]["command"])
 
-    def judge(self, bundle: Bundle, home: Path, run: Run, workspace: Path | None) -> Judgement:
+    def judge(self, bundle: Bundle, home: Path, run: Run) -> Judgement:
         command, confined = self.command_for(bundle, home), not self.is_trusted(bundle)
         judge = Judge(command, str(self.folder), self.timeout, store=self.store, needs_scripts=True, confined=confined)
-        return judge(run, workspace)
+        return judge(run)
 
     def mark(self, bundle: Bundle, home: Path, recorded: Run | None = None) -> None:
         """Judge the recording by the given check, and make that the bundle's failure."""
         assert self.given is not None
         with scratch_folder("check") as scratch:
             run = recorded or import_bundle(constants.restored(bundle, home), Store(scratch / "store"), home)
-            with final_workspace(run) as workspace:
-                judgement = self.judge(bundle, home, run, workspace)
+            judgement = self.judge(bundle, home, run)
         if judgement.outcome == "check_error":
             raise RunopsyError(f"The check could not judge the recorded run: {judgement.detail.rstrip('.')}.")
         command = self.given.replace(f"{home}/", f"{ROOT}/")

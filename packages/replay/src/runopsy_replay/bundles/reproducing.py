@@ -249,7 +249,7 @@ class Reproducer:
                 return "incomplete", f"The replay could not be judged: {apart.detail}.", None
             if crash and not (own and is_same(own, crash)):
                 return "different", f"It fails with {describe(crash)}; the bundle has {describe(expected)}.", crash
-            outcome, detail, _ = checker.judge(bundle, self.home, replay, replay.workspace)
+            outcome, detail, _ = checker.judge(bundle, self.home, replay)
         finally:
             disk.remove_tree(replay.store.workspace_folder(replay.id))
         found = check_signature(bundle.run.notes["check"]["command"], bundle.run)

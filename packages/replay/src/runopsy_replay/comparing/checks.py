@@ -7,15 +7,13 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from runopsy_adapter import wire
-from runopsy_core import disk
 from runopsy_core.errors import RunopsyError
-from runopsy_core.files.restore import apply_delta, changes_before, entries_before, has_checkpoint
+from runopsy_core.files.restore import changes_before, entries_before
 from runopsy_core.files.scratch import scratch_folder
 from runopsy_core.processes.running import run_process
 from runopsy_core.run.identity import canonical, fingerprint
@@ -23,6 +21,7 @@ from runopsy_core.run.model import Step
 from runopsy_core.store.layout import STORE_VARIABLE
 from runopsy_core.store.runs import Run, Store
 from runopsy_core.values.trees import error_text
+from runopsy_replay.comparing.checked_files import CheckedFiles, checked_files
 from runopsy_replay.comparing.judge_checks import Question, opinion_words, question_of
 from runopsy_replay.isolation import bubblewrap
 from runopsy_replay.isolation.access import Access, paths_in
@@ -156,22 +155,23 @@ class Judge(NamedTuple):
     confined: bool = False
     """Whether a command is a stranger's, and runs in the sandbox."""
 
-    def __call__(self, run: Run, workspace: Path | None) -> Judgement:
+    def __call__(self, run: Run) -> Judgement:
         if self.check is None:
             error = error_text(run.error) if run.error else ""
             return Judgement("passed") if run.status == "ok" else Judgement("failed", error)
         if question := question_of(self.check):
             return self._by_model(question, run)
-        if isinstance(self.check, str):
-            if workspace:
-                _bring_scripts(self.check, self.folder, workspace, run)
-            return self._by_command(self.check, run, str(workspace or self.folder))
-        try:
-            return Judgement("passed" if self.check(run, workspace) else "failed")
-        except AssertionError as error:
-            return Judgement("failed", str(error))
-        except Exception as error:
-            return Judgement("check_error", f"{type(error).__name__}: {error}")
+        with checked_files(run, lends=not self.confined, may_mount=isinstance(self.check, str)) as files:
+            if isinstance(self.check, str):
+                if files:
+                    _bring_scripts(self.check, self.folder, files.root, run)
+                return self._by_command(self.check, run, files)
+            try:
+                return Judgement("passed" if self.check(run, files.root if files else None) else "failed")
+            except AssertionError as error:
+                return Judgement("failed", str(error))
+            except Exception as error:
+                return Judgement("check_error", f"{type(error).__name__}: {error}")
 
     def _by_model(self, question: Question, run: Run) -> Judgement:
         """In the project's folder: a workspace may have come with a bundle, and must not say where a key is sent."""
@@ -187,10 +187,10 @@ class Judge(NamedTuple):
         return Judgement("check_error", ended.stderr.strip().rpartition("\n")[2].removeprefix("runopsy: "))
 
     @contextlib.contextmanager
-    def _shell(self, command: str, run: Run, folder: str) -> Iterator[list[str]]:
+    def _shell(self, command: str, run: Run, folder: str, files: CheckedFiles | None) -> Iterator[list[str]]:
         argv = ["/bin/sh", "-c", command]
         if not self.confined:
-            yield argv
+            yield files.command(argv, re.findall(r"(?<![\w./])/[\w./-]+", command)) if files else argv
             return
         if bubblewrap.problem():
             raise RunopsyError("A bundle's own check runs only in the sandbox; read it, and give it again as --check.")
@@ -199,10 +199,10 @@ class Judge(NamedTuple):
             writable = [] if folder == self.folder else [(folder, folder)]
             yield bubblewrap.command(Access(scratch, visible, writable=writable), argv, folder)
 
-    def _by_command(self, command: str, run: Run, folder: str) -> Judgement:
-        timeout = self.timeout or _DEFAULT_TIMEOUT
+    def _by_command(self, command: str, run: Run, files: CheckedFiles | None) -> Judgement:
+        timeout, folder = self.timeout or _DEFAULT_TIMEOUT, str(files.root) if files else self.folder
         env = {**os.environ, "RUNOPSY_RUN": run.id, STORE_VARIABLE: str(run.store.path), "PWD": folder}
-        with self._shell(command, run, folder) as argv:
+        with self._shell(command, run, folder, files) as argv:
             ended = run_process(
                 argv, cwd=folder, env=env, timeout=timeout, capture_errors=True, should_stop=self.should_stop
             )
@@ -220,17 +220,3 @@ class Judge(NamedTuple):
             if ended.exit_code
             else Judgement("passed")
         )
-
-
-@contextlib.contextmanager
-def final_workspace(run: Run) -> Iterator[Path | None]:
-    """A throw-away copy of the files as a recorded run left them."""
-    if not has_checkpoint(run):
-        yield None
-        return
-    folder = Path(tempfile.mkdtemp(prefix="runopsy-check-"))
-    try:
-        apply_delta(folder, entries_before(run), run.blobs)
-        yield folder
-    finally:
-        disk.remove_tree(folder)

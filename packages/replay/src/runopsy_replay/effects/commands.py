@@ -47,6 +47,12 @@ def _language() -> Any:
     return tree_sitter.Language(tree_sitter_bash.language())
 
 
+def parse_shell(text: str) -> Any:
+    import tree_sitter
+
+    return tree_sitter.Parser(_language()).parse(text.encode(errors="replace")).root_node
+
+
 def classify_command(text: str, rules: Mapping[str, str] | None = None) -> Verdict:
     """The effect of a shell command, and the part that decided it.
 
@@ -57,12 +63,9 @@ def classify_command(text: str, rules: Mapping[str, str] | None = None) -> Verdi
 
 @functools.lru_cache(4096)
 def _classify(text: str, rules: tuple[tuple[str, str], ...], depth: int) -> Verdict:
-    import tree_sitter
-
-    source = text.encode(errors="replace")
-    if len(source) > MAX_COMMAND_BYTES:
+    if len(text.encode(errors="replace")) > MAX_COMMAND_BYTES:
         return _unknown("the command is over 1 MiB long")
-    root = tree_sitter.Parser(_language()).parse(source).root_node
+    root = parse_shell(text)
     parts = list(_Script(rules, depth).parts(root))
     # The grammar takes these for blanks, and the shell does not.
     if root.has_error or re.search(r"[\0\r\v\f]|\S\\\n\S", text):
@@ -74,7 +77,7 @@ def _text(node: Any) -> str:
     return str(node.text.decode(errors="replace"))
 
 
-def _literal(node: Any) -> str:
+def literal_of(node: Any) -> str:
     """An argument as the program will get it, with `DYNAMIC` for what is only known then."""
     text = _text(node)
     if node.type in ("word", "number"):
@@ -86,7 +89,7 @@ def _literal(node: Any) -> str:
             return re.sub(r'\\([$`"\\])', r"\1", text[1:-1])
         return "".join(_text(c) if c.type == "string_content" else DYNAMIC for c in node.named_children)
     if node.type in ("concatenation", "command_name") and not re.search(r"\{.*(,|\.\.).*\}", text):
-        pieces = [_literal(child) for child in node.children]
+        pieces = [literal_of(child) for child in node.children]
         # An unquoted expansion may split into further arguments.
         return (
             DYNAMIC if any(c.type.endswith(("expansion", "substitution")) for c in node.children) else "".join(pieces)
@@ -109,7 +112,7 @@ class _Script:
     def _own_parts(self, node: Any, root: Any) -> Iterator[Verdict]:
         kind = node.type
         if kind == "command" and (name := node.child_by_field_name("name")):
-            yield from self._command([_literal(part) for part in (name, *node.children_by_field_name("argument"))])
+            yield from self._command([literal_of(part) for part in (name, *node.children_by_field_name("argument"))])
         elif kind == "file_redirect":
             yield from _redirect(node)
         elif kind == "heredoc_redirect":
@@ -219,7 +222,7 @@ def _redirect(node: Any) -> Iterator[Verdict]:
     if len(targets) > 1:
         yield _unknown("arguments follow a redirection")
     for target in targets[:1]:
-        path = _literal(target)
+        path = literal_of(target)
         if path.startswith(("/dev/tcp/", "/dev/udp/")):
             yield verdict_for("external", "/dev/tcp")
         elif (

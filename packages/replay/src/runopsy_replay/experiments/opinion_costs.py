@@ -38,23 +38,23 @@ class MeteredJudge:
     def usual(self) -> Charge:
         return self._charge(self._most or self._for_the_source)
 
-    def __call__(self, run: Run, workspace: Path | None, room: Charge) -> tuple[Judgement, Charge]:
+    def __call__(self, run: Run, room: Charge) -> tuple[Judgement, Charge]:
         if self._question is None:
-            return self._judge(run, workspace), Charge()
+            return self._judge(run), Charge()
         # The first answer shows how far off the estimate is, so the others wait for it.
         with self._first_answer:
             if self._most is None:
-                return self._ask(run, workspace, room)
-        return self._ask(run, workspace, room)
+                return self._ask(run, room)
+        return self._ask(run, room)
 
-    def _ask(self, run: Run, workspace: Path | None, room: Charge) -> tuple[Judgement, Charge]:
+    def _ask(self, run: Run, room: Charge) -> tuple[Judgement, Charge]:
         likely = likely_tokens(run)
         if self._most:
             likely = [self._most[0] + max(0, likely[0] - self._for_the_source[0]), self._most[1]]
         estimate = self._charge(likely)
         if estimate.tokens > room.tokens or estimate.cost > room.cost:
             return Judgement("ceiling", "the plan's ceiling left no room to ask the judge"), Charge()
-        judgement = self._judge(run, workspace)
+        judgement = self._judge(run)
         if judgement.tokens and any(judgement.tokens):
             most = self._most or (0, 0)
             self._most = max(most[0], judgement.tokens[0]), max(most[1], judgement.tokens[1])

@@ -185,7 +185,9 @@ def propose_blame(project: Project, source: Run, good: Run | None, asked: BlameR
         for index, lender in lenders.items()
     }
     # Some limits, such as an old checkpoint, only show in a fork that starts late.
-    more = propose(project, source, last).caveats if source.header.checkpoints == "start" else []
+    is_old = source.header.checkpoints == "start"
+    late = propose(project, source, last).caveats if is_old or any(step.is_wire for step in finished) else []
+    more = [it for it in late if is_old or it.code in ("slow_prefix", "skipped_commands")]
     if deterministic:
         said = "Each fork is believed at once, so a fork that could have ended otherwise leads to the wrong step."
         more = [*more, Caveat(code="assumed_deterministic", message=said)]

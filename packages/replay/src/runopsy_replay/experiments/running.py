@@ -157,8 +157,8 @@ def run_sampled(
     def check(run: str) -> str:
         if plan.check and source.header.checkpoints == "start" and plan.files is not None:
             return "unknown"  # How it left its files was not recorded.
-        with calls.unrecorded(), checks.final_workspace(source) as workspace:
-            return samplers[0].judge_the_recording(workspace).outcome
+        with calls.unrecorded():
+            return samplers[0].judge_the_recording().outcome
 
     def guess(model: str) -> Guess:
         assert isinstance(plan, BlamePlan)

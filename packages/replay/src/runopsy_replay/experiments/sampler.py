@@ -5,7 +5,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from pathlib import Path
 from typing import Literal, cast
 
 from runopsy_core import disk
@@ -94,9 +93,9 @@ class Sampler:
         self._redactor = load_settings(plan.basis["folder"]).redactor()
         self._one_function = threading.Lock()
 
-    def judge_the_recording(self, workspace: Path | None) -> Judgement:
+    def judge_the_recording(self) -> Judgement:
         room = Charge(self._plan.ceiling["tokens"], self._plan.ceiling.get("cost", 0.0))
-        judgement, charge = self._judge(self._source, workspace, room)
+        judgement, charge = self._judge(self._source, room)
         self.count(charge)
         return judgement
 
@@ -203,7 +202,7 @@ class Sampler:
         if judgement is None:
             with self._one_function if plan.check_is_function else threading.Lock():
                 room = Charge(share + earlier.tokens - paid.tokens, money + earlier.cost - paid.cost + _ROUNDING)
-                judgement, judging = self._judge(fork, fork.workspace, room)
+                judgement, judging = self._judge(fork, room)
         self._money[number] = paid.cost - earlier.cost + judging.cost
         if self._workers.stopping.is_set() and judgement.outcome not in ("passed", "failed"):
             raise CancelledError

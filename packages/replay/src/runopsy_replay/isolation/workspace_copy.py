@@ -206,7 +206,7 @@ class WorkspaceCopy:
         with contextlib.suppress(OSError):
             if fits_in(origin, _LEND_BY_COPY_BYTES):
                 appears_later = not is_due and path not in self.manifest and path in self._written
-                if appears_later or place.parent.is_dir():
+                if appears_later or is_due or place.parent.is_dir():
                     _copy(origin, self._scratch / "later" / path if appears_later else place)
             elif place.parent.is_dir():
                 self.linked.append(path)
@@ -265,10 +265,11 @@ class WorkspaceCopy:
                     shutil.move(entry, place)
 
     def _clean(self, file: Path, relative: str, found: os.stat_result) -> None:
-        untouched, kind = found.st_ctime_ns < self._built, self.manifest.get(relative, "u")[0]
-        if stat.S_ISLNK(found.st_mode) or (untouched and kind == "f"):
+        if stat.S_ISLNK(found.st_mode) or self._tree.is_untouched(relative, found):
             return
-        if untouched and relative not in self._unmasked and kind == "u":
+        # A file's own status does not show that its folder was renamed.
+        is_lent = any(relative == path or relative.startswith(f"{path}/") for path in self.lent)
+        if is_lent and found.st_ctime_ns < self._built:
             self._still_lent.append(relative)
             return file.unlink()
         if not stat.S_ISREG(found.st_mode) or is_credential_file(file.name) or found.st_size > MAX_FILE_BYTES:

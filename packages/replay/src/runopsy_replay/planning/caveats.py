@@ -1,5 +1,6 @@
 """What a plan cannot promise. Each caveat names its steps, what it means, and how to be rid of it."""
 
+import functools
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from runopsy_replay.planning.host_state import HostState
 from runopsy_replay.routing.family import Family
 from runopsy_replay.routing.matching import followed_runs
 from runopsy_replay.routing.sessions.line import is_prompted
+from runopsy_replay.routing.sessions.reruns import Reruns
 from runopsy_replay.routing.spec import STANDING_CHANGES, ReplaySpec
 from runopsy_replay.routing.verdicts import Verdicts, call_of, names_of
 from runopsy_replay.routing.world import performed_effects
@@ -42,6 +44,10 @@ class Situation:
     enclosed: set[int]
     facts: dict[str, ToolFacts]
     host: HostState
+
+    @functools.cached_property
+    def reruns(self) -> Reruns:
+        return Reruns(self.run, self.spec)
 
     def where(self, test: Callable[[Step, PlanStep, Verdict], object]) -> list[Step]:
         found = zip(self.run.steps, self.rows, self.verdicts, strict=True)
@@ -409,24 +415,28 @@ def tool_body_runs(s: Situation) -> str | None:
 
 
 def slow_prefix(s: Situation) -> str | None:
-    made_by = {run.id: run for run in s.run.lineage}
-    seconds: dict[Step, float] = {}
-    for step in s.where(lambda step, row, _: step.is_wire and not step.parent and row.action != "confine"):
-        run_id, index = s.run.root_of(step)
-        run = made_by.get(run_id, s.run)
-        original = run.by_index.get(index, step)
-        asker = run.by_index.get(original.after)
-        if asker and asker.ended is not None and original.ended is not None:
-            seconds[step] = (original.ended - asker.ended) / 1e6
-    # The calls of one reply share one stretch of time.
-    total = sum({step.after: took for step, took in seconds.items()}.values())
-    if total < SLOW_SECONDS:
+    reruns = s.reruns
+    turns = [turn for turn in reruns.turns if turn[0] not in reruns.skipped]
+    if (total := sum(map(reruns.seconds, turns))) < SLOW_SECONDS:
         return None
-    slowest = max(seconds, key=lambda step: seconds[step])
+    slowest = max(turns, key=reruns.seconds)
     return (
-        f"The tools before the fork step run again, and took {total:,.0f} s when they were recorded; the slowest is "
-        f"{_named([slowest])}, with {seconds[slowest]:,.0f} s."
+        f"Before the fork step, the tools of {_named([step for turn in turns for step in turn])} run again, and took "
+        f"{total:,.0f} s when they were recorded; the slowest is {_named(slowest)}, "
+        f"with {reruns.seconds(slowest):,.0f} s."
     )
+
+
+def skipped_commands(s: Situation) -> str | None:
+    reruns = s.reruns
+    if not reruns.skipped:
+        return None
+    spared, others = ([turn for turn in reruns.turns if (turn[0] in reruns.skipped) is it] for it in (True, False))
+    steps, seconds = [step for turn in others for step in turn], sum(map(reruns.seconds, others))
+    return (
+        f"The commands of {_named(list(reruns.skipped))} took {sum(map(reruns.seconds, spared)):,.0f} s, and do not "
+        "run again, since the checkpoint has what they left."
+    ) + (f" The tools of {_named(steps)} do, in about {max(seconds, 1):,.0f} s." if steps else "")
 
 
 def through_gateway(s: Situation) -> str | None:
@@ -584,6 +594,7 @@ CAVEATS: tuple[Callable[[Situation], str | None], ...] = (
     unused_rules,
     tool_body_runs,
     slow_prefix,
+    skipped_commands,
     through_gateway,
     message_in_requests,
     later_turns,

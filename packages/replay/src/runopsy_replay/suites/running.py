@@ -119,7 +119,7 @@ def _discount_noise(result: ItemResult, replay: Run, controls: list[Run], is_noi
 def _check(result: ItemResult, replay: Run, checker: Judge) -> None:
     if result["status"] == "errored" or replay.status not in ("ok", "failed"):
         return
-    result["check"], detail, _ = checker(replay, replay.workspace)
+    result["check"], detail, _ = checker(replay)
     if result["check"] != "passed":
         said = "the check failed" if result["check"] == "failed" else "the check could not be run"
         result["status"], result["error"] = "errored", Redactor().text(f"{said}: {detail}")
