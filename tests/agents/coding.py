@@ -22,21 +22,27 @@ _NATIVE = {
 _SCRIPTS = ("codex", "gemini", "qwen", "pi")
 
 
-def install():
+def install(folder=FOLDER, lock="package.json"):
     """Returns the folder of their programs."""
-    stamp, wanted = FOLDER / "installed.txt", (LOCKS / "package.json").read_text()
+    stamp, wanted = folder / "installed.txt", (LOCKS / lock).read_text()
     if not stamp.exists() or stamp.read_text() != wanted:
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        (FOLDER / "package.json").write_text(wanted)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "package.json").write_text(wanted)
         subprocess.run(
-            ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--silent"], cwd=FOLDER, check=True
+            ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--silent"], cwd=folder, check=True
         )
-        shutil.rmtree(FOLDER / "bin", ignore_errors=True)
-        (FOLDER / "bin").mkdir()
+        shutil.rmtree(folder / "bin", ignore_errors=True)
+        (folder / "bin").mkdir()
         for name, path in (_NATIVE | {name: f".bin/{name}" for name in _SCRIPTS}).items():
-            os.symlink(FOLDER / "node_modules" / path, FOLDER / "bin" / name)
+            if (folder / "node_modules" / path).exists():
+                os.symlink(folder / "node_modules" / path, folder / "bin" / name)
         stamp.write_text(wanted)
-    return FOLDER / "bin"
+    return folder / "bin"
+
+
+def install_other_versions():
+    """The release before the pinned one of Claude Code, and the one after that of Codex."""
+    return install(ROOT / "npm-other", "other-versions.json")
 
 
 class Cli(NamedTuple):
@@ -163,3 +169,4 @@ console.log(text);
 if __name__ == "__main__":
     if any("".join(sys.argv[1:2]) in name for name in ("coding", *CLIS)):
         install()
+        install_other_versions()

@@ -171,14 +171,3 @@ def test_a_crash_behind_the_gateway_is_not_mistaken_for_an_earlier_one(project, 
     assert repro(project, code=2)["verdict"] == "different"
     project.write("agent.sh", 'curl -s "$WORLD/orders/42"')
     assert repro(project, code=0)["verdict"] == "passed"
-
-
-def test_a_coding_agents_run_is_refused_with_the_way_to_a_test(project, tmp_path):
-    project.write("claude", '#!/bin/sh\ncurl -s "$WORLD/orders/42"\n').chmod(0o755)
-    project.env = {name: value for name, value in project.env.items() if "proxy" not in name.lower()}
-    project.env["HOME"] = str(tmp_path)
-    project.cli("record", "--", "./claude", "-p", "Fix it")
-    assert "scenario new" in project.cli("dataset", "add", "kept", "last", code=2).stderr
-    advice = project.cli("pack", "last", code=2).stderr.split("`runopsy ")[1].partition("`")[0]
-    project.cli(*advice.split())
-    assert (project.folder / "FOLDER/workspace/claude").exists()

@@ -114,6 +114,7 @@ AGENTS = (
         resuming=("-c", "--continue", "-s", "--session"),
     ),
 )
+VERSION_NOTE = "agent_version"
 BY_NAME = {agent.name: agent for agent in AGENTS}
 SCRATCH = (
     "/log/",

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import stat
 import tempfile
@@ -14,7 +15,7 @@ from runopsy_adapter.calls import CallContext, PendingCall
 from runopsy_adapter.gateway import own_servers, state
 from runopsy_adapter.gateway.choosing import find_agent
 from runopsy_adapter.gateway.client import HttpRequest, credentials_of
-from runopsy_adapter.gateway.coding_agents import CodingAgent, agent_named, has_any
+from runopsy_adapter.gateway.coding_agents import VERSION_NOTE, CodingAgent, agent_named, has_any
 from runopsy_adapter.gateway.forwarding import note_difference
 from runopsy_adapter.gateway.node.line import with_preload
 from runopsy_adapter.gateway.node.recording import NodeRecording
@@ -115,6 +116,8 @@ class GatewayRecorder(Recorder):
     def outgoing(self, request: HttpRequest, pending: PendingCall | None) -> HttpRequest:
         if pending and pending.call.kind == "model" and (new := credentials_of(request) - self._credentials):
             self._credentials |= new
+            if self.is_a_session and (version := re.search(r"/(\d[\w.-]*)", request.header("user-agent"))):
+                self.writer.note(VERSION_NOTE, version[1])
             self.writer.note(
                 "key_variables", [name for name, value in os.environ.items() if value in self._credentials]
             )

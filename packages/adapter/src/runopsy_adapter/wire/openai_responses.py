@@ -164,6 +164,8 @@ class OpenAIResponses(Shape):
                     ("output_text.done", {**place, "text": part["text"]}),
                     ("content_part.done", {**place, "part": part}),
                 ]
+            elif item["type"] == "custom_tool_call":
+                empty, inner = {"input": ""}, [("custom_tool_call_input.delta", {**place, "delta": item["input"]})]
             else:
                 empty = {"arguments": ""}
                 inner = [

@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import cast
+from urllib.parse import urlsplit
 
+from runopsy_adapter.gateway.coding_agents import VENDOR_HOSTS, VERSION_NOTE
 from runopsy_adapter.seams.sql import unnumbered
-from runopsy_core.errors import RunopsyError
 from runopsy_core.files.exclusions import is_of_git
 from runopsy_core.files.snapshots import read_delta
 from runopsy_core.run.records import Event, FunctionEntry, called_function
@@ -23,7 +24,9 @@ from runopsy_replay.bundles.rerunning import steps_to_rerun
 from runopsy_replay.bundles.signature import recorded_signature
 from runopsy_replay.bundles.validation import is_rooted, link_stays_inside
 from runopsy_replay.databases.catalog import Fixture
+from runopsy_replay.isolation.instruction_files import OWN_NOTE
 from runopsy_replay.replaying.relocation import Relocation
+from runopsy_replay.routing.steadying import OF_THE_SESSION
 
 
 def from_run(
@@ -41,13 +44,21 @@ def from_run(
     return bundle
 
 
-def refuse_coding_agent(run: Run) -> None:
-    """For a bundle that is to be replayed elsewhere."""
-    if agent := run.coding_agent:
-        raise RunopsyError(
-            f"Run {run.id} is of the coding agent {agent}, whose settings and history a bundle does not carry. "
-            f"To keep its task as a test, make a scenario: `runopsy scenario new FOLDER --from {run.id} --at 1`."
-        )
+def _without_account(run: BundledRun) -> BundledRun:
+    """A coding agent names its user's account and machine to its vendor, and on its screen."""
+    own = {call["i"] for call in run.calls if call["k"] == "http" and not call.get("p") and _is_to_vendor(call)}
+    run = run.without(own)
+    for call in (call for call in run.calls if call["k"] == "model"):
+        for key in call.keys() & {"args", "asked"}:
+            call[key] = {name: part for name, part in call[key].items() if name not in OF_THE_SESSION}
+    if run.notes.get("interactive"):
+        run.ending.pop("output", None)
+    run.notes.pop(OWN_NOTE, None)
+    return run
+
+
+def _is_to_vendor(call: Event) -> bool:
+    return VENDOR_HOSTS.fullmatch(urlsplit(str(call["args"].get("url"))).hostname or "") is not None
 
 
 def _gather(events: Iterable[Event]) -> BundledRun:
@@ -100,7 +111,7 @@ def _read(run: Run, verbatim: bool) -> BundledRun:
             elif verbatim or not is_of_git(path):
                 files[path] = entry and list(entry)
         found.checkpoints.append({"when": point.when, "i": point.step, "files": files})
-    return found
+    return _without_account(found) if run.coding_agent and not verbatim else found
 
 
 def _finish(
@@ -137,6 +148,8 @@ def _finish(
         "rerun": steps_to_rerun(run),
         "pseudonymised": False,
     }
+    if agent := run.notes.get("coding_agent"):
+        manifest["coding_agent"] = f"{agent} {recordings[-1].notes.get(VERSION_NOTE, '')}".strip()
     for recording in (run, *ancestors):  # They have served to find the rows, and name this machine's files.
         recording.values = [value for value in recording.values if value["c"] != unnumbered.CALLER]
     return Bundle(manifest, run, ancestors, databases=databases, env=env)

@@ -6,6 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+from runopsy_adapter.importers import sessions
 from runopsy_core.run.records import called_function
 from runopsy_replay.bundles.bundle import ROOT, Bundle, BundledRun
 from runopsy_replay.bundles.records import Lock
@@ -70,7 +71,8 @@ def main_file(run: BundledRun) -> str | None:
 def find_root(run: BundledRun) -> Path:
     """The smallest folder that holds the program and where it ran."""
     main, function = main_file(run), called_function(run.entry)
-    folders = [Path(path) for path in (run.entry and run.entry["cwd"], run.header.get("workspace")) if path]
+    ran_in = run.entry["cwd"] if run.entry else run.notes.get(sessions.NOTE, {}).get("cwd")
+    folders = [Path(path) for path in (ran_in, run.header.get("workspace")) if path]
     root = Path(main).parent if main else next(iter(folders), Path(ROOT))
     code = [Path(path) for path in run.notes.get("code", ()) if not is_installed(path)]
     searched = map(Path, function.get("path", ()) if function else ())

@@ -18,6 +18,7 @@ from runopsy_core.store.writer import RunWriter
 from runopsy_core.values.trees import Tree, plain, tag_of
 from runopsy_replay.bundles import constants
 from runopsy_replay.bundles.bundle import PAYLOAD_KEYS, ROOT, Bundle, BundledRun
+from runopsy_replay.isolation.instruction_files import OWN_NOTE
 from runopsy_replay.replaying.relocation import Relocation
 
 _HEADER_KEYS = ("kind", "title", "at", "workspace", "checkpoints", "isolation", "format", "gateway")
@@ -43,6 +44,7 @@ def import_bundle(
                     header["pseudonymised_at"] = bundle.manifest.get("commit") or ""
                 # They are offered again in the command that continues a hold, and a stranger's are not ours.
                 run.notes.pop("rules", None)
+                run.notes.pop(OWN_NOTE, None)
             _adopt_entry(run, python or sys.executable)
             _store(run, header, bundle.files, ids, store, redactor)
     return store.load(ids[bundle.run.header["id"]])
@@ -61,6 +63,7 @@ def _adopt_entry(run: BundledRun, python: str) -> None:
     if "python" in run.notes:
         run.notes["python"] = python
     if run.entry and run.entry["kind"] == "command":
+        run.entry.pop("rebuilt", None)  # It names a repository, and the checkpoint has the files.
         run.entry["alone"] = is_python_alone([str(word) for word in plain(run.entry["argv"])])
 
 

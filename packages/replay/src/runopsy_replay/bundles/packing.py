@@ -83,7 +83,6 @@ def pack_run(
 ) -> Packed:
     if run.status == "running":
         raise RunopsyError(f"Run {run.id} is still being recorded; wait for it to end.")
-    building.refuse_coding_agent(run)
     if recipients:
         encryption.parse_recipients(recipients)
     first = run.lineage[-1]

@@ -55,6 +55,8 @@ class BundleManifest(TypedDict):
     check_seal: NotRequired[str]
     """By which the store that packed a check knows it for its own."""
     shrunk: NotRequired[bool]
+    coding_agent: NotRequired[str]
+    """Its name and version."""
 
 
 class Clock(TypedDict):

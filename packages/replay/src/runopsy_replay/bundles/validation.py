@@ -37,6 +37,8 @@ class _Notes(TypedDict, total=False):
     check: _Check
     code: dict[str, str]
     stop: dict[str, object]
+    commit: str
+    session: dict[str, str]
 
 
 def conforms(kind: Any, value: object) -> None:
@@ -114,7 +116,7 @@ def _check_calls(calls: list[Event]) -> None:
 
 
 def _check_paths(run: BundledRun) -> None:
-    places = [run.header.get("workspace"), *entry_paths(run.entry)]
+    places = [run.header.get("workspace"), *entry_paths(run.entry), run.notes.get("session", {}).get("cwd")]
     for path in (*places, *run.notes.get("code", ())):
         if path is not None and not is_rooted(path):
             raise outside(path)

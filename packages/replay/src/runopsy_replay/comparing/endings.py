@@ -19,7 +19,6 @@ from runopsy_replay.comparing.unrun_code import untried_edits
 from runopsy_replay.comparing.writings import END, Writing, Writings, steady
 from runopsy_replay.forks.owner.outcome import PROGRAM, at_end
 from runopsy_replay.routing.gateway_prefix import OVERLOOKED
-from runopsy_replay.routing.sessions.line import is_prompted
 from runopsy_replay.routing.steadying import VARIES, Varying
 
 Baseline = Callable[[int], Run | None]
@@ -219,6 +218,6 @@ class _Comparison:
         for place in sorted(places, key=lambda place: (place.before, place.path)):
             if then.entry(place) != now.entry(place):
                 yield place
-        # What a terminal showed, or a stream with its ids and times, is not what a replay prints.
-        if not (called_function(self._source.entry) or is_prompted(self._source)):
+        # A coding agent prints the replies that it was served, in a form that its version and its terminal decide.
+        if not (called_function(self._source.entry) or self._source.coding_agent):
             yield Writing(None)

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from runopsy_adapter import wire
+from runopsy_adapter.importers import sessions
 from runopsy_adapter.tags import MAX_TAG_CHARS
+from runopsy_adapter.wire.agent_requests import AgentRequest, prompts_in
 from runopsy_adapter.wire.conversation import INSTRUCTING, MALFORMED, embedded
 from runopsy_core.errors import RunopsyError
 from runopsy_core.run.model import Step
@@ -64,8 +66,12 @@ def _entry(run: Run) -> IndexEntry:
 
 def _opening(run: Run) -> str:
     asking = (step for step in run.steps if step.kind == "model" and not step.parent)
-    first = next((step for step in asking if isinstance(step.args_tree, dict)), None)
+    requests = (step for step in asking if isinstance(step.args_tree, dict))
+    # A coding agent may first ask for a title, and puts its own notices beside the user's prompt.
+    first = next((it for it in requests if not (run.coding_agent and AgentRequest(it.args_tree).is_aside)), None)
     said = [text_of(message) for message in request_messages(first) if message.role == "user"] if first else []
+    if first and (run.coding_agent or sessions.NOTE in run.notes):
+        said = prompts_in(AgentRequest(first.args_tree).items) or said
     text = said[-1] if said else preview(run.arguments, _OPENING_CHARS) if run.arguments else ""
     line = " ".join(text[: 10 * _OPENING_CHARS].split())
     return storable(line if len(line) <= _OPENING_CHARS else f"{line[: _OPENING_CHARS - 3]}...")

@@ -53,7 +53,7 @@ def write_own_files(texts: dict[str, str | None], access: Access) -> None:
     """Put files, by their real paths, into the copies that `mount_state` has made. None removes one."""
     for path, text in texts.items():
         copy, place = next(((Path(it), at) for it, at in access.writable if path.startswith(f"{at}/")), (None, ""))
-        if copy is None:
+        if copy is None or os.path.normpath(path) != path:
             raise Refused(f"{path} is in no folder of the agent's on this machine; name a file that is.")
         file = copy / os.path.relpath(path, place)
         for link in (it for it in (*file.parents[::-1], file) if it.is_relative_to(copy) and it.is_symlink()):

@@ -70,4 +70,5 @@ def take_rebuilt_files(seen: Run, rebuilt: Rebuilt, writer: RunWriter, settings:
         scanner.scan()
         ref = write_delta(shared, scanner.manifest, scanner.times)
         writer.write({"t": "files", "when": "start", "i": 0, "ref": ref})
+    writer.note("commit", rebuilt["commit"])
     seen.checkpoints = [Checkpoint("start", 0, ref)]

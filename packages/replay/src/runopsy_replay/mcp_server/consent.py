@@ -13,6 +13,7 @@ from runopsy_replay.jobs.board import Board
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.render import real_acts
 from runopsy_replay.replaying.metering import paid_by
+from runopsy_replay.text.ranges import some
 from runopsy_replay.text.terminal import clean
 from runopsy_replay.views.command_lines import command
 
@@ -25,7 +26,11 @@ class Consent(BaseModel):
 
 def question(store: Store, plan: Plan) -> str:
     acts = [f"FOR REAL: {clean(act)}" for act in real_acts(plan, store.load(plan.run))]
-    return "\n".join(["Your coding agent asks to run this plan.", *acts, "", plan.text()])
+    # Claude Code shows only the first lines, so the effects come first, and then the change.
+    effects = f"ACTS FOR REAL ({some([act.partition(': ')[2] for act in acts], 2)})" if acts else "No outside effect"
+    changes = "; ".join(" ".join(change.split()) for change in plan.summary)
+    first = f"{effects}: fork run {plan.run[:8]} at step {plan.at} ({plan.target}) with {changes}"
+    return "\n".join([clean(first), *acts, "", plan.text()])
 
 
 def left_to_a_person(store: Store, plan: Plan, why: str) -> Refused:

@@ -54,7 +54,7 @@ class Drift(Protocol):
         """Make a model request as the recording had it. `asked` is what the program sent."""
 
     def overlook(self, pending: PendingCall, route: Route) -> Route | None:
-        """Another route for a call that would diverge or be held, if it is no part of the agent's work."""
+        """Another route for a call that the recording does not answer, if it is no part of the agent's work."""
 
 
 class Replayer(Handler):
@@ -173,7 +173,7 @@ class Replayer(Handler):
         if context.recorded and context.recorded.index == self.spec.at and context.in_order:
             self._change_files()
         route = self.router.route(call, context)
-        if isinstance(route, Diverge | Hold) and (overlooked := self.drift and self.drift.overlook(pending, route)):
+        if not isinstance(route, Reuse | Give) and (overlooked := self.drift and self.drift.overlook(pending, route)):
             return overlooked
         if not isinstance(route, Diverge):
             return route

@@ -9,7 +9,7 @@ from runopsy_core.errors import RunopsyError
 from runopsy_core.store.layout import check_version
 from runopsy_core.store.runs import Run
 from runopsy_replay.bundles import archive
-from runopsy_replay.bundles.building import from_run, refuse_coding_agent
+from runopsy_replay.bundles.building import from_run
 from runopsy_replay.bundles.bundle import Bundle
 from runopsy_replay.bundles.checkout import repository_top
 from runopsy_replay.operations.project import Project
@@ -76,7 +76,6 @@ def add_runs(folder: Path, runs: Iterable[Run]) -> list[str]:
     """The names of the items that are new. If any run is unfit, none is added."""
     unique = {run.id: run for run in runs}
     for run in unique.values():
-        refuse_coding_agent(run)
         if run.header.payloads == "hashes" or not run.entry or run.status == "running":
             lack = "has not ended" if run.status == "running" else "holds no program and results to replay"
             raise RunopsyError(f"Run {run.id} {lack}; leave it out.")

@@ -8,18 +8,20 @@ from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 from runopsy_adapter.importers.files import FORMATS, Imported, NotATrace, find_traces, format_named, import_file
+from runopsy_adapter.importers.sessions import latest_sessions
 from runopsy_core.errors import RunopsyError
 from runopsy_core.secrets.redaction import Redactor
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.requests import Option, Request, RunField
-from runopsy_replay.text.amounts import counted
+from runopsy_replay.text.amounts import counted, moment
 from runopsy_replay.text.json_output import json_pieces, write_line
 from runopsy_replay.text.progress import progress
 from runopsy_replay.text.ranges import some
-from runopsy_replay.text.terminal import note
+from runopsy_replay.text.terminal import clean, note
 from runopsy_replay.use_cases.results import Outcome
 
 _BUNDLE = "repro"
+_MOST_OFFERED = 10
 Identities = Annotated[
     list[str],
     Option("the age or SSH private key file that decrypts a bundle (default: RUNOPSY_IDENTITY)", "FILE", short="-i"),
@@ -27,7 +29,10 @@ Identities = Annotated[
 
 
 class ImportRequest(Request):
-    files: Annotated[list[Path], Option("a trace, or a folder to look through", "FILE", is_positional=True)]
+    files: Annotated[
+        list[Path],
+        Option("a trace, or a folder to look through; default: offer the latest sessions", "FILE", is_positional=True),
+    ] = []
     format: Annotated[str | None, Option(f"{', '.join(FORMATS)}; default: recognised by content", "NAME")] = None
     identity: Identities = []
 
@@ -37,6 +42,13 @@ class ImportedFile(TypedDict):
     format: str
     runs: list[str]
     gaps: list[str]
+
+
+class OfferedSession(TypedDict):
+    path: str
+    agent: str
+    modified: float
+    prompt: str
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,6 +61,29 @@ class ImportResult(Outcome):
     skipped: int
     refused: list[str]
     """Why, for each of several files that could not be read."""
+    sessions: list[OfferedSession] = dataclasses.field(default_factory=list)
+    """With no file: the latest that Claude Code and Codex have of this project, newest first."""
+
+
+def _offer(project: Project) -> ImportResult:
+    from runopsy_replay.bundles.checkout import repository_top
+
+    top = repository_top(project.folder) or project.folder
+    found = latest_sessions(top.resolve(), _MOST_OFFERED)
+    if not found:
+        raise RunopsyError(f"Claude Code and Codex have no session that ran in {top}; name a file to import.")
+    redacted = project.settings.redactor().text
+    offered = [
+        OfferedSession(path=str(it.path), agent=it.agent, modified=it.modified, prompt=redacted(it.prompt)[:200])
+        for it in found
+    ]
+    lines = [
+        f"{number:>3}  {moment(it['modified'])}  {it['agent']:<6}  {clean(' '.join(it['prompt'].split())[:60])}\n"
+        f"     runopsy import {clean(shlex.quote(it['path']))}"
+        for number, it in enumerate(offered, 1)
+    ]
+    text = "\n".join(["The latest sessions of this project:", *lines])
+    return ImportResult(format="", runs=[], new=0, files=[], skipped=0, refused=[], sessions=offered, text=text)
 
 
 def _import(
@@ -73,6 +108,8 @@ def _import(
 
 
 def import_runs(project: Project, request: ImportRequest) -> ImportResult:
+    if not request.files:
+        return _offer(project)
     named = request.format and request.format.lower()
     wanted = named if named == _BUNDLE else format_named(named)
     # Each path, and whether it was only found in a folder.

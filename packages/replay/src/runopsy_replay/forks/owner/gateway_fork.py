@@ -107,8 +107,9 @@ class GatewayFork:
         if not (self._copy and workspace and replayer.files):
             return
         mount_outside_repository(recorded, workspace, self._scratch / "git", self._access)
-        if "commit" in recorded.notes and not recorded.agent_state and os.path.isdir(f"{workspace}/.git"):
-            mount_missing_repository(recorded.notes["commit"], workspace, self._scratch / "git", self._access)
+        commit = next((run.notes["commit"] for run in replayer.source.lineage if "commit" in run.notes), None)
+        if commit and ".git/HEAD" not in self._copy.manifest and os.path.isdir(f"{workspace}/.git"):
+            mount_missing_repository(commit, workspace, self._scratch / "git", self._access)
             replayer.files.leave_alone(".git")
         elif rebuilt_from(self._launch.entry) and (outside := outside_git_folder(workspace)):
             self._access.visible.append(str(outside))

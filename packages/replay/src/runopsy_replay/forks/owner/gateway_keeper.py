@@ -15,7 +15,7 @@ from runopsy_replay.isolation.inner_network import InnerNetwork
 from runopsy_replay.isolation.provider_keys import ProviderKeys
 from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.routing.gateway_prefix import OVERLOOKED, GatewayPrefix, is_vendors
-from runopsy_replay.routing.routes import Connection, Hold, Route, Stub
+from runopsy_replay.routing.routes import Connection, Diverge, Route, Stub
 from runopsy_replay.routing.steadying import RecordedSurroundings
 
 
@@ -63,7 +63,7 @@ class GatewayKeeper:
 
     def overlook(self, pending: PendingCall, route: Route) -> Route | None:
         call = pending.call
-        if isinstance(route, Hold):
+        if not isinstance(route, Diverge):
             return None
         is_housekeeping = call.effect == "read" and pending.within is None and self._source.coding_agent is not None
         if call.kind != "http" or not (is_housekeeping or is_vendors(self._source, str(call.args.get("url")))):

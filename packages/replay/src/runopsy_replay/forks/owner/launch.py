@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runopsy_adapter import boot
-from runopsy_adapter.gateway.coding_agents import AGENTS
+from runopsy_adapter.gateway.coding_agents import AGENTS, is_of_a_session
 from runopsy_adapter.gateway.logins import files_with_secrets
 from runopsy_adapter.home_paths import home_folder, is_housekeeping
 from runopsy_adapter.recording import launches
@@ -86,7 +86,8 @@ def plan_launch(source: Run, spec: ReplaySpec, run_id: str, scratch: Path, copy:
     entry: Entry = Relocation(source.header.workspace, workspace).to_actual(entry_of(source, spec))
     (scratch / "tmp/cache").mkdir(parents=True)
     temporary = "/tmp" if backend.has_mounts else str(scratch / "tmp")
-    env = {**os.environ, "TMPDIR": temporary, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
+    env = {name: value for name, value in os.environ.items() if not is_of_a_session(name)}
+    env |= {"TMPDIR": temporary, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
     env |= {STORE_VARIABLE: f"{temporary}/.runopsy", "PWD": entry["cwd"], "RUNOPSY_FORK": run_id}
     env |= {} if backend.has_mounts else {"XDG_CACHE_HOME": f"{temporary}/cache"}
     launch = Launch(spec, entry, scratch, workspace, env, Access(scratch / "tmp"))

@@ -18,7 +18,7 @@ from runopsy_replay.isolation.provider_keys import ProviderKeys
 from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.routing.gateway_prefix import GatewayPrefix, is_hook_input
 from runopsy_replay.routing.handles import Handles
-from runopsy_replay.routing.routes import Hold, Route, Stub
+from runopsy_replay.routing.routes import Diverge, Hold, Route, Stub
 from runopsy_replay.routing.sessions.framing import Framing, from_trace
 from runopsy_replay.routing.sessions.instructions import Instruction, instructed
 
@@ -88,15 +88,17 @@ class SessionKeeper(GatewayKeeper):
 
     def overlook(self, pending: PendingCall, route: Route) -> Route | None:
         call, live = pending.call, self._latest
-        if call.kind == "http" and self._is_a_hooks(pending):
+        if call.kind == "http" and isinstance(route, Diverge | Hold) and self._is_a_hooks(pending):
             self._framing.differed[f"a hook's {call.name}, which was not sent"] = None
             return Stub(Decision("stub", "a hook's request"), {"status": 200, "json": {}})
-        if call.kind != "model" or live is None or isinstance(route, Hold):
+        if call.kind != "model" or live is None or route.counterpart:
             return super().overlook(pending, route)
         if live.is_aside:
-            return Stub(Decision("stub", "the agent's own request"), _NO_ANSWER)
-        if live.last_turn and not (live.last_turn.tools or live.prompts) and self.line.has_ended:
-            return Stub(Decision("stub", "a notice that came after the last prompt was answered"), "Noted.")
+            return Stub(Decision("stub", "the agent's own request"), _NO_ANSWER) if isinstance(route, Diverge) else None
+        last = live.last_turn
+        is_over = isinstance(route, Diverge) and self.line.has_ended
+        if last and not (last.tools or live.prompts) and (is_over or self._framing.only_repeats_notices(live)):
+            return Stub(Decision("stub", "a notice that came later than it did"), last.text)
         return None
 
     def _is_a_hooks(self, pending: PendingCall) -> bool:

@@ -72,6 +72,11 @@ class Framing:
         sent = {**sent, **{key: it for key, it in live.args.items() if key in _TODAYS}}
         return sent | {history_key(sent): [*head, *later]} | ({"tools": [*_tools(sent), *loaded]} if loaded else {})
 
+    def only_repeats_notices(self, live: AgentRequest) -> bool:
+        """Whether all the news in a request is the end of tasks, of which the recording has told the model."""
+        tasks = _noticed(live.items[live.spans[-1].stop :]).keys()
+        return bool(tasks) and any(tasks <= _noticed(history(base.sent)).keys() for base, _ in self._bases)
+
     def _note_differences(self, sent: RequestArgs, live: AgentRequest) -> None:
         parts: dict[str, Callable[[RequestArgs], object]] = {
             "its default model": lambda args: args.get("model"),
