@@ -13,14 +13,27 @@ class App:
     """`runopsy ui`, started as a user starts it."""
 
     def __init__(self, project):
+        self._project = project
+        self.known = []
+        """Where a tab may send requests."""
+        self._start(project)
+
+    def restart(self, page):
+        page.goto("about:blank")
+        self.end()
+        self._start(self._project)
+        page.goto(self.address)
+
+    def _start(self, project):
         argv = [sys.executable, "-m", "runopsy_replay", "ui", "--no-open"]
         self.errors = project.folder.parent / "ui.log"
-        with self.errors.open("w") as errors:
+        with self.errors.open("a") as errors:
             options = {"cwd": project.folder, "env": project.env, "text": True}
             self.process = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=errors, **options)
         self.address = self.process.stdout.readline().strip()
         assert self.address, self.errors.read_text()
         self.url = self.address.partition("/?")[0]
+        self.known.append(self.url)
 
     def end(self):
         self.process.terminate()
@@ -44,7 +57,7 @@ def page(browser, app):  # noqa: F811
     context.on("weberror", lambda error: trouble.append(str(error.error)))
     context.on("console", lambda said: "Failed to load resource" in said.text or trouble.append(said.text))
     context.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    context.on("request", lambda request: request.url.startswith(app.url) or trouble.append(request.url))
+    context.on("request", lambda request: request.url.startswith(tuple(app.known)) or trouble.append(request.url))
     tab = context.new_page()
     tab.goto(app.address)
     yield tab

@@ -8,9 +8,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from runopsy_replay.app.advice import with_controls
+from tests.app.screens import accessible, plan_result, press, sound
 from tests.support.project import SHOP
 
 CHAT = """
@@ -61,23 +62,6 @@ def main():
 """
 
 
-def accessible(page):
-    violations = Axe().run(page).response["violations"]
-    serious = [it for it in violations if it["impact"] in ("serious", "critical")]
-    assert [(it["id"], it["nodes"][0]["html"], it["nodes"][0]["failureSummary"]) for it in serious] == []
-
-
-def press(page, name):
-    page.get_by_role("button", name=name).click()
-
-
-def plan_result(page, run, step, text):
-    page.goto(f"./runs/{run.id}/steps/{step}/fork")
-    page.get_by_role("textbox", name="Result").fill(text)
-    press(page, "Review the plan")
-    page.wait_for_url("**/plans/*")
-
-
 def forks(project):
     return [summary for summary in project.store.summaries() if summary.kind == "fork"]
 
@@ -115,7 +99,9 @@ def test_from_an_empty_store_to_a_compared_fork(project, world, page):
     typed = shlex.split(page.inner_text("#command"))[1:]
     accessible(page)
     page.keyboard.press("Control+Enter")
-    expect(page.locator("#caveats li")).to_have_text([it["message"] for it in project.json(*typed)["caveats"]])
+    expect(page.locator("#caveats li")).to_have_text(
+        [with_controls(it["message"]) for it in project.json(*typed)["caveats"]]
+    )
     accessible(page)
     assert forks(project) == []
     press(page, "Approve and run")
@@ -226,6 +212,8 @@ def test_samples_blame_and_a_suite_lead_to_their_runs(project, world, page):
     world.routes["/last"] = lambda handler: (tickets.acquire(timeout=100), handler.reply({"path": "/last"}))
     page.goto(f"./runs/{run.id}")
     page.get_by_role("link", name="Find the cause").click()
+    page.wait_for_url("**/blame")
+    sound(page)
     press(page, "Review the plan")
     press(page, "Approve and run")
     expect(page.locator(".dot").first).to_be_visible()
@@ -233,7 +221,7 @@ def test_samples_blame_and_a_suite_lead_to_their_runs(project, world, page):
     expect(page.locator("#status")).to_have_text("stopped")
     tickets.release(1000)
     accessible(page)
-    page.get_by_role("link", name="Back to the plan").click()
+    page.get_by_role("link", name="Go on").click()
     press(page, "Approve and go on")
     expect(page.locator("h1")).to_contain_text("step 2 (read) decided it", timeout=200_000)
     accessible(page)

@@ -6,6 +6,7 @@ import pytest
 
 import runopsy_replay as rr
 from runopsy_replay.experiments.statistics import Count, p_different, p_stratified, stratified_verdict
+from runopsy_replay.pages.reports import report_page
 
 AGENT = """
 @rr.tool(effect="read")
@@ -34,6 +35,7 @@ def test_the_rows_show_which_runs_a_change_helps(here):
     rows = [(row.run, row.treatment.passed, row.control.failed) for row in report.runs]
     assert rows == [(run.id, 2 * (kind == "curable"), 2) for run, kind in zip(runs, kinds, strict=True)]
     assert (report.forks, report.p_value) == (12, pytest.approx(2 / 36))
+    assert f"Run {runs[1].id}: 0 of 2 with the change; 0 of 2 without." in report_page(report, runs[0])
     assert here.json("verify", report.stages_run)["status"] == "ok"
     here.cli("dataset", "add", "orders", runs[0].id, runs[2].id)
     change = ("--at", "advice", "--result", '"check first"')

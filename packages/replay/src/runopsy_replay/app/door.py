@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import PlainTextResponse
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _HEADERS = {
@@ -24,6 +24,11 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _NO_TOKEN = "Open the newest address that `runopsy ui` printed in its terminal. Each address lets one browser in."
+_FROM_ELSEWHERE = "Another page sent you here, and the app answers only you and its own pages."
+_NOTICE = """<!doctype html><html lang="en" style="color-scheme: light dark"><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1"><title>runopsy</title>
+<main style="max-width: 560px; margin: 14vh auto; padding: 0 16px; font: 16px/1.5 sans-serif">
+<h1>runopsy</h1><p>{said}</p>{way_on}</main></html>"""
 _OWN_ADDRESS = {
     "text/html": re.compile(rb'(\s(?:href|src|action|formaction)=")(?=/)'),
     "application/json": re.compile(rb'^(\{"go": ?")(?=/)'),
@@ -33,6 +38,12 @@ _OWN_ADDRESS = {
 
 def _is(given: str | None, secret: str) -> bool:
     return secrets.compare_digest((given or "").encode(errors="replace"), secret.encode())
+
+
+def _refusal(request: HTTPConnection, said: str, status: int, way_on: str = "") -> Response:
+    if request.headers.get("sec-fetch-mode") != "navigate":
+        return PlainTextResponse(said, status)
+    return HTMLResponse(_NOTICE.format(said=re.sub("`(.*?)`", r"<code>\1</code>", said), way_on=way_on), status)
 
 
 class Door:
@@ -56,16 +67,17 @@ class Door:
         if self._is_foreign(request):
             answer = PlainTextResponse("This app answers only its own pages, on 127.0.0.1 or localhost.", 403)
         elif not _is(scope["path"][: len(self._root) + 1], f"{self._root}/"):
-            answer = PlainTextResponse(_NO_TOKEN, 401)
+            answer = _refusal(request, _NO_TOKEN, 401)
         elif scope.get("method") == "GET" and _is(request.query_params.get("token"), self._token):
             added["Set-Cookie"] = f"{self._cookie}={self._session}; HttpOnly; SameSite=Strict; Path={self._root}"
             self._token = secrets.token_urlsafe(24)
             self._renewed(self.address)
-        elif not _is(request.cookies.get(self._cookie), self._session):
-            answer = PlainTextResponse(_NO_TOKEN, 401)
         elif request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
             # A page on another port of this machine counts as the same site, so its requests carry the cookie.
-            answer = PlainTextResponse("Another page asked for this. To open it, paste its address.", 403)
+            # A click on our own link to the same address is the reader's own request, and brings the cookie.
+            answer = _refusal(request, _FROM_ELSEWHERE, 403, '<p><a href="" autofocus>Open this address</a></p>')
+        elif not _is(request.cookies.get(self._cookie), self._session):
+            answer = _refusal(request, _NO_TOKEN, 401)
 
         inner = {**scope, "path": scope["path"].removeprefix(self._root)}
         await answer(inner, receive, self._under_root(send, added, is_form=scope.get("method") == "POST"))

@@ -15,9 +15,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from runopsy_core.errors import Refused, RunopsyError, describe_os_error
+from runopsy_replay.app.advice import with_controls
 from runopsy_replay.app.door import Door
 from runopsy_replay.app.site import Site, Visit
-from runopsy_replay.app.views import comparing, editing, listing, plans, reading, suites
+from runopsy_replay.app.views import comparing, editing, listing, plans, reading, suites, taking
 from runopsy_replay.jobs.board import Board
 from runopsy_replay.operations.project import Project
 from runopsy_replay.suites.running import describe_failure
@@ -28,7 +29,14 @@ _ASSETS = {
     "app.css": ("text/css", ["pages/parts.css", "app/static/app.css"]),
     "app.js": (
         "text/javascript",
-        ["pages/parts.js", "app/static/live.js", "app/static/forms.js", "app/static/keys.js"],
+        [
+            "pages/parts.js",
+            "app/static/live.js",
+            "app/static/forms.js",
+            "app/static/lists.js",
+            "app/static/keys.js",
+            "app/static/texts.js",
+        ],
     ),
     "theme.js": ("text/javascript", ["app/static/theme.js"]),
     "icon.svg": ("image/svg+xml", ["app/static/icon.svg"]),
@@ -56,6 +64,10 @@ _ROUTES: list[tuple[str, str, View]] = [
     ("GET", "/runs/{run}/steps/{step:int}/fork", editing.fork_form),
     ("POST", "/runs/{run}/steps/{step:int}/fork", editing.plan_fork),
     ("POST", "/runs/{run}/steps/{step:int}/go-on", editing.plan_going_on),
+    ("GET", "/experiment", editing.shared_steps),
+    ("GET", "/runs/{run}/take", taking.form),
+    ("POST", "/runs/{run}/take", taking.take_files),
+    ("GET", "/compare/patch", taking.patch),
     ("GET", "/runs/{run}/blame", editing.blame_form),
     ("POST", "/runs/{run}/blame", editing.plan_blame),
     ("GET", "/runs/{run}/plans/{plan}", plans.review),
@@ -93,7 +105,7 @@ async def _form(request: Request) -> dict[str, list[str]]:
 def _said(error: Exception) -> str:
     if isinstance(error, ValidationError):
         return " ".join(f"{fault['loc'][0]}: {fault['msg']}." for fault in error.errors())
-    return describe_failure(error)
+    return with_controls(describe_failure(error))
 
 
 def _route(site: Site, method: str, path: str, view: View) -> Route:

@@ -2,11 +2,13 @@
 
 import functools
 import json
+import shlex
 import time
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlencode
 
+from blake3 import blake3
 from markupsafe import Markup, escape
 from starlette.requests import Request
 from starlette.responses import Response
@@ -14,6 +16,7 @@ from starlette.responses import Response
 from runopsy_core.errors import RunopsyError
 from runopsy_core.store.runs import Run
 from runopsy_core.store.writer import JOURNAL
+from runopsy_replay.app.advice import with_controls
 from runopsy_replay.app.cards import readable
 from runopsy_replay.jobs.board import Board
 from runopsy_replay.jobs.waiting import SuitePlan
@@ -23,6 +26,7 @@ from runopsy_replay.planning.costs import dollars
 from runopsy_replay.text.amounts import counted, moment
 from runopsy_replay.text.outline import templates
 from runopsy_replay.views.command_lines import command
+from runopsy_replay.views.runs import CONFOUND
 
 _RUNS_KEPT = 16
 
@@ -30,6 +34,11 @@ _RUNS_KEPT = 16
 def lines(text: str, most: int = LONGEST_TEXT) -> Markup:
     """Recorded text with its line breaks, which a template would otherwise spell out."""
     return escape(visible(text, most))
+
+
+def key_of(text: str) -> str:
+    """Names a long text, so that its page can be asked for the whole of it."""
+    return blake3(text.encode(errors="replace")).hexdigest(8)
 
 
 def lasted(microseconds: float) -> str:
@@ -48,7 +57,9 @@ def ago(started: float) -> str:
     return "just now" if minutes < 1 else f"{minutes:.0f} min ago" if minutes < 60 else f"{minutes / 60:.0f} h ago"
 
 
-FOR_TEMPLATES = {it.__name__: it for it in (lines, lasted, moment, ago, dollars, counted, drawable, readable)}
+FOR_TEMPLATES = {
+    it.__name__: it for it in (lines, lasted, moment, ago, dollars, counted, drawable, readable, key_of, with_controls)
+}
 
 
 class Site:
@@ -57,6 +68,8 @@ class Site:
         self.suite_plans: dict[str, SuitePlan] = {}
         self.templates = templates("runopsy_replay")
         self.templates.globals.update(FOR_TEMPLATES)
+        self.templates.filters["with_controls"] = with_controls
+        self.templates.tests["confound"] = lambda caveat: caveat.startswith(CONFOUND)
         self._load_as_of = functools.lru_cache(_RUNS_KEPT)(lambda run_id, stamp: self.store.load(run_id))
 
     def load(self, name: str) -> Run:
@@ -82,6 +95,10 @@ class Visit:
     def every(self, name: str) -> list[str]:
         return [value.strip() for value in self.fields.get(name, ()) if value.strip()]
 
+    def listed(self, name: str) -> list[str]:
+        """From a field that has commas between its values."""
+        return [value.strip() for value in self.exact(name).split(",") if value.strip()]
+
     def exact(self, name: str) -> str:
         return next(iter(self.fields.get(name, ())), "")
 
@@ -99,6 +116,14 @@ class Visit:
         fields = {name: value for name, value in {**self.fields, **changed}.items() if value not in (None, [""])}
         return f"{self._here}?{urlencode(fields, doseq=True)}".rstrip("?")
 
+    def with_tag(self, name: str, value: str) -> str:
+        """This list, narrowed to a tag."""
+        return self.address(tag=list(dict.fromkeys([*self.every("tag"), f"{name}={value}"])), after=None)
+
+    @property
+    def named_store(self) -> str:
+        return shlex.join(["--store", str(self.store.path)])
+
     def command(self, *words: object) -> str:
         return command(self.store, *words)
 
@@ -109,5 +134,5 @@ class Visit:
         return Response(html.encode(errors="replace"), status, media_type="text/html")
 
     def answer(self, **said: str) -> Response:
-        """To a form: `go` is the address to open next, and `command` what would do the same."""
+        """To a form: `go` is the address to open next, `command` what would do the same, and `done` what it did."""
         return Response(json.dumps(said), media_type="application/json")

@@ -106,10 +106,10 @@ def _notes(samples: list[Sample]) -> list[str]:
 
 
 def _report(kind: type[R], plan: SampledPlan, samples: list[Sample], /, **fields: Any) -> R:
+    misleading = ["few_samples"] if _broken_check(plan, samples) else []
     return kind(
-        **plan.model_dump(
-            mode="json", include={"version", "kind", "id", "run", "store", "check", "ceiling", "caveats"}
-        ),
+        **plan.model_dump(mode="json", include={"version", "kind", "id", "run", "store", "check", "ceiling"}),
+        caveats=[caveat.model_dump(mode="json") for caveat in plan.caveats if caveat.code not in misleading],
         **fields,
         forks=len(samples),
         tokens=sum(sample["tokens"] for sample in samples),

@@ -21,6 +21,11 @@ _OUTPUT_BYTES = 16 << 10
 _SECONDS_TO_STOP = 20
 
 
+def title_of(plan: Plan) -> str:
+    runs = len(plan.parts) if isinstance(plan, SampledPlan) else 1
+    return f"{plan.kind.capitalize()} of {plan.run[:8] if runs == 1 else f'{runs:,} runs'}"
+
+
 class Job:
     def __init__(self, project: Project, order: JobOrder, title: str) -> None:
         self.title, self.began, self.standing = title, time.time(), JobState()
@@ -96,7 +101,7 @@ class Board:
         """Only for a plan that a person has approved."""
         self.check(plan)
         order = JobOrder(store=str(self.project.store.path), plan=to_document(plan), max_tokens=max_tokens)
-        return self.start(plan.id, order, f"{plan.kind.capitalize()} of {plan.run[:8]}")
+        return self.start(plan.id, order, title_of(plan))
 
     def start(self, name: str, order: JobOrder, title: str) -> Job:
         with self._lock:

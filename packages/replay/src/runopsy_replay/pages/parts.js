@@ -51,7 +51,7 @@ function markWords(root, words) {
   const pattern = new RegExp(`(${words.map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|")})`, "i");
   const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
   const texts = [];
-  while (walker.nextNode()) texts.push(walker.currentNode);
+  while (walker.nextNode()) if (!walker.currentNode.parentNode.matches("mark.found")) texts.push(walker.currentNode);
   for (const text of texts) {
     const pieces = text.data.split(pattern);
     if (pieces.length > 1) text.replaceWith(...pieces.map((it, n) => (n % 2 ? element("mark", "found", it) : it)));

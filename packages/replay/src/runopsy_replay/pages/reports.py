@@ -222,7 +222,10 @@ def item_row(number: int, item: ItemResult) -> PageRow:
         Section("Error", item["error"] or ""),
         Section("First difference", as_text(item["first_difference"]) if item["first_difference"] else ""),
         Section("Held, not performed", held),
-        Section("Not compared", "\n".join(part["what"] for part in item.get("not_compared", ()))),
+        Section(
+            "Put down to noise" if item.get("noise") else "Not compared",
+            "\n".join(part["what"] for part in item.get("not_compared", ())),
+        ),
         Section("Output", side_by_side(old, new)),
         Section("Used", item_cost(item)),
         Section(

@@ -43,8 +43,6 @@ def details(item: ItemResult, width: int = 80) -> list[str]:
 def totals(document: ReplayReport) -> list[str]:
     """What it all cost, and how the check went."""
     items, lines = document["items"], []
-    if noisy := sum(status_word(item) == "noise" for item in items):
-        lines.append(f"{counted(noisy)} varied no more than without the edit, and count as same.")
     if tokens := sum(item["tokens"] for item in items):
         cost = total_cost(item.get("cost") for item in items if item["tokens"])
         lines.append(f"Used {tokens:,} tokens ({dollars(cost)}).")
@@ -56,7 +54,9 @@ def totals(document: ReplayReport) -> list[str]:
 
 def status_counts(document: ReplayReport) -> str:
     shown = (status for status in STATUSES if status != "partial" or document.get("partial"))
-    return ", ".join(f"{document[status]:,} {status}" for status in shown)
+    noisy = sum(status_word(item) == "noise" for item in document["items"])
+    notes = {"same": f" ({noisy:,} put down to noise)"} if noisy else {}
+    return ", ".join(f"{document[status]:,} {status}{notes.get(status, '')}" for status in shown)
 
 
 def _code(document: ReplayReport) -> str:

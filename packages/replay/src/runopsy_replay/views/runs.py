@@ -15,6 +15,8 @@ from runopsy_replay.views.outcome import hold_difference, render_confounds, rend
 from runopsy_replay.views.steps import step_document, step_state, step_summary
 
 _MOST_CAVEATS = 20
+CONFOUND = "Confound at step"
+"""How the caveat of a confound begins."""
 S = TypeVar("S", bound=RunSummary)
 
 
@@ -121,7 +123,7 @@ def run_caveats(run: Run) -> list[str]:
         f"Held, not performed: {hold['name']}: {hold['reason']}{hold_difference(run.by_index.get(hold['step'] or 0))}"
         for hold in run.held
     ]
-    found += [f"Confound at step {it['step']}: {it['message']}" for it in run.confounds]
+    found += [f"{CONFOUND} {it['step']}: {it['message']}" for it in run.confounds]
     if (stop := run.stop) and run.status != "held":
         found.append(f"Stopped at {stop['name']}: {stop['reason']}")
     found += [

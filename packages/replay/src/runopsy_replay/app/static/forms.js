@@ -2,6 +2,7 @@
 // Forms: sending them, keeping a draft, and showing the command that asks the same.
 const TYPING_PAUSE_MS = 200;
 let typing;
+let submissions = 0;
 
 function fieldsOf(form, submitter) {
   const fields = {};
@@ -29,11 +30,15 @@ async function submit(form, submitter) {
   if (form.ariaBusy) return;
   clearTimeout(typing);
   form.ariaBusy = "true";
+  submissions++;
   const answer = await send(form, fieldsOf(form, submitter));
   complain(form, answer.error);
+  if ("draft" in form.dataset) keepDraft(form, answer.go?.split("/").at(-1));
   if (answer.go) return location.assign(answer.go);
   form.ariaBusy = null;
-  if (!answer.error) refresh();
+  const done = one(".done", form);
+  if (done) Object.assign(done, { textContent: answer.done ?? "", hidden: !answer.done });
+  if (!answer.error) done ? preview(form) : refresh();
 }
 
 function showWhatApplies(form) {
@@ -45,57 +50,53 @@ function showWhatApplies(form) {
 }
 
 async function preview(form) {
+  const sent = submissions;
   const answer = await send(form, { ...fieldsOf(form), preview: ["on"] });
-  if (form.ariaBusy) return;
+  if (form.ariaBusy || sent !== submissions) return;
   complain(form, answer.error);
   if (answer.command) one("#command").textContent = answer.command;
 }
 
-function keepDraft(form) {
+// A draft belongs to one visit of its form, for going back or reloading, and to the plan that it made.
+function keepDraft(form, plan) {
+  const draft = fieldsOf(form);
   try {
-    sessionStorage.setItem(location.pathname, JSON.stringify(fieldsOf(form)));
+    history.replaceState({ draft }, "");
+    if (plan) sessionStorage.setItem(`draft ${plan}`, JSON.stringify(draft));
   } catch {
-    sessionStorage.removeItem(location.pathname); // It is too long to keep, and an older draft would mislead.
+    history.replaceState(null, ""); // It is too long to keep, and an older draft would mislead.
   }
 }
 
 function restoreDraft(form) {
-  const draft = JSON.parse(sessionStorage.getItem(location.pathname));
-  // A fresh visit keeps what was typed, but no earlier leave to act.
-  const fresh = address.searchParams.has("again") ? [] : ["allow"];
-  if (address.searchParams.has("change")) fresh.push("change");
-  for (const field of draft ? all("[name]", form) : []) {
-    if (fresh.includes(field.name)) continue;
-    if (["checkbox", "radio"].includes(field.type)) field.checked = Boolean(draft[field.name]?.includes(field.value));
+  const draft = history.state?.draft ?? JSON.parse(sessionStorage.getItem(`draft ${address.searchParams.get("again")}`));
+  for (const field of draft ? all("[name]:not([type=hidden])", form) : []) {
+    const isBox = ["checkbox", "radio"].includes(field.type);
+    if (isBox) field.checked = Boolean(draft[field.name]?.includes(field.value));
     else field.value = draft[field.name]?.[0] ?? field.value;
-    if (field.checked && field.closest("details")) field.closest("details").open = true;
+    if (isBox ? field.checked === field.defaultChecked : field.value === (field.defaultValue ?? "")) continue;
+    one("#restored").hidden = false;
+    if (field.closest("details")) field.closest("details").open = true;
   }
-}
-
-function applyFilters(form) {
-  const filled = [...new FormData(form)].filter(([, value]) => value.trim());
-  history.replaceState(null, "", `${location.pathname}${filled.length ? "?" : ""}${new URLSearchParams(filled)}`);
-  refresh();
-}
-
-function countChosen() {
-  const button = one("[data-needs]");
-  if (button) button.disabled = all("[name=run]:checked").length !== Number(button.dataset.needs);
 }
 
 function edited(form) {
   clearTimeout(typing);
   showWhatApplies(form);
-  countChosen();
   if ("filter" in form.dataset) typing = setTimeout(applyFilters, TYPING_PAUSE_MS, form);
   if ("draft" in form.dataset) {
-    keepDraft(form);
-    typing = setTimeout(preview, 2 * TYPING_PAUSE_MS, form);
+    typing = setTimeout(() => {
+      keepDraft(form);
+      preview(form);
+    }, 2 * TYPING_PAUSE_MS);
   }
 }
 
 document.addEventListener("input", ({ target }) => target.form && edited(target.form));
-document.addEventListener("reset", ({ target }) => setTimeout(edited, 0, target));
+document.addEventListener("reset", ({ target }) => {
+  one("#restored").hidden = true;
+  setTimeout(edited, 0, target);
+});
 document.addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;
   event.preventDefault();
@@ -110,6 +111,5 @@ addEventListener("pageshow", () => {
     }
     showWhatApplies(form);
   }
-  countChosen();
   one("[data-draft] [data-when]:not([hidden]) :is(textarea, input.wide)")?.focus({ preventScroll: true });
 });

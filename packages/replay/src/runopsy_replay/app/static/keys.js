@@ -8,6 +8,7 @@ function choose(item, block = "nearest") {
   item.focus({ preventScroll: true });
   mark(item);
   item.scrollIntoView({ block: item.offsetHeight > 0.7 * innerHeight ? "start" : block });
+  showHit(item);
 }
 
 function mark(item) {
@@ -36,7 +37,10 @@ const buttons = {
     localStorage.setItem("theme", document.documentElement.style.colorScheme);
   },
   help: () => one("#help").showModal(),
-  unfold: (button) => (button.ariaExpanded = String(button.ariaExpanded !== "true")),
+  unfold: (button) => unfold(button),
+  untick: () => keepTicks([]),
+  nextHit: () => moveToHit(1),
+  previousHit: () => moveToHit(-1),
   async copy(button) {
     await navigator.clipboard.writeText(one("#command").textContent);
     button.textContent = "Copied";
@@ -65,7 +69,7 @@ document.addEventListener("click", (event) => {
   const [button, item, bar] = ["[data-do]", "[data-item]", "a.bar"].map((selector) => target.closest(selector));
   if (button) buttons[button.dataset.do](button);
   if (item) mark(item);
-  if (item?.matches("tr") && !target.closest("a, td:has(input)") && getSelection().isCollapsed) one("[data-open]", item).click();
+  if (item?.matches("tr") && !target.closest("a, button, td:has(input)") && getSelection().isCollapsed) one("[data-open]", item).click();
   const step = bar && one(`#step-${bar.dataset.step}`);
   if (step && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
@@ -73,9 +77,3 @@ document.addEventListener("click", (event) => {
     choose(step, "center");
   }
 });
-
-const sought = one("[data-words]")?.dataset.words.split(/\s+/).filter(Boolean) ?? [];
-for (const place of all("#steps, #hits ul")) markWords(place, sought);
-for (const long of all(".long:has(mark.found) > button")) long.ariaExpanded = "true";
-for (const folded of all("#steps details.system:has(mark.found)")) folded.open = true;
-choose(one("#steps [data-at]"), "center");

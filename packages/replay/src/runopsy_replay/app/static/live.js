@@ -29,7 +29,7 @@ function morph(node, fresh) {
     if (node.data !== fresh.data) node.data = fresh.data;
     return;
   }
-  if (node.matches("form[role=search], [data-needs], p.problem[role=alert]:not([id])")) return;
+  if (node.matches("form[role=search], [data-own], p.problem[role=alert]:not([id])")) return;
   for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
     if (READERS_OWN.includes(name) || node.getAttribute(name) === fresh.getAttribute(name)) continue;
     if (fresh.hasAttribute(name)) node.setAttribute(name, fresh.getAttribute(name));
@@ -63,6 +63,7 @@ function takeOver(page) {
   morph(view, fresh);
   document.title = page.title;
   drawSections();
+  document.dispatchEvent(new Event("drawn"));
   if (wasAtEnd) scrollTo(0, document.body.scrollHeight);
 }
 
@@ -92,10 +93,10 @@ function watch(pause = 0) {
 }
 
 const address = new URL(location);
-if (address.searchParams.has("token")) {
-  address.searchParams.delete("token");
-  history.replaceState(null, "", address);
-}
+address.searchParams.delete("token");
+// A running run shows its last page, which must stay when it ends.
+if (one("[data-follow]") && !address.searchParams.has("at")) address.searchParams.set("end", "1");
+if (address.href !== location.href) history.replaceState(null, "", address);
 document.addEventListener("visibilitychange", () => watch());
 drawSections();
 watch();

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from starlette.responses import Response
 
 from runopsy_core.errors import RunopsyError
+from runopsy_core.files.restore import has_checkpoint
 from runopsy_core.run.model import Step
 from runopsy_core.store.runs import Run
 from runopsy_replay.app.exchanges import ShownRequest
@@ -80,7 +81,7 @@ def _side(timeline: Timeline, index: int) -> Side:
     return Side(step, without_images(timeline.summary(step)), timeline.run.depth_of(step))
 
 
-def _chosen(visit: Visit) -> tuple[Run, Run]:
+def chosen_pair(visit: Visit) -> tuple[Run, Run]:
     """One fork stands beside its parent. Of two runs, the first named, or the older, is on the left."""
     runs = [visit.site.load(name) for name in visit.every("run")[:3]]
     if len(runs) == 1 and runs[0].parent:
@@ -93,7 +94,7 @@ def _chosen(visit: Visit) -> tuple[Run, Run]:
 
 
 def runs(visit: Visit) -> Response:
-    left, right = _chosen(visit)
+    left, right = chosen_pair(visit)
     plan = getattr(right.header, "plan", None) if right.kind == "fork" else None
     job = visit.board.jobs.get(str(plan))
     is_live = "running" in (left.status, right.status) or bool(job and job.is_running)
@@ -114,8 +115,9 @@ def runs(visit: Visit) -> Response:
         endings=[] if is_live else compared_endings(diff),
         files=[] if is_live else list(compared_files(diff)),
         caveats=[] if is_live else diff_outline(diff).caveats,
-        hold=hold_of(right),
+        hold=hold_of(visit.site.project, right),
         family=family_of(right),
+        has_files=has_checkpoint(right),
         job=job,
         plan=plan,
     )
@@ -123,7 +125,7 @@ def runs(visit: Visit) -> Response:
 
 def requests(visit: Visit) -> Response:
     """All that the model was sent at one step of each run."""
-    left, right = _chosen(visit)
+    left, right = chosen_pair(visit)
     old, new = left.find(visit.exact("left")), right.find(visit.exact("right"))
     sent = ShownRequest(old), ShownRequest(new)
     texts = [("Messages", *(it.whole for it in sent)), ("Model, tools and settings", *(it.settings for it in sent))]

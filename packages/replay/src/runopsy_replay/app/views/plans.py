@@ -1,16 +1,21 @@
 """A plan to read, the separate act of approving it, and what came of it."""
 
+from collections.abc import Sequence
+from urllib.parse import urlencode
+
 from starlette.responses import RedirectResponse, Response
 
 from runopsy_core.errors import Refused, RunopsyError
 from runopsy_replay.app.site import Visit
 from runopsy_replay.experiments import shelf
 from runopsy_replay.experiments.findings import BlameReport, ExperimentReport, Report
-from runopsy_replay.experiments.plans import SampledPlan
+from runopsy_replay.experiments.plans import BlamePlan, SampledPlan
 from runopsy_replay.experiments.progress import standing_of
 from runopsy_replay.experiments.search import Sample
+from runopsy_replay.jobs.board import title_of
+from runopsy_replay.jobs.orders import JobState
 from runopsy_replay.operations.approvals import spent_on
-from runopsy_replay.pages.reports import blame_evidence, blame_summary, experiment_summary
+from runopsy_replay.pages.reports import blame_evidence, blame_summary, experiment_summary, run_rows
 from runopsy_replay.pages.timelines import FOR_REAL
 from runopsy_replay.planning.plan import Plan
 from runopsy_replay.planning.render import other_rows, plan_rows, real_acts, workspace_line
@@ -39,31 +44,57 @@ def _applying(visit: Visit, plan: Plan) -> str:
     return visit.command("apply", path.relative_to(folder) if path.is_relative_to(folder) else path)
 
 
+def _check_can_go_on(visit: Visit, plan: SampledPlan) -> None:
+    standing = standing_of(visit.store, plan)
+    if standing and standing.is_running:
+        raise Refused("This plan is already in progress, and an approval is good once.")
+    if standing is None and spent_on(visit.store, plan.id):
+        raise Refused("This plan was already applied, or a later one took over its forks; make a new plan.")
+    if plan.check_is_function:
+        raise Refused(f"The check {plan.check} is a function of the program that made this plan; go on from there.")
+
+
 def _obstacle(visit: Visit, plan: Plan) -> str | None:
     try:
         if shelf.read_report(visit.store, plan.run, plan.id):
             raise Refused("This plan was already applied, and an approval is good once; make a new plan.")
+        if isinstance(plan, SampledPlan):
+            _check_can_go_on(visit, plan)
         visit.board.check(plan)
     except RunopsyError as error:
         return str(error)
     return None
 
 
-def review(visit: Visit) -> Response:
-    plan = _plan(visit)
+def _rows(plan: Plan) -> list[tuple[str, str, str, str]]:
     real = set(plan.for_real)
     rows = [
         (fold(row.indexes), FOR_REAL if real.intersection(row.indexes) else row.action, row.name, row.reason)
         for row in plan_rows(plan)
     ]
-    rows += [(steps, FOR_REAL if does == "run" else does, name, why) for steps, does, name, why in other_rows(plan)]
+    return rows + [(at, FOR_REAL if does == "run" else does, name, why) for at, does, name, why in other_rows(plan)]
+
+
+def _form_of(plan: Plan, runs: list[str]) -> str:
+    """The form takes back what was typed for this very plan."""
+    form = "blame" if isinstance(plan, BlamePlan) else f"steps/{plan.at}/fork"
+    return f"/runs/{plan.run}/{form}?{urlencode({'again': plan.id, 'run': runs if len(runs) > 1 else []}, doseq=True)}"
+
+
+def review(visit: Visit) -> Response:
+    plan = _plan(visit)
+    parts: Sequence[Plan] = plan.parts if isinstance(plan, SampledPlan) else [plan]
+    standing = standing_of(visit.store, plan) if isinstance(plan, SampledPlan) else None
     return visit.page(
         "plan",
         same=[_applying(visit, plan)],
         run=visit.run,
         plan=plan,
         here=address_of(plan),
-        rows=rows,
+        rows=_rows(plan),
+        others=[(part, _rows(part)) for part in parts[1:]],
+        change_at=_form_of(plan, [part.run for part in parts]),
+        done=len(standing.samples) if standing else 0,
         acts=real_acts(plan, visit.run),
         terms=plan.terms() if isinstance(plan, SampledPlan) else [],
         workspace=workspace_line(plan),
@@ -112,6 +143,7 @@ def _report(visit: Visit, plan: Plan, report: Report) -> Response:
         summary=summary,
         evidence=evidence,
         arms=_by_arm(report.samples),
+        runs=run_rows(report),
     )
 
 
@@ -122,16 +154,29 @@ def outcome(visit: Visit) -> Response:
         return RedirectResponse(f"/compare?run={used_by}", 303)
     if report := shelf.read_report(visit.store, plan.run, plan.id):
         return _report(visit, plan, report)
-    if job is None:
+    kept = standing_of(visit.store, plan) if isinstance(plan, SampledPlan) else None
+    if job and (job.is_running or not (kept and kept.is_running)):
+        standing = job.standing
+    elif kept:  # Approved in a terminal, or before this app began.
+        standing = JobState(state="running" if kept.is_running else "stopped")
+    else:
         return RedirectResponse(address_of(plan), 303)
+    most = plan.ceiling["forks"] if isinstance(plan, SampledPlan) else None
+    if kept:
+        total = None if isinstance(plan, BlamePlan) else most
+        standing = standing.model_copy(update={"done": len(kept.samples), "total": total})
     return visit.page(
         "progress",
         same=[_applying(visit, plan)],
-        live=job.is_running,
+        live=standing.state == "running",
+        title=title_of(plan),
+        run=visit.run,
         job=job,
+        standing=standing,
         name=plan.id,
         back=address_of(plan),
         unit="fork",
-        most=plan.ceiling["forks"] if isinstance(plan, SampledPlan) else None,
-        arms=_by_arm(it.samples) if isinstance(plan, SampledPlan) and (it := standing_of(visit.store, plan)) else {},
+        most=most,
+        can_go_on=bool(kept),
+        arms=_by_arm(kept.samples if kept else []),
     )

@@ -5,6 +5,7 @@ import json
 from starlette.responses import Response
 
 from runopsy_core.errors import RunopsyError
+from runopsy_core.files.restore import has_checkpoint
 from runopsy_core.store.runs import Run
 from runopsy_replay.app.cards import cards_of
 from runopsy_replay.app.exchanges import ShownRequest, said_in
@@ -25,8 +26,8 @@ _MOST_HITS = 100
 
 
 def _first_place(visit: Visit, run: Run) -> int:
-    """A run that is being recorded opens at its end."""
-    place = len(run.steps) - 1 if run.status == "running" else 0
+    """A run that is being recorded opens at its end, and its page then asks for `end`, to stay there."""
+    place = len(run.steps) - 1 if run.status == "running" or visit.text("end") else 0
     if at := visit.text("at"):
         place = run.steps.index(run.find(at))
     return max(0, place) // STEPS_A_PAGE * STEPS_A_PAGE
@@ -35,7 +36,7 @@ def _first_place(visit: Visit, run: Run) -> int:
 def conversation(visit: Visit) -> Response:
     run, words = visit.run, visit.text("find")
     start, family = _first_place(visit, run), family_of(run)
-    row = family.rows.get(run.id)
+    row, found = family.rows.get(run.id), find_words(run, words) if words else None
     return visit.page(
         "run",
         same=[visit.command("show", run.id, "--conversation")],
@@ -47,14 +48,16 @@ def conversation(visit: Visit) -> Response:
         start=start,
         end=min(len(run.steps), start + STEPS_A_PAGE),
         size=STEPS_A_PAGE,
-        hits=find_words(run, words).hits[:_MOST_HITS] if words else None,
+        found=found,
+        excerpts={hit.step.index: hit.excerpt for hit in found.hits} if found else {},
         most_hits=_MOST_HITS,
         caveats=run_caveats(run),
         errors=error_lines(run),
-        hold=hold_of(run),
+        hold=hold_of(visit.site.project, run),
         timeline=waterfall(run.steps),
         family=family,
-        reports=[it.report for it in shelf.begun_on(visit.store, run.id) if it.report],
+        begun=shelf.begun_on(visit.store, run.id),
+        has_files=has_checkpoint(run),
     )
 
 

@@ -1,5 +1,7 @@
 """Replays of many runs against today's code."""
 
+from collections import Counter
+
 from starlette.responses import RedirectResponse, Response
 
 from runopsy_core.errors import RunopsyError
@@ -7,6 +9,7 @@ from runopsy_replay.app.site import Visit
 from runopsy_replay.jobs.waiting import SuitePlan, same_command
 from runopsy_replay.pages.reports import item_row, replay_summary
 from runopsy_replay.suites import datasets, history
+from runopsy_replay.suites.render import status_word
 from runopsy_replay.use_cases.replaying import ReplayRequest
 
 _ITEMS_A_PAGE = 100
@@ -14,10 +17,12 @@ _MOST_PAST = 50
 
 
 def index(visit: Visit) -> Response:
+    past = [experiment.document() for experiment in history.experiments(visit.store)[:_MOST_PAST]]
     return visit.page(
         "replays",
         same=[visit.command("replay", "--list")],
-        past=[experiment.document() for experiment in history.experiments(visit.store)[:_MOST_PAST]],
+        live=any(it["status"] == "running" for it in past),
+        past=[(it, Counter(map(status_word, it["items"]))) for it in past],
         datasets=datasets.all_names(visit.site.project),
         chosen=visit.every("run"),
     )
@@ -29,7 +34,13 @@ def plan(visit: Visit) -> Response:
         raise RunopsyError(f"There is no dataset {dataset!r}; `runopsy dataset list` lists them.")
     most = visit.number("max_tokens") if is_live else None
     request = ReplayRequest.of(
-        runs=visit.every("run"), dataset=dataset, live_model=is_live, max_tokens=most, check=visit.text("check")
+        runs=visit.every("run"),
+        dataset=dataset,
+        live_model=is_live,
+        max_tokens=most,
+        check=visit.text("check"),
+        live=visit.listed("live"),
+        resume=visit.text("resume"),
     )
     planned = SuitePlan(project, request)
     visit.site.suite_plans[planned.id] = planned
@@ -51,6 +62,7 @@ def review(visit: Visit) -> Response:
     if job.standing.replay and not job.is_running and not job.standing.error:
         return RedirectResponse(f"/replays/{job.standing.replay}", 303)
     shown = {"name": planned.id, "back": "/replays", "unit": "item", "most": len(planned.job.items), "arms": {}}
+    shown |= {"title": job.title, "standing": job.standing, "run": None, "can_go_on": False}
     return visit.page("progress", same=same, live=job.is_running, job=job, status=200, **shown)
 
 
@@ -62,11 +74,11 @@ def approve(visit: Visit) -> Response:
 
 def report(visit: Visit) -> Response:
     document, start = history.find(visit.store, visit.path["replay"]).document(), visit.number("from") or 0
-    items = sorted(document["items"], key=lambda item: item["status"] == "same")
-    is_whole = document["status"] == "finished"
+    items = sorted(document["items"], key=lambda item: status_word(item) == "same")
     return visit.page(
         "replay",
-        same=[visit.command("replay", "--show" if is_whole else "--resume", document["id"])],
+        same=[visit.command("replay", "--resume" if document["status"] == "interrupted" else "--show", document["id"])],
+        live=document["status"] == "running",
         summary=replay_summary({**document, "items": items}),
         document=document,
         items=[(item, item_row(0, item)) for item in items[start : start + _ITEMS_A_PAGE]],
