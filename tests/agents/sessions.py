@@ -14,7 +14,7 @@ INTERACTIVE = {
     "claude": ["claude", "--allowedTools", "Bash", "--permission-mode", "acceptEdits"],
     "codex": ["codex", "-s", "danger-full-access"],
 }
-_READY = {"claude": b"edits", "codex": b"GPT-5.5"}
+_READY = {"claude": "\u276f".encode(), "codex": b"GPT-5.5"}
 _TERMINAL_ANSWERS = {b"\x1b[6n": "\x1b[1;1R", b"\x1b[c": "\x1b[?62c"}
 
 
@@ -55,10 +55,10 @@ def settle(project, name):
         settings.write_text('notice.model_migrations."gpt-5.5" = "gpt-6-sol"\n' + settings.read_text() + trust)
 
 
-def type_into(project, name, prompts, *, recorded=True):
-    """A prompt that is a function is something that the user does meanwhile."""
+def type_into(project, name, prompts, *, recorded=True, argv=None):
+    """A function is something that the user does meanwhile. A pair is keys, and what the screen then shows."""
     settle(project, name)
-    argv, script, screen = INTERACTIVE[name], project.world.brain, bytearray()
+    argv, script, screen = argv or INTERACTIVE[name], project.world.brain, bytearray()
     argv = [sys.executable, "-m", "runopsy_replay", "record", "--", *argv] if recorded else argv
     argv = argv + ["--no-daemon"] * (name == "codex" and not recorded)
     program, env = shutil.which(argv[0], path=project.env["PATH"]), project.env | {"TERM": "xterm-256color"}
@@ -82,11 +82,17 @@ def type_into(project, name, prompts, *, recorded=True):
             if callable(prompt):
                 prompt()
                 continue
+            keys, shown = prompt if isinstance(prompt, tuple) else (prompt, None)
             before = script.answered
-            terminal.send(prompt)
+            screen.clear()
+            terminal.send(keys)
             watch(seconds=1)  # Keys that come too fast are taken for a paste.
-            terminal.send("\r")
-            assert watch(lambda before=before: script.answered > before or terminal.eof()), screen[-2000:]
+            terminal.send("\r" * (len(keys) > 1))
+
+            def is_done(before=before, shown=shown):
+                return script.answered > before or terminal.eof() if shown is None else shown.encode() in screen
+
+            assert watch(is_done, 40), screen[-2000:]
     finally:
         terminal.close(force=True)
 

@@ -51,10 +51,13 @@ class Provider:
         issuer, self.tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         issuer.issue_cert("api.anthropic.com").configure_cert(self.tls)
         issuer.cert_pem.write_to_path(trusted := tmp_path / "trusted.pem")
-        del project.env["ANTHROPIC_BASE_URL"]
+        del project.env["ANTHROPIC_BASE_URL"], project.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]
+        del project.env["DO_NOT_TRACK"]
         project.env |= {"HTTPS_PROXY": self.world.url, "SSL_CERT_FILE": str(trusted), "CLAUDE_CODE_TETHER_LIVE": "1"}
         self.world.RequestHandlerClass = type("Proxy", (Handler,), {"do_CONNECT": lambda it: self.tunnel(it)})
         self.world.brain = self.answer
+        for path in ("policy_limits", "settings"):
+            self.world.routes[f"/api/claude_code/{path}"] = lambda handler: handler.reply({}, 404)
 
     def tunnel(self, handler):
         handler.send_response(200)
@@ -85,9 +88,13 @@ def test_claude_code_with_message_threads_at_its_providers_own_host(user, tmp_pa
     fork = project.fork(*given(cli, "mislaid", "#2"), "--file", f"CLAUDE.md={rules}", run=run.id)
     assert ((fork.workspace / "note.txt").read_text(), len(provider.continued)) == ("mislaid\n", 4)
     assert [("Be firm." in it, "Be kind." in it) for it in map(json.dumps, script.requests)] == [(True, False)] * 2
+    (imported,) = project.json("import", session_file(project, "claude"))["runs"]
+    posts = len(project.world.ledger)
+    fork = project.fork(*given(cli, "damaged", "#2"), run=imported)
+    assert ((fork.workspace / "note.txt").read_text(), len(project.world.ledger)) == ("damaged\n", posts)
 
 
-SERVER = "require('http').createServer((q, r) => r.end(require('tax').rate + '')).listen(8123)"
+SERVER = "require('http').createServer((q, r) => r.end(require('tax').rate + '', process.exit)).listen(8123)"
 
 
 @both
@@ -97,7 +104,7 @@ def test_a_long_session_that_installs_tests_serves_commits_and_pushes(user, name
     project.git("init", "--bare", remote)
     project.git("remote", "add", "origin", serve_git(world, remote))
     project.write(".gitignore", "node_modules\n")
-    project.write("node_modules/old/package.json", "{}")
+    project.write("node_modules/.keep", "")
     project.write("package.json", "{}")
     project.write("../package/package.json", '{"name": "tax", "version": "1.0.0"}')
     project.write("../package/index.js", "exports.rate = 20")
@@ -122,7 +129,9 @@ def test_a_long_session_that_installs_tests_serves_commits_and_pushes(user, name
     moves = [cli.shell(it) if it else (cli.shell_tool, serving) for it in commands]
     script = Script(cli, {PROMPT: [*moves, "Pushed."]})
     otherwise = {
-        "is mislaid": Script(cli, {PROMPT: [*moves[:6], cli.shell("ls node_modules > found.txt"), "Stopped."]}),
+        "is mislaid": Script(
+            cli, {PROMPT: [*moves[:6], cli.shell("ls -d node_modules node_modules/tax > found.txt"), "Stopped."]}
+        ),
         "is damaged": Script(cli, {PROMPT: [*moves[:28], cli.shell(f"touch more; {COMMIT} More"), moves[-1], "Ok."]}),
     }
     world.brain = lambda request: next((otherwise[it] for it in otherwise if it in json.dumps(request)), script)(
@@ -134,7 +143,7 @@ def test_a_long_session_that_installs_tests_serves_commits_and_pushes(user, name
     assert ((project.folder / "rate.txt").read_text(), project.git("rev-parse", "HEAD") in pushed) == ("20", True)
 
     early = project.fork(*given(cli, "mislaid", "#6"), run=run.id)
-    assert (early.workspace / "found.txt").read_text() == "old\n"
+    assert (early.workspace / "found.txt").read_text() == "node_modules\n"
     late = project.fork(*given(cli, "damaged", "#28"), run=run.id, code=3)
     assert late.held[0]["name"].endswith("git-receive-pack")
     assert project.git("-C", remote, "for-each-ref") == pushed

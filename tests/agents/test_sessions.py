@@ -103,6 +103,31 @@ def test_a_session_that_nobody_recorded_is_forked_in_mid_turn(user, name):
     assert "git repository" in project.caveats("--at", "1", run=run)["not_executable"]
 
 
+def test_a_session_with_a_permission_a_refusal_and_a_fresh_start(user):
+    project, cli = user("claude"), CLIS["claude"]
+    moves = {
+        "Clean up.": [cli.shell("touch permitted.txt"), cli.shell("touch refused.txt"), "Cleaned."],
+        "Leave that.": [cli.shell("ls"), "Left."],
+        PROMPT: noting(cli, cli.shell("ls > ls.txt")),
+    }
+    project.world.brain = script = Script(cli, moves)
+    refusing = [("Clean up.", "proceed"), ("1", "refused.txt"), ("\x1b", ""), "Leave that."]
+    argv = ["claude", "--permission-mode", "default", "--allowedTools", "Edit(note.txt)", "Edit(ls.txt)"]
+    type_into(project, "claude", [*refusing, ("/clear", ""), PROMPT], argv=argv)
+    run = verified(project, project.load())
+    earlier = min(Path(project.env["HOME"]).glob(".claude/projects/*/*.jsonl"), key=lambda path: path.stat().st_mtime)
+    (imported,) = project.json("import", earlier)["runs"]
+
+    script.requests.clear()
+    fork = project.fork(*given(cli, "mislaid", "#4"), run=run.id)
+    assert (fork.workspace / "ls.txt").read_text().split() == ["ls.txt", "note.txt", "order.txt", "permitted.txt"]
+    assert ["Clean up." in json.dumps(request) for request in script.requests] == [False] * 3
+    script.requests.clear()
+    fork = project.fork(*given(cli, "mislaid", "#3"), run=imported)
+    assert names(fork.workspace) == {"order.txt", "permitted.txt"}
+    assert [json.dumps(request).count("Leave that.") for request in script.requests] == [1]
+
+
 def test_prompts_over_stream_json_are_given_one_by_one(user):
     project, cli = user("claude"), CLIS["claude"]
     three_prompts(project, cli)

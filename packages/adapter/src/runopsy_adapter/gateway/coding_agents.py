@@ -133,12 +133,19 @@ INSTALLED = ("/plugins/", "/extensions/", "/local/", "/bin/", "/packages/", "/ca
 VENDOR_HOSTS = re.compile(
     r"(.*\.)?(anthropic\.com|claude\.(ai|com)|openai\.com|chatgpt\.com|models\.dev|opencode\.ai|qwen\.ai)"
 )
+AGENT_TELEMETRY = re.compile(r"http-intake\.logs\.(\w+\.)?datadoghq\.com|(.*\.)?(statsig\.com|growthbook\.io)")
 
 
 def agent_named(word: str) -> CodingAgent | None:
     """By its program's name or path, or by its package."""
     name = os.path.basename(word).removesuffix(".js").removesuffix(".exe")
     return BY_NAME.get(name) or next((agent for agent in AGENTS if agent.package in word and " " not in word), None)
+
+
+def split_command(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The words up to an agent's name, and its own. The first are none where a script starts it."""
+    after = next((place + 1 for place, word in enumerate(argv) if agent_named(word) and " " not in word), 0)
+    return list(argv[:after]), list(argv[after:])
 
 
 def has_any(argv: Sequence[str], words: Sequence[str]) -> bool:

@@ -55,6 +55,11 @@ def leading_to(
     return led
 
 
+def leading_names(led: Mapping[str, str]) -> list[str]:
+    """Of an environment from `leading_to`: the variables that a child needs, though its own are emptied."""
+    return led.get("RUNOPSY_LEADING", "").split()
+
+
 def _node_preload(argv: Sequence[str], environment: Mapping[str, str]) -> str:
     """A Node with limited permissions may not read our file. It gets the text, which slows its start a little."""
     if not limits_node(argv, environment.get("NODE_OPTIONS", "")):

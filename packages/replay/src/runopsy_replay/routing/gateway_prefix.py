@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from runopsy_adapter.calls import Call
 from runopsy_adapter.gateway import own_servers
-from runopsy_adapter.gateway.coding_agents import VENDOR_HOSTS
+from runopsy_adapter.gateway.coding_agents import AGENT_TELEMETRY, VENDOR_HOSTS
 from runopsy_adapter.wire.conversation import as_text
 from runopsy_core.run.identity import ABSENT, canonical, first_difference
 from runopsy_core.run.implicit import differing_paths, field_of, parts_of
@@ -38,7 +38,7 @@ class GatewayPrefix(Prefix):
         def may_be_left_out(step: Step) -> bool:
             if step.kind == "model":
                 return is_known and (uses_tools or line.is_prompted) and line.is_optional(step)
-            if is_known and step.kind == "http" and is_hook_input(step.asked_tree):
+            if is_known and step.kind == "http" and _is_the_agents_own(run, step):
                 return True
             if step.status == "error" and _is_for_own_server(run, step):
                 return True
@@ -134,6 +134,17 @@ class GatewayPrefix(Prefix):
 
 def prefix_type(source: Run) -> type[Prefix]:
     return GatewayPrefix if source.header.gateway else Prefix
+
+
+def _is_the_agents_own(run: Run, step: Step) -> bool:
+    tool = run.by_index.get(step.parent or 0)
+    return is_hook_input(step.asked_tree) or is_housekeeping(step.asked_tree, tool.args_tree if tool else None)
+
+
+def is_housekeeping(request: Tree, tool_args: Tree) -> bool:
+    """Whether a request goes to a coding agent's vendor or its telemetry, and the tool at work did not ask for that."""
+    host = urlsplit(str(request.get("url"))).hostname or ""
+    return bool(VENDOR_HOSTS.fullmatch(host) or AGENT_TELEMETRY.fullmatch(host)) and host not in as_text(tool_args)
 
 
 def is_hook_input(request: Tree) -> bool:

@@ -7,12 +7,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from runopsy_adapter.gateway.codex import leading_mcp_servers
 from runopsy_adapter.gateway.coding_agents import BY_NAME
 from runopsy_adapter.gateway.git_folder import outside_git_folder
 from runopsy_adapter.gateway.node.line import with_preload
 from runopsy_adapter.gateway.server import Gateway
 from runopsy_adapter.gateway.state import keep_state, learn_logins
-from runopsy_adapter.gateway.variables import leading_to
+from runopsy_adapter.gateway.variables import leading_names, leading_to
 from runopsy_adapter.wire.conversation import as_text
 from runopsy_core.errors import Refused
 from runopsy_core.run.records import rebuilt_from
@@ -126,6 +127,9 @@ class GatewayFork:
         for path, text in given_files(spec).items():
             if files and is_instructing(path, source.header.workspace, shown):
                 files.change(path, text, 1)
+        if source.coding_agent == "codex":
+            launch = self._launch
+            launch.argv = leading_mcp_servers(launch.argv, launch.entry["cwd"], leading_names(launch.env))
         keeper = SessionKeeper(replayer, network, self._keys, changed)
         if is_prompted(source):
             self._prompter = Prompter(self._launch, replayer, keeper.line, self._keys.hidden)

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from runopsy_adapter.gateway import headless
-from runopsy_adapter.gateway.coding_agents import agent_named
+from runopsy_adapter.gateway.coding_agents import split_command
 from runopsy_adapter.wire import turns
 from runopsy_adapter.wire.conversation import Json, as_text, embedded
 from runopsy_adapter.wire.prompts import system_texts
@@ -37,10 +37,9 @@ class Prompter:
         """Makes `launch` start the agent by way of `headless`. `hidden` takes the provider's key out of a text."""
         self._replayer, self._source, self._line, self._hidden = replayer, replayer.source, line, hidden
         self._follows = launch.entry["kind"] == "command" and bool(launch.entry.get("follows"))
-        after = next((place + 1 for place, word in enumerate(launch.argv) if agent_named(word)), None)
-        if after is None:
+        program, words = split_command(launch.argv)
+        if not program:
             raise Refused("A script started the agent, so it cannot be given its prompts; record the agent itself.")
-        program, words = launch.argv[:after], launch.argv[after:]
         is_codex = self._source.coding_agent == "codex"
         argv, opening = self._codex(words) if is_codex else self._claude(words, launch.input or b"")
         self._order = headless.Order(

@@ -16,7 +16,7 @@ from runopsy_replay.forks.owner.gateway_keeper import GatewayKeeper
 from runopsy_replay.isolation.inner_network import InnerNetwork
 from runopsy_replay.isolation.provider_keys import ProviderKeys
 from runopsy_replay.replaying.replayer import Replayer
-from runopsy_replay.routing.gateway_prefix import GatewayPrefix, is_hook_input
+from runopsy_replay.routing.gateway_prefix import GatewayPrefix, is_hook_input, is_housekeeping
 from runopsy_replay.routing.handles import Handles
 from runopsy_replay.routing.routes import Diverge, Hold, Route, Stub
 from runopsy_replay.routing.sessions.framing import Framing, from_trace
@@ -91,6 +91,9 @@ class SessionKeeper(GatewayKeeper):
         if call.kind == "http" and isinstance(route, Diverge | Hold) and self._is_a_hooks(pending):
             self._framing.differed[f"a hook's {call.name}, which was not sent"] = None
             return Stub(Decision("stub", "a hook's request"), {"status": 200, "json": {}})
+        tool_args = pending.within.call.args if pending.within else None
+        if call.kind == "http" and isinstance(route, Diverge | Hold) and is_housekeeping(call.args, tool_args):
+            return Stub(Decision("stub", "the agent's own housekeeping"), self._housekeeping(pending))
         if call.kind != "model" or live is None or route.counterpart:
             return super().overlook(pending, route)
         if live.is_aside:
@@ -100,6 +103,12 @@ class SessionKeeper(GatewayKeeper):
         if last and not (last.tools or live.prompts) and (is_over or self._framing.only_repeats_notices(live)):
             return Stub(Decision("stub", "a notice that came later than it did"), last.text)
         return None
+
+    def _housekeeping(self, pending: PendingCall) -> Tree:
+        """An agent asks for its organisation's settings as often as its caches and its timing make it."""
+        alike = (it for it in self._source.steps if it.name == pending.call.name and it.status == "ok")
+        is_read = pending.call.args.get("method") == "GET"
+        return next((it.result_tree for it in alike if is_read and wire.is_stored_response(it.result_tree)), _NO_ANSWER)
 
     def _is_a_hooks(self, pending: PendingCall) -> bool:
         """It carries a hook's input, or it comes while no tool is at work and goes where a hook's is known to go."""
