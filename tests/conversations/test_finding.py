@@ -121,6 +121,30 @@ def test_the_index_keeps_no_secret_and_no_removed_run(three, here):
     assert users() == ["u3", "u2", "u1"] and b"early" not in index()
 
 
+def test_a_large_store_keeps_its_index_and_its_roll_through_a_removal(here):
+    def add(user, kind="agent", **header):
+        writer = here.store.create_run(kind, Redactor(), title=f"title{user}", **header)
+        writer.tag({"user": user})
+        writer.end("ok", output=f"zebra{user}")
+        writer.close()
+        return writer.id
+
+    ids = [add(f"u{number}") for number in range(210)]
+    gone = add("qqgone")
+    assert (here.store.resolve("last"), users(search="zebraqqgone")) == (gone, ["qqgone"])
+    fork = add("qqfork", "fork", parent=gone)
+    add("unlisted", "sample", parent=ids[0])
+    assert here.store.resolve("last") == fork
+    assert "is a fork of" in here.cli("rm", gone, code=2).stderr
+    here.cli("rm", gone, "--with-forks")
+    database = here.store.path / "index/runs.sqlite"
+    assert b"qqgone" not in database.read_bytes()
+    assert b"titleu7" in database.read_bytes()
+    assert (here.store.resolve("last"), users(search="zebrau7"), users(search="zebraqqgone")) == (ids[-1], ["u7"], [])
+    (here.store.path / "index/roll").write_bytes(b"harmed")
+    assert here.store.resolve("last") == ids[-1]
+
+
 def test_readers_beside_many_writers(ask):
     done = threading.Event()
 

@@ -5,7 +5,7 @@ import fcntl
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,7 +18,6 @@ from runopsy_core.files.shared_files import SharedFiles
 from runopsy_core.files.snapshots import read_delta
 from runopsy_core.files.working_trees import discard_spares
 from runopsy_core.store.blobs import Blobs, content_digest
-from runopsy_core.store.journal import read_events
 from runopsy_core.store.layout import FORMAT_VERSION, IGNORE_EVERYTHING, INDEX, LOANS, Layout
 from runopsy_core.store.summaries import RunSummary
 from runopsy_core.store.writer import JOURNAL
@@ -48,11 +47,22 @@ def size_of(path: Path) -> int:
     return total
 
 
-def remove_runs(store: Layout, names: Iterable[str], *, with_forks: bool = False) -> Removal:
+Forgetting = Callable[[Layout, list[str]], contextlib.AbstractContextManager[object]]
+"""Takes runs' words out of the index, and keeps it shut while the runs are removed."""
+
+
+@contextlib.contextmanager
+def _dropping_the_index(store: Layout, runs: list[str]) -> Iterator[None]:
+    yield
+    disk.remove_tree(store.path / INDEX)
+
+
+def remove_runs(
+    store: Layout, names: Iterable[str], *, with_forks: bool = False, forgetting: Forgetting = _dropping_the_index
+) -> Removal:
     chosen = {store.resolve(name) for name in names}
     with store.lock(exclusive=True):
-        summaries = store.summaries()
-        for summary in reversed(summaries):
+        for summary in store.family(*chosen):
             if summary.parent in chosen and summary.id not in chosen:
                 # A fork needs its ancestors: they say which effects have already happened.
                 if not (with_forks or summary.kind in ("verify", "sample")):
@@ -63,23 +73,36 @@ def remove_runs(store: Layout, names: Iterable[str], *, with_forks: bool = False
                 chosen.add(summary.id)
             if summary.id in chosen and summary.status == "running":
                 raise RunopsyError(f"Run {summary.id} is still being recorded; wait for it, or stop it first.")
-        return _remove(store, sorted(chosen), [], _objects_by_run(store), dry_run=False)
+        unused = set().union(*(digests for _, digests in _objects_by_run(store, chosen)))
+        staying = (run_id for run_id in store.ids() if run_id not in chosen)
+        for _, digests in _objects_by_run(store, staying, once=True) if unused else ():
+            if not (unused := unused - digests):
+                break
+        return _remove(store, sorted(chosen), [], unused, forgetting, dry_run=False)
 
 
 def collect(
-    store: Layout, *, older_than: float | None = None, max_bytes: int | None = None, dry_run: bool = False
+    store: Layout,
+    *,
+    older_than: float | None = None,
+    max_bytes: int | None = None,
+    dry_run: bool = False,
+    forgetting: Forgetting = _dropping_the_index,
 ) -> Removal:
     """Remove what nothing needs; then runs and fixes past an age, and the oldest past a size."""
     if not (store.ids() or (store.path / "store.json").exists()):
         return Removal([], [], 0)
     with store.lock(exclusive=True):
         summaries = store.summaries()
-        objects = _objects_by_run(store)
+        objects = dict(_objects_by_run(store, store.ids()))
         cutoff = None if older_than is None else time.time() - older_than
         stale = [s for s in summaries if s.status != "running" and (cutoff is None or s.started < cutoff)]
-        workspaces = [s.id for s in stale if store.workspace_folder(s.id).exists()]
-        remaining = size_of(store.path) - _remove(store, [], workspaces, objects, dry_run=True).freed
-        remaining -= size_of(store.path / INDEX)  # No run has to make room for a cache.
+        kept = {path.name for path in store.path.glob("workspaces/*")}
+        workspaces = [s.id for s in stale if s.id in kept]
+        remaining = 0
+        if max_bytes is not None:
+            spare = _remove(store, [], workspaces, _unused(store, objects, []), forgetting, dry_run=True).freed
+            remaining = size_of(store.path) - spare - size_of(store.path / INDEX)  # No run makes room for a cache.
         users: dict[str, int] = {}
         for digest in (digest for digests in objects.values() for digest in digests):
             users[digest] = users.get(digest, 0) + 1
@@ -102,7 +125,9 @@ def collect(
         for summary in summaries if not dry_run else ():
             for folder in scratch_of(summary.id) if summary.status == "interrupted" else ():
                 disk.remove_tree(folder)  # Left by a fork whose parent was killed.
-        removal = _remove(store, chosen, workspaces, objects, fixes, dry_run=dry_run)
+        removal = _remove(
+            store, chosen, workspaces, _unused(store, objects, chosen), forgetting, fixes, dry_run=dry_run
+        )
         if max_bytes is not None and not dry_run and size_of(store.path) > max_bytes:
             disk.remove_tree(store.path / INDEX)
         return removal
@@ -149,40 +174,57 @@ def _forks_first(summaries: list[RunSummary]) -> list[tuple[RunSummary, float]]:
     return [(summary, newest[summary.id]) for summary in ordered if newest[summary.id] != float("inf")]
 
 
-def _objects_by_run(store: Layout) -> dict[str, set[str]]:
-    """The shared objects that each run needs. Those of later checkpoints are in the run's own folder."""
-    shared = Blobs(store.path / "objects")
+def _objects_by_run(store: Layout, ids: Iterable[str], *, once: bool = False) -> Iterator[tuple[str, set[str]]]:
+    """The shared objects that each run needs; with `once`, not those of a manifest that an earlier run had.
+
+    Those of later checkpoints are in the run's own folder.
+    """
+    shared, runs = Blobs(store.path / "objects"), f"{store.path}/runs"
     contents: dict[str, set[str]] = {}
-    found: dict[str, set[str]] = {}
-    for run_id in store.ids():
-        journal = store.run_folder(run_id) / JOURNAL
-        for event in read_events(journal) if journal.exists() else ():
-            if event["t"] in ("files", "state") and shared.find(ref := event["ref"]):
-                if ref not in contents:
-                    entries = read_delta(shared, ref).values()
-                    contents[ref] = {ref} | {entry[2] for entry in entries if entry and entry[0] in "fr"}
-                found[run_id] = found[run_id] | contents[ref] if run_id in found else contents[ref]
-    return found
+    for run_id in ids:
+        found: set[str] = set()
+        for ref in _manifests_in(f"{runs}/{run_id}/{JOURNAL}"):
+            if (is_new := ref not in contents) and shared.find(ref):
+                entries = read_delta(shared, ref).values()
+                contents[ref] = {ref} | {entry[2] for entry in entries if entry and entry[0] in "fr"}
+            if ref in contents and (is_new or not once):
+                found = found | contents[ref] if found else contents[ref]
+        if found:
+            yield run_id, found
+
+
+def _manifests_in(journal: str) -> list[str]:
+    try:
+        with open(journal, "rb") as file:
+            lines = [line for line in file if line.startswith((b'{"t":"files"', b'{"t":"state"'))]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [ref.decode() for line in lines for ref in re.findall(rb'"ref":"(\w+)"', line)]
+
+
+def _unused(store: Layout, objects: dict[str, set[str]], going: list[str]) -> set[str]:
+    gone = set(going)
+    distinct = {id(digests): digests for run_id, digests in objects.items() if run_id not in gone}
+    return {path.name for path in store.path.glob("objects/*")}.difference(*distinct.values())
 
 
 def _remove(
     store: Layout,
     runs: list[str],
     workspaces: list[str],
-    objects: dict[str, set[str]],
+    objects: set[str],
+    forgetting: Forgetting,
     fixes: Sequence[str] = (),
     *,
     dry_run: bool,
 ) -> Removal:
     going = set(runs)
-    needed = set().union(*(digests for run_id, digests in objects.items() if run_id not in going))
-    unused = [path for path in (store.path / "objects").glob("*") if path.name not in needed]
+    unused = [path for digest in objects if digest.isalnum() and (path := store.path / "objects" / digest).exists()]
+    unused += (store.path / "objects").glob("*.tmp")
     folders = [store.run_folder(run_id) for run_id in runs]
     folders += [store.workspace_folder(run_id) for run_id in going | set(workspaces)]
     experiments = [path for path in _named_by_us(store.path / "experiments", 32) if _cannot_resume(path, store, going)]
     folders += [*experiments, *(store.path / "fixes" / name for name in fixes)]
-    if runs:
-        folders.append(store.path / INDEX)  # It holds their words.
     if unused:
         folders.insert(0, store.path / "cache")  # It vouches for objects being present.
     shared = SharedFiles(store)
@@ -190,8 +232,11 @@ def _remove(
         folders.append(shared.folder)
     freed = sum(map(size_of, folders)) + sum(path.stat().st_size for path in unused)
     if not dry_run:
-        for folder in folders:
-            disk.remove_tree(folder)
+        with forgetting(store, runs) if runs else contextlib.nullcontext():
+            for folder in folders:
+                disk.remove_tree(folder)
+        if runs:
+            store.roll()  # An id may come back, as an imported run's does.
         for path in unused:
             path.unlink()
         shared.remove_unused()

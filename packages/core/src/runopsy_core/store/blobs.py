@@ -45,8 +45,9 @@ class Blobs:
         self.folders = folders
 
     def put(self, data: bytes) -> str:
+        """Even if another folder has it, where it may be some other run's, and go with that."""
         digest = content_digest(data)
-        if not self.find(digest):
+        if not (self.folders[0] / digest).exists():
             disk.replace(self.folders[0] / digest, disk.seal(data))
         return digest
 
@@ -60,7 +61,9 @@ class Blobs:
         raise RunopsyError(f"The checkpoint object {digest} is missing; `runopsy check` lists what is affected.")
 
     def put_json(self, value: Any) -> str:
-        return self.put(manifest_json(value))
+        """A journal names a manifest, so one that is shared stays."""
+        digest = content_digest(data := manifest_json(value))
+        return digest if self.find(digest) else self.put(data)
 
     def get_json(self, digest: str) -> Any:
         return parse_manifest_json(self.get(digest))

@@ -21,6 +21,7 @@ from runopsy_core.store.writer import JOURNAL, RunWriter, is_being_written
 from runopsy_core.values.trees import Tree
 
 if TYPE_CHECKING:
+    from runopsy_core.store.roll import Roll
     from runopsy_core.store.summaries import RunSummary
 
 FORMAT_VERSION = 1
@@ -163,6 +164,15 @@ class Layout:
         found = [summary for run_id in self.ids() if (summary := self.summary(run_id))]
         return sorted(found, key=lambda summary: summary.started, reverse=True)
 
+    def roll(self) -> "Roll":
+        from runopsy_core.store.roll import Roll
+
+        return Roll.read(self.path / INDEX / "roll", self.ids(), self.summary)
+
+    def family(self, *roots: str) -> "list[RunSummary]":
+        """Those runs and all that descend from them, each after its parent."""
+        return list(filter(None, map(self.summary, self.roll().with_descendants(roots))))
+
     def summary(self, run_id: str) -> "RunSummary | None":
         """None for a run whose first line is not written yet."""
         from runopsy_core.store.summaries import RunSummary  # Recording needs none, and `dataclasses` is slow to load.
@@ -188,9 +198,9 @@ class Layout:
             raise RunopsyError(f'A run is named by its id or "last", not by {name!r}; `runopsy runs` lists them.')
         given, name = name, name.strip().lower()
         if name == "last":
-            for summary in self.summaries():
-                if summary.kind not in UNLISTED_KINDS:
-                    return summary.id
+            for run_id, kind in self.roll().newest_first():
+                if kind not in UNLISTED_KINDS:
+                    return run_id
             raise RunopsyError(f"There is no run in {self.path} yet; make one with `runopsy record -- CMD`.")
         if name.isalnum() and self.run_folder(name).is_dir():
             _ = self.key

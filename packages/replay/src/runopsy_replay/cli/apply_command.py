@@ -35,7 +35,8 @@ def add_execution(parser: argparse.ArgumentParser) -> None:
 def _project_for(document: Document, options: argparse.Namespace) -> Project:
     project: Project = options.project
     store = project.store
-    elsewhere = not options.store and document.get("run") not in store.ids() and isinstance(document.get("store"), str)
+    is_here = store.run_folder(str(document.get("run"))).is_dir()
+    elsewhere = not options.store and not is_here and isinstance(document.get("store"), str)
     return dataclasses.replace(project, store=Store(document["store"])) if elsewhere else project
 
 

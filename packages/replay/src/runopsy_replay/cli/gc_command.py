@@ -4,13 +4,22 @@ A run stays while it is being recorded, or while a fork that stays needs it. A f
 """
 
 import argparse
+import contextlib
 from collections.abc import Sequence
 
 from runopsy_core.maintenance import Removal, collect
-from runopsy_core.store.layout import Layout
+from runopsy_core.store.layout import INDEX, Layout
 from runopsy_replay.cli.common import report
 from runopsy_replay.text.terminal import clean
 from runopsy_replay.text.typed import duration, size
+
+
+def forgetting(store: Layout, runs: list[str]) -> contextlib.AbstractContextManager[object]:
+    if not (store.path / INDEX).is_dir():
+        return contextlib.nullcontext()
+    from runopsy_replay.finding.run_index import without_runs
+
+    return without_runs(store, runs)
 
 
 def _age(text: str) -> float:
@@ -44,7 +53,9 @@ def run(options: argparse.Namespace) -> int:
     store, dry_run = Layout(options.store), options.dry_run
     expired = expiry.sweep_imported(store, dry_run=dry_run)
     bundles = [name for folder in options.bundles for name in expiry.sweep(folder, dry_run=dry_run)]
-    removal = collect(store, older_than=options.older_than, max_bytes=options.max_size, dry_run=dry_run)
+    removal = collect(
+        store, older_than=options.older_than, max_bytes=options.max_size, dry_run=dry_run, forgetting=forgetting
+    )
     removal = removal._replace(runs=list(dict.fromkeys([*expired, *removal.runs])))
     report_removal(options, removal, "Would remove" if dry_run else "Removed", bundles)
     return 0

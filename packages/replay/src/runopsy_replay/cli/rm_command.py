@@ -4,7 +4,7 @@ import argparse
 
 from runopsy_core.maintenance import remove_runs
 from runopsy_core.store.layout import Layout
-from runopsy_replay.cli.gc_command import report_removal
+from runopsy_replay.cli.gc_command import forgetting, report_removal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,5 +13,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    report_removal(options, remove_runs(Layout(options.store), options.runs, with_forks=options.with_forks))
+    removal = remove_runs(Layout(options.store), options.runs, with_forks=options.with_forks, forgetting=forgetting)
+    report_removal(options, removal)
     return 0

@@ -172,7 +172,7 @@ class Sampler:
         store = self._source.store
         names = (self._progress.run_id(number, attempt) for attempt in itertools.count())
         begun = list(itertools.takewhile(lambda name: store.run_folder(name).exists(), names))
-        if begun and all(summary.id != begun[-1] for summary in store.summaries()):
+        if begun and store.summary(begun[-1]) is None:
             disk.remove_tree(store.run_folder(begun.pop()))  # It was killed before its first line.
         return [store.load(name) for name in begun]
 

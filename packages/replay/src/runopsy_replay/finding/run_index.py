@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from runopsy_core import disk
-from runopsy_core.store.layout import INDEX
+from runopsy_core.store.layout import INDEX, Layout
 from runopsy_core.store.runs import Store
 from runopsy_core.store.summaries import RunSummary
 from runopsy_core.store.writer import JOURNAL, is_being_written
@@ -74,6 +74,44 @@ def select(store: Store, query: Query, meter: Meter) -> list[RunRow]:
             return _Index(store, database, meter).select(query)
     with contextlib.closing(_in_memory()) as database:  # The store is read-only, or its disk is full.
         return _Index(store, database, meter).select(query)
+
+
+@contextlib.contextmanager
+def without_runs(layout: Layout, run_ids: list[str]) -> Iterator[None]:
+    """Around the removal of runs. No word of theirs stays, even if that takes building the index again."""
+    store = Store(layout.path)
+    with contextlib.ExitStack() as stack:
+        is_clean = False
+        with contextlib.suppress(sqlite3.Error, OSError):
+            is_clean = _forget(stack.enter_context(_on_disk(store, afresh=False)), store, run_ids)
+        yield
+        if not is_clean:
+            (store.path / INDEX / "runs.sqlite").unlink(missing_ok=True)
+
+
+def _forget(database: sqlite3.Connection, store: Store, run_ids: list[str]) -> bool:
+    """The table of words keeps no text, so it must be told the very words that it is to forget."""
+    from runopsy_replay.finding.index_entries import entry_of
+
+    execute = database.execute
+    runs, with_words = (execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in ("runs", "words_docsize"))
+    if runs != with_words or len(run_ids) > runs / 2:
+        return False
+    for run_id in run_ids:
+        for number, stamp in execute("SELECT number, stamp FROM runs WHERE id = ?", [run_id]).fetchall():
+            if stamp != _stamp(store.run_folder(run_id) / JOURNAL) or (summary := store.summary(run_id)) is None:
+                return False
+            entry = entry_of(store, summary)
+            execute("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", [number, entry.words])
+            database.executemany(
+                "DELETE FROM labels WHERE label = ? AND number = ?", [(it, number) for it in entry.labels]
+            )
+            execute("DELETE FROM runs WHERE number = ?", [number])
+    execute("DELETE FROM listed")
+    execute("INSERT INTO words (words) VALUES ('optimize')")
+    database.commit()
+    execute("VACUUM")
+    return True
 
 
 def _in_memory() -> sqlite3.Connection:

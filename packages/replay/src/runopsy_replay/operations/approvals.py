@@ -82,7 +82,7 @@ def _mark_used(store: Store, plan_id: str, used_by: str) -> None:
 
 def _used(store: Store, plan_id: str) -> Refused:
     used_by = spent_on(store, plan_id)
-    running = any(summary.id == used_by and summary.status == "running" for summary in store.summaries())
+    running = (summary := store.summary(str(used_by))) is not None and summary.status == "running"
     state = "is already in progress" if running else "was already applied"
     return Refused(f"This plan {state}, as run {used_by}, and an approval is good once; make a new plan.")
 

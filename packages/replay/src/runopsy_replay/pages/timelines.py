@@ -28,7 +28,9 @@ def family(*runs: Run) -> list[tuple[int, RunSummary]]:
     """The fork trees that hold these runs; none for a run that stands alone."""
     shown = {ancestor.id for run in runs for ancestor in run.lineage}
     # Samples and verifications come by the dozen, and would bury the forks.
-    summaries = [s for s in runs[0].store.summaries() if s.kind not in UNLISTED_KINDS or s.id in shown]
+    related = runs[0].store.family(*(run.lineage[-1].id for run in runs))
+    summaries = [s for s in related if s.kind not in UNLISTED_KINDS or s.id in shown]
+    summaries.sort(key=lambda summary: summary.started, reverse=True)
     trees: list[list[tuple[int, RunSummary]]] = []
     for depth, summary in fork_tree(summaries):
         if depth == 0:

@@ -31,11 +31,12 @@ def document_id(document: Document, store: Store) -> str:
 
 
 def check_unedited(document: Document, store: Store) -> None:
+    has_runs = store.run_folder(str(document.get("run"))).is_dir() or bool(store.ids())
     try:
-        intact = bool(store.ids()) and document_id(document, store) == document.get("id")
+        intact = has_runs and document_id(document, store) == document.get("id")
     except orjson.JSONEncodeError:
         intact = False
-    if not intact and (document.get("store") != str(store.path) or not store.ids()):
+    if not intact and (document.get("store") != str(store.path) or not has_runs):
         raise Refused(
             f"This plan was made in another store, {document.get('store')}, and is not from the store {store.path}. "
             "A plan is good only where it was made, since it rests on that store's run, files and approvals. "

@@ -26,7 +26,7 @@ class Family:
     def _unnoted(self) -> list[str]:
         """Every fork of a recording whose forks left no note."""
         family = [self._root.id]
-        for summary in reversed(self._source.store.summaries()):
+        for summary in self._source.store.family(self._root.id):
             if summary.kind == "fork" and summary.parent in family:
                 family.append(summary.id)
         return family
