@@ -51,6 +51,8 @@ class Sight(NamedTuple):
     """Which log-ins the program opened, and which secrets a request carried."""
     more_tracers: bool = True
     """What MLflow's tracer sends, and Langfuse's media, as telemetry."""
+    codex_servers: bool = True
+    """The requests of the MCP servers that Codex starts."""
     answers: bool = True
     """What a person typed at a prompt, as a step."""
 
@@ -59,6 +61,7 @@ _EARLIER = {
     1: Sight(*[False] * len(Sight._fields)),
     2: Sight(
         answers=False,
+        codex_servers=False,
         gateway_connections=False,
         inside_tools=False,
         mcp_requests=False,

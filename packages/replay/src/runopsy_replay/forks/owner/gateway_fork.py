@@ -127,7 +127,7 @@ class GatewayFork:
         for path, text in given_files(spec).items():
             if files and is_instructing(path, source.header.workspace, shown):
                 files.change(path, text, 1)
-        if source.coding_agent == "codex":
+        if source.coding_agent == "codex" and source.sight.codex_servers:
             launch = self._launch
             launch.argv = leading_mcp_servers(launch.argv, launch.entry["cwd"], leading_names(launch.env))
         keeper = SessionKeeper(replayer, network, self._keys, changed)
