@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import programs
 from tests.support.project import REPOSITORY, stored_bytes
-from tests.support.serving import free_port, own_runs, recording
+from tests.support.serving import free_port, own_runs, recording, running
 
 APPLICATION = """
 import asyncio, contextlib, os
@@ -143,6 +143,41 @@ def test_the_plan_for_a_server_of_another_kind_is_refused(project, serve):
     with recording(project, "python", "other.py", port=project.port):
         assert post(project, "/chat").text == "Hello, ada."
     assert "a server on aiohttp" in project.caveats("--at", "1")["not_executable"]
+
+
+def test_the_plan_for_a_server_behind_the_gateway_that_is_not_nodes_is_refused(project, serve):
+    command = (
+        "python",
+        "-m",
+        "runopsy_replay",
+        "record",
+        "--gateway",
+        "--",
+        "uvicorn",
+        "app:app",
+        "--port",
+        project.port,
+    )
+    with running(project, *command, port=project.port):
+        assert post(project, "/chat", user="ada").text == '"Hello, ada."'
+    assert f"a server on port {project.port}" in project.caveats("--at", "1")["not_executable"]
+
+
+def test_a_failed_request_verifies_and_a_response_is_compared_without_its_fresh_ids(project, serve):
+    project.write("../site-packages/ids.py", "import uuid\nnew = lambda: str(uuid.uuid4())")
+    project.edit(
+        "app.py",
+        "app, said =",
+        "import sys; sys.path.append(os.path.abspath('../site-packages')); import ids\napp, said =",
+    )
+    project.edit("app.py", "return said", 'return {"id": ids.new(), "cents": 499 // turn["share"]}')
+    with serve():
+        assert [post(project, "/turn", user="ada", share=share).status_code for share in (1, 0)] == [200, 500]
+        answered, failed = own_runs(project, 2)
+    assert (failed.status, failed.output) == ("failed", "Internal Server Error")
+    assert [project.json("verify", run.id)["status"] for run in (answered, failed)] == ["ok", "ok"]
+    project.edit("app.py", "499", "999")
+    assert project.json("verify", answered.id, code=1)["divergence"]["field"] == "output"
 
 
 def test_a_librarys_change_to_a_database_before_the_model_call_is_made_once(project, serve):

@@ -23,7 +23,7 @@ from runopsy_adapter.gateway.processes import watching_connections
 from runopsy_adapter.gateway.server import Gateway
 from runopsy_adapter.gateway.variables import leading_to
 from runopsy_adapter.recording.commands import RecordOrder, attachment, begin_command, command_entry, end_command
-from runopsy_adapter.recording.launches import count_offshoots
+from runopsy_adapter.recording.launches import SERVER, count_offshoots
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_adapter.usercode import SOURCE_SUFFIXES, source_digest
@@ -76,6 +76,8 @@ class GatewayRecorder(Recorder):
         self.wire_tools.code = None
         self._files, self._own_servers = files, own_servers.OwnServers(token)
         self.own_ports: set[int] = set()
+        self.may_be_a_server = False
+        """Until its first model call has shown whether it makes that for a client."""
         self.database_ports: set[int] = set()
         self.code: Tree = None
         self.is_a_session = False
@@ -128,6 +130,10 @@ class GatewayRecorder(Recorder):
 
     def while_waiting(self, pending: PendingCall) -> None:
         """The checkpoint is taken while the model thinks, and so costs the program no time."""
+        if self.may_be_a_server and pending.call.kind == "model":
+            self.may_be_a_server = False
+            if port := own_servers.port_with_a_client():
+                self.writer.note(SERVER, f"port {port}")
         follows_prompt = self.is_a_session and pending.call.kind == "model" and not self.wire_tools.waiting
         if self._files and (pending.heard or follows_prompt):
             try:
@@ -183,6 +189,7 @@ def record_through_gateway(order: RecordOrder) -> tuple[str, int]:
         )
         if not agent:
             environment = with_preload(environment, order.argv)
+            recorder.may_be_a_server = True
             given = attachment(order, writer, scanner, None, folder)
             gateway.insider = NodeRecording(given, command_entry(order, gateway=True), recorder)
         elif agent.name == "codex" and _is_interactive(agent, order):

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 
 from runopsy_adapter.wire.conversation import as_text
 from runopsy_core.run.implicit import UNKNOWN, AlteredAttributes, differing_paths, field_of, unknown_parts
-from runopsy_core.run.records import Stop, Uncompared, called_function, stop
+from runopsy_core.run.records import Stop, Uncompared, stop
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import opaque_types, plain
 from runopsy_replay.comparing.noise import Finding, Likeness, Sample, TextJudge
 from runopsy_replay.comparing.surroundings import Surroundings, has_moved, surroundings_in
 from runopsy_replay.comparing.unrun_code import untried_edits
 from runopsy_replay.comparing.writings import END, Writing, Writings, steady
-from runopsy_replay.forks.owner.outcome import PROGRAM, at_end
+from runopsy_replay.forks.owner.outcome import PROGRAM, at_end, gives_text
 from runopsy_replay.routing.gateway_prefix import OVERLOOKED
 from runopsy_replay.routing.steadying import VARIES, Varying
 
@@ -219,5 +219,5 @@ class _Comparison:
             if then.entry(place) != now.entry(place):
                 yield place
         # A coding agent prints the replies that it was served, in a form that its version and its terminal decide.
-        if not (called_function(self._source.entry) or self._source.coding_agent):
+        if gives_text(self._source.entry) and not self._source.coding_agent:
             yield Writing(None)

@@ -130,7 +130,7 @@ def main(config_path: str, once_guarded: Callable[[], None] = lambda: None) -> N
     sys.argv[:] = decode(entry.get("argv", [""]))
     try:
         remote.set_importing(True)
-        output = _ask(config, entry, remote) if "served" in entry else _call(config, entry, remote)
+        output, error = _ask(config, entry, remote) if "served" in entry else (_call(config, entry, remote), None)
     except BaseException as raised:
         error = raised
     _report(remote, output, error)

@@ -21,6 +21,8 @@ from runopsy_replay.forks.inside.remote import RemoteHandler
 from runopsy_replay.forks.inside.start import at_exit
 
 Report = Callable[[Any, BaseException | None], None]
+Answered = tuple[str | None, BaseException | None]
+"""A request that fails has a response too."""
 _POLL_SECONDS = 0.02
 
 
@@ -59,16 +61,17 @@ def _requests(entry: FunctionEntry) -> list[Request]:
     return [Request(decode(request), entry) for request in given]
 
 
-def ask_application(found: Any, entry: FunctionEntry, remote: RemoteHandler) -> str | None:
+def ask_application(found: Any, entry: FunctionEntry, remote: RemoteHandler) -> Answered:
     """For an application that was imported, which needs no server."""
     answer, app = _Answer(remote, entry), found() if entry.get("factory") else found
     app = hosts.watched(hosts.Hosted(app, "asgi" if entry["protocol"] == "asgi" else "wsgi", None), answer.open_visit)
     remote.set_importing(False)
-    with calls.Scope(remote):
-        send(app, *_requests(entry))
-    if answer.error:
-        raise answer.error
-    return answer.output
+    try:
+        with calls.Scope(remote):
+            send(app, *_requests(entry))
+    except Exception as error:
+        return answer.output, error
+    return answer.output, answer.error
 
 
 def start_and_ask(entry: FunctionEntry, remote: RemoteHandler, report: Report) -> None:

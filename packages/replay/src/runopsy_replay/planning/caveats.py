@@ -91,7 +91,12 @@ def _server_obstacle(run: Run, entry: FunctionEntry | None, spec: ReplaySpec) ->
     name_it = "name the function that answers in [agents] functions in runopsy.toml, and record again"
     if launches.OFFSHOOTS in run.notes:
         return "The run is a server's or a worker's own process; fork one of its requests or jobs in `runopsy runs`."
-    if server := run.notes.get(launches.SERVER):
+    if (server := run.notes.get(launches.SERVER)) and run.header.gateway:
+        return (
+            f"The program is a server on {server}, and behind the gateway only the HTTP requests of Node are runs of "
+            "their own; record a command that answers one request and ends."
+        )
+    if server:
         return f"The program is a server on {server}, and a fork can send only ASGI or WSGI requests; {name_it}."
     served = entry and entry.get("served")
     if not served or served["is_importable"]:

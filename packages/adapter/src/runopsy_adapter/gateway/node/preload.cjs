@@ -2,7 +2,7 @@
 // `line.py` reads the messages. In a fork it only says where the server listens, and leads `pg` to the gateway.
 (() => {
   if (globalThis.Deno || process.versions.bun || !process.env.RUNOPSY_GATEWAY) return;
-  const [net, http, Module] = ["net", "http", "module"].map(name => require(`node:${name}`));
+  const [net, http, Module, EventEmitter] = ["net", "http", "module", "events"].map(name => require(`node:${name}`));
   const { AsyncLocalStorage, AsyncResource } = require("node:async_hooks");
   const [, gatewayPort, token] = process.env.RUNOPSY_GATEWAY.match(/:(\d+)\/(\w+)$/);
   const { connect } = net.Socket.prototype; // Before `node_sockets.cjs` replaces it.
@@ -29,10 +29,7 @@
   function current() {
     const visit = visits.getStore();
     if (!visit || visit.hasEnded) return 0;
-    if (!visit.number) {
-      tell({ kind: "request", request: (visit.number = ++counted), ...visit.head });
-      for (const chunk of visit.body.splice(0)) tellBody(visit, chunk);
-    }
+    if (!visit.number) tellRequest(visit);
     return visit.number;
   }
 
@@ -52,24 +49,22 @@
 
   function watchRequest(request, response) {
     const { method, url, rawHeaders: headers, socket } = request;
-    const head = { method, url, headers, port: socket.localPort ?? 0, scheme: socket.encrypted ? "https" : "http" };
-    const visit = (response[VISIT] = { head, number: 0, body: [], read: 0, reply: [], written: 0, hasEnded: false });
-    around(request, "push", function (push, args) {
-      if (args[0] && (visit.read += args[0].length) <= MOST_BYTES) {
-        visit.number ? tellBody(visit, args[0]) : visit.body.push(args[0]);
-      }
-      return push.apply(this, args);
-    });
-    around(request, "emit", function (emit, args) {
-      return visits.run(visit, () => emit.apply(this, args));
-    });
+    const head = { method, url, headers, socket };
+    const visit = { head, response, number: 0, body: [], read: 0, reply: [], written: 0, isCut: false, hasEnded: false };
+    return (request[VISIT] = response[VISIT] = visit);
+  }
+
+  function tellRequest(visit) {
+    const { socket, ...head } = visit.head;
+    const place = { port: socket.localPort ?? socket.server?.address()?.port ?? 0, scheme: socket.encrypted ? "https" : "http" };
+    tell({ kind: "request", request: (visit.number = ++counted), ...head, ...place });
+    for (const chunk of visit.body.splice(0)) tellBody(visit, chunk);
     // When the client has left, a program that pipes its reply never ends it.
-    response.once("close", () => visit.hasEnded || setTimeout(end, 60000, visit, response).unref());
-    return visit;
+    visit.response.once("close", () => visit.hasEnded || setTimeout(end, 60000, visit, visit.response).unref());
   }
 
   function keep(visit, [chunk, encoding]) {
-    if (!visit || !(typeof chunk === "string" || chunk instanceof Uint8Array)) return;
+    if (!visit || visit.hasEnded || !(typeof chunk === "string" || chunk instanceof Uint8Array)) return;
     if ((visit.written += chunk.length) > (visit.number ? MOST_BYTES : MOST_IDLE_BYTES)) visit.isCut = true;
     else if (typeof chunk !== "string") visit.reply.push(Buffer.from(chunk));
     else visit.reply.push([chunk, typeof encoding === "string" ? encoding : "utf8"]);
@@ -79,20 +74,32 @@
     if (visit.number && !visit.hasEnded) {
       const body = Buffer.concat(visit.reply.map(it => (Array.isArray(it) ? Buffer.from(...it) : it)));
       const encoding = response.getHeader("content-encoding") ?? /^content-encoding: (.*)/im.exec(response._header)?.[1];
-      const about = { status: response.statusCode, encoding: String(encoding ?? ""), is_cut: Boolean(visit.isCut) };
+      const about = { status: response.statusCode, encoding: String(encoding ?? ""), is_cut: visit.isCut };
       tell({ kind: "response", request: visit.number, data: body.toString("base64"), ...about });
     }
-    Object.assign(visit, { hasEnded: true, body: [], reply: [] });
+    visit.hasEnded = true;
+    visit.body.length = visit.reply.length = 0;
   }
 
   around(net.Server.prototype, "emit", function (_, args) {
-    const { emit } = require("node:events").prototype;
+    const { emit } = EventEmitter.prototype;
     if (args[0] === "listening" && this.listenerCount("request")) tell({ kind: "listening", port: this.address()?.port ?? 0 });
     if (isFork || args[0] !== "request" || !(args[1] instanceof http.IncomingMessage)) return emit.apply(this, args);
     return visits.run(watchRequest(args[1], args[2]), () => emit.apply(this, args));
   });
 
   if (!isFork) {
+    around(http.IncomingMessage.prototype, "push", function (push, args) {
+      const [visit, chunk] = [this[VISIT], args[0]];
+      if (visit && chunk && !visit.hasEnded && (visit.read += chunk.length) <= MOST_BYTES) {
+        visit.number ? tellBody(visit, chunk) : visit.body.push(chunk);
+      }
+      return push.apply(this, args);
+    });
+    around(http.IncomingMessage.prototype, "emit", function (_, args) {
+      const { emit } = EventEmitter.prototype;
+      return this[VISIT]?.hasEnded === false ? visits.run(this[VISIT], () => emit.apply(this, args)) : emit.apply(this, args);
+    });
     around(http.ServerResponse.prototype, "write", function (write, args) {
       keep(this[VISIT], args);
       return write.apply(this, args);

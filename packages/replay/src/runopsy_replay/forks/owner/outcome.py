@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from runopsy_core.processes.running import Ended
 from runopsy_core.run.identity import first_difference, without_more
-from runopsy_core.run.records import Cause, Divergence, Stop, called_function, stop
+from runopsy_core.run.records import Cause, Divergence, Entry, Stop, called_function, stop
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import Tree, error_text
 from runopsy_replay.routing.gateway_prefix import prefix_type
@@ -16,6 +16,11 @@ PROGRAM = "the program"
 def at_end(name: str, old: Tree, new: Tree) -> Stop | None:
     found = first_difference(old, new, name)
     return found and stop("diverged", "ending", PROGRAM, str(found), field=found.field)
+
+
+def gives_text(entry: Entry | None) -> bool:
+    """What a command prints and a server answers may hold ids and times, which a function's value is not excused."""
+    return not called_function(entry) or "served" in (entry or ())
 
 
 class Outcome(NamedTuple):
@@ -72,6 +77,6 @@ def _other_ending(source: Run, fork: Run, status: str, output: Tree) -> Stop | N
     if source.error and fork.error and source.error["error"] != fork.error["error"]:
         reason = f"error: {source.error['error']} -> {fork.error['error']}"
         return stop("diverged", "ending", PROGRAM, reason, field="error")
-    if called_function(fork.entry) and source.status == "ok":
+    if not gives_text(fork.entry) and source.status == "ok":
         return at_end("output", without_more(source.output_tree), without_more(output))
     return None  # What may take a second replay to judge is left to `compare_endings`.
