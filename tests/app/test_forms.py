@@ -165,3 +165,19 @@ def test_a_forks_files_are_taken_as_a_branch_a_folder_or_a_patch(project, page):
         page.get_by_role("link", name="Download a patch").click()
     project.git("apply", download.value.path())
     assert (project.folder / "note.txt").read_text() == "found"
+
+
+def test_an_imported_trace_is_forked_with_its_program(project, world, page):
+    project.cli("export", project.record(CHAT).id, "--format", "otlp", "-o", "../trace.json")
+    project.cli("import", "../trace.json")
+    page.goto(f"./runs/{project.load().id}/steps/2/fork")
+    page.get_by_role("textbox", name="Result").fill('{"status": "delivered"}')
+    press(page, "Review the plan")
+    expect(page.locator("#caveats")).to_contain_text("give yours with “Your program”")
+    follow(page, "Change the plan")
+    page.get_by_label("Your program").fill("python agent.py")
+    sound(page)
+    approve(page)
+    expect(page.locator("#sides .tag").last).to_have_text("ok")
+    assert "delivered" in world.model_requests[-1]["messages"][-1]["content"]
+    assert len(world.ledger) == 1

@@ -121,6 +121,18 @@ def experiments(store: Store, prefix: str = "") -> list[Experiment]:
     return sorted(filter(None, map(_read, folders)), key=lambda found: found.header["started"], reverse=True)
 
 
+def unfinished_with(store: Store, run_id: str, among_latest: int = 20) -> list[ReplayReport]:
+    """The recent replays that were asked to replay a run, and that are running or were stopped."""
+    journals = sorted(store.path.glob(f"replays/*/{JOURNAL}"), key=lambda file: -file.stat().st_mtime)
+    found = []
+    for file in journals[:among_latest]:
+        with contextlib.suppress(RunopsyError):  # A damaged replay must not keep a run from being read.
+            is_wanted = any(Item(*item).run == run_id for item in next(read_events(file), {}).get("wanted", ()))
+            if is_wanted and (experiment := _read(file.parent)) and experiment.remaining:
+                found.append(experiment.document())
+    return found
+
+
 def find(store: Store, given: str) -> Experiment:
     """By an id, a unique prefix, `last`, or `previous` for the one before it."""
     name = given.strip().lower()

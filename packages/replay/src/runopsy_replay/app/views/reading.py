@@ -17,6 +17,7 @@ from runopsy_replay.app.waterfall import waterfall
 from runopsy_replay.experiments import shelf
 from runopsy_replay.finding.search import thread_turns
 from runopsy_replay.finding.words import find_words
+from runopsy_replay.suites import history
 from runopsy_replay.views.runs import error_lines, run_caveats
 from runopsy_replay.views.steps import step_document
 
@@ -57,6 +58,7 @@ def conversation(visit: Visit) -> Response:
         timeline=waterfall(run.steps),
         family=family,
         begun=shelf.begun_on(visit.store, run.id),
+        replays=history.unfinished_with(visit.store, run.id),
         has_files=has_checkpoint(run),
     )
 
