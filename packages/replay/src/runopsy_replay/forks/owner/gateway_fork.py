@@ -73,7 +73,13 @@ class GatewayFork:
         environment = self._keys.hidden_variables(launch.env)
         self._access.nests = is_known = source.coding_agent is not None
         launch.env = leading_to(
-            environment, _PORT, self._gateway.token, f"/tmp/{_BUNDLE}", launch.argv, is_known=is_known
+            environment,
+            _PORT,
+            self._gateway.token,
+            f"/tmp/{_BUNDLE}",
+            launch.argv,
+            is_known=is_known,
+            leads_scrubbed=source.sight.gateway_connections,
         )
         assert launch.entry["kind"] == "command"
         self.node = self._gateway.insider = NodeFork(replayer, launch.network, launch.entry)
