@@ -203,6 +203,10 @@ def test_an_mcp_servers_write_is_not_made_again(user, name, transport):
     project.fork(*given(cli, "mislaid"), run=run.id)
     assert "charged" in json.dumps(tool_results(script.requests[-1])[-1])
     assert project.fork(*given(cli, "damaged"), run=run.id, code=3).held
+    if name == "claude":  # A session's file has none of its flags, so its fork takes the server from the settings.
+        project.write(Path(project.env["HOME"], ".claude.json"), settings)
+        project.fork(*given(cli, "mislaid"), run=project.json("import", session_file(project, name))["runs"][0])
+        assert "charged" in json.dumps(tool_results(script.requests[-1])[-1])
     assert len(world.ledger) == 1
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from tests.agents.coding import CLIS, PROMPT
 from tests.agents.sessions import Script, items_of, session_file, type_into
 from tests.agents.test_coding_agents import both, charge, given, record, status_in, user, verified
+from tests.support.project import Project
 
 __all__ = ["user"]
 
@@ -70,6 +71,12 @@ def test_an_interactive_session_is_forked_in_its_second_prompt(user, name):
     assert [framing(request) for request in script.requests] == [framing(recorded)] * 2
     followed = project.fork(*given(cli, "mislaid", "#2"), "--follow-thread", run=run.id)
     assert ((followed.workspace / "last.txt").read_text(), len(project.world.ledger)) == ("mislaid\n", 1)
+    script.requests.clear()
+    second = [step.index for step in run.steps if PROMPTS[1] in json.dumps(step.args) and step.args.get("tools")]
+    project.fork("--at", second[0], "--message", "Close the case.", "--system-append", "Be brief.", run=run.id)
+    assert [("Be brief." in it, PROMPTS[1] in it) for it in map(json.dumps, script.requests)] == [(True, False)] * 2
+    assert names(project.fork("--at", "1", run=run.id).workspace) == {"first.txt", "order.txt"}
+    assert project.json("runs")["runs"][-1]["opening"] == PROMPTS[0]
     again = project.fork(*given(cli, "damaged", "#2"), run=followed.id)
     assert ((again.workspace / "note.txt").read_text(), "last.txt" in names(again.workspace)) == ("damaged\n", False)
 
@@ -78,7 +85,10 @@ def test_an_interactive_session_is_forked_in_its_second_prompt(user, name):
 def test_a_session_that_nobody_recorded_is_forked_in_mid_turn(user, name):
     project, cli = user(name), CLIS[name]
     script = three_prompts(project, cli)
+    project.write("draft.txt", "not committed\n")
+    project.write(RULES[name], "Be kind.\n")
     type_into(project, name, PROMPTS, recorded=False)
+    project.write(RULES[name], "Be new.\n")
     project.git("add", ".")
     project.git("commit", "-m", "Later")
     files = project.files()
@@ -88,7 +98,8 @@ def test_a_session_that_nobody_recorded_is_forked_in_mid_turn(user, name):
     script.requests.clear()
     fork = project.load(project.apply()["run"])
     assert (fork.workspace / "note.txt").read_text() == "mislaid\n"
-    assert names(fork.workspace) == {"first.txt", "ls.txt", "note.txt", "order.txt"}
+    assert names(fork.workspace) == {"draft.txt", "first.txt", "ls.txt", "note.txt", "order.txt"}
+    assert ["Be kind." in json.dumps(request) for request in script.requests] == [True, True]
     assert project.git("-C", fork.workspace, "log", "--format=%s") == "Begin"
     assert (len(script.requests), all(prompt in json.dumps(script.requests[0]) for prompt in PROMPTS[:2])) == (2, True)
 
@@ -99,6 +110,12 @@ def test_a_session_that_nobody_recorded_is_forked_in_mid_turn(user, name):
     assert (whole.workspace / "last.txt").read_text() == "lost\n"
     assert [json.dumps(it).count("Never charge twice.") for it in script.requests] == [1] * 8
     assert (len(project.world.ledger), project.files()) == (1, files)
+    project.cli("pack", run, "-o", "../session.repro")
+    project.git("clone", ".", "../other")
+    other = Project(project.folder.parent / "other", project.world)
+    other.env = project.env
+    (received,) = other.json("import", "../session.repro")["runs"]
+    assert (other.fork(*given(cli, "damaged", "#2"), run=received).workspace / "first.txt").read_text() == "one\n"
     (project.folder / ".git").rename(project.folder.parent / "gone")
     assert "git repository" in project.caveats("--at", "1", run=run)["not_executable"]
 

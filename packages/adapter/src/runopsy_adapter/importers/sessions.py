@@ -11,6 +11,7 @@ from typing import NamedTuple, NotRequired, TypedDict
 
 from runopsy_adapter.wire.agent_requests import prompts_in
 from runopsy_adapter.wire.conversation import MALFORMED, Json
+from runopsy_adapter.wire.user_messages import user_texts
 
 NOTE = "session"
 _OPENING_LINES = 60
@@ -24,6 +25,8 @@ class SessionStart(TypedDict):
     branch: NotRequired[str]
     commit: NotRequired[str]
     mode: NotRequired[str]
+    instructions: NotRequired[str]
+    """The text in which the agent gave the model its instruction files."""
 
 
 def learn_start(start: SessionStart, line: Json) -> None:
@@ -38,9 +41,20 @@ def learn_start(start: SessionStart, line: Json) -> None:
         "commit": commits[1] if commits else git.get("commit_hash"),
         "mode": line.get("permissionMode"),
     }
+    if "instructions" not in start and (text := _instructions_in(line)):
+        start["instructions"] = text
     for key, value in said.items():
         if value and isinstance(value, str) and value.isprintable():
             start.setdefault(key, value)  # type: ignore[misc]
+
+
+def _instructions_in(line: Json) -> str | None:
+    with contextlib.suppress(*MALFORMED):
+        if line["type"] == "attachment":
+            return str(line["rendered"][0]["content"]) if line["attachment"]["type"] == "instructions" else None
+        texts = (it.text for it in user_texts({"input": [line["payload"]]}))
+        return next((text for text in texts if text.startswith("# AGENTS.md instructions")), None)
+    return None
 
 
 class SessionFile(NamedTuple):

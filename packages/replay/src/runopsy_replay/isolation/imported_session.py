@@ -10,7 +10,7 @@ from runopsy_adapter.home_paths import home_folder
 from runopsy_adapter.importers.sessions import NOTE, SessionStart
 from runopsy_adapter.recording.beginning import ignore_patterns
 from runopsy_core.errors import Refused
-from runopsy_core.files.snapshots import Scanner, write_delta
+from runopsy_core.files.snapshots import MAX_FILE_BYTES, Scanner, write_delta
 from runopsy_core.run.model import Checkpoint
 from runopsy_core.run.records import CommandEntry, Rebuilt
 from runopsy_core.settings import Settings
@@ -64,6 +64,7 @@ def take_rebuilt_files(seen: Run, rebuilt: Rebuilt, writer: RunWriter, settings:
         # The fork's copy will hide them, so it gets the loose ones, and is lent the packs as any fork is.
         (folder / ".git/objects/info/alternates").unlink()
         shutil.copytree(objects, folder / ".git/objects", ignore=shutil.ignore_patterns("pack"), dirs_exist_ok=True)
+    _add_uncommitted(folder, rebuilt, seen.notes.get("began", 0))
     shared = Blobs(seen.store.path / "objects")
     scanner = Scanner(folder, shared, writer.redactor, skip=seen.store.path, ignore=ignore_patterns(settings))
     with seen.store.lock():
@@ -72,3 +73,15 @@ def take_rebuilt_files(seen: Run, rebuilt: Rebuilt, writer: RunWriter, settings:
         writer.write({"t": "files", "when": "start", "i": 0, "ref": ref})
     writer.note("commit", rebuilt["commit"])
     seen.checkpoints = [Checkpoint("start", 0, ref)]
+
+
+def _add_uncommitted(folder: Path, rebuilt: Rebuilt, began: float) -> None:
+    """A file that nobody has touched since the session began is as the session found it."""
+    workspace = rebuilt["workspace"]
+    listings = (("diff", "--name-only", "-z", rebuilt["commit"]), ("ls-files", "--others", "--exclude-standard", "-z"))
+    for path in (path for words in listings for path in run_git(workspace, *words).stdout.split("\0")[:-1]):
+        today, place = Path(workspace, path), folder / path
+        is_plain = today.is_file() and not today.is_symlink() and os.path.realpath(place) == str(place)
+        if is_plain and today.stat().st_ctime < began and today.stat().st_size <= MAX_FILE_BYTES:
+            place.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(today, place)

@@ -60,6 +60,11 @@ def make_spec(
     )
     if continued and asked.follow_thread:
         continued = following_entry(run)
+    entry = continued or prompted_entry(run, at, fitted, follows=asked.follow_thread)
+    if entry and run.kind == "import" and (rebuilt := rebuilt_from(entry)):
+        # A file was named from the session's own folder, and the workspace is its whole repository.
+        for item in (it for it in fitted if it["kind"] == "file" and not os.path.isabs(it["path"])):
+            item["path"] = os.path.relpath(os.path.join(entry["cwd"], item["path"]), rebuilt["workspace"])
     return ReplaySpec(
         run=run.id,
         at=at,
@@ -69,7 +74,7 @@ def make_spec(
         policy=project.policy,
         todays_code=any(item["kind"] == "code" for item in fitted),
         timeout=asked.timeout,
-        entry=continued or prompted_entry(run, at, fitted, follows=asked.follow_thread),
+        entry=entry,
     )
 
 

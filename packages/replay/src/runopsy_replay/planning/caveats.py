@@ -150,7 +150,7 @@ def rebuilt_workspace(s: Situation) -> str | None:
         return None
     return (
         f"The session was not recorded, so its files are rebuilt from commit {rebuilt['commit'][:12]} by doing its "
-        "edits and commands again, offline. Changes that were uncommitted when it began, your own edits and a "
+        "edits and commands again, offline. Your own edits, unless they are untouched since it began, and a "
         f"sub-agent's are missing. Ignored files, and the prompt and settings of {rebuilt['agent']}, are today's. "
         "Record the session for an exact fork."
     )

@@ -9,11 +9,12 @@ from runopsy_core.run.records import stop
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import Tree
 from runopsy_replay.effects.gate import Decision
+from runopsy_replay.effects.policy import matching
 from runopsy_replay.replaying.imported import ImportReplayer
 from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.replaying.trace_replayer import TraceReplayer
-from runopsy_replay.routing.gateway_prefix import GatewayPrefix
-from runopsy_replay.routing.routes import Diverge, Hold, Route, Stub
+from runopsy_replay.routing.gateway_prefix import GatewayPrefix, is_housekeeping
+from runopsy_replay.routing.routes import Diverge, Hold, Perform, Route, Stub
 from runopsy_replay.routing.spec import ReplaySpec
 
 
@@ -58,6 +59,8 @@ class SessionReplayer(TraceReplayer):
         call, tool = pending.call, pending.within
         if call.kind == "model" and not self.is_live and (unpaired := self._unpaired(pending)):
             return unpaired
+        if call.kind == "http" and not self.is_live and (read := self._read_in_the_past(pending)):
+            return read
         route = super()._route(pending)
         if not isinstance(route, Hold) or call.kind == "model":
             return route
@@ -70,6 +73,19 @@ class SessionReplayer(TraceReplayer):
             return self._inside_a_past_tool(pending, step)
         return (self.drift and self.drift.overlook(pending, route if self.is_live else Diverge())) or route
 
+    def _read_in_the_past(self, pending: PendingCall) -> Route | None:
+        """The agent may connect to its MCP servers. A command's download fails, unless the plan asks for today's."""
+        call, tool = pending.call, pending.within
+        if call.effect != "read" or (call.about and "mcp_tool" in call.about):
+            return None
+        if call.name.startswith("mcp ") or matching(self.spec.rules.live, call.name):
+            route = self.router.route(call, self.playhead.context(call, None, None))
+            return route if isinstance(route, Perform) and not route.acts else None
+        if tool not in self._tools.steps or is_housekeeping(call.args, tool.call.args):
+            return None
+        self.differed.append(f"the files, perhaps, since {call.name} was not sent again (--live sends it)")
+        return Stub(Decision("stub", "the session's file does not hold its answer"), {"status": 404, "text": ""})
+
     def _unpaired(self, pending: PendingCall) -> Route | None:
         """The session's file holds no title's request, and no sub-agent's."""
         if self._prefix.resembling(pending.call):
@@ -77,7 +93,7 @@ class SessionReplayer(TraceReplayer):
         if self._trace.expected is None and self._prefix.line.reached >= self._prefix.line.until:
             return None
         live = AgentRequest(pending.call.args)
-        if live.is_aside or pending.within:
+        if live.is_aside or pending.within or self._prefix.line.is_of_a_sub_agent(live):
             if not live.is_aside:
                 self.differed.append("the files, perhaps, since a sub-agent's work was not done again")
             return Stub(Decision("stub", "the session's file does not hold this request"), "Done.")

@@ -19,11 +19,10 @@ from runopsy_core.secrets.redaction import PLACEHOLDER, PLACEHOLDERS
 from runopsy_replay.forks.owner.launch import Launch
 from runopsy_replay.isolation.inner_network import InnerNetwork
 from runopsy_replay.replaying.replayer import Replayer
+from runopsy_replay.routing.sessions.framing import GO_ON
 from runopsy_replay.routing.sessions.line import SessionLine, streams_prompts
 
 _PORT = 28418
-_GO_ON = "<system-reminder>Go on.</system-reminder>"
-"""Where nobody spoke. The model is sent the recorded request in its place."""
 _REFUSAL = re.compile(
     r"(?!Exit code|Chunk ID).{0,200}(doesn't want to|[Pp]ermission|approval|rejected|was blocked)", re.DOTALL
 )
@@ -95,7 +94,7 @@ class Prompter:
             has_left = replayer.source.kind != "import" and replayer.playhead.forked and replayer.spec.at is None
             if prompt.step.index > line.reached and (prompt.text or (is_past and not has_left)):
                 # A session's file must not be able to ask for a secret, nor run one of the agent's own commands.
-                text = self._hidden(PLACEHOLDERS.sub(PLACEHOLDER, prompt.text)) or _GO_ON
+                text = self._hidden(PLACEHOLDERS.sub(PLACEHOLDER, prompt.text)) or GO_ON
                 yield f" {text}" if text.startswith("/") else text
 
     def listen(self, network: InnerNetwork) -> None:

@@ -12,12 +12,15 @@ from runopsy_adapter.wire.conversation import Json, as_text, joined, read_messag
 from runopsy_adapter.wire.editing import find_results
 from runopsy_adapter.wire.prompts import system_texts
 from runopsy_adapter.wire.shape import RequestArgs, history, history_key
-from runopsy_adapter.wire.user_messages import is_from_the_program
+from runopsy_adapter.wire.user_messages import is_from_the_program, user_texts
 from runopsy_core.values.trees import Tree, map_strings
 from runopsy_replay.routing.steadying import OF_THE_SESSION, masked
 
 _TODAYS = OF_THE_SESSION | {"url", "stream", "type", "thread", "store"}
 """How a request travels, and whose it is."""
+GO_ON = "<system-reminder>Go on.</system-reminder>"
+"""The prompt where nobody spoke. The model is sent what the session had in its place."""
+_SAME_START = 24
 _TASK_NOTICE = re.compile(r"<task-notification>\s*<task-id>([^<]+)</task-id>.*?</task-notification>", re.DOTALL)
 
 
@@ -105,17 +108,21 @@ def from_trace(live: AgentRequest, traced: RequestArgs) -> RequestArgs:
             groups.append(
                 (segments.get(turn.key) or [{"role": "assistant", "content": turn.text}] * bool(turn.text), [])
             )
-        elif message.role == "user" and not is_from_the_program(text := as_text(joined(message.content))):
-            groups[-1][1].append(text)
+        elif message.role == "user":
+            groups[-1][1].append(as_text(joined(message.content)))
     items = [item for segment, said in groups for item in _saying(segment, said)]
     return {**live.args, history_key(live.args): items}
 
 
 def _saying(segment: list[Json], said: list[str]) -> list[Json]:
     """The items with these words of the user's in place of those that they have."""
+    # The agent repeats some of its own words, such as a skill that the model loads, but not one that the user did.
+    starts = {it.text[:_SAME_START] for it in user_texts({"messages": segment})}
+    said = [text for text in said if not (is_from_the_program(text) and text[:_SAME_START] in starts)]
     has = prompts_in(segment)
     if " ".join(has).split() == " ".join(said).split():
         return segment
+    has.append(GO_ON)
     items = [kept for item in segment if (kept := _without(item, has) if item.get("role") == "user" else item)]
     place = len(items)
     while place and items[place - 1].get("role") == "system":  # A provider takes such an item only after the user's.

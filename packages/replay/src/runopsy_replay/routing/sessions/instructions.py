@@ -123,14 +123,17 @@ def _loaded(new: str, args: RequestArgs, live: AgentRequest) -> RequestArgs:
 
 
 def _with_todays(line: str, args: RequestArgs, live: AgentRequest) -> RequestArgs:
-    """The live text that holds a line takes the place of its recorded like, or else goes before the first prompt."""
-    if (today := next((text for text in _added(live.args) if line in text), None)) is None:
-        return args
-    if like := next((text for text in _added(args) if text[:_SAME_START] == today[:_SAME_START]), None):
-        return dict(map_strings(args, lambda text: today if text == like else text))
+    today = next((text for text in _added(live.args) if line in text), None)
+    return args if today is None else with_added(today, args)
+
+
+def with_added(added: str, args: RequestArgs) -> RequestArgs:
+    """A text of the agent's takes the place of its like, or else goes before the first prompt."""
+    if like := next((text for text in _added(args) if text[:_SAME_START] == added[:_SAME_START]), None):
+        return dict(map_strings(args, lambda text: added if text == like else text))
     first = next(user_texts(args))
     if first.place[-1] != "text" or len(first.place) < 5:
-        return dict(put(args, first.place, f"{today}\n\n{first.text}"))
+        return dict(put(args, first.place, f"{added}\n\n{first.text}"))
     blocks = history(args)[first.item][str(first.place[2])]
     kind = {key: it for key, it in blocks[first.place[3]].items() if key == "type"}
-    return dict(put(args, first.place[:3], [{**kind, "text": today}, *blocks]))
+    return dict(put(args, first.place[:3], [{**kind, "text": added}, *blocks]))

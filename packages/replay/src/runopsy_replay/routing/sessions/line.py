@@ -73,14 +73,21 @@ class SessionLine:
         return self.is_prompted and not is_whole and step.index != self._at and step.status != "held"
 
     @functools.cached_property
-    def main(self) -> list[Step]:
-        """The requests of the user's own conversation. A sub-agent's opens with what a tool was given."""
+    def _tasks(self) -> set[str]:
         tools = (step.args_tree for step in self._source.steps if step.kind == "tool")
         given = (args.get(key) for args in tools if isinstance(args, dict) for key in ("prompt", "message"))
-        tasks = {" ".join(text.split()) for text in given if isinstance(text, str)}
+        return {" ".join(text.split()) for text in given if isinstance(text, str)}
+
+    def is_of_a_sub_agent(self, request: AgentRequest) -> bool:
+        """Its conversation opens with what a tool was given."""
+        return request.opening in self._tasks
+
+    @functools.cached_property
+    def main(self) -> list[Step]:
+        """The requests of the user's own conversation."""
         steps = [step for step in self._steps if not (step.parent or self.is_optional(step))]
-        tasks -= {self.request(step).opening for step in steps[:1]}
-        return [step for step in steps if self.request(step).opening not in tasks]
+        own = {self.request(step).opening for step in steps[:1]}
+        return [it for it in steps if self.request(it).opening in own or not self.is_of_a_sub_agent(self.request(it))]
 
     @functools.cached_property
     def prompts(self) -> list[Prompt]:
