@@ -11,11 +11,11 @@ import psutil
 
 from runopsy_adapter.home_paths import home_folder
 from runopsy_core.files.exclusions import CACHES
-from runopsy_core.files.snapshots import Delta, Manifest
+from runopsy_core.files.snapshots import Delta, Manifest, Scanner
 
 WORTH_SKIPPING_SECONDS = 0.25
 _MOST_ENTRIES = 5000
-_CLOCK_TICK = 0.02
+_CLOCK_TICK = 0.005
 _HOME_CACHES = (".cache", ".npm", "Library")
 
 
@@ -23,7 +23,7 @@ class Left(TypedDict):
     """What there was when the model was told of a turn's tools. A process is known by the turn that started it."""
 
     files: bool
-    """Whether the turn changed a file that is not kept whole, or one at the top of the home folder."""
+    """Whether the turn may have changed a file that is not kept whole, or one at the top of the home folder."""
     running: list[int]
     ended: list[int]
     serving: bool
@@ -46,7 +46,7 @@ class Leftovers:
         """No tool is at work, so whatever has started is the agent's own."""
         self._known, self._since = set(psutil.pids()), time.time()
 
-    def after(self, step: int, root: str, manifest: Manifest, delta: Delta, before: Manifest) -> Left:
+    def after(self, step: int, scanner: Scanner, delta: Delta, before: Manifest) -> Left:
         known, since = self._known, self._since - _CLOCK_TICK
         self.start_afresh()
         new = [process for pid in self._known - known if (process := self._of_the_run(pid))]
@@ -55,9 +55,10 @@ class Leftovers:
         ended = {turn for process, turn in self._running.items() if not _is_alive(process)}
         self._running = {it: turn for it, turn in (self._running | dict.fromkeys(new, step)).items() if _is_alive(it)}
         entries = (entry for path in delta for entry in (delta[path], before.get(path)))
-        unkept = (f"{root}/{path}" for path, entry in manifest.items() if entry[0] == "u")
+        unkept = (f"{scanner.root}/{path}" for path, entry in scanner.manifest.items() if entry[0] == "u")
         files = (
-            any(entry and entry[0] in "ur" for entry in entries)
+            (self._since - since < WORTH_SKIPPING_SECONDS and not (self._running or ended))  # Then we do not look.
+            or any(entry and entry[0] in "ur" for entry in entries)
             or self._has_home_changed(since)
             or any(_has_changed(path, since) for path in unkept)
         )

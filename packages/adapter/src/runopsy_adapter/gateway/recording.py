@@ -17,6 +17,7 @@ from runopsy_adapter.gateway.choosing import find_agent
 from runopsy_adapter.gateway.client import HttpRequest, credentials_of
 from runopsy_adapter.gateway.coding_agents import VERSION_NOTE, CodingAgent, agent_named, has_any
 from runopsy_adapter.gateway.forwarding import note_difference
+from runopsy_adapter.gateway.leftovers import Leftovers, note_of
 from runopsy_adapter.gateway.node.line import with_preload
 from runopsy_adapter.gateway.node.recording import NodeRecording
 from runopsy_adapter.gateway.processes import watching_connections
@@ -80,7 +81,8 @@ class GatewayRecorder(Recorder):
         """Until its first model call has shown whether it makes that for a client."""
         self.database_ports: set[int] = set()
         self.code: Tree = None
-        self.is_a_session = False
+        self.leftovers: Leftovers | None = None
+        """Only for a coding agent's session."""
         self._obstacles: dict[str, str] = {}
         self._credentials: set[str] = set()
 
@@ -118,7 +120,7 @@ class GatewayRecorder(Recorder):
     def outgoing(self, request: HttpRequest, pending: PendingCall | None) -> HttpRequest:
         if pending and pending.call.kind == "model" and (new := credentials_of(request) - self._credentials):
             self._credentials |= new
-            if self.is_a_session and (version := re.search(r"/(\d[\w.-]*)", request.header("user-agent"))):
+            if self.leftovers and (version := re.search(r"/(\d[\w.-]*)", request.header("user-agent"))):
                 self.writer.note(VERSION_NOTE, version[1])
             self.writer.note(
                 "key_variables", [name for name, value in os.environ.items() if value in self._credentials]
@@ -134,11 +136,18 @@ class GatewayRecorder(Recorder):
             self.may_be_a_server = False
             if port := own_servers.port_with_a_client():
                 self.writer.note(SERVER, f"port {port}")
-        follows_prompt = self.is_a_session and pending.call.kind == "model" and not self.wire_tools.waiting
+        follows_prompt = self.leftovers and pending.call.kind == "model" and not self.wire_tools.waiting
         if self._files and (pending.heard or follows_prompt):
             try:
                 with self.lock:  # Between two prompts, the user may have changed files.
-                    self._files.checkpoint("after" if pending.heard else "between", pending.heard or pending.index)
+                    before = self._files.scanner.manifest
+                    when = "after" if pending.heard else "between"
+                    delta = self._files.checkpoint(when, pending.heard or pending.index)
+                    if self.leftovers and pending.heard:
+                        left = self.leftovers.after(pending.heard, self._files.scanner, delta, before)
+                        self.writer.note(note_of(pending.heard), dict(left))
+                    elif self.leftovers:
+                        self.leftovers.start_afresh()
             except (OSError, RunopsyError) as error:
                 self.fault(error)
 
@@ -163,7 +172,8 @@ def record_through_gateway(order: RecordOrder) -> tuple[str, int]:
     files = WorkspaceTracker(scanner, writer, every_step=order.checkpoints == "steps") if scanner else None
     recorder = GatewayRecorder(writer, files, gateway.token)
     if agent:
-        recorder.is_a_session = True
+        own = [*agent.state_paths().values(), str(order.store.path), *([scanner.root] if scanner else [])]
+        recorder.leftovers = Leftovers(gateway.token, own)
         _note_agent(agent, order, recorder, scanner.root if scanner else None)
     elif scanner:  # For a coding agent, source files are what it works on, and not what it is.
         sources = (f"{scanner.root}/{path}" for path, entry in scanner.manifest.items() if entry[0] in "fr")

@@ -14,7 +14,7 @@ from runopsy_core.run.model import Step
 from runopsy_core.run.records import Stop, stop
 from runopsy_core.store.runs import Run
 from runopsy_core.values.trees import Tree
-from runopsy_replay.routing.matching import LiveCall
+from runopsy_replay.routing.matching import LiveCall, Sameness
 from runopsy_replay.routing.prefix import Prefix
 from runopsy_replay.routing.sessions.line import SessionLine
 from runopsy_replay.routing.steadying import differences, place_in_conversation, steady, with_offer
@@ -106,7 +106,15 @@ class GatewayPrefix(Prefix):
                 self._note_differences(self._resembling, call)
         return self._resembling
 
+    @functools.cached_property
+    def _sameness(self) -> Sameness:
+        return Sameness(lambda *pair: not first_difference(*(self._steady("model", args) for args in pair)))
+
     def _first_resembling(self, call: Call) -> Step | None:
+        step = self.expected()
+        is_due = step and step.kind == call.kind == "model" and step.index <= self.at
+        if step and is_due and self._sameness.holds(step.asked_tree, call.args):
+            return step
         place = place_in_conversation(call.kind, call.args)
         places = [step for step in self._rivals(call) if self._places[step] == place]
         wanted = self._steady(call.kind, call.args) if places else None

@@ -2,7 +2,7 @@
 
 import functools
 from collections import deque
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import orjson
 
@@ -64,22 +64,26 @@ class LiveCall:
         return sum(args.get(key) == value for key, value in self.canonical.items()) if isinstance(args, dict) else 0
 
 
-class Sameness:
-    """Whether two trees are the same to the byte. The messages that both share with the last such pair are not read."""
+def _same_bytes(recorded: Tree, live: Tree) -> bool:
+    return orjson.dumps(recorded) == orjson.dumps(live)
 
-    def __init__(self) -> None:
+
+class Sameness:
+    """Whether two trees are the same. The messages that both share with the last such pair are not read again."""
+
+    def __init__(self, same: Callable[[Tree, Tree], bool] = _same_bytes) -> None:
+        self._same = same
         self._recorded: list[Tree] = []
         self._live: list[Tree] = []
 
     def holds(self, recorded: Tree, live: Tree) -> bool:
         key = history_key_of(recorded)
-        if key is None or key != history_key_of(live):
-            return orjson.dumps(recorded) == orjson.dumps(live)
+        if key is None or key != history_key_of(live) or len(recorded[key]) != len(live[key]):
+            return self._same(recorded, live)
         known = min(shared_length(self._recorded, recorded[key]), shared_length(self._live, live[key]))
-        old, new = (orjson.dumps({**tree, key: tree[key][known:]}) for tree in (recorded, live))
-        if old == new:
+        if is_same := self._same(*({**tree, key: tree[key][known:]} for tree in (recorded, live))):
             self._recorded, self._live = recorded[key], live[key]
-        return old == new
+        return is_same
 
 
 class Candidates:

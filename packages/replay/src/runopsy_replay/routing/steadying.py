@@ -13,6 +13,7 @@ from runopsy_adapter.wire.editing import is_the_models
 from runopsy_adapter.wire.shape import history_key
 from runopsy_core.run.identity import Difference, canonical
 from runopsy_core.settings import Settings
+from runopsy_core.store.prefix_cache import history_key_of, shared_length
 from runopsy_core.values.trees import Tree, map_strings
 
 OF_THE_SESSION = frozenset(
@@ -194,17 +195,25 @@ class RecordedSurroundings:
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
+        self._read: tuple[list[Tree], list[Tree]] = ([], [])
 
     def learn(self, live: Tree, recorded: Tree) -> None:
-        """The two are alike once they are steadied."""
+        """The two are alike once they are steadied. The messages that the last two had are not read again."""
+        if (key := history_key_of(live)) and key == history_key_of(recorded):
+            earlier, self._read = self._read, (live[key], recorded[key])
+            known = min(map(shared_length, earlier, self._read))
+            live, recorded = ({**tree, key: tree[key][known:]} for tree in (live, recorded))
+        self._learn(live, recorded)
+
+    def _learn(self, live: Tree, recorded: Tree) -> None:
         if type(live) is not type(recorded) or live == recorded:
             return
         if type(live) is dict:
             for key in (live.keys() & recorded.keys()) - OF_THE_SESSION - _OF_AN_ITEM:
-                self.learn(live[key], recorded[key])
+                self._learn(live[key], recorded[key])
         elif type(live) is list:
             for pair in zip(live, recorded, strict=False):
-                self.learn(*pair)
+                self._learn(*pair)
         elif type(live) is str and (then := _SURROUNDINGS.findall(recorded)) != _SURROUNDINGS.findall(live):
             self._texts[live] = _SURROUNDINGS.sub(lambda now: then.pop(0) if then else now[0], live)
 

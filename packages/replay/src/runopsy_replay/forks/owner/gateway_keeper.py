@@ -72,8 +72,10 @@ class GatewayKeeper:
         return Stub(Decision("stub", "the agent's own housekeeping"), {"status": 503, "json": {}})
 
     def own_server(self, host: str, port: int) -> socket.socket | None:
-        server = self._network.own_server(host, port)
         recorded_ports = self._source.lineage[-1].notes.get(own_servers.NOTE, ())
+        if f"{host}:{port}" in self._replayer.providers and port not in recorded_ports:
+            return None  # Asking the sandbox would cost each model request a round trip.
+        server = self._network.own_server(host, port)
         if server is None and host in own_servers.LOOPBACK and port in recorded_ports:
             raise ConnectionRefusedError  # The program has not started it yet.
         return server

@@ -8,6 +8,7 @@ from runopsy_adapter import wire
 from runopsy_adapter.calls import PendingCall
 from runopsy_adapter.gateway.coding_agents import BY_NAME, VENDOR_HOSTS
 from runopsy_adapter.wire.agent_requests import AgentRequest
+from runopsy_adapter.wire.conversation import Json
 from runopsy_core.run.model import Step
 from runopsy_core.secrets.redaction import from_environment
 from runopsy_core.values.trees import Tree, tag_of
@@ -21,6 +22,7 @@ from runopsy_replay.routing.handles import Handles
 from runopsy_replay.routing.routes import Diverge, Hold, Route, Stub
 from runopsy_replay.routing.sessions.framing import Framing, from_trace
 from runopsy_replay.routing.sessions.instructions import Instruction, instructed
+from runopsy_replay.routing.sessions.reruns import Reruns, with_arguments
 
 _NO_ANSWER = {
     "status": 400,
@@ -39,7 +41,8 @@ class SessionKeeper(GatewayKeeper):
         self._prefix, self.line, self._instructions = prefix, prefix.line, instructions
         self._framing = Framing(functools.partial(instructed, instructions))
         self._is_imported = self._source.kind == "import"
-        self._handles = Handles()
+        self._handles, self._reruns = Handles(), Reruns(self._source, replayer.spec)
+        self._quick_calls: dict[str, Json] = {}
         self._latest: AgentRequest | None = None
 
     def steady(self, request: PendingCall, asked: Tree) -> None:
@@ -53,6 +56,7 @@ class SessionKeeper(GatewayKeeper):
             self._latest = live = AgentRequest(exchanges.whole(shape, call.args))
             if not live.is_aside:
                 self._prefix.pair(call, step := self._frame(request, live))
+        self._quick_calls |= self._reruns.for_reply(step) if step else {}
         super().steady(request, call.args)
         files, follows_prompt = self._replayer.files, not request.heard and step in self.line.main[1:]
         if step and follows_prompt and files and files.tracker.every_step and not self._is_imported:
@@ -124,7 +128,10 @@ class SessionKeeper(GatewayKeeper):
         )
 
     def incoming(self, chunk: bytes) -> bytes:
-        return self._handles.for_program(chunk)
+        with self._replayer.lock:
+            due = [call for call in self._quick_calls if f'"{call}"'.encode() in chunk]
+            quick = {call: self._quick_calls.pop(call) for call in due}
+        return self._handles.for_program(with_arguments(chunk, quick) if quick else chunk)
 
     def close(self) -> None:
         if differed := [*self._framing.differed, *self._replayer.differed]:
