@@ -76,7 +76,7 @@ def test_an_interactive_session_is_forked_in_its_second_prompt(user, name):
     project.fork("--at", second[0], "--message", "Close the case.", "--system-append", "Be brief.", run=run.id)
     assert [("Be brief." in it, PROMPTS[1] in it) for it in map(json.dumps, script.requests)] == [(True, False)] * 2
     assert names(project.fork("--at", "1", run=run.id).workspace) == {"first.txt", "order.txt"}
-    assert project.json("runs")["runs"][-1]["opening"] == PROMPTS[0]
+    assert project.json("runs")[-1]["opening"] == PROMPTS[0]
     again = project.fork(*given(cli, "damaged", "#2"), run=followed.id)
     assert ((again.workspace / "note.txt").read_text(), "last.txt" in names(again.workspace)) == ("damaged\n", False)
 

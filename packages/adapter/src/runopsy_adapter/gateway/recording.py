@@ -12,31 +12,29 @@ from pathlib import Path
 from typing import IO
 
 from runopsy_adapter.calls import CallContext, PendingCall
-from runopsy_adapter.gateway import own_servers, state
+from runopsy_adapter.gateway import codex, own_servers, state
 from runopsy_adapter.gateway.choosing import find_agent
 from runopsy_adapter.gateway.client import HttpRequest, credentials_of
-from runopsy_adapter.gateway.coding_agents import VERSION_NOTE, CodingAgent, agent_named, has_any
+from runopsy_adapter.gateway.coding_agents import VERSION_NOTE, CodingAgent, has_any
 from runopsy_adapter.gateway.forwarding import note_difference
 from runopsy_adapter.gateway.leftovers import Leftovers, note_of
 from runopsy_adapter.gateway.node.line import with_preload
 from runopsy_adapter.gateway.node.recording import NodeRecording
 from runopsy_adapter.gateway.processes import watching_connections
 from runopsy_adapter.gateway.server import Gateway
-from runopsy_adapter.gateway.variables import leading_to
+from runopsy_adapter.gateway.variables import leading_names, leading_to
 from runopsy_adapter.recording.commands import RecordOrder, attachment, begin_command, command_entry, end_command
 from runopsy_adapter.recording.launches import SERVER, count_offshoots
 from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.recording.workspace import WorkspaceTracker
 from runopsy_adapter.usercode import SOURCE_SUFFIXES, source_digest
 from runopsy_core.errors import RunopsyError
-from runopsy_core.processes.running import run_process
 from runopsy_core.store.layout import STORE_VARIABLE
 from runopsy_core.store.writer import RunWriter
 from runopsy_core.values.encoding import encode
 from runopsy_core.values.trees import Tree
 
 _NOTHING_CAME = "no request came to the gateway; the program must heed HTTPS_PROXY or its provider's base-URL variable"
-_NO_SERVER = "--no-daemon"
 MAX_BYTES = 32 << 20
 UNREAD_NOTE = "unread"
 """Each host and port whose TLS was passed on unread, with the reason."""
@@ -202,8 +200,9 @@ def record_through_gateway(order: RecordOrder) -> tuple[str, int]:
             recorder.may_be_a_server = True
             given = attachment(order, writer, scanner, None, folder)
             gateway.insider = NodeRecording(given, command_entry(order, gateway=True), recorder)
-        elif agent.name == "codex" and _is_interactive(agent, order):
-            order = _without_shared_server(order)
+        elif agent.name == "codex":
+            argv = codex.without_shared_server(order.argv) if _is_interactive(agent, order) else order.argv
+            order = order._replace(argv=codex.leading_mcp_servers(argv, os.getcwd(), leading_names(environment)))
         gateway.serve(listener, recorder)
         with watching_connections(recorder.went_around):
             ended = order.run(environment, stdin=piped.for_child)
@@ -230,19 +229,6 @@ def _note_agent(agent: CodingAgent, order: RecordOrder, recorder: Recorder, work
 def _is_interactive(agent: CodingAgent, order: RecordOrder) -> bool:
     """A script's own words are not ours to read, so only a command line that names the agent can show this."""
     return os.isatty(0) and any(agent.name in word for word in order.argv) and not has_any(order.argv, agent.headless)
-
-
-def _without_shared_server(order: RecordOrder) -> RecordOrder:
-    """Interactive Codex has one server make the requests of all its sessions, and leaves that running.
-
-    One that was there before would avoid the gateway, and one that began now would keep its address for ever.
-    """
-    after = next((place + 1 for place, word in enumerate(order.argv) if agent_named(word)), None)
-    if after is None or has_any(order.argv, [_NO_SERVER, "--remote"]):
-        return order
-    program, words = order.argv[:after], order.argv[after:]
-    has_flag = _NO_SERVER in run_process([*program, "--help"], capture_errors=True, timeout=60).stdout
-    return order._replace(argv=[*program, _NO_SERVER, *words]) if has_flag else order
 
 
 def _keep_input(data: bytes, recorder: Recorder) -> None:

@@ -7,8 +7,10 @@ from urllib.parse import urlsplit
 from runopsy_adapter import wire
 from runopsy_adapter.calls import PendingCall
 from runopsy_adapter.gateway.coding_agents import BY_NAME, VENDOR_HOSTS
+from runopsy_adapter.importers import sessions
 from runopsy_adapter.wire.agent_requests import AgentRequest
 from runopsy_adapter.wire.conversation import Json
+from runopsy_adapter.wire.shape import RequestArgs
 from runopsy_core.run.model import Step
 from runopsy_core.secrets.redaction import from_environment
 from runopsy_core.values.trees import Tree, tag_of
@@ -21,7 +23,7 @@ from runopsy_replay.routing.gateway_prefix import GatewayPrefix, is_hook_input, 
 from runopsy_replay.routing.handles import Handles
 from runopsy_replay.routing.routes import Diverge, Hold, Route, Stub
 from runopsy_replay.routing.sessions.framing import Framing, from_trace
-from runopsy_replay.routing.sessions.instructions import Instruction, instructed
+from runopsy_replay.routing.sessions.instructions import Instruction, instructed, with_added
 from runopsy_replay.routing.sessions.reruns import Reruns, with_arguments
 
 _NO_ANSWER = {
@@ -72,12 +74,17 @@ class SessionKeeper(GatewayKeeper):
             return None
         self._trust_provider(request)
         recorded = self.line.request(step).args
-        recorded = from_trace(live, recorded) if self._is_imported else from_environment(recorded)
+        recorded = self._as_imported(live, recorded) if self._is_imported else from_environment(recorded)
         call.args = sent = self._framing.pair(live, recorded, is_exact=not self._is_imported)
         if step.index >= self._prefix.at or (is_whole_run and self._instructions):
             call.args = self._framing.for_model(live)
         # Today's instructions are the code under test, so a request that they alter is not the recorded one.
         return None if (is_whole_run and call.args != sent) or step.index > self._prefix.at else step
+
+    def _as_imported(self, live: AgentRequest, traced: RequestArgs) -> RequestArgs:
+        """The session's instruction files may never have been committed, and the user's own may have changed since."""
+        instructions = self._source.notes[sessions.NOTE].get("instructions")
+        return from_trace(AgentRequest(with_added(instructions, live.args)) if instructions else live, traced)
 
     def _trust_provider(self, request: PendingCall) -> None:
         """A session that was handed over runs with its new user's provider, if their own settings name it."""
