@@ -21,6 +21,11 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.agents import coding
+from tests.agents.world import OFFLINE
+from tests.support.project import Project
+from tests.support.world import World, tool_results
+
 ROOT = Path(__file__).parents[1]
 PYTHON = os.environ.get("BENCH_RUNOPSY_PYTHON", sys.executable)
 """Another release's interpreter, to time that instead."""
@@ -151,8 +156,39 @@ def long_prefix(seam="python", client="httpx", turns=1000):
     return {"fork": forked.wall, "program": plain.wall, "ratio": forked.wall / plain.wall, "recording": recording.wall}
 
 
+def slow_commands(agent="claude"):
+    """From the start of `apply` to the first live request, for a fork at the 40th of 40 commands."""
+    programs, cli = coding.install(), coding.CLIS[agent]
+    if Path("/proc/net/route").read_text().splitlines()[1:]:  # Another's program gets loopback alone.
+        shut_in = ("bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent")
+        again = (sys.executable, "-m", "benchmarks.forks", "slow_commands", agent)
+        return json.loads(subprocess.run([*shut_in, *again], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)
+    world, asked = World(), []
+
+    def brain(request):
+        asked.append(time.perf_counter())
+        done = len(tool_results(request))
+        return [cli.shell(f"sleep 1.5; echo {done} >> log")] if request.get("tools") and done < 40 else "Done."
+
+    world.brain = brain
+    with tempfile.TemporaryDirectory() as top:
+        project = Project(Path(top, "project"), world)
+        project.env = {"PATH": f"{programs}:/usr/bin:/bin", "HOME": tempfile.mkdtemp(dir=top), **OFFLINE}
+        cli.set_up(project, world.url)
+        project.git("init")
+        project.run(*RUNOPSY, "record", "--", *cli.argv)
+        run, waits = project.load().id, []
+        for _ in range(min(ROUNDS, 3)):
+            project.run(*RUNOPSY, "plan", run, "--at", f"{cli.shell_tool}#40", "--result", '"ok"', "-o", "../plan.json")
+            asked[:] = [time.perf_counter()]
+            project.run(*RUNOPSY, "apply", "../plan.json", "--yes")
+            waits.append(asked[1] - asked[0])
+    world.stop()
+    return {"until_live": statistics.median(waits), "ratio": statistics.median(waits) / 60}
+
+
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (workspace, long_prefix)}
+    jobs = {job.__name__: job for job in (workspace, long_prefix, slow_commands)}
     if len(sys.argv) < 2 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
     figures = jobs[sys.argv[1]](*sys.argv[2:])
