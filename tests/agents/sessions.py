@@ -55,10 +55,10 @@ def settle(project, name):
         settings.write_text('notice.model_migrations."gpt-5.5" = "gpt-6-sol"\n' + settings.read_text() + trust)
 
 
-def type_into(project, name, prompts, *, recorded=True, argv=None):
+def type_into(project, name, prompts, *, recorded=True, argv=None, script=None):
     """A function is something that the user does meanwhile. A pair is keys, and what the screen then shows."""
     settle(project, name)
-    argv, script, screen = argv or INTERACTIVE[name], project.world.brain, bytearray()
+    argv, script, screen = argv or INTERACTIVE[name], script or project.world.brain, bytearray()
     argv = [sys.executable, "-m", "runopsy_replay", "record", "--", *argv] if recorded else argv
     argv = argv + ["--no-daemon"] * (name == "codex" and not recorded)
     program, env = shutil.which(argv[0], path=project.env["PATH"]), project.env | {"TERM": "xterm-256color"}

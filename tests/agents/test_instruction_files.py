@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.agents.coding import PROMPT
 from tests.agents.sessions import Script
-from tests.agents.test_coding_agents import CLIS, both, record, shop, user
+from tests.agents.test_coding_agents import CLIS, both, given, last_said, record, shop, user
 from tests.agents.test_sessions import RULES, noting
 
 __all__ = ["user"]
@@ -56,3 +58,13 @@ def test_a_changed_instruction_file_is_in_every_live_request(user, name):
     assert told(*words) == [[1, 1, 1, 1, 0, 0, 0]] * 2
     project.cli("replay", run.id, "--live-model", "--yes", code=None)
     assert told("Be firm.", "Sign as Bo.", "Sign as Ann.") == [[1, 1, 0]] * 4
+
+
+@pytest.mark.parametrize(("name", "rules"), [("gemini", "GEMINI.md"), ("opencode", "AGENTS.md"), ("qwen", "QWEN.md")])
+def test_it_reaches_the_model_of_the_other_agents_too(user, name, rules):
+    project, cli = user(name), CLIS[name]
+    project.write(rules, "Be kind.\n")
+    project.world.brain = shop(cli, project.world.url)
+    run = record(project, cli.argv)
+    project.fork(*given(cli, "mislaid"), "--file", f"{rules}={project.write('../new.md', 'Be firm.')}", run=run.id)
+    assert [last_said(project.world).count(text) for text in ("Be firm.", "Be kind.")] == [1, 0]

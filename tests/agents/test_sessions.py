@@ -1,6 +1,7 @@
 """The sessions that people really have with Claude Code and Codex: interactive, unrecorded, and with hooks."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -143,6 +144,32 @@ def test_a_session_with_a_permission_a_refusal_and_a_fresh_start(user):
     fork = project.fork(*given(cli, "mislaid", "#3"), run=imported)
     assert names(fork.workspace) == {"order.txt", "permitted.txt"}
     assert [json.dumps(request).count("Leave that.") for request in script.requests] == [1]
+
+
+@both
+def test_a_session_that_the_user_compacted(user, name):
+    project, cli = user(name), CLIS[name]
+    script = Script(cli, {"Begin.": [cli.shell("touch first.txt"), "Begun."], PROMPT: noting(cli)})
+
+    def brain(request):
+        if not re.search("CHECKPOINT COMPACTION|detailed summary of the", json.dumps(items_of(request)[-2:])):
+            return script(request)
+        script.answered += 1
+        return "<summary>IT HAS BEGUN</summary>"
+
+    project.world.brain = brain
+    argv = ["codex", "-s", "workspace-write"] if name == "codex" else None
+    type_into(project, name, ["Begin.", "/compact", PROMPT], argv=argv, script=script)
+    recorded = verified(project, project.load())
+    (imported,) = project.json("import", session_file(project, name))["runs"]
+    for run in (recorded.id, imported):
+        script.requests.clear()
+        fork = project.fork(*given(cli, "mislaid", "#2"), run=run)
+        assert ((fork.workspace / "note.txt").read_text(), "first.txt" in names(fork.workspace)) == ("mislaid\n", True)
+        said = [json.dumps(items_of(request)) for request in script.requests]
+        assert [("IT HAS BEGUN" in it, "touch first.txt" in it, it.count(PROMPT)) for it in said] == [
+            (True, False, 1)
+        ] * 2
 
 
 def test_prompts_over_stream_json_are_given_one_by_one(user):

@@ -104,6 +104,10 @@ def test_a_client_finds_plans_applies_and_compares_with_a_persons_word(project, 
 
     session(project, script, elicitation_callback=person, mode=mode)
     assert len(asked) == 4 and "charge_card" in asked[0] and "Caveats" in asked[0]
+    assert (
+        asked[0].startswith(f"No outside effect: fork run {run.id[:8]} at step ")
+        and " with " in asked[0].split("\n")[0]
+    )
     assert (len(world.ledger), kinds(project)) == (1, ["fork"])
 
 
