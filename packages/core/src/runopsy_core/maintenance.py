@@ -18,7 +18,7 @@ from runopsy_core.files.shared_files import SharedFiles
 from runopsy_core.files.snapshots import read_delta
 from runopsy_core.files.working_trees import discard_spares
 from runopsy_core.store.blobs import Blobs, content_digest
-from runopsy_core.store.layout import FORMAT_VERSION, IGNORE_EVERYTHING, INDEX, LOANS, Layout
+from runopsy_core.store.layout import FORMAT_VERSION, IGNORE_EVERYTHING, INDEX, LOANS, UNFINISHED_WORKSPACE, Layout
 from runopsy_core.store.summaries import RunSummary
 from runopsy_core.store.writer import JOURNAL
 
@@ -125,6 +125,8 @@ def collect(
         for summary in summaries if not dry_run else ():
             for folder in scratch_of(summary.id) if summary.status == "interrupted" else ():
                 disk.remove_tree(folder)  # Left by a fork whose parent was killed.
+            if summary.status == "interrupted":
+                disk.remove_tree(store.run_folder(summary.id) / UNFINISHED_WORKSPACE)
         removal = _remove(
             store, chosen, workspaces, _unused(store, objects, chosen), forgetting, fixes, dry_run=dry_run
         )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runopsy_core import disk
-from runopsy_core.files.snapshots import FileEntry
+from runopsy_core.files.snapshots import FileEntry, Index
 from runopsy_core.store.blobs import content_digest
 from runopsy_core.store.layout import Layout
 
@@ -18,20 +18,36 @@ class SharedFiles:
         self.folder = store.path / "shared"
         self._folder = str(self.folder)
 
-    def link(self, relative: str, entry: FileEntry, modified: int, origin: str, place: str) -> None:
-        """Give `place` the content of `origin`, which is the checkpoint's `entry`."""
+    def _path_of(self, relative: str, entry: FileEntry, modified: int) -> str:
         path_mark = zlib.crc32(relative.encode(errors="surrogateescape"))
-        shared = f"{self._folder}/{entry[2]}-{entry[1]:o}-{modified:x}-{path_mark:x}"
-        with contextlib.suppress(OSError):
-            found = os.lstat(shared)
-            if found.st_mtime_ns == modified and not found.st_mode & 0o222:
-                return os.link(shared, place)
-            os.unlink(shared)  # Root can write to anything, and anyone can `chmod`.
+        return f"{self._folder}/{entry[2]}-{entry[1]:o}-{modified:x}-{path_mark:x}"
+
+    def link_all(self, files: Index, root: Path) -> set[str]:
+        """Put below `root` those that are shared already, and return them."""
+        linked, folders, top = set(), set(), str(root)
+        for relative, (mark, entry) in files.items():
+            shared = self._path_of(relative, entry, mark[0])
+            try:
+                found = os.lstat(shared)
+                if found.st_mtime_ns != mark[0] or found.st_mode & 0o222:
+                    os.unlink(shared)  # Root can write to anything, and anyone can `chmod`.
+                    continue
+                if (folder := relative.rpartition("/")[0]) not in folders:
+                    os.makedirs(f"{top}/{folder}", exist_ok=True)
+                    folders.add(folder)
+                os.link(shared, f"{top}/{relative}")
+            except OSError:
+                continue
+            linked.add(relative)
+        return linked
+
+    def add(self, relative: str, entry: FileEntry, modified: int, origin: str, place: str) -> None:
+        """Give `place` the content of `origin`, which is the checkpoint's `entry`, and share it from now on."""
         shutil.copyfile(origin, place)
         os.chmod(place, entry[1] & 0o555)
         os.utime(place, ns=(modified, modified))
         with contextlib.suppress(OSError):  # Another fork was first, or the file system has no hard links.
-            os.link(place, shared)
+            os.link(place, self._path_of(relative, entry, modified))
 
     def remove_unused(self) -> None:
         for path in self.folder.glob("*"):

@@ -48,10 +48,12 @@ _RACY_NANOSECONDS = 20_000_000
 """A file written this recently may change again within the same tick of the file system's clock."""
 
 
+@gc_paused()
 def read_delta(blobs: Blobs, ref: str) -> Delta:
     return {path: entry and (entry[0], entry[1], entry[2]) for path, entry in blobs.get_json(ref).items()}
 
 
+@gc_paused()
 def read_times(blobs: Blobs, ref: str) -> Times:
     return {path: entry[3] for path, entry in blobs.get_json(ref).items() if entry and len(entry) > 3}
 

@@ -33,6 +33,8 @@ INDEX = "index"
 """The folder of the index of runs. It is a cache."""
 LOANS = "lent"
 """In a fork's folder: the list of what it borrowed from today's files."""
+UNFINISHED_WORKSPACE = "workspace"
+"""In a running fork's folder: what will be its kept workspace."""
 INNER_KINDS = ("stages", "sample")
 """Runs that are part of a larger job, and that only `runs --all` lists."""
 UNLISTED_KINDS = (*INNER_KINDS, "verify")

@@ -10,6 +10,7 @@ from runopsy_core.files.databases import SIDE_FILES
 from runopsy_core.files.exclusions import is_of_git
 from runopsy_core.files.restore import entries_before, has_checkpoint
 from runopsy_core.files.snapshots import FileEntry
+from runopsy_core.gc_pause import gc_paused
 from runopsy_core.run.identity import canonical, first_difference
 from runopsy_core.run.model import Step
 from runopsy_core.run.secret_digests import NO_SECRET, first_changed
@@ -143,6 +144,7 @@ def _changed_secret(old: Step, new: Step) -> tuple[str | None, str | None]:
     return (changed[0], ": ".join(changed)) if changed else (None, None)
 
 
+@gc_paused()
 def _files(left: Run, right: Run) -> dict[str, str]:
     if not (has_checkpoint(left) and has_checkpoint(right)):
         return {}

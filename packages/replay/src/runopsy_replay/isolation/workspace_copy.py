@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from runopsy_adapter.gateway.coding_agents import is_instruction_file
 from runopsy_adapter.recording.beginning import ignore_patterns, index_path
+from runopsy_adapter.sockets import in_background
 from runopsy_adapter.usercode import SOURCE_SUFFIXES
 from runopsy_core import disk
 from runopsy_core.files.databases import SIDE_FILES
@@ -20,10 +21,11 @@ from runopsy_core.files.restore import apply_delta, changes_before, first_times
 from runopsy_core.files.shared_files import SharedFiles
 from runopsy_core.files.snapshots import MAX_FILE_BYTES, Manifest, Scanner, file_signature, packs_a_secret
 from runopsy_core.files.working_trees import WorkingTree, walk
+from runopsy_core.gc_pause import gc_paused
 from runopsy_core.secrets.redaction import Redactor, is_masked_copy
 from runopsy_core.settings import Settings
 from runopsy_core.store.blobs import Blobs, manifest_json, parse_manifest_json
-from runopsy_core.store.layout import LOANS
+from runopsy_core.store.layout import LOANS, UNFINISHED_WORKSPACE
 from runopsy_core.store.runs import Run
 from runopsy_replay.isolation.access import Access
 from runopsy_replay.isolation.bubblewrap import can_keep_overlay, white_out
@@ -219,6 +221,19 @@ class WorkspaceCopy:
         """Once nothing runs in the copy, the next fork may have it."""
         self._tree.give_back(self.manifest)
 
+    def begin_keeping(self, run_id: str) -> None:
+        """Link the files that other forks have kept already, while the program starts and we have nothing to do."""
+        store = self._source.store
+        self._kept = store.run_folder(run_id) / UNFINISHED_WORKSPACE
+        self._kept.mkdir()
+        self._shared = SharedFiles(store)
+        files = self._tree.index.items() if self._tree.is_large else ()
+        self._sharable = {path: known for path, known in files if not _is_appended_to(path)}
+        self._linked_ahead: set[str] = set()
+        self._linking = in_background(
+            lambda: self._linked_ahead.update(self._shared.link_all(self._sharable, self._kept))
+        )
+
     def keep(self, destination: Path, redactor: Redactor, *, may_be_in_use: bool = False) -> None:
         """Put the copy into the store, without what was only lent and without any secret.
 
@@ -232,10 +247,12 @@ class WorkspaceCopy:
                 if os.path.realpath(place.parent) == str(place.parent):
                     remove = place.rmdir if place.is_dir() and not place.is_symlink() else place.unlink
                     remove()
-        disk.make_folder(destination)
         store = self._source.store
-        with store.lock():
-            self._move_to(destination, SharedFiles(store) if self._tree.is_large else None)
+        self._linking.join()
+        with store.lock(), gc_paused():
+            self._complete_kept()
+            disk.make_folder(destination.parent)
+            self._kept.rename(destination)
         for path in filter(is_git_packs, self.lent):
             info = (destination / path).parent / "info"
             if os.path.realpath(info) == str(info) and info.is_dir():
@@ -245,20 +262,28 @@ class WorkspaceCopy:
         if not may_be_in_use:
             self._tree.give_back(self.manifest, is_pruned=True)
 
-    def _move_to(self, destination: Path, shared: SharedFiles | None) -> None:
-        if shared:
-            shared.prepare()
-        top = str(destination)
+    def _complete_kept(self) -> None:
+        still_shared, rest = set(), []
         for relative, entry, found in walk(self.root):
-            place = f"{top}/{relative}"
-            if stat.S_ISDIR(found.st_mode):
-                if entry.name in CACHES:
-                    disk.remove_tree(Path(entry))
-                else:
-                    os.mkdir(place)
-                    os.chmod(place, found.st_mode | 0o700)
-            elif shared and self._tree.is_untouched(relative, found) and not _is_appended_to(relative):
-                shared.link(relative, self._tree.index[relative][1], found.st_mtime_ns, entry.path, place)
+            if relative in self._linked_ahead and self._tree.is_untouched(relative, found):
+                still_shared.add(relative)
+            elif entry.name in CACHES and stat.S_ISDIR(found.st_mode):
+                disk.remove_tree(Path(entry))
+            else:
+                rest.append((relative, entry, found))
+        folders = {relative for relative, _, found in rest if stat.S_ISDIR(found.st_mode)}
+        stale = self._linked_ahead - still_shared
+        stale |= {str(parent) for path in stale for parent in Path(path).parents[:-1]} - folders
+        apply_delta(self._kept, dict.fromkeys(stale), self._source.blobs)
+        if self._sharable:
+            self._shared.prepare()
+        for relative, entry, found in rest:
+            place = f"{self._kept}/{relative}"
+            if relative in folders:
+                os.makedirs(place, exist_ok=True)
+                os.chmod(place, found.st_mode | 0o700)
+            elif relative in self._sharable and self._tree.is_untouched(relative, found):
+                self._shared.add(relative, self._sharable[relative][1], found.st_mtime_ns, entry.path, place)
             else:
                 self._clean(Path(entry), relative, found)
                 if os.path.lexists(entry):

@@ -198,6 +198,8 @@ class PreparedFork:
         """Run the program to its end, and return the new run."""
         self.has_run, ended, network = True, None, self.launch.network
         with calls.unrecorded():
+            if self.copy and self.options.keep_workspace:
+                self.copy.begin_keeping(self.id)
             try:
                 with self._door.serving(), self._watching():
                     if network:
