@@ -1,11 +1,12 @@
 """`make bench`: prints the tables of docs/performance.md. Name peers, `proxies` or targets to run only those."""
 
 import functools
+import statistics
 import sys
 import tempfile
 
-from benchmarks import server_overhead
-from benchmarks.gateway import PROXIES, gateway_table, measure_proxy
+from benchmarks import forks, server_overhead
+from benchmarks.gateway import PROXIES, added_to_first_token, gateway_table, measure_proxy
 from benchmarks.side_by_side import (
     PEERS,
     ROOT,
@@ -102,6 +103,27 @@ class Targets:
         plain, recorded, growth = server_overhead.measure()
         self._add("added to a server's request that calls no model", "{:.1%}", recorded / plain - 1, most=0.05)
         self._add("the server's growth over 10,000 of them", "{:.2f} MB", growth / 1e6, most=1)
+
+    def workspace(self):
+        for files, isolation, most in ((10_000, "sandbox", 0.5), (10_000, "guard", 0.5), (100_000, "sandbox", None)):
+            found, work = forks.workspace(files, isolation), f"{files:,} files under `{isolation}`"
+            self._add(f"added to a fork by {work}, over `git worktree add`", "{:.2f}×", found["ratio"], most=most)
+            self._add("added to the store by that fork", "{:.1f} MB", found["megabytes"], most=most and 2)
+
+    def slow_commands(self):
+        for agent in ("claude", "codex"):
+            work = f"`{agent}` up to a live request at step 40, over its commands' minute"
+            self._add(work, "{:.2f}×", forks.slow_commands(agent)["ratio"], most=0.1)
+
+    def long_prefix(self):
+        for seam, client in (("python", "httpx"), ("python", "urllib"), ("gateway", "httpx")):
+            work = f"a fork at turn 1,000, over the unrecorded program ({seam}, {client})"
+            self._add(work, "{:.2f}×", forks.long_prefix(seam, client)["ratio"], most=1)
+
+    def gateway_token(self):
+        turns = [[added_to_first_token(peer, self.world) for peer in ("gateway", "timefork")] for _ in range(3)]
+        ours, theirs = map(statistics.median, zip(*turns, strict=True))
+        self._add("added to the first token by the gateway, over timefork", "{:.2f}×", ours / theirs, most=0.5)
 
     def importing(self):
         programs = ("", "import runopsy_replay as rr; rr.tool(lambda: 1)", "from pydantic import BaseModel")

@@ -142,9 +142,13 @@ def measure_proxy(peer, world):
     }
 
 
+def added_to_first_token(peer, world):
+    return in_new_folder(peer, world, Shell.figure_from, f"{BARE_AGENT} first_token")
+
+
 def gateway_row(peer, world):
     do = functools.partial(in_new_folder, peer, world)
-    added = statistics.median(do(Shell.figure_from, f"{BARE_AGENT} first_token") for _ in range(3))
+    added = statistics.median(added_to_first_token(peer, world) for _ in range(3))
     short, long = (do(Shell.megabytes_after, f"{BARE_AGENT} conversation {turns}") for turns in (100, 200))
     return name_of(peer), f"{added * 1e3:.1f}", str(do(Shell.charges_by_replays, world)), f"{long / short:.1f}×"
 

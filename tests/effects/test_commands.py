@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import runopsy_replay as rr
+from runopsy_replay.effects.shell_state import lasting_part
 from tests.support.programs import shared_file
 
 EXPECTED = {
@@ -125,3 +126,22 @@ def test_real_agents_commands():
     for command in commands:
         for join in JOINS:
             assert rr.classify_command(join.format(command, "touch marker")).effect != "read", (command, join)
+
+
+@pytest.mark.parametrize(
+    ("command", "quick"),
+    [
+        ("CI=1 pytest . | tail -3", "true"),
+        ("(cd sub && make); echo $(cd /; pwd)", "true"),
+        ("cd 'a b' && make", "cd 'a b' && true"),
+        ("cd sub && make | grep Error", None),
+        ("make && cd sub", None),
+        ("cd $PLACE && make", None),
+        ("A=1; make", None),
+        (". env.sh && make", None),
+        ("if make; then export A=1; fi", None),
+        ("make '", None),
+    ],
+)
+def test_what_a_command_leaves_in_its_shell(command, quick):
+    assert lasting_part(command, failed=False) == quick

@@ -95,7 +95,9 @@ def test_a_check_sees_ignored_folders_and_the_forks_own_code(project, sandboxed,
     project.run(sys.executable, "-m", "venv", "--without-pip", ".venv")
     run = project.record(AGENT.replace("echo recorded > note", "echo 1 > value.py; mkdir out; echo > out/made"))
     # As an editable install does, it reaches the code by the project's own path.
-    check = f".venv/bin/python -c pass && cmp data/expected {project.folder}/value.py && test -f out/made"
+    project.write("checks/later.py", "import helper")
+    project.write("checks/helper.py", "")
+    check = f".venv/bin/python {project.folder}/checks/later.py && cmp data/expected {project.folder}/value.py && test -f out/made"
     project.plan(
         "--at", "1", "--args", json.dumps({"command": command}), "--samples", "1", "--check", check, run=run.id
     )

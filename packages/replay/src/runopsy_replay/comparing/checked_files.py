@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from runopsy_core.files.exclusions import CACHES, is_environment
@@ -57,15 +57,12 @@ class CheckedFiles:
                 copy_entry(Path(entry), self.root / relative, CACHES)
         self.copy.withhold(gone)
 
-    def command(self, argv: Sequence[str], named: Sequence[str]) -> list[str]:
-        """`named` are the absolute paths in the command. Those that the copy lacks are the user's own."""
+    def command(self, argv: Sequence[str], own: Iterable[Path]) -> list[str]:
+        """Where the copy lies over the project, the paths in `own` show through it."""
         if not self.is_mounted:
             return list(argv)
         access = Access(self._scratch)
         self.copy.mount(access, str(self.home))
-        inside = (Path(path) for path in named if Path(path).is_relative_to(self.home) and os.path.exists(path))
-        lacking = [path for path in inside if not os.path.lexists(self.root / path.relative_to(self.home))]
-        own = [path for path in lacking if not any(path.is_relative_to(self.home / it) for it in self.copy.linked)]
         access.writable += [(str(path), str(path)) for path in (self._run.store.path, *own)]
         return bubblewrap.open_command(access, argv, str(self.home))
 

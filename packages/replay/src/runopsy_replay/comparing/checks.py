@@ -99,6 +99,20 @@ def _bring_scripts(command: str, folder: str, workspace: Path, run: Run) -> None
             shutil.copy(os.path.join(folder, script), target)
 
 
+def _users_own(command: str, files: CheckedFiles, run: Run) -> Iterator[Path]:
+    """Where the copy hides the project: what the command names there by its whole path, and is not to be judged."""
+    written = {path for member in run.lineage for path in changes_before(member)}
+    for named in map(Path, re.findall(r"(?<![\w./])/[\w./-]+", command)):
+        if not (named.is_relative_to(files.home) and named.exists()):
+            continue
+        for path in (named, *(named.parent.glob("*.py") if _is_script(str(named)) else ())):
+            relative = str(path.relative_to(files.home))
+            is_todays = path == named and _is_script(str(path)) and not _is_program(relative, run)
+            is_lent = any(path.is_relative_to(files.home / it) for it in files.copy.linked)
+            if not (relative in written or is_lent) and (is_todays or not os.path.lexists(files.root / relative)):
+                yield path
+
+
 def _provider_failed(step: Step) -> bool:
     result = step.result_tree
     if wire.is_stored_response(result):
@@ -190,7 +204,7 @@ class Judge(NamedTuple):
     def _shell(self, command: str, run: Run, folder: str, files: CheckedFiles | None) -> Iterator[list[str]]:
         argv = ["/bin/sh", "-c", command]
         if not self.confined:
-            yield files.command(argv, re.findall(r"(?<![\w./])/[\w./-]+", command)) if files else argv
+            yield files.command(argv, _users_own(command, files, run)) if files else argv
             return
         if bubblewrap.problem():
             raise RunopsyError("A bundle's own check runs only in the sandbox; read it, and give it again as --check.")
