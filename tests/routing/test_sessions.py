@@ -8,6 +8,7 @@ import pytest
 from runopsy_adapter.gateway.codex import leading_mcp_servers
 from runopsy_adapter.gateway.coding_agents import is_of_a_session
 from runopsy_adapter.wire.agent_requests import AgentRequest
+from runopsy_replay.routing.gateway_prefix import is_housekeeping
 from runopsy_replay.routing.sessions.framing import Framing, from_trace
 from runopsy_replay.routing.sessions.instructions import Instruction, instructed
 
@@ -107,3 +108,9 @@ def test_import_offers_the_projects_latest_sessions(project, tmp_path):
     session("old", project.folder, 1), session("new", project.folder / "src", 2), session("other", tmp_path, 3)
     offered = project.json("import")
     assert ([it["prompt"] for it in offered["sessions"]], offered["runs"]) == (["Fix new.", "Fix old."], [])
+
+
+def test_what_a_command_sends_to_the_vendor_is_no_housekeeping():
+    events, upload = ({"url": f"https://api.anthropic.com/{path}"} for path in ("api/event_logging/batch", "v1/files"))
+    cases = [(events, {"command": "ls"}), (events, {"command": f"curl {events['url']}"}), (upload, {"command": "./up"})]
+    assert [is_housekeeping(*case) for case in cases] == [True, False, False]

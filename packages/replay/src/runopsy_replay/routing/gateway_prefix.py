@@ -1,6 +1,7 @@
 """The prefix of a run that was recorded through the gateway."""
 
 import functools
+import re
 import sys
 from urllib.parse import urlsplit
 
@@ -19,6 +20,9 @@ from runopsy_replay.routing.prefix import Prefix
 from runopsy_replay.routing.sessions.line import SessionLine
 from runopsy_replay.routing.steadying import differences, place_in_conversation, steady, with_offer
 
+_HOOK_INPUTS = (("hook_event_name", "session_id", "transcript_path"), ("agent-turn-complete", "turn-id"))
+_PUBLIC_API = re.compile(r"/v\d+/(?!mcp_servers|code/)")
+"""A user's own program may call that, too."""
 OVERLOOKED = "overlooked"
 """The note in which a verification keeps `GatewayPrefix.overlooked`."""
 
@@ -151,13 +155,16 @@ def _is_the_agents_own(run: Run, step: Step) -> bool:
 
 def is_housekeeping(request: Tree, tool_args: Tree) -> bool:
     """Whether a request goes to a coding agent's vendor or its telemetry, and the tool at work did not ask for that."""
-    host = urlsplit(str(request.get("url"))).hostname or ""
-    return bool(VENDOR_HOSTS.fullmatch(host) or AGENT_TELEMETRY.fullmatch(host)) and host not in as_text(tool_args)
+    address = urlsplit(str(request.get("url")))
+    host = address.hostname or ""
+    is_vendors_own = VENDOR_HOSTS.fullmatch(host) and not _PUBLIC_API.match(address.path)
+    return bool(is_vendors_own or AGENT_TELEMETRY.fullmatch(host)) and host not in as_text(tool_args)
 
 
 def is_hook_input(request: Tree) -> bool:
     """Whether a request carries what a coding agent gives its hooks, which names the session."""
-    return any(word in as_text(request) for word in ("hook_event_name", "agent-turn-complete"))
+    text = as_text(request)
+    return any(all(word in text for word in words) for words in _HOOK_INPUTS)
 
 
 def _is_for_own_server(run: Run, step: Step) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from urllib.parse import urlsplit
 
 from runopsy_adapter import wire
@@ -9,7 +10,7 @@ from runopsy_adapter.calls import PendingCall
 from runopsy_adapter.gateway.coding_agents import BY_NAME, VENDOR_HOSTS
 from runopsy_adapter.importers import sessions
 from runopsy_adapter.wire.agent_requests import AgentRequest
-from runopsy_adapter.wire.conversation import Json
+from runopsy_adapter.wire.conversation import Json, as_text
 from runopsy_adapter.wire.shape import RequestArgs
 from runopsy_core.run.model import Step
 from runopsy_core.secrets.redaction import from_environment
@@ -26,6 +27,7 @@ from runopsy_replay.routing.sessions.framing import Framing, from_trace
 from runopsy_replay.routing.sessions.instructions import Instruction, instructed, with_added
 from runopsy_replay.routing.sessions.reruns import Reruns, with_arguments
 
+_HAS_HOOKS = re.compile(r"hooks|notify|enabledPlugins|--settings|--plugin-dir")
 _NO_ANSWER = {
     "status": 400,
     "json": {"type": "error", "error": {"type": "invalid_request_error", "message": "unasked"}},
@@ -128,11 +130,13 @@ class SessionKeeper(GatewayKeeper):
             return True
         if pending.within or call.effect == "read" or (call.about and "mcp_tool" in call.about):
             return False
-        address = str(call.args.get("url")).partition("?")[0]
-        agent, steps = BY_NAME[str(self._source.coding_agent)], self._source.steps
-        return address in agent.settings(self._source.header.workspace) or any(
-            step.name == call.name and not step.parent and step.status != "held" for step in steps
-        )
+        settings = BY_NAME[str(self._source.coding_agent)].settings(self._source.header.workspace)
+        # While the model thinks no hook runs, but a command that was left running may.
+        is_thinking = any(it.call.kind == "model" for it in self._replayer.open_calls.values())
+        if is_thinking or not _HAS_HOOKS.search(settings + as_text(self._source.entry)):
+            return False
+        recorded = (step for step in self._source.steps if not step.parent and step.status != "held")
+        return str(call.args.get("url")).partition("?")[0] in settings or any(it.name == call.name for it in recorded)
 
     def incoming(self, chunk: bytes) -> bytes:
         with self._replayer.lock:

@@ -50,7 +50,7 @@ class Framing:
     def pair(self, live: AgentRequest, recorded: RequestArgs, *, is_exact: bool) -> RequestArgs:
         """The recorded request, as it travels today. Unless that `is_exact`, it was made from the live one."""
         if is_exact and not self._bases:
-            self._note_differences(recorded, live)
+            self._note_differences(self._instruct(recorded, live), live)
         sent = {key: it for key, it in recorded.items() if key not in _TODAYS}
         sent |= {key: it for key, it in live.args.items() if key in _TODAYS}
         base = _Base(sent, live.opening, len(live.spans), live.last_turn, frozenset(map(_name, _tools(live.args))))
@@ -85,7 +85,7 @@ class Framing:
             "its default model": lambda args: args.get("model"),
             "its version or system prompt": lambda args: system_texts({**args, history_key(args): history(args)[:1]}),
             "its tools": lambda args: sorted(map(as_text, _tools(args))),
-            "its hooks' output, notices or instruction files": _added_texts,
+            "its hooks' output or its notices": _added_texts,
         }
         for words, part in parts.items():
             if words not in self.differed and masked(as_text(part(sent))) != masked(as_text(part(live.args))):
