@@ -1,4 +1,8 @@
-"""File contents and checkpoint manifests, by digest."""
+"""File contents and checkpoint manifests, by digest.
+
+An object's file has the bytes `RRS1`, 8 bytes of BLAKE3, and then Zstandard data. So do the marks of applied plans and
+the cache's files.
+"""
 
 import contextlib
 import json

@@ -1,5 +1,10 @@
 """The journal: one JSON object a line, each chained to the line before by a hash.
 
+The format is public. A line's key `t` says what kind of event it is: `run` for the header, or `call`, `done`, `value`,
+`files`, `home`, `state`, `gap`, `note`, `tags` or `end`. `Step` in `run/model.py` explains the other short keys, and
+`upgrades.py` the header's `coverage`. The last key, `h`, is the first 8 bytes of BLAKE3 over the previous `h` and the
+line up to that point.
+
 A torn last line is how a killed run normally ends. Any other line that breaks the chain is damage.
 """
 

@@ -3,6 +3,7 @@
 A payload is cut into nodes, each kept once under its BLAKE3 digest. Long lists and texts are cut
 where their content says so, not at fixed places, so a conversation that grows, or slides, shares
 all but its new part with the turn before. Payloads smaller than a reference is worth stay inline.
+A payload is JSON, with `{"$rr": kind, "v": ...}` for the types that JSON lacks.
 
 The file is a series of records: length, checksum, a flag, then one block of a Zstandard stream
 holding nodes, one a line. The flag starts a new stream, which bounds what damage can take with it.
