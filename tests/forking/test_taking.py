@@ -91,3 +91,11 @@ def test_a_workspace_inside_a_repository(project):
     project.git("apply", input=project.cli("diff", fork.id, "--patch").stdout)
     assert (project.folder / "note").read_text() == "forked\n"
     assert "either" in project.cli("take", fork.id, code=2).stderr
+
+
+def test_a_fork_of_a_run_with_one_checkpoint_is_taken_from_its_workspace(project, sandboxed, tmp_path):
+    run = project.record(AGENT.replace('workspace="."', 'workspace=".", checkpoints="start"'))
+    fork = fork_running(project, "echo forked > note")
+    project.cli("take", fork.id, "--into", tmp_path / "taken")
+    assert (tmp_path / "taken/note").read_text() == "forked\n"
+    assert "only its first files" in project.cli("take", run.id, "--into", tmp_path / "other", code=2).stderr

@@ -269,6 +269,8 @@ def test_it_streams_serves_only_its_run_and_survives_a_kill(shop):
 def test_a_slow_prefix_and_an_interactive_session_are_in_the_plan(shop):
     run = record(shop, lost=[shell("sleep 5")])
     assert "step 4 (shell), with" in shop.caveats("--at", "gpt#3", run=run.id)["slow_prefix"]
+    asked = shop.cli("blame", run.id, "--check", "false", code=None)
+    assert "the slowest is step 4" in " ".join((asked.stdout + asked.stderr).split())
     shop.write("gemini", '#!/bin/sh\ncurl -s "$WORLD/orders/42"').chmod(0o755)
     ours, terminal = os.openpty()
     shop.cli("record", "--", "./gemini", input=None, stdin=terminal)
