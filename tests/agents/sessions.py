@@ -49,8 +49,7 @@ def settle(project, name):
         settled = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY[-20:]]}}
         settled["projects"] = {str(project.folder): {"hasTrustDialogAccepted": True}}
         (home / ".claude.json").write_text(json.dumps(settled))
-    else:
-        settings = home / ".codex/config.toml"
+    elif "trust_level" not in (settings := home / ".codex/config.toml").read_text():
         trust = f'\n[projects."{project.folder}"]\ntrust_level = "trusted"\n'
         settings.write_text('notice.model_migrations."gpt-5.5" = "gpt-6-sol"\n' + settings.read_text() + trust)
 
@@ -58,9 +57,9 @@ def settle(project, name):
 def type_into(project, name, prompts, *, recorded=True, argv=None, script=None):
     """A function is something that the user does meanwhile. A pair is keys, and what the screen then shows."""
     settle(project, name)
-    argv, script, screen = argv or INTERACTIVE[name], script or project.world.brain, bytearray()
+    plain = INTERACTIVE[name] + ["--no-daemon"] * (name == "codex" and not recorded)
+    argv, script, screen = argv or plain, script or project.world.brain, bytearray()
     argv = [sys.executable, "-m", "runopsy_replay", "record", "--", *argv] if recorded else argv
-    argv = argv + ["--no-daemon"] * (name == "codex" and not recorded)
     program, env = shutil.which(argv[0], path=project.env["PATH"]), project.env | {"TERM": "xterm-256color"}
     terminal = pexpect.spawn(program, argv[1:], cwd=project.folder, env=env, dimensions=(40, 140))
 

@@ -1,13 +1,16 @@
 """The sessions that people really have with Claude Code and Codex: interactive, unrecorded, and with hooks."""
 
 import json
+import os
 import re
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 from tests.agents.coding import CLIS, PROMPT
-from tests.agents.sessions import Script, items_of, session_file, type_into
+from tests.agents.sessions import INTERACTIVE, Script, items_of, session_file, type_into
 from tests.agents.test_coding_agents import both, charge, given, record, status_in, user, verified
 from tests.support.project import Project
 
@@ -170,6 +173,22 @@ def test_a_session_that_the_user_compacted(user, name):
         assert [("IT HAS BEGUN" in it, "touch first.txt" in it, it.count(PROMPT)) for it in said] == [
             (True, False, 1)
         ] * 2
+
+
+def test_codex_is_recorded_while_its_shared_server_runs(user):
+    project, cli = user("codex"), CLIS["codex"]
+    project.world.brain = Script(cli, {PROMPT: noting(cli)})
+    try:
+        type_into(project, "codex", [PROMPT], recorded=False, argv=INTERACTIVE["codex"])
+        copied = Path(project.env["HOME"], ".codex/packages")
+        assert copied.exists()
+        type_into(project, "codex", [PROMPT])
+        assert [step.name for step in project.load().steps if step.kind == "tool"] == [cli.shell_tool] * 2
+    finally:
+        project.run("codex", "app-server", "daemon", "stop")
+        for updater in Path(project.env["HOME"]).glob(".codex/app-server-daemon/*-updater.pid"):
+            os.kill(json.loads(updater.read_text())["pid"], signal.SIGTERM)
+    shutil.rmtree(copied)
 
 
 def test_prompts_over_stream_json_are_given_one_by_one(user):

@@ -17,6 +17,8 @@ class OwnServers:
     def has(self, host: str, port: int) -> bool:
         if host not in LOOPBACK or port in self._worlds or (process := _listeners().get(port)) is None:
             return False
+        # The processes are listed before the sockets, so a server that has only just started shows no owner at first.
+        process = process or _listeners().get(port, 0)
         with contextlib.suppress(psutil.Error):
             if process and self._token in psutil.Process(process).environ().get("RUNOPSY_GATEWAY", ""):
                 return True
