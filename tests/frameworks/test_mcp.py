@@ -81,12 +81,12 @@ def test_a_stdio_server_is_started_only_for_calls_that_the_gate_lets_through(pro
     held = project.fork("--at", step.index, "--result", '"B"', "--confine", "write_note", code=3)
     assert (named(held, "write_note").status, log.read_text()) == ("held", "start A ")
 
-    for isolation in ("sandbox", "guard"):
+    for isolation, letter in (("sandbox", "D"), ("guard", "C")):
         log.write_text("")
-        change = ("--at", step.index, "--args", '{"text": "c"}', "--allow", "write_note")
+        change = ("--at", step.index, "--args", f'{{"text": "{letter.lower()}"}}', "--allow", "write_note")
         fork = project.fork(*change, "--isolation", isolation, run=run.id)
-        assert log.read_text() == "start C "
-        assert (project.store.workspace_folder(fork.id) / "note.txt").read_text() == "C"
+        assert log.read_text() == f"start {letter} "
+        assert (project.store.workspace_folder(fork.id) / "note.txt").read_text() == letter
         assert (project.folder / "note.txt").read_text() == "A"
 
     project.write("other.py", SERVER)

@@ -46,7 +46,8 @@ def _runs(prefix: str, typed: argparse.Namespace) -> Offers:
 
 
 def _steps(prefix: str, typed: argparse.Namespace) -> Offers:
-    steps = Store(typed.store).load(typed.run or "last").steps
+    named = typed.run[0] if typed.run and isinstance(typed.run, list) else typed.run
+    steps = Store(typed.store).load(named or "last").steps
     return {step.name: step.kind for step in steps if step.name.isprintable()}
 
 

@@ -105,7 +105,7 @@ def tested_interval(strata: Sequence[Stratum], p_value: float) -> tuple[float, f
     first, second = (
         Count(sum(it.passed for it in arm), sum(it.failed for it in arm)) for arm in zip(*strata, strict=True)
     )
-    low, high = (end + difference - (first.rate - second.rate) for end in difference_interval(first, second))
+    low, high = (end + (difference - (first.rate - second.rate)) for end in difference_interval(first, second))
     if p_value > ALPHA:
         low, high = min(low, 0.0), max(high, 0.0)
     elif low <= 0 <= high:
