@@ -16,6 +16,7 @@ from runopsy_core.run.identity import first_difference
 from runopsy_core.store.runs import Run
 from runopsy_replay.forks.owner.desk import Service
 from runopsy_replay.forks.owner.launch import Launch
+from runopsy_replay.forks.protocol import NOTES
 from runopsy_replay.isolation.bubblewrap import view_command
 from runopsy_replay.isolation.workspace_copy import WorkspaceCopy
 from runopsy_replay.replaying.relocation import Relocation
@@ -42,8 +43,11 @@ def serve(
             return {"refused": f"the recording never started the MCP server `{argv[0]} ...`; record a run that does"}
         folder = tempfile.mkdtemp(prefix="mcp-", dir=scratch)
         pipes = {name: f"{folder}/{name}" for name in ("stdin", "stdout")}
-        for pipe in pipes.values():
+        # The fork opens each pipe by a second name, in a folder that it may write. Ours stays out of its reach.
+        theirs = {name: f"{scratch}/{NOTES}/{os.path.basename(folder)}-{name}" for name in pipes}
+        for name, pipe in pipes.items():
             os.mkfifo(pipe, 0o600)
+            os.link(pipe, theirs[name])
         # Opening a pipe waits for its other end, so a shell does that, not we.
         script = 'exec <"$0" >"$1"; cd "$2" && shift 2 && exec "$@"'
         command = ["/bin/sh", "-c", script, *pipes.values(), request["cwd"], *argv]
@@ -52,7 +56,7 @@ def serve(
                 command, copy.root, launch.workspace, [f"{launch.workspace}/{it}" for it in copy.linked]
             )
         servers.append(start_process(command, env=lead(request["env"])))
-        return pipes
+        return theirs
 
     try:
         yield start
