@@ -1,9 +1,13 @@
 """`--command`: an imported trace is forked with the user's own program, unedited."""
 
 import json
+import re
 import shutil
 
 import pytest
+
+from tests.importers.test_platforms import each, langfuse
+from tests.support.project import REPOSITORY
 
 TOOLS = """
 import json, os, sys, urllib.request
@@ -154,3 +158,13 @@ def test_an_experiment_runs_the_program_in_both_arms(here, trace):
     here.plan("--at", "2", "--result", '"delivered"', "--command", PYTHON, "--samples", "2", run=trace)
     report = here.apply(code=None)
     assert (report["treatment"]["passed"], report["control"]["failed"], here.world.ledger) == (2, 2, [])
+
+
+def test_the_guide_runs_as_written(project, sandboxed):
+    guide = (REPOSITORY / "docs/importing.md").read_text()
+    commands = re.search(r"```sh\n(runopsy import langfuse-trace.json\n.*?)```", guide, re.DOTALL)[1]
+    observations = json.dumps(each(langfuse)).replace("Where?", "Where is order 42?")
+    project.write("langfuse-trace.json", f'{{"trace": {{"id": "t"}}, "observations": {observations}}}')
+    project.write("app.py", TOOLS + CHAT)
+    assert "It was delivered." in project.run("sh", "-ec", commands.replace("apply", "apply --yes")).stdout
+    assert (len(project.world.model_requests), project.world.ledger) == (1, [])
