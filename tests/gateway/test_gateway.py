@@ -297,6 +297,8 @@ def test_which_programs_get_the_gateway(project, monkeypatch, command, gateway, 
     monkeypatch.chdir(project.folder)
     project.write("python-wrapper", '#!/bin/bash\n# Not claude.\nexec "$PYTHON" -m agent').chmod(0o755)
     project.write("Makefile", "run:\n\t./python-wrapper")
-    project.write("curl-agent", "# No python here.\ncurl -d @request.json $OPENAI_BASE_URL/chat/completions")
+    project.write(
+        "curl-agent", "# No python here.\ncurl -u pytest:secret -d @request.json $OPENAI_BASE_URL/chat/completions"
+    )
     found = find_agent(command)
     assert (needs_gateway(command), found and found.name) == (gateway, agent)

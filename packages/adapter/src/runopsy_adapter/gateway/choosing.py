@@ -113,7 +113,8 @@ def _words(argv: Sequence[str], ignored: re.Pattern[str] = _NOTHING) -> Iterator
 
 
 def _split(text: str) -> list[str]:
-    return list(dict.fromkeys(re.findall(r"[\w@./+-]+", text)))
+    """The start of a value such as `aws:amz` or `python:3` names no program."""
+    return list(dict.fromkeys(word for word, colon in re.findall(r"([\w@./+-]+)(:(?=\w))?", text) if not colon))
 
 
 def _script_words(word: str, ignored: re.Pattern[str], *, depth: int, is_script: bool) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import sys
 from typing import Any, Literal, NotRequired
 
+from runopsy_core.errors import RunopsyError
 from runopsy_core.values.trees import Tree
 
 if sys.version_info >= (3, 12):
@@ -164,7 +165,8 @@ def stop(
 
 
 def fault_stop(error: Exception) -> Stop:
-    return stop("interrupted", "fault", "runopsy", f"runopsy could not go on safely ({type(error).__name__}: {error})")
+    unforeseen = f"runopsy could not go on safely ({type(error).__name__}: {error})"
+    return stop("interrupted", "fault", "runopsy", str(error) if isinstance(error, RunopsyError) else unforeseen)
 
 
 class Uncompared(TypedDict):

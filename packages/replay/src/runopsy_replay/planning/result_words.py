@@ -2,6 +2,7 @@
 
 from runopsy_adapter import wire
 from runopsy_adapter.seams.processes.results import as_process_result
+from runopsy_adapter.wire.conversation import embedded
 from runopsy_core.run.model import Step
 from runopsy_core.values.trees import Tree, error_text, plain, preview, tag_of
 
@@ -19,4 +20,4 @@ def show_result(step: Step, tree: Tree, width: int = 60) -> str:
         return f"{said} {preview(ending['stdout'] or ending['stderr'], width)}"
     if tag_of(tree) == "error":
         return error_text(plain(tree))[:width]
-    return preview(tree, width)
+    return preview(embedded(tree), width)
