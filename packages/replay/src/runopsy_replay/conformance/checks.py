@@ -105,7 +105,8 @@ class Conformance:
         self._world.stop()
         done = self._cli("verify", run.id, "--json", *_flag(isolation))
         # `partial` passes too: a framework may print a tool's traceback, which a served tool does not have.
-        _expect(done.exit_code == 0 and not json.loads(done.stdout)["divergence"], "the run should verify", done)
+        # A framework that prints a served tool's traceback makes the verdict `partial`, with any adapter.
+        _expect(json.loads(done.stdout or "{}").get("status") in ("ok", "partial"), "the run should verify", done)
 
     def _fork(self, script: list[Move], isolation: str | None, change: Sequence[str] = ()) -> Run:
         run, plan = self.check_recording(), f"{self.env[STORE_VARIABLE]}/conformance-plan.json"
