@@ -1,6 +1,7 @@
 import pytest
 
 import runopsy_replay as rr
+from runopsy_replay.operations.approvals import seal
 from tests.experiments.agents import NOTE_SAYS_WAIT, SUPPORT, TOOLS, brain
 
 
@@ -161,3 +162,16 @@ def test_a_fork_sends_the_recorded_request_byte_for_byte(here, world):
     bodies.clear()
     blame(run, NOTE_SAYS_WAIT, max_forks=8)
     assert bodies and set(bodies) <= recorded
+
+
+def test_a_plan_that_was_made_for_another_search_is_stale(here):
+    plan = rr.blame(here.record(SUPPORT), NOTE_SAYS_WAIT)
+    with pytest.raises(rr.Refused, match="stale"):
+        rr.execute(seal(plan.model_copy(update={"search": 1}), here.store).approve())
+
+
+def test_a_replays_judge_is_asked_only_within_the_ceiling(here, world):
+    run = here.record(SUPPORT)
+    world.model_requests.clear()
+    (item,) = rr.replay(run, live_model=True, max_tokens=5, judge="Is it kind?", judge_model="m", yes=True).items
+    assert (item["check"], "no room" in item["error"], world.model_requests) == ("check_error", True, [])

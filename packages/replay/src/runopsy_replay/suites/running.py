@@ -1,5 +1,7 @@
 """Replays items on workers. Whatever goes wrong with one item is that item's result."""
 
+import math
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -12,11 +14,14 @@ from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.store.runs import Run
 from runopsy_replay.comparing.assessment import Assessment
 from runopsy_replay.comparing.checks import Judge
+from runopsy_replay.effects.gate import Rules
+from runopsy_replay.experiments.opinion_costs import MeteredJudge
 from runopsy_replay.forks.owner.fork import RunOptions
 from runopsy_replay.forks.owner.outcome import place_of
 from runopsy_replay.operations.project import Project
 from runopsy_replay.operations.verifying import baseline_of, verify_spec
 from runopsy_replay.planning.costs import spending, total_cost
+from runopsy_replay.replaying.metering import Charge
 from runopsy_replay.routing.spec import ReplaySpec
 from runopsy_replay.suites import behaviour
 from runopsy_replay.suites.controls import run_controls
@@ -101,7 +106,7 @@ def _replay(result: ItemResult, opened: Opened, workers: Workers, spec_for: Spec
         )
     if checker.check:
         try:
-            _check(result, replay, checker._replace(timeout=spec.timeout))
+            _check(result, replay, checker._replace(timeout=spec.timeout), spec.rules)
         finally:
             disk.remove_tree(replay.store.workspace_folder(replay.id))
 
@@ -116,10 +121,19 @@ def _discount_noise(result: ItemResult, replay: Run, controls: list[Run], is_noi
         result["not_compared"] = [*result.get("not_compared", ()), Uncompared(step=found["step"], what=what)]
 
 
-def _check(result: ItemResult, replay: Run, checker: Judge) -> None:
+def _check(result: ItemResult, replay: Run, checker: Judge, rules: Rules) -> None:
+    """A model that judges is asked within what the replay has left of the item's ceiling."""
     if result["status"] == "errored" or replay.status not in ("ok", "failed"):
         return
-    result["check"], detail, _ = checker(replay)
+    tokens_left = (rules.max_tokens or sys.maxsize) - result["tokens"]
+    room = Charge(tokens_left, (rules.max_cost or math.inf) - (result.get("cost") or 0.0))
+    (outcome, detail, _), charge = MeteredJudge(checker, replay, counts_cost=rules.max_cost is not None)(replay, room)
+    result["check"] = "check_error" if outcome == "ceiling" else outcome
+    if rules.max_tokens or rules.max_cost:
+        result["tokens"], result["cost"] = (
+            result["tokens"] + charge.tokens,
+            total_cost([result.get("cost"), charge.cost]),
+        )
     if result["check"] != "passed":
         said = "the check failed" if result["check"] == "failed" else "the check could not be run"
         result["status"], result["error"] = "errored", Redactor().text(f"{said}: {detail}")
