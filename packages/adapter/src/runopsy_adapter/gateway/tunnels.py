@@ -1,7 +1,6 @@
 """Traffic that the gateway carries without reading it."""
 
 import contextlib
-import itertools
 import socket
 import ssl
 
@@ -29,10 +28,12 @@ def hand_to(server: socket.socket, client: Client, request: HttpRequest) -> None
     headers = [*request.headers, ("Connection", "upgrade" if request.header("upgrade") else "close")]
     http = h11.Connection(h11.CLIENT)
     head = h11.Request(method=request.method, target=request.target.encode("latin-1"), headers=encoded(headers))
-    server.sendall(http.send(head) or b"")
-    for chunk in itertools.chain([request.body], request.rest or ()):
-        server.sendall(http.send(h11.Data(data=chunk)) or b"")
-    server.sendall(http.send(h11.EndOfMessage()) or b"")
+    # A server may answer and close once it has the head. Its answer must outlast our failure to send the rest.
+    with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+        server.sendall((http.send(head) or b"") + (http.send(h11.Data(data=request.body)) or b""))
+        for chunk in request.rest or ():
+            server.sendall(http.send(h11.Data(data=chunk)) or b"")
+        server.sendall(http.send(h11.EndOfMessage()) or b"")
     join(client.socket, server)
 
 
