@@ -14,20 +14,11 @@ from runopsy_adapter.frameworks.declared import Effects, checked, declaring, des
 from runopsy_adapter.frameworks.mcp_results import Envelope, unwrap, wrap
 from runopsy_adapter.frameworks.patching import around
 from runopsy_adapter.tools import Changes, ToolSpec, acall_tool
+from runopsy_adapter.wire.mcp_requests import READS, SETTING_UP
 from runopsy_core.run.records import About
 
 __all__ = ["middleware"]
 
-_SETTING_UP = ("initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe")
-"""What a server must have been told before a live call, even if a replay answered it."""
-_READS = frozenset(
-    {
-        *_SETTING_UP,
-        *("server/discover", "ping", "tools/list", "prompts/list", "prompts/get", "completion/complete"),
-        *("resources/list", "resources/templates/list", "resources/read", "subscriptions/listen"),
-        *("tasks/get", "tasks/list", "tasks/result"),
-    }
-)
 _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 _MAX_PAGES = 100
 Send = Callable[[], Awaitable[Any]]
@@ -99,9 +90,9 @@ class _Line:
 
         # What the client says of itself changes with its version, and makes no other call.
         args = {} if method == "initialize" else {key: v for key, v in (params or {}).items() if key != "_meta"}
-        spec = ToolSpec(f"mcp:{method}", "read" if method in _READS else "unknown", self._about())
+        spec = ToolSpec(f"mcp:{method}", "read" if method in READS else "unknown", self._about())
         result = await acall_tool(spec, lambda: {"server": self.server and self.server.address, **args}, perform)
-        if method in _SETTING_UP and not sent:
+        if method in SETTING_UP and not sent:
             self._unsent.append(sending({}))
         if method == "tools/list":
             self.tools = (self.tools or {}) | {tool["name"]: tool for tool in result.get("tools", ())}

@@ -21,6 +21,7 @@ TRUST_VARIABLES = (
     *("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"),
     *("AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "CODEX_CA_CERTIFICATE", "DENO_CERT", "npm_config_cafile"),
 )
+BUNDLE_NAME = ".runopsy-certificates.pem"
 WGET_SETTINGS = ".wgetrc"
 """Added to the bundle's path. A wget that is built with GnuTLS heeds none of the variables."""
 _SETTINGS_FILES = (

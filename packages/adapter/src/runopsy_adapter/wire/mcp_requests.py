@@ -10,9 +10,11 @@ from runopsy_adapter.wire import bodies
 from runopsy_core.values.trees import Tree, plain
 
 SESSION = "mcp-session-id"
+SETTING_UP = ("initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe")
+"""What a server must have been told before a live call, even if a replay answered it."""
 READS = frozenset(
     {
-        *("initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"),
+        *SETTING_UP,
         *("server/discover", "ping", "tools/list", "prompts/list", "prompts/get", "completion/complete"),
         *("resources/list", "resources/templates/list", "resources/read", "subscriptions/listen"),
         *("tasks/get", "tasks/list", "tasks/result"),

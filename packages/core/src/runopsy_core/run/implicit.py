@@ -33,6 +33,10 @@ def parts_of(about: About | None) -> Parts | None:
     return about["implicit"]["parts"] if about and "implicit" in about else None
 
 
+def key_of(about: About | None) -> str | None:
+    return about["implicit"]["key"] if about and "implicit" in about else None
+
+
 def attributes_in(path: str) -> list[str]:
     """Each `Type.attribute` on the way to a part, outermost first."""
     return [segment.partition("[")[0] for segment in path.split("/")[1:]]

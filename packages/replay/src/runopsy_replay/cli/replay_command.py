@@ -10,10 +10,10 @@ from runopsy_core.errors import RunopsyError
 from runopsy_replay.cli.cloud_flags import CloudOptions
 from runopsy_replay.cli.common import console, finish, report
 from runopsy_replay.cli.request_flags import add_flags, read_request
-from runopsy_replay.operations.requests import flag_of
 from runopsy_replay.suites import history
 from runopsy_replay.suites import render as view
 from runopsy_replay.use_cases.replaying import ReplayRequest, replay_runs, reported
+from runopsy_replay.views.command_lines import flag_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,8 @@
 import argparse
 from typing import Any, TypeVar, get_origin
 
-from runopsy_replay.operations.requests import Request, flag_of
+from runopsy_replay.operations.requests import Request
+from runopsy_replay.views.command_lines import flag_of
 
 R = TypeVar("R", bound=Request)
 

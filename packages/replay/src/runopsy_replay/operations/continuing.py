@@ -15,6 +15,7 @@ from runopsy_adapter.wire.conversation import INSTRUCTING, ChatMessage, Json, To
 from runopsy_adapter.wire.turns import Turn, request, turns
 from runopsy_adapter.wire.user_messages import latest_message
 from runopsy_core.errors import RunopsyError
+from runopsy_core.run.implicit import key_of
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import CommandEntry, Entry, FunctionEntry, LaterTurn, called_function
 from runopsy_core.secrets.redaction import PLACEHOLDER, PLACEHOLDERS
@@ -49,7 +50,7 @@ def following_entry(run: Run) -> Entry:
                 "thread cannot be followed; leave --follow-thread out."
             )
         args, kwargs = (called["argv"], {}) if called["kind"] == "command" else (called["args"], called["kwargs"])
-        key = next((step.facts["implicit"]["key"] for step in turn.steps if "implicit" in step.facts), None)
+        key = next((found for step in turn.steps if (found := key_of(step.about)) is not None), None)
         turns.append(LaterTurn(run=turn.id, args=args, kwargs=kwargs, after=before.output_tree, key=key))
     followed = entry.copy()
     followed["turns"] = turns

@@ -19,6 +19,7 @@ from pydantic.json_schema import SkipJsonSchema
 from runopsy_core.errors import RunopsyError
 from runopsy_replay.comparing.judge_checks import Question
 from runopsy_replay.text import typed
+from runopsy_replay.views.command_lines import flag_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +43,6 @@ class Option:
             return f"{value[0]}={json.dumps(value[1], ensure_ascii=False)}"
         is_json = self.read in (typed.json_value, typed.json_object)
         return json.dumps(value, ensure_ascii=False) if is_json else str(value)
-
-
-def flag_of(field: str) -> str:
-    return "--" + field.replace("_", "-")
 
 
 class Request(BaseModel):

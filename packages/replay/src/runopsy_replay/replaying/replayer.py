@@ -21,6 +21,7 @@ from runopsy_adapter.recording.recorder import Recorder
 from runopsy_adapter.wire import provider_of
 from runopsy_core.errors import CannotRestore
 from runopsy_core.run.identity import fingerprint
+from runopsy_core.run.implicit import key_of
 from runopsy_core.run.model import Step
 from runopsy_core.run.records import HoldCause, Marks, Stop, fault_stop, stop
 from runopsy_core.secrets.redaction import from_environment
@@ -383,5 +384,5 @@ def _tools_around(pending: PendingCall) -> Iterable[str]:
 def _digest_key(source: Run) -> str:
     """A recording and all its forks have one key, so that their digests can be compared."""
     steps = (step for run in source.lineage for step in run.steps)
-    keys = (step.about["implicit"]["key"] for step in steps if step.about and "implicit" in step.about)
+    keys = (key for step in steps if (key := key_of(step.about)) is not None)
     return next(keys, None) or fingerprint(source.lineage[-1].id, source.store.key)[:16]

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from runopsy_adapter.calls import Call, Grant
 from runopsy_core.run.identity import canonical, fingerprint, first_difference
-from runopsy_core.run.implicit import AlteredAttributes, unknown_parts
+from runopsy_core.run.implicit import AlteredAttributes, key_of, unknown_parts
 from runopsy_core.run.model import Step
-from runopsy_core.run.records import About, Alteration, Stop
+from runopsy_core.run.records import Alteration, Stop
 from runopsy_core.secrets.redaction import Redactor
 from runopsy_core.store.runs import Run
 from runopsy_replay.routing.gateway_prefix import prefix_type
@@ -50,10 +50,6 @@ class ObjectState:
 
 def _altered_by(step: Step) -> Iterable[str]:
     return step.seen.get("altered", ()) if step.seen else ()
-
-
-def _key_of(about: About | None) -> str | None:
-    return about["implicit"]["key"] if about and "implicit" in about else None
 
 
 def _whole_identity(live: LiveCall) -> str:
@@ -184,7 +180,7 @@ class Playhead:
         live = self.live(call)
         for step in self.ancestry.index.group(live).alike(live):
             # An earlier release gave each fork a key of its own, so that its headers and objects cannot be compared.
-            if not live.implicit_difference(step) or _key_of(step.about) != _key_of(call.about):
+            if not live.implicit_difference(step) or key_of(step.about) != key_of(call.about):
                 run, made = self.ancestry.first_made(step)
                 return Duplicate(run.id, made.index, made.has_result)
         if _whole_identity(live) in self._performed:

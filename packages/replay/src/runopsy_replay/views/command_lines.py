@@ -14,11 +14,15 @@ def store_flags(store: Store) -> list[str]:
     return ["--store", str(store.path)] if store.path != Store().path else []
 
 
+def flag_of(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
 def flags(**values: object) -> list[str]:
     """`allow_host=["a", "b"]` becomes `--allow-host a --allow-host b`. What is unset is left out."""
     words = []
     for name, value in values.items():
-        flag = "--" + name.replace("_", "-")
+        flag = flag_of(name)
         for item in value if isinstance(value, list) else [value]:
             if item is True:
                 words.append(flag)

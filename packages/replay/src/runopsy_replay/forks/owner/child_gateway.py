@@ -10,6 +10,7 @@ from typing import cast
 import wrapt
 
 from runopsy_adapter.calls import Call, CallContext, Grant, Halt, PendingCall, grant_of
+from runopsy_adapter.gateway.authority import BUNDLE_NAME
 from runopsy_adapter.gateway.client import HttpRequest
 from runopsy_adapter.gateway.server import Gateway
 from runopsy_adapter.gateway.variables import leading_to
@@ -19,8 +20,6 @@ from runopsy_replay.forks.owner.refusals import TELEMETRY_HOSTS, call_at_work, i
 from runopsy_replay.replaying.replayer import Replayer
 from runopsy_replay.routing.routes import Connection
 
-_BUNDLE = ".runopsy-certificates.pem"
-
 
 class ChildGateway:
     """It is the gateway's `Keeper`."""
@@ -29,7 +28,7 @@ class ChildGateway:
         """`is_inside` is whether its clients are in the sandbox."""
         self._replayer, self._network = replayer, launch.network if is_inside else None
         self._gateway, self._port = Gateway(), listener.getsockname()[1]
-        name = f"{_BUNDLE}.{self._port}"
+        name = f"{BUNDLE_NAME}.{self._port}"
         self._bundle = f"{'/tmp' if is_inside else launch.access.temporary}/{name}"
         self._gateway.authority.write_bundle(launch.access.temporary / name, self._bundle)
         self._gateway.serve(listener, self)

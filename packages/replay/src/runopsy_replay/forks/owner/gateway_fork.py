@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from runopsy_adapter.gateway.authority import BUNDLE_NAME
 from runopsy_adapter.gateway.codex import leading_mcp_servers
 from runopsy_adapter.gateway.coding_agents import BY_NAME
 from runopsy_adapter.gateway.git_folder import outside_git_folder
@@ -45,7 +46,6 @@ _PORT = 28417
 """Any port is free in the sandbox."""
 _FIRST_REQUESTS = 3
 """One of these is the first of the conversation, and names the instruction files."""
-_BUNDLE = ".runopsy-certificates.pem"
 """In the sandbox's /tmp."""
 
 
@@ -65,7 +65,7 @@ class GatewayFork:
         self._hide_keys(self._mount_state(replayer))
         self._mount_repository(replayer)
         self._keep_temporary_path()
-        self._gateway.authority.write_bundle(self._access.temporary / _BUNDLE, f"/tmp/{_BUNDLE}")
+        self._gateway.authority.write_bundle(self._access.temporary / BUNDLE_NAME, f"/tmp/{BUNDLE_NAME}")
         if given:
             launch.env = given["defaults"] | launch.env | given["variables"]
         if "code" in source.notes:
@@ -76,7 +76,7 @@ class GatewayFork:
             environment,
             _PORT,
             self._gateway.token,
-            f"/tmp/{_BUNDLE}",
+            f"/tmp/{BUNDLE_NAME}",
             launch.argv,
             is_known=is_known,
             leads_scrubbed=source.sight.gateway_connections,
